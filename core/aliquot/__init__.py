@@ -1,0 +1,31 @@
+"""Measured portions that stand for the whole: fast, repeatable samples on any device."""
+
+from aliquot import backends, cluster, rows
+from aliquot._errors import (
+    AliquotError,
+    AliquotWarning,
+    InvalidTypeError,
+    InvalidValueError,
+    PluginError,
+    UnavailableError,
+)
+from aliquot._events import Event
+from aliquot._registry import Registry
+from aliquot.hookspecs import hookimpl
+from aliquot.rows._sample import sample
+
+__all__ = [
+    "AliquotError",
+    "AliquotWarning",
+    "Event",
+    "InvalidTypeError",
+    "InvalidValueError",
+    "PluginError",
+    "Registry",
+    "UnavailableError",
+    "backends",
+    "cluster",
+    "hookimpl",
+    "rows",
+    "sample",
+]

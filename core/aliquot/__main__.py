@@ -1,0 +1,5 @@
+"""`python -m aliquot`."""
+
+from aliquot._cli import main
+
+raise SystemExit(main())

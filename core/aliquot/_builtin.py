@@ -1,0 +1,35 @@
+"""The core's own plugin. It registers through the hooks that any other plugin uses."""
+
+from collections.abc import Callable
+
+from aliquot._errors import UnavailableError
+from aliquot._events import Event
+from aliquot._progress import ProgressBar
+from aliquot.backends import Backend
+from aliquot.hookspecs import hookimpl
+from aliquot.rows import Bernoulli, Chunked, RowSampler, Uniform
+
+_progress_bar = ProgressBar()
+
+
+def _cpu(index: int = 0) -> Backend:
+    if index:
+        raise UnavailableError(f"there is no device 'cpu:{index}'; use 'cpu'")
+    from aliquot.backends._cpu import CpuBackend
+
+    return CpuBackend()
+
+
+@hookimpl
+def aliquot_backends() -> dict[str, Callable[..., Backend]]:
+    return {"cpu": _cpu}
+
+
+@hookimpl
+def aliquot_row_samplers() -> dict[str, Callable[[], RowSampler]]:
+    return {"uniform": Uniform, "bernoulli": Bernoulli, "chunked": Chunked}
+
+
+@hookimpl
+def aliquot_on_event(event: Event) -> None:
+    _progress_bar(event)

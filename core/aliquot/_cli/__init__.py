@@ -1,0 +1,70 @@
+"""The `aliquot` command. Its sub-commands come from plugins."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+import click
+
+from aliquot._cli.plugins import plugins
+from aliquot._errors import AliquotError, AliquotWarning
+from aliquot._registry import Registry
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *ctx.obj._offers("command")})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        claims = ctx.obj._offers("command").get(cmd_name)
+        if cmd_name in self.commands or not claims:
+            return self.commands.get(cmd_name)
+        command: click.Command = claims[0][1]
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # Help lists every command. Only running one that is contested or unavailable is an error.
+        name, command, rest = super().resolve_command(ctx, args)
+        if name is not None and name not in self.commands:
+            command = ctx.obj._find("command", name)[1]
+        return name, command, rest
+
+
+@click.group(
+    cls=_Commands, commands=[plugins], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="aliquot")
+def aliquot() -> None:
+    """Fast, repeatable samples, and the indexes that are trained on them."""
+
+
+def main(arguments: Sequence[str] | None = None, registry: Registry | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", AliquotWarning)
+        warnings.showwarning = lambda message, *_: _say("warning", message)
+        try:
+            registry = registry or Registry.default()
+            status = aliquot.main(arguments, "aliquot", obj=registry, standalone_mode=False)
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            return 2
+        except click.ClickException as error:
+            _say("error", error.format_message())
+            return 2
+        except AliquotError as error:
+            _say("error", error)
+            return 2
+        except OSError as error:
+            _say("error", error)
+            return 1
+        except click.Abort:
+            _say("error", "interrupted")
+            return 130
+    return status if isinstance(status, int) else 0
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"aliquot: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)

@@ -1,0 +1,50 @@
+"""The errors and warnings that aliquot raises, and the checks of arguments that raise them."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+
+class AliquotError(Exception):
+    """Base of every error that aliquot raises."""
+
+
+class InvalidValueError(AliquotError, ValueError):
+    """An argument, or the data, has a value that the call cannot work with."""
+
+
+class InvalidTypeError(AliquotError, TypeError):
+    """An argument or a column has the wrong type."""
+
+
+class PluginError(AliquotError):
+    """A plugin broke its contract, or two plugins claim one name."""
+
+
+class UnavailableError(AliquotError):
+    """A host library or a device that the call needs is missing."""
+
+
+class AliquotWarning(UserWarning):
+    """The call went through, but its result may not be what was meant."""
+
+
+def check_integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
+    """Return the argument called `name` as an `int` in `[low, high]`, or raise."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
+    number = operator.index(value)
+    if number < low:
+        raise InvalidValueError(f"{name} must be at least {low:,}, not {number:,}")
+    if number > high:
+        raise InvalidValueError(f"{name} must be at most {high:,}, not {number:,}")
+    return number
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """Return the one of `choices` that the argument called `name` spells, in any case, or raise."""
+    if isinstance(value, str):
+        for choice in sorted(choices, key=lambda choice: choice != value):
+            if choice.lower() == value.lower():
+                return choice
+    raise InvalidValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")

@@ -1,0 +1,172 @@
+"""The kernels that algorithms are written over, each in its plain array version."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot.backends._philox import Stream, philox
+
+Array: TypeAlias = Any
+"""An array on a backend's device."""
+
+_BLOCK_VALUES = 1 << 22  # bounds the temporaries of the plain kernels
+
+
+class ClusterSums(NamedTuple):
+    """What the rows of each of `m x k` clusters add up to, measured from its centroid."""
+
+    count: Array
+    """Rows in the cluster: int64 `(m, k)`."""
+    offset: Array
+    """Sum of `row - centroid`: float32 `(m, k, width)`."""
+    error: Array
+    """Sum of `|row - centroid|**2`: float64 `(m, k)`."""
+    farthest: Array
+    """The first of the rows farthest from the centroid, 0 if there is none: int64 `(m, k)`."""
+
+
+class Backend:
+    """A device: an array namespace, and a short list of coarse kernels.
+
+    This class is a complete, slow backend on NumPy. A subclass sets `xp` and the two transfers,
+    which makes every kernel work on its device, and then overrides those worth tuning.
+
+    Kernels take and return arrays on the device and never change their arguments. Vectors are
+    finite float32. The backend owns its threads and streams, and no result depends on them.
+    """
+
+    xp: Any = np
+    """The array namespace: NumPy, or a module with its interface."""
+
+    def to_device(self, values: Any, dtype: Any = None) -> Array:
+        """Return `values` as an array on the device, copied only if need be."""
+        return self.xp.asarray(values, dtype=dtype)
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        """Return a device array as a NumPy array."""
+        return np.asarray(array)
+
+    def random_words(self, stream: Stream, positions: Array) -> Array:
+        """Return the stream's four words, uint32 `(n, 4)`, at each of `n` int64 positions."""
+        return philox(self.xp, positions, stream.step, stream.key)
+
+    def random_integers(self, stream: Stream, positions: Array, bounds: Array | int) -> Array:
+        """Return an int64 for each position, exactly uniform on `[0, bound)`."""
+        xp = self.xp
+        words = self.random_words(stream, positions).astype(xp.uint64)
+        bits = words[:, 0] | (words[:, 1] << 32)
+        limits = xp.broadcast_to(self.to_device(bounds).astype(xp.uint64), bits.shape)
+        values = bits % limits
+        # The last run of `limit` values below 2**64 is cut short, and would favour small results.
+        again = xp.flatnonzero(bits - values > ~limits + 1)
+        if len(again):
+            values[again] = self.random_integers(stream.fork("+"), positions[again], limits[again])
+        return values.astype(xp.int64)
+
+    def draw_rows(self, stream: Stream, start: int, stop: int, thresholds: Array | int) -> Array:
+        """Return, ascending, the rows of `[start, stop)` whose word is below their threshold.
+
+        Row `r` reads word `r % 4` at position `r // 4`. A threshold lies in `[0, 2**32]`; there is
+        one for all rows, or an int64 for each.
+        """
+        xp = self.xp
+        limits = xp.broadcast_to(self.to_device(thresholds, xp.int64), (stop - start,))
+        kept = [xp.empty(0, xp.int64)]
+        for low in range(start, stop, _BLOCK_VALUES):
+            high = min(low + _BLOCK_VALUES, stop)
+            words = self.random_words(stream, xp.arange(low // 4, -(-high // 4))).reshape(-1)
+            below = words[low % 4 :][: high - low] < limits[low - start : high - start]
+            kept.append(xp.flatnonzero(below) + low)
+        return xp.concatenate(kept)
+
+    def squared_lengths(self, rows: Array) -> Array:
+        """Return each row's squared length, float64 `(n,)`; not finite if a value is not."""
+        wide = rows.astype(self.xp.float64)
+        return (wide * wide).sum(axis=1)
+
+    def nearest(
+        self,
+        rows: Array,
+        points: Array,
+        count: int = 1,
+        *,
+        dot: bool = False,
+        among: tuple[Array, Array] | None = None,
+    ) -> Array:
+        """Return the `count` points nearest each row, nearest first: int32 `(n, count)`.
+
+        The answer is exact: points are ranked by float64 squared distance, or by largest inner
+        product with `dot`, and then by their number.
+
+        `among=(groups, candidates)` limits row `i` to the points `candidates[groups[i]]`. Both
+        are int32, and each list of candidates ascends.
+        """
+        xp = self.xp
+        wide = points.astype(xp.float64)
+        found = xp.empty((len(rows), count), xp.int32)
+        height = max(1, _BLOCK_VALUES // wide.size)
+        for low in range(0, len(rows), height):
+            block = slice(low, low + height)
+            ids = xp.arange(len(points))[None] if among is None else among[1][among[0][block]]
+            row = rows[block, None, :].astype(xp.float64)
+            scores = (-row * wide[ids] if dot else (row - wide[ids]) ** 2).sum(axis=2)
+            ranks = xp.argsort(scores, axis=1, kind="stable")[:, :count]
+            found[block] = xp.take_along_axis(xp.broadcast_to(ids, scores.shape), ranks, axis=1)
+        return found
+
+    def codes(
+        self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
+    ) -> Array:
+        """Return the nearest codeword to each sub-vector of each row: uint8 `(n, m)`.
+
+        `codebook` is `(m, k, width)`, with `k <= 256` and `m * width` columns in `rows`. With
+        `origins=(centroids, labels)`, what is encoded is `rows - centroids[labels]`.
+
+        A backend may work in float32, and so choose a codeword whose squared distance is within
+        float32 rounding, or one part in 2**14, of the least.
+        """
+        xp = self.xp
+        if origins is not None:
+            rows = rows - origins[0][origins[1]]
+        parts = rows.reshape(len(rows), len(codebook), codebook.shape[2])
+        found = [self.nearest(parts[:, part], words) for part, words in enumerate(codebook)]
+        return xp.concatenate(found, axis=1).astype(xp.uint8)
+
+    def residuals(self, rows: Array, picks: Array, labels: Array, centroids: Array) -> Array:
+        """Return `rows[picks]`, each sub-vector less its centroid: float32 `(n, m * width)`.
+
+        `picks` is int64 `(n,)`, `labels` is `(n, m)` and `centroids` `(m, k, width)`.
+        """
+        chosen = centroids[self.xp.arange(len(centroids)), labels]
+        return rows[picks] - chosen.reshape(len(picks), rows.shape[1])
+
+    def cluster_sums(self, rows: Array, labels: Array, centroids: Array) -> ClusterSums:
+        """Add up the clusters of `m` sub-spaces: `labels` is `(n, m)`, `centroids` `(m, k, width)`.
+
+        Plain k-means is the case `m = 1`. The sums repeat exactly from run to run.
+        """
+        xp = self.xp
+        m, k, width = centroids.shape
+        slots = (labels + xp.arange(m) * k).reshape(-1)
+        offsets = (rows.reshape(-1, width) - centroids.reshape(-1, width)[slots]).astype(xp.float64)
+        errors = (offsets * offsets).sum(axis=1)
+        count = xp.bincount(slots, minlength=m * k)
+        order = xp.lexsort(xp.stack([-errors, slots.astype(xp.float64)]))
+        first = xp.minimum(xp.cumsum(count) - count, len(slots) - 1)
+        return ClusterSums(
+            count.reshape(m, k),
+            self._sum_by(slots, offsets, m * k).astype(xp.float32).reshape(m, k, width),
+            self._sum_by(slots, errors[:, None], m * k).reshape(m, k),
+            xp.where(count > 0, order[first] // m, 0).reshape(m, k),
+        )
+
+    def _sum_by(self, slots: Array, values: Array, size: int) -> Array:
+        """Sum `values` by slot, in fixed point, so that the order of the additions is free."""
+        xp = self.xp
+        bounds = xp.zeros(size)
+        xp.maximum.at(bounds, slots, xp.abs(values).max(axis=1))
+        scales = xp.ldexp(1.0, 62 - len(slots).bit_length() - xp.frexp(bounds)[1])[:, None]
+        totals = xp.zeros((size, values.shape[1]), xp.int64)
+        xp.add.at(totals, slots, xp.rint(values * scales[slots]).astype(xp.int64))
+        return totals / scales

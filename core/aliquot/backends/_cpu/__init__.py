@@ -1,0 +1,101 @@
+"""The tuned CPU backend: Numba kernels on the package's thread pool."""
+
+from functools import partial
+
+import numpy as np
+
+from aliquot.backends._base import Array, Backend, ClusterSums
+from aliquot.backends._cpu import _codes, _draws, _nearest, _sums
+from aliquot.backends._cpu._jit import frozen
+from aliquot.backends._cpu._simd import LANES
+from aliquot.backends._cpu._threads import spread
+from aliquot.backends._philox import Stream
+
+
+class CpuBackend(Backend):
+    """Lays out each kernel's arguments, and shares its work among the threads."""
+
+    def random_words(self, stream: Stream, positions: Array) -> Array:
+        n = len(positions)
+        padded = np.zeros(-(-n // LANES) * LANES, np.uint64)
+        padded[:n] = positions
+        words = np.empty((4, len(padded)), np.uint32)
+        step, key = np.uint64(stream.step), np.uint64(stream.key)
+        spread(partial(_draws.random_words, padded, step, key, words), len(padded) // LANES, 8 * n)
+        return words.T[:n]
+
+    def draw_rows(self, stream: Stream, start: int, stop: int, thresholds: Array | int) -> Array:
+        if start == stop:
+            return np.empty(0, np.int64)
+        spans = (stop - 1) // _draws.SPAN - start // _draws.SPAN + 1
+        marks, ends = np.empty(spans, np.int64), np.empty(spans, np.int64)
+        step, key = np.uint64(stream.step), np.uint64(stream.key)
+        limits = frozen(np.atleast_1d(thresholds), np.int64)
+        mark = partial(_draws.mark_rows, step, key, start, stop, limits, marks, ends)
+        spread(mark, spans, 2 * (stop - start))
+        rows = np.empty(np.cumsum(ends, out=ends)[-1], np.int64)
+        spread(partial(_draws.list_rows, start, marks, ends, rows), spans, 4 * len(rows))
+        return rows
+
+    def squared_lengths(self, rows: Array) -> Array:
+        out = np.empty(len(rows))
+        spread(partial(_sums.squared_lengths, frozen(rows, np.float32), out), len(rows), rows.size)
+        return out
+
+    def nearest(
+        self,
+        rows: Array,
+        points: Array,
+        count: int = 1,
+        *,
+        dot: bool = False,
+        among: tuple[Array, Array] | None = None,
+    ) -> Array:
+        n = len(rows)
+        if among is None:
+            order, edges, candidates = np.arange(n), np.array([0, n]), np.arange(len(points))[None]
+        else:
+            groups, candidates = among
+            order, edges = np.empty(n, np.int64), np.zeros(len(candidates) + 2, np.int64)
+            _sums.group_rows(frozen(groups, np.int32), edges, order)
+        found = np.empty((n, count), np.int32)
+        rows, points = frozen(rows, np.float32), frozen(points, np.float32)
+        candidates = frozen(candidates, np.int32)
+        search = partial(_nearest.nearest, rows, points, dot, order, edges, candidates, found)
+        # Each task rounds the points again, which costs about as much as 32 rows do.
+        shares = 4 if among is not None else min(max(n // 8192, 1), 4)
+        spread(search, n, rows.size * (2 + count + candidates.shape[1] / 32), shares)
+        return found
+
+    def codes(
+        self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
+    ) -> Array:
+        n, (m, k, _) = len(rows), codebook.shape
+        centroids, labels = origins or (np.zeros((1, rows.shape[1])), np.zeros(n, np.int32))
+        found = np.empty((n, m), np.uint8)
+        inputs = frozen(rows, np.float32), frozen(centroids, np.float32), frozen(labels, np.int32)
+        encode = partial(_codes.codes, *inputs, *_codes.lay_out(codebook), found)
+        spread(encode, n, rows.size * (2 + k / 16))
+        return found
+
+    def residuals(self, rows: Array, picks: Array, labels: Array, centroids: Array) -> Array:
+        out = np.empty((len(picks), rows.shape[1]), np.float32)
+        inputs = frozen(rows, np.float32), frozen(picks, np.int64), frozen(labels, np.int32)
+        subtract = partial(_sums.residuals, *inputs, frozen(centroids, np.float32), out)
+        spread(subtract, len(picks), out.size)
+        return out
+
+    def cluster_sums(self, rows: Array, labels: Array, centroids: Array) -> ClusterSums:
+        m, k, width = centroids.shape
+        count, farthest = np.zeros((2, m * k), np.int64)
+        offset, error = np.zeros(m * k * width, np.float32), np.zeros(m * k)
+        reach = np.full(m * k, -1, np.float32)
+        inputs = frozen(rows, np.float32), frozen(labels, np.int32), frozen(centroids, np.float32)
+        add = partial(_sums.cluster_sums, *inputs, count, offset, error, farthest, reach)
+        spread(add, m * k, rows.size, shares=1)
+        return ClusterSums(
+            count.reshape(m, k),
+            offset.reshape(m, k, width),
+            error.reshape(m, k),
+            farthest.reshape(m, k),
+        )

@@ -1,0 +1,110 @@
+"""Philox on sixteen positions at once, and the rows that its words choose.
+
+Rows are drawn in two passes. The first marks them, a bit each, and counts the marks; the second
+turns marks into row numbers, written straight to their place in an array of the right size.
+"""
+
+import numpy as np
+
+from aliquot.backends._base import Array
+from aliquot.backends._cpu._jit import helper, kernel
+from aliquot.backends._cpu._simd import (
+    LANES,
+    convert,
+    count_bits,
+    counting,
+    load,
+    lowest_bit,
+    splat,
+    store,
+)
+from aliquot.backends._philox import KEY_STEPS, LOW, MULTIPLIERS, ROUNDS
+
+SPAN = 4 * LANES  # rows to a word of marks
+
+
+@helper
+def _philox(positions: Array, step: np.uint64, key: np.uint64) -> tuple[Array, Array, Array, Array]:
+    """Return four vectors of words. Lanes are 64 bits wide, and only their low halves count."""
+    low, half = splat(np.uint64(LOW)), splat(np.uint64(32))
+    a, b, c, d = positions, positions >> half, splat(step), splat(step) >> half
+    key_low, key_high = key, key >> np.uint64(32)
+    for _ in range(ROUNDS):
+        p = (a & low) * splat(np.uint64(MULTIPLIERS[0]))
+        q = (c & low) * splat(np.uint64(MULTIPLIERS[1]))
+        a, b, c, d = (q >> half) ^ b ^ splat(key_low), q, (p >> half) ^ d ^ splat(key_high), p
+        key_low, key_high = key_low + np.uint64(KEY_STEPS[0]), key_high + np.uint64(KEY_STEPS[1])
+    return a & low, b & low, c & low, d & low
+
+
+@helper
+def _spaced(bits: int) -> int:
+    """Move bit `i` of sixteen to bit `4 * i`."""
+    bits = (bits | bits << 24) & 0x000000FF000000FF
+    bits = (bits | bits << 12) & 0x000F000F000F000F
+    bits = (bits | bits << 6) & 0x0303030303030303
+    return (bits | bits << 3) & 0x1111111111111111
+
+
+@kernel
+def random_words(
+    positions: Array, step: np.uint64, key: np.uint64, words: Array, first: int, last: int
+) -> None:
+    """Fill the columns of `words`, `(4, n)`, for vectors `[first, last)` of positions."""
+    n = len(positions)
+    for at in range(first * LANES, last * LANES, LANES):
+        a, b, c, d = _philox(load(positions, at), step, key)
+        store(words, at, convert(a, np.uint32))
+        store(words, at + n, convert(b, np.uint32))
+        store(words, at + 2 * n, convert(c, np.uint32))
+        store(words, at + 3 * n, convert(d, np.uint32))
+
+
+@kernel
+def mark_rows(
+    step: np.uint64,
+    key: np.uint64,
+    start: int,
+    stop: int,
+    thresholds: Array,
+    marks: Array,
+    counts: Array,
+    first: int,
+    last: int,
+) -> None:
+    """Fill `marks[first:last]` and their `counts`. Spans are aligned, the first holding `start`.
+
+    `thresholds` has one element for all rows, or one for each.
+    """
+    words = np.empty(SPAN, np.int64)
+    for span in range(first, last):
+        base = (start // SPAN + span) * SPAN
+        a, b, c, d = _philox(counting(np.uint64(base // 4)), step, key)
+        bits = 0
+        if len(thresholds) == 1 and thresholds[0] > 0 and start <= base <= stop - SPAN:
+            most = splat(np.uint32(thresholds[0] - 1))
+            bits = (
+                _spaced(convert(a, np.uint32) <= most)
+                | _spaced(convert(b, np.uint32) <= most) << 1
+                | _spaced(convert(c, np.uint32) <= most) << 2
+                | _spaced(convert(d, np.uint32) <= most) << 3
+            )
+        else:
+            store(words, 0, a)
+            store(words, LANES, b)
+            store(words, 2 * LANES, c)
+            store(words, 3 * LANES, d)
+            for i in range(max(start - base, 0), min(stop - base, SPAN)):
+                threshold = thresholds[min(base + i - start, len(thresholds) - 1)]
+                bits |= (words[(i & 3) * LANES + (i >> 2)] < threshold) << i
+        marks[span], counts[span] = bits, count_bits(bits)
+
+
+@kernel
+def list_rows(start: int, marks: Array, ends: Array, rows: Array, first: int, last: int) -> None:
+    """Write the rows that `marks[first:last]` hold. `ends` is the running count of marks."""
+    for span in range(first, last):
+        base, bits = (start // SPAN + span) * SPAN, marks[span]
+        for at in range(ends[span] - count_bits(bits), ends[span]):
+            rows[np.uint64(at)] = base + lowest_bit(bits)
+            bits &= bits - 1

@@ -1,0 +1,235 @@
+"""Sixteen-lane vectors as values in Numba code.
+
+A compiler will not keep a tile of accumulators in registers unless it is told to. These are
+LLVM's portable vectors, which it lowers to one AVX-512 register, two of AVX2 or four of NEON.
+`+ - * & | ^ >> <=` work lane by lane, on two vectors of one type.
+
+`load` and `store` count elements from the start of a C-ordered array, and check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+
+_INT = ir.IntType(32)
+
+
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.is_float = isinstance(dtype, types.Float)
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, LANES))
+
+
+def _instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(context, builder, signature, *values)` into a function for compiled code.
+
+    `result` gives the type of its result from the types of its arguments.
+    """
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def typed(*given: Any) -> Any:
+            return result(*given)(*given), lambda c, b, s, values: emit(c, b, s, *values)
+
+        # Numba reads the number of arguments off the function's signature.
+        by_arity: list[Callable[..., Any]] = [
+            lambda _, a: typed(a),
+            lambda _, a, b: typed(a, b),
+            lambda _, a, b, c: typed(a, b, c),
+        ]
+        return intrinsic(by_arity[result.__code__.co_argcount - 1])
+
+    return define
+
+
+def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
+    mask = ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, vector, mask)
+
+
+def _call(builder: Any, name: str, *values: Any, fastmath: tuple[str, ...] = ()) -> Any:
+    kind = ir.FunctionType(values[0].type, [value.type for value in values])
+    suffix = f"v{values[0].type.count}{values[0].type.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    return builder.call(function, values, fastmath=fastmath)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [at]), pointee.as_pointer())
+
+
+def _minimum(builder: Any, vector: _Vector, a: Any, b: Any) -> Any:
+    # Not a select, which LLVM joins with a store into a masked store: very slow on AMD.
+    if vector.is_float:
+        return _call(builder, "minnum", a, b, fastmath=("nnan", "nsz"))
+    return _call(builder, "smin" if vector.dtype.signed else "umin", a, b)
+
+
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    while (count := vector.type.count) > 1:
+        halves = range(count // 2), range(count // 2, count)
+        vector = combine(*(_shuffle(builder, vector, half) for half in halves))
+    return builder.extract_element(vector, _INT(0))
+
+
+@_instruction(lambda array, at: _Vector(array.dtype))
+def load(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
+    """Return the sixteen elements that start at `at`."""
+    vector = context.get_value_type(signature.return_type)
+    return builder.load(_address(context, builder, signature.args[0], array, at, vector), align=1)
+
+
+@_instruction(lambda array, at: array.dtype)
+def item(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
+    """Return the one element at `at`, without Numba's test for a negative index."""
+    lane = context.get_value_type(signature.return_type)
+    return builder.load(_address(context, builder, signature.args[0], array, at, lane))
+
+
+@_instruction(lambda array, at, vector: types.none)
+def store(context: Any, builder: Any, signature: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Write a vector's bytes at element `at`."""
+    address = _address(context, builder, signature.args[0], array, at, vector.type)
+    builder.store(vector, address, align=1)
+    return context.get_dummy_value()
+
+
+@_instruction(lambda array, at: types.none)
+def prefetch(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
+    """Start reading the cache line of element `at`."""
+    address = _address(context, builder, signature.args[0], array, at, ir.IntType(8))
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
+    return context.get_dummy_value()
+
+
+@_instruction(lambda scalar: _Vector(types.unliteral(scalar)))
+def splat(context: Any, builder: Any, signature: Any, scalar: Any) -> Any:
+    """Return `scalar` in every lane."""
+    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, scalar, _INT(0)), [0] * LANES)
+
+
+@_instruction(lambda first: _Vector(types.unliteral(first)))
+def counting(context: Any, builder: Any, signature: Any, first: Any) -> Any:
+    """Return the integers `first`, `first + 1` and so on."""
+    steps = ir.Constant(ir.VectorType(first.type, LANES), list(range(LANES)))
+    start = _shuffle(builder, builder.insert_element(steps, first, _INT(0)), [0] * LANES)
+    return builder.add(start, steps)
+
+
+@_instruction(lambda vector, dtype: _Vector(dtype.instance_type))
+def convert(context: Any, builder: Any, signature: Any, vector: Any, dtype: Any) -> Any:
+    """Convert each lane's value; from float to integer, to the nearest, which must fit."""
+    source, target = signature.args[0], signature.return_type
+    result = context.get_value_type(target)
+    wider = target.dtype.bitwidth > source.dtype.bitwidth
+    if source.is_float and target.is_float:
+        return (builder.fpext if wider else builder.fptrunc)(vector, result)
+    if source.is_float:
+        return builder.fptosi(_call(builder, "rint", vector), result)
+    if target.is_float:
+        return builder.sitofp(vector, result)
+    extend = builder.sext if source.dtype.signed else builder.zext
+    return (extend if wider else builder.trunc)(vector, result)
+
+
+@_instruction(lambda vector, dtype: _Vector(dtype.instance_type))
+def view(context: Any, builder: Any, signature: Any, vector: Any, dtype: Any) -> Any:
+    """Read each lane's bits as another type of the same size."""
+    return builder.bitcast(vector, context.get_value_type(signature.return_type))
+
+
+@_instruction(lambda a, b, c: a)
+def fma(context: Any, builder: Any, signature: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return `a * b + c`, fused where the processor can."""
+    return _call(builder, "fmuladd", a, b, c)
+
+
+@_instruction(lambda a, b: a)
+def dot_pairs(context: Any, builder: Any, signature: Any, a: Any, b: Any) -> Any:
+    """Read each int32 lane as two int16, and return `a0 * b0 + a1 * b1`: x86's `pmaddwd`."""
+    halves, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(v, halves), wide) for v in (a, b)))
+    return builder.add(*(_shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
+
+
+@_instruction(lambda a, b: a)
+def minimum(context: Any, builder: Any, signature: Any, a: Any, b: Any) -> Any:
+    """Return the lesser of each pair of lanes."""
+    return _minimum(builder, signature.args[0], a, b)
+
+
+@_instruction(lambda vector: vector.dtype)
+def least(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """Return the least lane."""
+    return _fold(builder, vector, lambda a, b: _minimum(builder, signature.args[0], a, b))
+
+
+@_instruction(lambda vector: vector.dtype)
+def total(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """Return the sum of the float lanes, added in a fixed order."""
+    return _fold(builder, vector, builder.fadd)
+
+
+@_instruction(lambda bits: types.int64)
+def lowest_bit(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
+    """Return the position of the lowest set bit of an int64, such as a comparison gives."""
+    return builder.cttz(bits, cgutils.false_bit)
+
+
+@_instruction(lambda bits: types.int64)
+def count_bits(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
+    """Return the number of set bits of an int64."""
+    return builder.ctpop(bits)
+
+
+def _operator(symbol: Any, emit: Callable[..., Any], result: Any = None) -> None:
+    """Give two vectors of one type an operator, whose result is by default of that type too."""
+
+    @type_callable(symbol)
+    def _(context: Any) -> Any:
+        return lambda a, b: (result or a) if isinstance(a, _Vector) and a == b else None
+
+    lower_builtin(symbol, _Vector, _Vector)(lambda _, b, s, values: emit(b, s.args[0], *values))
+
+
+def _lanewise(on_integers: str, on_floats: str = "") -> Callable[..., Any]:
+    return lambda builder, vector, a, b: getattr(
+        builder, on_floats if vector.is_float else on_integers
+    )(a, b)
+
+
+def _at_most(builder: Any, vector: _Vector, a: Any, b: Any) -> Any:
+    """Return an integer whose bit `i` says whether `a <= b` in lane `i`."""
+    kind = (
+        "fcmp_ordered" if vector.is_float else f"icmp_{'' if vector.dtype.signed else 'un'}signed"
+    )
+    bits = builder.bitcast(getattr(builder, kind)("<=", a, b), ir.IntType(LANES))
+    return builder.zext(bits, ir.IntType(64))
+
+
+_operator(operator.add, _lanewise("add", "fadd"))
+_operator(operator.sub, _lanewise("sub", "fsub"))
+_operator(operator.mul, _lanewise("mul", "fmul"))
+_operator(operator.and_, _lanewise("and_"))
+_operator(operator.or_, _lanewise("or_"))
+_operator(operator.xor, _lanewise("xor"))
+_operator(operator.rshift, _lanewise("lshr"))
+_operator(operator.le, _at_most, types.int64)

@@ -1,0 +1,56 @@
+"""The package's one thread pool. Kernels release the GIL, so plain threads run them in parallel."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from aliquot._errors import InvalidValueError
+
+_WORTH_A_TASK = 200_000  # processor cycles; handing a task over costs a good part of that
+
+
+def thread_count() -> int:
+    """Return `ALIQUOT_NUM_THREADS`, or else the number of CPUs that the process may use."""
+    if setting := os.environ.get("ALIQUOT_NUM_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise InvalidValueError(f"ALIQUOT_NUM_THREADS must be 1 or more, not {setting!r}")
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, thread_name_prefix="aliquot")
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def spread(task: Callable[[int, int], object], size: int, cycles: float, shares: int = 4) -> None:
+    """Run `task(low, high)` over ranges that cover `[0, size)`, in up to `shares` ranges a thread.
+
+    `cycles` is a rough cost of the whole. Where the ranges fall must not change the result.
+    """
+    threads = thread_count()
+    tasks = min(size, threads * shares, int(cycles // _WORTH_A_TASK))
+    if threads == 1 or tasks <= 1:
+        task(0, size)
+        return
+    edges = [size * i // tasks for i in range(tasks + 1)]
+    pending = iter(range(tasks))
+
+    def work() -> None:
+        for i in pending:
+            task(edges[i], edges[i + 1])
+
+    helpers = [_pool(threads - 1).submit(work) for _ in range(min(threads, tasks) - 1)]
+    try:
+        work()
+    finally:
+        for _ in pending:  # after an error or an interrupt, leave the helpers nothing to start
+            pass
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()

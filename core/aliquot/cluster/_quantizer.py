@@ -1,0 +1,125 @@
+"""Product quantisation (Jégou, Douze and Schmid, 2011), trained for search."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aliquot._errors import InvalidValueError, check_integer
+from aliquot._registry import Registry
+from aliquot.backends import Array, Backend
+from aliquot.cluster._inputs import check_vectors, random_order
+from aliquot.cluster._lloyd import STRIDE, Clusters, move, seeding_passes, split
+
+_SEEDING_ROWS = 16  # for each codeword
+_FIRST_BATCH = 8192
+_PRIOR_ROWS = 8  # a centroid with this few rows in a batch follows them only half way
+_MOST_STRETCH = 1.25
+
+
+@dataclass(frozen=True, eq=False)
+class Quantizer:
+    """What `train_pq` found, on the backend's device. `Backend.codes` encodes with it."""
+
+    codebook: Array
+    """float32 `(num_sub_vectors, 2**bits, dim // num_sub_vectors)`."""
+    centroids: Array
+    """The centroids that residuals are taken from, or `None`."""
+
+
+def train_pq(
+    rows: Any,
+    num_sub_vectors: int,
+    *,
+    bits: int = 8,
+    centroids: Any = None,
+    adapt_centroids: bool = False,
+    keep_variance: bool = False,
+    seed: int = 0,
+    device: str | Backend = "auto",
+    registry: Registry | None = None,
+    progress: Callable[[float], None] = lambda done: None,
+) -> Quantizer:
+    """Train a codebook of `2**bits` words for each sub-vector of `rows`; `bits` is 8 or 4.
+
+    It makes about one pass over the rows, in batches that double, because fresh rows teach more
+    than old ones seen again. The same rows and seed give the same bits.
+
+    With `centroids`, what is encoded is a row less its nearest centroid. `adapt_centroids` then
+    lets each centroid take up the mean error that the codes leave in its rows.
+
+    A codeword is a mean, so decoded vectors are less spread than real ones, and a search by
+    distance favours the rows that are encoded worst. `keep_variance` stretches the codewords to
+    undo that. It raises recall, at a slightly larger squared error.
+    """
+    backend = (registry or Registry.default()).backend(device, rows)
+    xp, rows = backend.xp, check_vectors("rows", rows, backend)
+    n, dim = rows.shape
+    m = check_integer("num_sub_vectors", num_sub_vectors, 1)
+    if check_integer("bits", bits) not in (4, 8):
+        raise InvalidValueError(f"bits must be 8 or 4, not {bits}")
+    if dim % m:
+        raise InvalidValueError(f"num_sub_vectors must divide the dimension, {dim}; {m} does not")
+    if n < (k := 2**bits):
+        raise InvalidValueError(f"a codebook of {bits} bits needs {k} rows, not {n}")
+    origins = xp.zeros((1, dim), np.float32)
+    if centroids is not None:
+        origins = check_vectors("centroids", centroids, backend)
+        if origins.shape[1] != dim:
+            raise InvalidValueError(f"centroids have {origins.shape[1]} columns, and rows {dim}")
+
+    order, labels = random_order(n, seed, "codebook", backend), backend.nearest(rows, origins)
+    picks = order[-seeding_passes(k, _SEEDING_ROWS, n)[-1][1] :]
+    codebook = _seed(backend, backend.residuals(rows, picks, labels[picks], origins[None]), m, k)
+
+    batches, done = _batches(n), 0
+    for i, size in enumerate(batches):
+        is_last = i == len(batches) - 1
+        picks = xp.sort(order[(done + xp.arange(size)) % n])
+        batch = backend.residuals(rows, picks, labels[picks], origins[None])
+        codes = backend.codes(batch, codebook)
+        clusters = move(backend, batch, codes, codebook, 1.0 if is_last else STRIDE)
+        codebook = clusters.centroids
+        if adapt_centroids and centroids is not None:
+            origins = origins + _mean_errors(
+                backend, batch, codes, codebook, labels[picks], origins
+            )
+        if not is_last:
+            codebook = split(backend, batch, clusters, k, clusters.error)
+        progress((done := done + size) / sum(batches))
+    if keep_variance:
+        codebook = _stretch(backend, clusters)
+    return Quantizer(codebook, None if centroids is None else origins)
+
+
+def _seed(backend: Backend, rows: Array, m: int, k: int) -> Array:
+    passes = seeding_passes(k, _SEEDING_ROWS, len(rows))
+    codebook = rows[0].reshape(m, 1, -1)
+    for (_, n), (size, _) in zip(passes, [*passes[1:], passes[-1]], strict=True):
+        clusters = move(backend, rows[:n], backend.codes(rows[:n], codebook), codebook, 1.0)
+        codebook = split(backend, rows[:n], clusters, size, clusters.error)
+    return codebook
+
+
+def _batches(n_rows: int) -> list[int]:
+    """Return the sizes of the batches. A sample too small to fill them is read several times."""
+    return [min(max(n_rows // share, _FIRST_BATCH * 8 // share), n_rows) for share in (8, 8, 4, 2)]
+
+
+def _mean_errors(
+    backend: Backend, batch: Array, codes: Array, codebook: Array, labels: Array, origins: Array
+) -> Array:
+    errors = backend.residuals(batch, backend.xp.arange(len(batch)), codes, codebook)
+    sums = backend.cluster_sums(errors, labels, backend.xp.zeros_like(origins)[None])
+    return sums.offset[0] / (sums.count[0, :, None] + _PRIOR_ROWS).astype(np.float32)
+
+
+def _stretch(backend: Backend, clusters: Clusters) -> Array:
+    """Give each sub-space's codewords the variance of its rows: their own, plus the error."""
+    xp, words, count = backend.xp, clusters.centroids, clusters.count[..., None]
+    mean = (count * words).sum(axis=1, keepdims=True) / count.sum(axis=1, keepdims=True)
+    kept = (count * (words - mean) ** 2).sum(axis=(1, 2))
+    lost = clusters.error.sum(axis=1)
+    factor = xp.minimum(xp.sqrt(1 + lost / xp.where(kept > 0, kept, np.inf)), _MOST_STRETCH)
+    return (words + (factor[:, None, None] - 1) * (words - mean)).astype(np.float32)

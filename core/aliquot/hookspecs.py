@@ -1,0 +1,62 @@
+"""The hooks that a plugin may implement. Each is optional.
+
+A plugin is a module or an object whose hooks are marked with `aliquot.hookimpl`. An installed
+package names its plugin with an entry point in the group `aliquot`. That module is imported
+whenever aliquot starts work, so it should import its heavy parts inside its factories.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    import click
+
+    from aliquot._events import Event
+    from aliquot.backends import Backend
+    from aliquot.rows import RowSampler
+
+hookimpl = pluggy.HookimplMarker("aliquot")
+_hookspec = pluggy.HookspecMarker("aliquot")
+
+
+@_hookspec
+def aliquot_requires() -> Mapping[str, str]:
+    """Name the modules that the plugin needs, as `{module: command that installs it}`.
+
+    While one is missing the plugin is listed as unavailable. It hears no events, and asking for
+    anything that it offers is an error that says what to install.
+    """
+
+
+@_hookspec
+def aliquot_backends() -> Mapping[str, Callable[..., Backend]]:
+    """Offer devices, as `{name: factory}`.
+
+    `device="name"` calls `factory()`, and `device="name:1"` calls `factory(1)`. A factory whose
+    device does not work raises `UnavailableError`, with the reason.
+    """
+
+
+@_hookspec
+def aliquot_row_samplers() -> Mapping[str, Callable[[], RowSampler]]:
+    """Offer row samplers, as `{name: factory}`. `sampler="name"` calls `factory()`."""
+
+
+@_hookspec
+def aliquot_commands() -> Sequence[click.Command]:
+    """Offer sub-commands of `aliquot`.
+
+    An `AliquotError` that a command raises is printed as one line, with exit status 2.
+    """
+
+
+@_hookspec
+def aliquot_on_event(event: Event) -> None:
+    """Hear of each phase's start, progress and end, on the thread that made the call.
+
+    A listener that raises is reported once and not called again, and the work goes on.
+    """

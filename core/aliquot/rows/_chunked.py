@@ -1,0 +1,55 @@
+"""A sample that costs few reads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aliquot._errors import check_integer
+from aliquot.rows._protocol import Plan, Request, RowSampler, exact_size, fixed_plan
+
+_STRATA = 8192
+
+
+@dataclass(frozen=True)
+class Chunked(RowSampler):
+    """Exactly `size` rows, as one window of neighbouring rows from each stratum of the table.
+
+    Each row's inclusion probability is `size / n_rows`, at the edges of strata too: a window that
+    reaches the end of its stratum goes on from its start. Time and memory follow the sample.
+
+    `window` is about how many rows a window has. By default there are some 8,192 windows. Longer
+    ones take fewer reads, but tell less about a table whose neighbouring rows are alike.
+    """
+
+    window: int | None = None
+
+    needs = ("n_rows", "rate")
+
+    def __post_init__(self) -> None:
+        if self.window is not None:
+            check_integer("window", self.window, 1)
+
+    def plan(self, request: Request) -> Plan:
+        n_rows, size = exact_size(request)
+        backend, xp, stream = request.backend, request.backend.xp, request.stream("chunked")
+        if size == 0:
+            return fixed_plan(request, xp.empty(0, xp.int64))
+        window = int(self.window or -(-size // _STRATA))
+        length = -(-n_rows // -(-size // window))
+        edges = np.append(np.arange(-(-n_rows // length)) * length, n_rows)
+
+        # Systematic rounding: `taken` is each edge's share of the sample, all rounded down after
+        # one random shift. So quotas add up to `size`, and each is right on average.
+        shift = int(backend.random_integers(stream.fork("shift"), xp.arange(1), n_rows)[0])
+        exact = edges if n_rows * (size + 1) < 2**63 else edges.astype(object)
+        taken = backend.to_device(((exact * size + shift) // n_rows).astype(np.int64))
+        starts, lengths = backend.to_device(edges[:-1]), backend.to_device(np.diff(edges))
+        quotas = taken[1:] - taken[:-1]  # quota <= length, since size <= n_rows
+
+        offsets = backend.random_integers(stream, xp.arange(len(starts)), lengths)
+        wrapped = xp.maximum(offsets + quotas - lengths, 0)
+        # Two runs a stratum: the rows that wrapped round, and then the rest of the window.
+        firsts = xp.stack([starts, starts + offsets], axis=1).reshape(-1)
+        counts = xp.stack([wrapped, quotas - wrapped], axis=1).reshape(-1)
+        before = xp.cumsum(counts) - counts
+        return fixed_plan(request, xp.repeat(firsts - before, counts) + xp.arange(size))

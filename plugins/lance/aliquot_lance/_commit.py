@@ -1,0 +1,78 @@
+"""Having Lance write the index, and making it visible in one step."""
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import lance
+
+import aliquot
+from aliquot_lance import _host
+from aliquot_lance._column import VectorColumn
+from aliquot_lance._model import Model
+from aliquot_lance._options import Options
+
+
+def check_name(column: VectorColumn, name: str | None, replace: bool) -> str:
+    """Return the index's name, or refuse now what Lance would refuse after all the work."""
+    name = _host.default_name(column.name) if name is None else name
+    if not isinstance(name, str) or not name:
+        raise aliquot.InvalidTypeError(f"name must be a string that is not empty, not {name!r}")
+    for index in column.dataset.describe_indices():
+        if index.name == name and not column.is_indexed_by(index):
+            raise aliquot.InvalidValueError(
+                f"the index {name!r} belongs to column {index.field_names[0]!r}; give another name"
+            )
+        if index.name == name and not replace:
+            raise aliquot.InvalidValueError(
+                f"the index {name!r} exists; pass replace=True (--replace), or give another name"
+            )
+    return name
+
+
+def commit(
+    column: VectorColumn,
+    name: str,
+    model: Model,
+    options: Options,
+    folder: Path,
+    passed: Mapping[str, Any],
+) -> int:
+    """Write the index from the rows in `folder`, commit it, and return the dataset's new version.
+
+    Lance cannot be interrupted while it writes. Writing and committing in two calls lets a Ctrl-C
+    arrive between them, while nothing is yet visible.
+    """
+    dataset = column.dataset
+    segment_id = str(passed.get("index_uuid") or uuid.uuid4())
+    if segment_id in _host.segment_ids(dataset):
+        raise aliquot.InvalidValueError(f"index_uuid {segment_id} is in use")
+    arguments = {**passed, **_host.precomputed_options(folder, model.codebook is not None)}
+    if model.codebook is not None:
+        arguments["pq_codebook"] = model.codebook
+        arguments["num_sub_vectors"] = options.num_sub_vectors
+        arguments["num_bits"] = options.num_bits
+    try:
+        segment = dataset.create_index_uncommitted(
+            column.name,
+            options.index_type,
+            name=name,
+            metric=model.metric,
+            replace=True,
+            num_partitions=options.num_partitions,
+            ivf_centroids=model.centroids,
+            fragment_ids=[fragment.fragment_id for fragment in dataset.get_fragments()],
+            **{**arguments, "index_uuid": segment_id},
+        )
+        dataset.commit_existing_index_segments(name, column.name, [segment])
+    except BaseException:
+        _discard(dataset, segment_id)
+        raise
+    return dataset.version
+
+
+def _discard(dataset: lance.LanceDataset, segment_id: str) -> None:
+    dataset.checkout_latest()
+    if segment_id not in _host.segment_ids(dataset):  # an interrupt can follow a good commit
+        _host.delete_segment(dataset, segment_id)

@@ -1,0 +1,98 @@
+"""The whole build."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import aliquot
+from aliquot_lance import _host
+from aliquot_lance._column import VectorColumn, open_dataset
+from aliquot_lance._commit import check_name, commit
+from aliquot_lance._encode import encode
+from aliquot_lance._options import check_keywords, check_options
+from aliquot_lance._report import Journal, Report
+from aliquot_lance._train import fit
+
+
+def create_index(
+    dataset: Any,
+    column: str,
+    index_type: str = "IVF_PQ",
+    name: str | None = None,
+    metric: str = "l2",
+    replace: bool = False,
+    num_partitions: int | None = None,
+    *,
+    storage_options: dict[str, str] | None = None,
+    **options: Any,
+) -> Report:
+    """Build an ordinary Lance index of `column`, as `LanceDataset.create_index` does.
+
+    Every live row with a usable vector is indexed, in the partition of its nearest centroid. If
+    the call fails or is interrupted, the dataset and its indexes stay as they were.
+
+    Args:
+        dataset: A `LanceDataset`, a URI or a local LanceDB table. A handle is indexed at its own
+            version, and afterwards moved to the latest.
+        column: A column of fixed-size lists of float16, float32 or float64.
+        index_type: `"IVF_PQ"` or `"IVF_FLAT"`.
+        name: The index's name; by default the column's, followed by `_idx`.
+        metric: `"l2"`, `"cosine"` or `"dot"`.
+        replace: Whether to replace an index of the same name.
+        num_partitions: By default Lance's count, which `target_partition_size` also sets.
+        storage_options: For the object store, as in Lance.
+
+    Keyword Args:
+        num_sub_vectors: By default the fewest that spend a bit on each dimension.
+        num_bits: 8, the default, or 4.
+        sample_rate: Rows sampled for each centroid; by default 128, and 16,384 in all or more.
+        max_iters: The most passes of k-means over its sample; 6 by default.
+        ivf_centroids, pq_codebook: Parts of a model to use as they are.
+        sampler: A name, a `RowSampler` or a function; `"chunked"` by default.
+        seed: 0 by default. The same seed and data give the same model.
+        device, accelerator: Two names for where to compute; `"auto"` by default.
+        registry: The plugins to use.
+
+    Lance's options for writing the index are passed on to it. An unknown keyword is an error.
+    """
+    passed = _for_lance(options)
+    vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
+    given = {**options, "metric": metric, "num_partitions": num_partitions}
+    checked = check_options(vectors, index_type, given)
+    name = check_name(vectors, name, replace)
+
+    journal = Journal(checked.registry)
+    model = fit(vectors, checked, journal)
+    with tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
+        folder = Path(scratch, "rows")
+        encoded = encode(vectors, model, checked, journal, folder)
+        journal.warn()  # before the commit, since the user may have made warnings errors
+        with journal.phase("write"):
+            passed["storage_options"] = storage_options
+            version = commit(vectors, name, model, checked, folder, passed)
+
+    if hasattr(dataset, "checkout_latest"):
+        dataset.checkout_latest()
+    return Report(
+        name=name,
+        index_type=checked.index_type,
+        version=version,
+        model=model,
+        seconds=journal.seconds,
+        rows_sampled=journal.rows_sampled,
+        rows_indexed=int(encoded.partition_sizes.sum()),
+        rows_left_out=encoded.left_out,
+        partition_sizes=encoded.partition_sizes,
+    )
+
+
+def _for_lance(options: dict[str, Any]) -> dict[str, Any]:
+    """Check the keywords, and return those that go to Lance as they are."""
+    check_keywords(options, [*_host.PASSED_THROUGH, *_host.NOT_A_WHOLE_BUILD, "train"])
+    refused = [name for name in _host.NOT_A_WHOLE_BUILD if options.get(name) is not None]
+    if refused or not options.get("train", True):
+        raise aliquot.InvalidValueError(
+            f"aliquot trains and writes a whole index; for {(refused or ['train=False'])[0]}, "
+            "call the dataset's own create_index"
+        )
+    return {name: options[name] for name in _host.PASSED_THROUGH if options.get(name) is not None}

@@ -1,0 +1,199 @@
+"""The options of training: checked once, before any work, and then carried as one value."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot.backends import Backend
+from aliquot.rows import RowSampler, SamplerLike
+from aliquot_lance import _host
+from aliquot_lance._checks import choice, count
+from aliquot_lance._column import VectorColumn
+
+INDEX_TYPES = ("IVF_PQ", "IVF_FLAT")
+METRICS = ("l2", "cosine", "dot")
+
+_CODEBOOK_ROWS = 65_536
+_SAMPLE_RATE = 128
+_FEWEST_CLUSTER_ROWS = 16_384  # by default; a few centroids cost little, however many rows they get
+
+
+class Training(TypedDict, total=False):
+    """The keywords of `train`, which `create_index` takes too. `None` asks for the default."""
+
+    metric: str
+    num_partitions: int | None
+    target_partition_size: int | None
+    num_sub_vectors: int | None
+    num_bits: int | None
+    sample_rate: int | None
+    max_iters: int | None
+    ivf_centroids: Any
+    pq_codebook: Any
+    sampler: SamplerLike
+    seed: int
+    device: str | Backend
+    accelerator: Any
+    registry: aliquot.Registry | None
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """What to train, and with what."""
+
+    index_type: str
+    metric: str
+    num_partitions: int
+    num_sub_vectors: int | None
+    """`None` for an index without codes."""
+    num_bits: int
+    sample_rate: int
+    max_iters: int | None
+    centroids: NDArray[Any] | None
+    """The user's own, which are not trained; and so is `codebook`."""
+    codebook: NDArray[Any] | None
+    sampler: RowSampler
+    seed: int
+    backend: Backend
+    registry: aliquot.Registry
+
+    @property
+    def cluster_rows(self) -> int:
+        """The rows that k-means would like."""
+        return 0 if self.centroids is not None else self.num_partitions * self.sample_rate
+
+    @property
+    def codebook_rows(self) -> int:
+        """The rows that the codebook would like."""
+        if self.num_sub_vectors is None or self.codebook is not None:
+            return 0
+        return _CODEBOOK_ROWS
+
+    def check_rows(self, rows: int, holder: str) -> None:
+        """Refuse to train on too few rows. `holder` says where they were counted."""
+        if self.codebook_rows and rows < 2**self.num_bits:
+            fewer_bits = "num_bits=4, which needs 16, or " if self.num_bits == 8 else ""
+            raise aliquot.InvalidValueError(
+                f"IVF_PQ with {self.num_bits} bits needs at least {2**self.num_bits} rows, but "
+                f"{holder} {rows:,}; use {fewer_bits}IVF_FLAT"
+            )
+        if self.cluster_rows and rows < self.num_partitions:
+            raise aliquot.InvalidValueError(
+                f"num_partitions={self.num_partitions} needs at least that many rows, but "
+                f"{holder} {rows:,}"
+            )
+
+
+def check_keywords(given: Collection[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is not one of `known`, or of `Training`."""
+    known = [*Training.__annotations__, *known]
+    for keyword in given:
+        if keyword not in known:
+            close = difflib.get_close_matches(keyword, known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+            raise aliquot.InvalidTypeError(f"unknown keyword {keyword!r}; {hint}")
+
+
+def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, Any]) -> Options:
+    """Return the options that `keywords` give, with the defaults for this column filled in."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+
+    def optional(name: str) -> int | None:
+        return count(name, given[name]) if name in given else None
+
+    index_type = choice("index_type", index_type, INDEX_TYPES)
+    metric = given.get("metric", "l2")
+    metric = "l2" if str(metric).lower() == "euclidean" else choice("metric", metric, METRICS)
+
+    partitions, centroids = optional("num_partitions"), None
+    if "ivf_centroids" in given:
+        centroids = _supplied(given, "ivf_centroids", column, (partitions or -1, column.dim))
+        partitions = len(centroids)
+    target = optional("target_partition_size")
+    partitions = partitions or _host.default_partitions(index_type, column.n_rows, target)
+
+    bits, sub_vectors, codebook = optional("num_bits") or 8, None, None
+    if index_type == "IVF_PQ":
+        sub_vectors = _sub_vectors(column.dim, bits, optional("num_sub_vectors"))
+        if "pq_codebook" in given:
+            if centroids is None or "num_sub_vectors" not in given:
+                message = "pq_codebook needs its ivf_centroids and its num_sub_vectors too"
+                raise aliquot.InvalidValueError(message)
+            shape = sub_vectors, 2**bits, column.dim // sub_vectors
+            codebook = _supplied(given, "pq_codebook", column, shape)
+
+    device = given.get("device", "auto")
+    if "accelerator" in given:
+        if device != "auto":
+            raise aliquot.InvalidValueError("accelerator= means device=; give only one of them")
+        device = str(given["accelerator"])
+
+    registry = given.get("registry") or aliquot.Registry.default()
+    options = Options(
+        index_type=index_type,
+        metric=metric,
+        num_partitions=partitions,
+        num_sub_vectors=sub_vectors,
+        num_bits=bits,
+        sample_rate=optional("sample_rate")
+        or max(_SAMPLE_RATE, _FEWEST_CLUSTER_ROWS // partitions),
+        max_iters=optional("max_iters"),
+        centroids=centroids,
+        codebook=codebook,
+        sampler=aliquot.rows.as_sampler(given.get("sampler", "chunked"), registry),
+        seed=count("seed", given.get("seed", 0), least=0),
+        backend=registry.backend(device),
+        registry=registry,
+    )
+    if lacking := set(options.sampler.needs) - {"n_rows", "rate"}:
+        raise aliquot.InvalidValueError(
+            f"the sampler {type(options.sampler).__name__} needs {', '.join(sorted(lacking))}, "
+            "which index training does not have"
+        )
+    if column.n_rows == 0:
+        raise aliquot.InvalidValueError("the dataset has no rows to index")
+    options.check_rows(column.n_rows, "the dataset has")
+    return options
+
+
+def _sub_vectors(dim: int, bits: int, asked: int | None) -> int:
+    """Check the number of sub-vectors. The default spends at least one bit on each dimension."""
+    if bits not in (4, 8):
+        raise aliquot.InvalidValueError(f"num_bits must be 8 or 4, not {bits}")
+    valid = [m for m in range(1, dim + 1) if dim % m == 0 and m * bits % 8 == 0]
+    if not valid:
+        raise aliquot.InvalidValueError(
+            f"num_bits=4 needs an even dimension, not {dim}; use num_bits=8"
+        )
+    if asked is None:
+        return next(m for m in valid if m * bits >= dim)
+    if asked not in valid:
+        raise aliquot.InvalidValueError(
+            f"num_sub_vectors must divide the dimension, {dim}{', and be even' * (bits == 4)}; "
+            f"choose from {', '.join(map(str, valid))}, not {asked}"
+        )
+    return asked
+
+
+def _supplied(
+    given: Mapping[str, Any], name: str, column: VectorColumn, shape: tuple[int, ...]
+) -> NDArray[Any]:
+    """Check a part of the model that the user brings. Lance would accept even a NaN."""
+    part = getattr(given[name], "storage", given[name])
+    if isinstance(part, pa.FixedSizeListArray):
+        part = part.flatten().to_numpy(zero_copy_only=False).reshape(len(part), -1)
+        part = part.reshape(shape) if part.size == np.prod(shape) else part
+    with np.errstate(over="ignore"):
+        values: NDArray[Any] = np.array(part, column.dtype, order="C", ndmin=1)
+    wanted = (max(len(values), 1), *shape[1:]) if shape[0] < 0 else shape
+    if values.shape != wanted:
+        raise aliquot.InvalidValueError(f"{name} must have shape {wanted}, not {values.shape}")
+    if not (np.abs(values, dtype=np.float64) < 1e18).all():
+        raise aliquot.InvalidValueError(f"{name} has values that are not finite, or too large")
+    return values

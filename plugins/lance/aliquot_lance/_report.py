@@ -1,0 +1,86 @@
+"""The account of a build: kept as it runs, and given to the user at the end."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot_lance._model import Model
+
+
+@dataclass
+class Journal:
+    """What the steps of a build have to tell."""
+
+    registry: aliquot.Registry
+    seconds: dict[str, float] = field(default_factory=dict)
+    rows_sampled: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[Callable[[float], None]]:
+        """Time a phase, and give it a function to call with the share that is done."""
+        with self.registry.phase(name) as phase:
+            yield phase.reach
+        self.seconds[name] = phase.seconds
+
+    def warn(self) -> None:
+        """Issue the warnings, at the line that called the public function that calls this."""
+        for message in self.warnings:
+            warnings.warn(message, aliquot.AliquotWarning, stacklevel=3)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Report:
+    """What `create_index` did. It prints as a summary."""
+
+    name: str
+    index_type: str
+    version: int
+    """The version of the dataset that first has the index."""
+    model: Model
+    seconds: dict[str, float]
+    """The time of each phase that ran: sample, cluster, codebook, encode and write."""
+    rows_sampled: int
+    rows_indexed: int
+    rows_left_out: dict[str, int]
+    """Live rows that no search will find, by reason: null, not finite, too long or zero."""
+    partition_sizes: NDArray[np.int64]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the report as JSON's types, with the model's shape in place of the model."""
+        codebook = self.model.codebook
+        return {
+            **{name: value for name, value in vars(self).items() if name != "model"},
+            "metric": self.model.metric,
+            "num_partitions": len(self.partition_sizes),
+            "num_sub_vectors": None if codebook is None else len(codebook),
+            "num_bits": None if codebook is None else codebook.shape[1].bit_length() - 1,
+            "partition_sizes": self.partition_sizes.tolist(),
+        }
+
+    def __repr__(self) -> str:
+        facts, sizes = self.to_dict(), self.partition_sizes
+        codes = ", {num_sub_vectors} sub-vectors of {num_bits} bits" if facts["num_bits"] else ""
+        return "\n".join(
+            [
+                f"index       {{name}}: {{index_type}}, {{metric}}{codes}".format(**facts),
+                f"rows        {self.rows_indexed:,} indexed, {self.rows_sampled:,} sampled, "
+                f"{describe_left_out(self.rows_left_out)}",
+                f"partitions  {len(sizes):,}, of {sizes.min():,} to {sizes.max():,} rows; "
+                f"the largest is {sizes.max() / sizes.mean():.2f} times the mean",
+                f"seconds     {sum(self.seconds.values()):.2f}: "
+                + ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in self.seconds.items()),
+            ]
+        )
+
+
+def describe_left_out(left_out: dict[str, int]) -> str:
+    """Return, for example, `7 left out (5 null, 2 zero)`."""
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    return f"{sum(left_out.values()):,} left out" + (f" ({reasons})" if reasons else "")
