@@ -1,6 +1,7 @@
 """The kernels that algorithms are written over, each in its plain array version."""
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,9 @@ from aliquot.backends._philox import Stream, philox
 
 Array: TypeAlias = Any
 """An array on a backend's device."""
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _BLOCK_VALUES = 1 << 22  # bounds the temporaries of the plain kernels
 
@@ -46,6 +50,16 @@ class Backend:
     def to_host(self, array: Array) -> NDArray[Any]:
         """Return a device array as a NumPy array."""
         return np.asarray(array)
+
+    def map(
+        self, work: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
+        """Yield `work(item)` for each item, in order.
+
+        A backend may work on a few items at once, so that one batch is read while another is
+        computed. `work` must therefore be safe to call from several threads.
+        """
+        return (work(item) for item in items)
 
     def random_words(self, stream: Stream, positions: Array) -> Array:
         """Return the stream's four words, uint32 `(n, 4)`, at each of `n` int64 positions."""

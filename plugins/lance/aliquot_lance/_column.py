@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import lance
 import numpy as np
@@ -15,7 +15,9 @@ import aliquot
 from aliquot.backends import Array, Backend
 from aliquot_lance import _host
 
-_BATCH_BYTES = 16 << 20  # of float32: long enough to share among threads, and near the cache
+Result = TypeVar("Result")
+
+_BATCH_BYTES = 4 << 20  # of float32; the allocator reuses this much, and the cache holds it
 _LONGEST = 1e18  # past this length, distances overflow float32, in Lance's search too
 
 
@@ -87,32 +89,33 @@ class VectorColumn:
     def batch_rows(self) -> int:
         return max(_BATCH_BYTES // (4 * self.dim), 256)
 
-    def scan(self, backend: Backend, metric: str) -> Iterator[Vectors]:
-        """Read every live row, in order."""
-        batches = self.dataset.to_batches(
-            columns=[self.name],
-            with_row_id=True,
-            batch_size=self.batch_rows,
-            batch_readahead=2,
-            fragment_readahead=2,
-            io_buffer_size=4 * _BATCH_BYTES,
-        )
-        return (self.decode(batch, backend, metric) for batch in batches)
+    def scan(
+        self, backend: Backend, metric: str, work: Callable[[Vectors], Result]
+    ) -> Iterator[Result]:
+        """Read every live row in batches, and yield what `work` makes of each, in order."""
+
+        def read(span: _host.Span) -> Result:
+            return work(
+                self.decode(_host.read_span(self.dataset, self.name, span), backend, metric)
+            )
+
+        return backend.map(read, _host.spans(self.dataset, self.batch_rows))
 
     def take(self, rows: NDArray[np.int64], backend: Backend, metric: str) -> Iterator[Vectors]:
-        """Read the live rows at these ascending positions."""
+        """Read the live rows at these ascending positions, in batches."""
         if len(rows) == self.n_rows:
-            yield from self.scan(backend, metric)
-            return
-        for start in range(0, len(rows), self.batch_rows):
-            wanted = pa.array(rows[start : start + self.batch_rows])
-            for batch in self.dataset.take(wanted, columns=[self.name, "_rowid"]).to_batches():
-                yield self.decode(batch, backend, metric)
+            return self.scan(backend, metric, lambda vectors: vectors)
 
-    def decode(self, batch: pa.RecordBatch | pa.Table, backend: Backend, metric: str) -> Vectors:
+        def read(start: int) -> Vectors:
+            wanted = pa.array(rows[start : start + self.batch_rows])
+            return self.decode(self.dataset.take(wanted, [self.name, "_rowid"]), backend, metric)
+
+        return backend.map(read, range(0, len(rows), self.batch_rows))
+
+    def decode(self, batch: pa.Table, backend: Backend, metric: str) -> Vectors:
         """Return the usable vectors of a batch whose first column is this one."""
-        lists = batch.column(0)
-        lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
+        chunks = batch.column(0)
+        lists = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
         while pa.types.is_struct(lists.type):  # `take` returns a nested column in its parents
             lists = lists.flatten()[0]
         lists = getattr(lists, "storage", lists)

@@ -39,7 +39,7 @@ def _quieten_and_free_lance() -> None:
 @_device
 @_json
 @click.pass_obj
-def index(registry: aliquot.Registry, as_json: bool, **options: Any) -> None:
+def index(registry: aliquot.Registry, /, as_json: bool, **options: Any) -> None:
     """Build a vector index on COLUMN of the Lance DATASET."""
     _quieten_and_free_lance()
     report = aliquot_lance.create_index(**options, registry=registry)
@@ -64,6 +64,7 @@ def index(registry: aliquot.Registry, as_json: bool, **options: Any) -> None:
 @click.pass_obj
 def evaluate(
     registry: aliquot.Registry,
+    /,
     queries: str | None,
     nprobes: tuple[int, ...],
     as_json: bool,

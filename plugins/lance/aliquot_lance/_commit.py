@@ -54,15 +54,15 @@ def commit(
         arguments["num_sub_vectors"] = options.num_sub_vectors
         arguments["num_bits"] = options.num_bits
     try:
-        segment = dataset.create_index_uncommitted(
+        segment = _host.write_segment(
+            dataset,
             column.name,
-            options.index_type,
+            index_type=options.index_type,
             name=name,
             metric=model.metric,
             replace=True,
             num_partitions=options.num_partitions,
             ivf_centroids=model.centroids,
-            fragment_ids=[fragment.fragment_id for fragment in dataset.get_fragments()],
             **{**arguments, "index_uuid": segment_id},
         )
         dataset.commit_existing_index_segments(name, column.name, [segment])

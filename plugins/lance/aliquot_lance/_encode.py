@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot_lance import _host
-from aliquot_lance._column import VectorColumn
+from aliquot_lance._column import VectorColumn, Vectors
 from aliquot_lance._model import Model
 from aliquot_lance._options import Options
 from aliquot_lance._report import Journal, describe_left_out
@@ -35,16 +35,19 @@ def encode(
     held: list[pa.RecordBatch] = []
     held_bytes = rows_read = 0
 
+    def finish(batch: Vectors) -> tuple[Vectors, NDArray[np.int32], pa.RecordBatch]:
+        labels, codes = backend.nearest(batch.values, centroids, dot=dot)[:, 0], None
+        if codebook is not None:
+            codes = backend.codes(batch.values, codebook, None if dot else (centroids, labels))
+            codes = backend.to_host(_host.pack_codes(codes, options.num_bits))
+        partitions = backend.to_host(labels)
+        rows = _host.precomputed_rows(batch.row_ids, partitions, codes)
+        return batch._replace(values=None), partitions, rows
+
     with journal.phase("encode") as progress:
-        for batch in column.scan(backend, model.metric):
-            labels = backend.nearest(batch.values, centroids, dot=dot)[:, 0]
-            codes = None
-            if codebook is not None:
-                codes = backend.codes(batch.values, codebook, None if dot else (centroids, labels))
-                codes = backend.to_host(_host.pack_codes(codes, options.num_bits))
-            partitions = backend.to_host(labels)
-            held.append(_host.precomputed_rows(batch.row_ids, partitions, codes))
-            held_bytes += held[-1].nbytes
+        for batch, partitions, rows in column.scan(backend, model.metric, finish):
+            held.append(rows)
+            held_bytes += rows.nbytes
             # Partitions without codes must be one file. Lance reads them all into memory anyway.
             if codebook is not None and held_bytes > _HELD_BYTES:
                 _write(held, folder)

@@ -4,15 +4,19 @@ Each fact is held by a test in `tests/lance_plugin/test_host.py`.
 """
 
 import copy
+import dataclasses
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import lance
 import numpy as np
 import pyarrow as pa
 from lance.file import LanceFileSession
 from numpy.typing import NDArray
+
+import aliquot
 
 _ROWS_PER_PARTITION = {"IVF_PQ": 8192, "IVF_FLAT": 4096}
 _MOST_PARTITIONS = 4096
@@ -61,6 +65,51 @@ def pinned(dataset: lance.LanceDataset) -> lance.LanceDataset:
     return handle
 
 
+class Span(NamedTuple):
+    """`length` live rows of some fragments, from the one at `offset`."""
+
+    fragments: list[lance.LanceFragment]
+    offset: int
+    length: int
+
+
+def spans(dataset: lance.LanceDataset, most: int) -> Iterator[Span]:
+    """Cover the live rows in order, with parts of large fragments and groups of small ones.
+
+    A scan of the whole column reads a page at a time, and a page can be as large as its file.
+    Bounded reads hold little memory, and go three times as fast since they can reuse it.
+    """
+    group: list[lance.LanceFragment] = []
+    held = 0
+    for fragment in dataset.get_fragments():
+        rows = fragment.count_rows()
+        if held and held + rows > most:
+            yield Span(group, 0, held)
+            group, held = [], 0
+        if rows > most:
+            yield from (Span([fragment], at, min(most, rows - at)) for at in range(0, rows, most))
+        elif rows:
+            group.append(fragment)
+            held += rows
+    if held:
+        yield Span(group, 0, held)
+
+
+def read_span(dataset: lance.LanceDataset, column: str, span: Span) -> pa.Table:
+    """Return the column and `_rowid`, for the rows of a span."""
+    table = dataset.scanner(
+        columns=[column],
+        with_row_id=True,
+        fragments=span.fragments,
+        offset=span.offset,
+        limit=span.length,
+        batch_size=span.length,
+    ).to_table()
+    if len(table) != span.length:  # a row that we miss would vanish from search without a word
+        raise aliquot.AliquotError(f"Lance read {len(table):,} rows in place of {span.length:,}")
+    return table
+
+
 def as_lists(values: NDArray[Any]) -> pa.FixedSizeListArray:
     """Return the rows of a matrix as an Arrow column."""
     return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])
@@ -94,6 +143,30 @@ def precomputed_options(folder: Path, has_codes: bool) -> dict[str, Any]:
         "precomputed_shuffle_buffers": sorted(file.name for file in (folder / "data").iterdir()),
         "precomputed_shuffle_buffers_path": str(folder / "data"),
     }
+
+
+def write_segment(dataset: lance.LanceDataset, column: str, **options: Any) -> lance.Index:
+    """Write an index of all the fragments from a finished model, and do not commit it.
+
+    Even with a codebook supplied, Lance reads a sample for one and assigns it to partitions, which
+    can take longer than all of aliquot's training. `sample_rate=1` makes that sample tiny. Lance
+    records the rate for later retraining, so its default is put back in the record.
+    """
+    fragments = [fragment.fragment_id for fragment in dataset.get_fragments()]
+    segment = dataset.create_index_uncommitted(
+        column, **options, fragment_ids=fragments, sample_rate=1
+    )
+    assert segment.index_details is not None
+    kind, details = segment.index_details
+    for key in (b"lance.ivf.sample_rate", b"lance.pq.sample_rate"):
+        details = details.replace(_hint(key, b"1"), _hint(key, b"256"))
+    return dataclasses.replace(segment, index_details=(kind, details))
+
+
+def _hint(key: bytes, value: bytes) -> bytes:
+    """Return an entry of the protobuf map `VectorIndexDetails.runtime_hints`, field 9."""
+    entry = b"\x0a%c%b\x12%c%b" % (len(key), key, len(value), value)
+    return b"\x4a%c%b" % (len(entry), entry)
 
 
 def segment_ids(dataset: lance.LanceDataset) -> set[str]:

@@ -117,4 +117,4 @@ def _at_most(rows: Array, size: int, options: Options) -> Array:
 def _stored(values: Array, column: VectorColumn, backend: Backend) -> NDArray[Any]:
     """Round to the column's dtype. Later steps use these values, as Lance's search will."""
     limit = min(float(np.finfo(column.dtype).max), float(np.finfo(np.float32).max))
-    return np.clip(backend.to_host(values), -limit, limit).astype(column.dtype)
+    return np.asarray(np.clip(backend.to_host(values), -limit, limit), column.dtype)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Array, Backend
-from aliquot_lance._column import VectorColumn
+from aliquot_lance._column import VectorColumn, Vectors
 
 
 class Queries(NamedTuple):
@@ -32,19 +32,22 @@ def kth_distances(
     progress: Callable[[float], None],
 ) -> NDArray[np.float64]:
     """Return each query's distance to its `k`-th nearest row, in one pass over the column."""
-    nearest, rows_read = np.full((len(queries.values), k), np.inf), 0
-    for batch in column.scan(backend, queries.metric):
-        if count := min(k + 1, len(batch.row_ids)):
-            ranked = backend.nearest(
-                queries.values, batch.values, count, dot=queries.metric == "dot"
-            )
-            each = [distances(queries.values, batch.values[r], queries.metric) for r in ranked.T]
-            found = backend.to_host(backend.xp.stack(each, axis=1))
-            if queries.row_ids is not None:
-                found[batch.row_ids[backend.to_host(ranked)] == queries.row_ids[:, None]] = np.inf
-            nearest = np.sort(np.hstack([nearest, found]), axis=1)[:, :k]
-        rows_read += batch.rows_read
-        progress(rows_read / column.n_rows)
+    metric, n = queries.metric, len(queries.values)
+
+    def search(batch: Vectors) -> tuple[NDArray[np.float64], int]:
+        if not (count := min(k + 1, len(batch.row_ids))):
+            return np.empty((n, 0)), batch.rows_read
+        ranked = backend.nearest(queries.values, batch.values, count, dot=metric == "dot")
+        each = [distances(queries.values, batch.values[rows], metric) for rows in ranked.T]
+        found = backend.to_host(backend.xp.stack(each, axis=1))
+        if queries.row_ids is not None:
+            found[batch.row_ids[backend.to_host(ranked)] == queries.row_ids[:, None]] = np.inf
+        return found, batch.rows_read
+
+    nearest, done = np.full((n, k), np.inf), 0
+    for found, rows_read in column.scan(backend, metric, search):
+        nearest = np.sort(np.hstack([nearest, found]), axis=1)[:, :k]
+        progress((done := done + rows_read) / column.n_rows)
     if not len(nearest) or np.isinf(nearest).any():
         raise aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
     return nearest[:, -1]

@@ -1,19 +1,25 @@
 """The tuned CPU backend: Numba kernels on the package's thread pool."""
 
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
 
 import numpy as np
 
-from aliquot.backends._base import Array, Backend, ClusterSums
+from aliquot.backends._base import Array, Backend, ClusterSums, Item, Result
 from aliquot.backends._cpu import _codes, _draws, _nearest, _sums
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
-from aliquot.backends._cpu._threads import spread
+from aliquot.backends._cpu._threads import in_order, spread
 from aliquot.backends._philox import Stream
 
 
 class CpuBackend(Backend):
     """Lays out each kernel's arguments, and shares its work among the threads."""
+
+    def map(
+        self, work: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
+        return in_order(work, items)
 
     def random_words(self, stream: Stream, positions: Array) -> Array:
         n = len(positions)

@@ -36,6 +36,6 @@ def helper(function: Function) -> Function:
 
 def frozen(array: Any, dtype: Any) -> NDArray[Any]:
     """Return a read-only C-ordered view, the one kind of input that kernels are compiled for."""
-    view: NDArray[Any] = np.require(array, dtype, "CAE").view()
+    view: NDArray[Any] = np.require(array, dtype, ["C", "A"]).view()
     view.flags.writeable = False
     return view

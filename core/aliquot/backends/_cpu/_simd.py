@@ -203,10 +203,10 @@ def count_bits(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
 def _operator(symbol: Any, emit: Callable[..., Any], result: Any = None) -> None:
     """Give two vectors of one type an operator, whose result is by default of that type too."""
 
-    @type_callable(symbol)
-    def _(context: Any) -> Any:
-        return lambda a, b: (result or a) if isinstance(a, _Vector) and a == b else None
+    def result_type(a: Any, b: Any) -> Any:
+        return (result or a) if isinstance(a, _Vector) and a == b else None
 
+    type_callable(symbol)(lambda context: result_type)
     lower_builtin(symbol, _Vector, _Vector)(lambda _, b, s, values: emit(b, s.args[0], *values))
 
 

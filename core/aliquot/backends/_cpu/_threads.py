@@ -2,16 +2,27 @@
 
 import functools
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from aliquot._errors import InvalidValueError
+from aliquot.backends._base import Item, Result
 
 _WORTH_A_TASK = 200_000  # processor cycles; handing a task over costs a good part of that
 
 
+_thread = threading.local()
+
+
 def thread_count() -> int:
-    """Return `ALIQUOT_NUM_THREADS`, or else the number of CPUs that the process may use."""
+    """Return `ALIQUOT_NUM_THREADS`, or else the number of CPUs that the process may use.
+
+    On a thread of the pool it is 1: the others are busy with work of their own.
+    """
+    if hasattr(_thread, "in_pool"):
+        return 1
     if setting := os.environ.get("ALIQUOT_NUM_THREADS"):
         if not setting.isdecimal() or int(setting) < 1:
             raise InvalidValueError(f"ALIQUOT_NUM_THREADS must be 1 or more, not {setting!r}")
@@ -21,7 +32,7 @@ def thread_count() -> int:
 
 @functools.lru_cache(maxsize=1)
 def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="aliquot")
+    return ThreadPoolExecutor(threads, "aliquot", setattr, (_thread, "in_pool", True))
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
@@ -45,7 +56,7 @@ def spread(task: Callable[[int, int], object], size: int, cycles: float, shares:
         for i in pending:
             task(edges[i], edges[i + 1])
 
-    helpers = [_pool(threads - 1).submit(work) for _ in range(min(threads, tasks) - 1)]
+    helpers = [_pool(threads).submit(work) for _ in range(min(threads, tasks) - 1)]
     try:
         work()
     finally:
@@ -54,3 +65,22 @@ def spread(task: Callable[[int, int], object], size: int, cycles: float, shares:
     for helper in helpers:
         if not helper.cancel():
             helper.result()
+
+
+def in_order(
+    work: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
+    """Yield `work(item)` for each item, with a whole item to each thread and few held at once."""
+    if (threads := thread_count()) == 1:
+        yield from map(work, items)
+        return
+    running: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            running.append(_pool(threads).submit(work, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        wait([future for future in running if not future.cancel()])

@@ -1,0 +1,194 @@
+"""The whole IVF_PQ build, beside Lance at its defaults, tuned Lance, and faiss training for Lance.
+
+python benchmarks/index.py [--data fashion wordnet sift] [--repeats 3]
+"""
+
+import argparse
+import collections
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import datasets
+from harness import alternate, isolated, print_machine, print_table, timed
+
+SHAPES = {"fashion": (244, 49), "wordnet": (341, 48), "sift": (1000, 16)}
+SHARES = (100, 12)  # recall is compared where one row in this many is scanned
+
+
+def by_aliquot(dataset, seed, **shape):
+    import aliquot_lance
+
+    return aliquot_lance.create_index(dataset, "vector", "IVF_PQ", seed=seed, **shape)
+
+
+def by_lance(dataset, seed, **shape):
+    dataset.create_index("vector", "IVF_PQ", **shape)
+
+
+def by_tuned_lance(dataset, seed, **shape):
+    dataset.create_index("vector", "IVF_PQ", max_iters=10, sample_rate=128, **shape)
+
+
+def by_faiss(dataset, seed, **shape):
+    import faiss
+
+    k, m = shape["num_partitions"], shape["num_sub_vectors"]
+    size = min(max(128 * k, 32_768), dataset.count_rows())
+    picks = np.sort(np.random.default_rng(seed).choice(dataset.count_rows(), size, replace=False))
+    column = dataset.take(picks, columns=["vector"])["vector"].combine_chunks()
+    rows = column.flatten().to_numpy().reshape(size, -1)
+    coarse = faiss.IndexFlatL2(rows.shape[1])
+    index = faiss.IndexIVFPQ(coarse, rows.shape[1], k, m, 8)
+    index.cp.niter = index.pq.cp.niter = 10
+    index.cp.seed = index.pq.cp.seed = seed
+    index.pq.cp.max_points_per_centroid = 128
+    index.train(rows)
+    codebook = faiss.vector_to_array(index.pq.centroids).reshape(m, 256, -1)
+    model = {"ivf_centroids": coarse.reconstruct_n(0, k), "pq_codebook": codebook}
+    # sample_rate=1 spares Lance a sample that it would not use; aliquot does the same.
+    dataset.create_index("vector", "IVF_PQ", sample_rate=1, **model, **shape)
+
+
+BUILDERS = {
+    "aliquot": by_aliquot,
+    "Lance": by_lance,
+    "Lance, tuned": by_tuned_lance,
+    "faiss + Lance": by_faiss,
+}
+
+
+def write(name, folder):
+    import lance
+    import pyarrow as pa
+
+    rows, queries = datasets.load(name)
+    table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
+    lance.write_dataset(table, folder / "all")
+    lance.write_dataset(table.slice(0, 512), folder / "few")
+    np.save(folder / "queries.npy", queries)
+
+
+def shape_of(name):
+    return dict(zip(("num_partitions", "num_sub_vectors"), SHAPES[name], strict=True), replace=True)
+
+
+def build(builder, name, folder, seed):
+    """Return the seconds of one build, its recalls, and its largest partition over the mean."""
+    import lance
+
+    import aliquot_lance
+
+    shape, dataset = shape_of(name), lance.dataset(folder / "all")
+    BUILDERS[builder](lance.dataset(folder / "few"), seed, **{**shape, "num_partitions": 2})
+    seconds = timed(lambda: BUILDERS[builder](dataset, seed, **shape))
+
+    partitions = dataset.stats.index_stats("vector_idx")["indices"][0]["partitions"]
+    sizes = np.array([partition["size"] for partition in partitions])
+    around = [len(sizes) / share * side for share in SHARES for side in (0.75, 1.05)]
+    nprobes = [int(np.ceil(n) if i % 2 else n) or 1 for i, n in enumerate(around)]
+    curve = aliquot_lance.evaluate(
+        dataset, "vector", np.load(folder / "queries.npy"), nprobes=nprobes
+    )
+    recalls = [curve.recall_at(sizes.sum() / share) for share in SHARES]
+    return seconds, *recalls, sizes.max() / sizes.mean()
+
+
+def profile(name, folder):
+    """Return each phase's seconds and its multiply-adds as a share of the machine's peak."""
+    import lance
+
+    import aliquot
+    import aliquot_lance
+
+    work, phases = collections.defaultdict(list), [None]
+
+    class Listener:
+        @aliquot.hookimpl
+        def aliquot_on_event(self, event):
+            phases.append(event.phase)
+
+    class Counting(type(aliquot.Registry.default().backend("cpu"))):
+        def nearest(self, rows, points, count=1, *, dot=False, among=None):
+            tried = len(points) if among is None else among[1].shape[1]
+            work[phases[-1]].append(2 * rows.size * tried)
+            return super().nearest(rows, points, count, dot=dot, among=among)
+
+        def codes(self, rows, codebook, origins=None):
+            work[phases[-1]].append(2 * rows.size * codebook.shape[1])
+            return super().codes(rows, codebook, origins)
+
+    options = {"device": Counting(), "registry": aliquot.Registry(Listener()), **shape_of(name)}
+    dataset = lance.dataset(folder / "all")
+    reports = [aliquot_lance.create_index(dataset, "vector", **options) for _ in range(4)]
+    square = np.random.default_rng(0).random((3000, 3000), np.float32)
+    peak = 2 * 3000**3 / alternate({"product": lambda: square @ square}, 7)["product"]
+    cells = []
+    for phase in reports[0].seconds:
+        seconds = statistics.median(report.seconds[phase] for report in reports[1:])
+        share = sum(work[phase]) / len(reports) / seconds / peak
+        cells.append(f"{seconds:.2f} s" + (f", {share:.0%}" if share else ""))
+    return *cells, f"{peak / 1e9:.0f}"
+
+
+def first_call(folder):
+    """Return how much longer a process's first build takes than its second, beyond Lance's."""
+    import lance
+
+    dataset = lance.dataset(folder / "few")
+    dataset.create_index("vector", "IVF_FLAT", num_partitions=2, replace=True)
+    started = time.perf_counter()
+    by_aliquot(dataset, 0, replace=True)
+    return time.perf_counter() - started - timed(lambda: by_aliquot(dataset, 0, replace=True))
+
+
+def compare(name, folder, repeats):
+    runs = {builder: [] for builder in BUILDERS}
+    for seed in range(repeats):
+        for builder, results in runs.items():
+            results.append(isolated(build, builder, name, folder, seed))
+    ours = statistics.median(run[0] for run in runs["aliquot"])
+    for builder, results in runs.items():
+        times, *recalls, largest = zip(*results, strict=True)
+        seconds = statistics.median(times)
+        means = [f"{statistics.mean(recall):.3f}" for recall in recalls]
+        yield (
+            name,
+            builder,
+            f"{seconds:.2f}",
+            f"{seconds / ours:.1f}",
+            *means,
+            f"{max(largest):.2f}",
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    print_machine("pylance", "faiss-cpu", "numba", "numpy")
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = {name: Path(scratch, name) for name in arguments.data}
+        for name, folder in folders.items():
+            datasets.load(name)  # may take longer than a measurement is allowed
+            isolated(write, name, folder)
+        recalls = [f"recall@10 at 1/{share}" for share in SHARES]
+        print_table(
+            ["data", "built by", "seconds", "times aliquot's", *recalls, "largest / mean"],
+            (row for item in folders.items() for row in compare(*item, arguments.repeats)),
+        )
+        print_table(
+            ["data", "sample", "cluster", "codebook", "encode", "write", "peak, GFLOP/s"],
+            ([name, *isolated(profile, name, folder)] for name, folder in folders.items()),
+        )
+        cache = {"NUMBA_CACHE_DIR": str(Path(scratch, "cache"))}
+        compiling, loading = (isolated(first_call, folder, environment=cache) for _ in range(2))
+        print(f"\nA new process adds {loading:.1f} s, and the first one ever {compiling:.1f} s.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""Run tox, first installing it into `.tox/`. Needs nothing but Python 3.11 or newer.
+
+python3 run.py               the tests, ruff, mypy and import-linter
+python3 run.py -e example    an index of photo patches, beside stock Lance
+python3 run.py -e bench      the benchmarks
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+root = Path(__file__).resolve().parent
+home = root / ".tox" / "runner"
+scripts = home / ("Scripts" if os.name == "nt" else "bin")
+if not any(scripts.glob("tox*")):
+    venv.create(home, with_pip=True, symlinks=os.name != "nt")
+    subprocess.run([scripts / "python", "-m", "pip", "install", "--quiet", "tox"], check=True)
+sys.exit(subprocess.run([scripts / "python", "-m", "tox", *sys.argv[1:]], cwd=root).returncode)
