@@ -16,6 +16,8 @@ _ITERATIONS = 6
 _SEEDING_ROWS = 24  # for each centroid
 _NEIGHBOURS = 32
 _OVERSIZED = 1.75  # times the mean size
+_GROSS = 2.5  # times the mean size
+_CARVINGS = 3
 _SETTLED = 0.005  # the share of rows that still change cluster
 
 
@@ -76,6 +78,9 @@ def kmeans(
         progress((done := done + len(rows)) / work)
         if settled and lloyd.changed <= _SETTLED:
             break
+    for _ in range(_CARVINGS):
+        if not lloyd.carve(seed):
+            break
     return Clustering(lloyd.centroids[0], lloyd.clusters.count[0])
 
 
@@ -119,6 +124,37 @@ class _Lloyd:
         count, k = self.clusters.count, self.centroids.shape[1]
         spare = self._backend.xp.where(count > _OVERSIZED * len(self.rows) / k, count // 3, 0)
         self._place(split(self._backend, self.rows, self.clusters, k, count, spare))
+
+    def carve(self, seed: int) -> bool:
+        """Cut what is still far too large into sectors, and return whether anything was cut.
+
+        Halving fails where rows thin out from a dense core: the halves drift outwards, and the
+        one left nearest the middle takes the core again. Centroids that stand on a small sphere
+        around the middle share it out by direction, so long as they are not moved afterwards.
+        """
+        backend, xp, points = self._backend, self._backend.xp, self.centroids[0].copy()
+        count, error = backend.to_host(self.clusters.count[0]), self.clusters.error[0]
+        mean = count.mean()
+        spare = [j for j in np.argsort(-count, kind="stable") if count[j] < mean / 2]
+        unused = len(spare)
+        for j in np.argsort(-count, kind="stable")[: np.count_nonzero(count > _GROSS * mean)]:
+            if not spare or not error[j]:
+                continue
+            offsets = self.rows[self.labels[:, 0] == j] - points[j]
+            pieces = min(int(count[j] / mean), len(spare) + 1)
+            sectors = kmeans(offsets, pieces, metric="cosine", seed=seed, device=backend)
+            radius = xp.sqrt(xp.median(backend.squared_lengths(offsets)))
+            places = points[j] + sectors.centroids * (radius / 4).astype(np.float32)
+            sizes = backend.to_host(sectors.counts)
+            largest, *others = np.argsort(-sizes, kind="stable")
+            for sector in others:
+                if sizes[sector] > count[spare[-1]]:
+                    points[j], points[spare.pop()] = places[largest], places[sector]
+        if len(spare) == unused:
+            return False
+        self._place(points[None])
+        self.run(self.rows, stride=0.0, same_rows=False)
+        return True
 
     def _place(self, centroids: Array) -> None:
         if self._spherical:

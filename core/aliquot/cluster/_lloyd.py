@@ -48,7 +48,7 @@ def move(backend: Backend, rows: Array, labels: Array, centroids: Array, stride:
     error = sums.error - sums.count * squares
     error = xp.where(error > 1e-4 * sums.error, error, 0)  # what is less is rounding
     # Rows that are all alike have found their place, and a longer step would only leave it.
-    strides = xp.where(error > 0, stride, 1).astype(np.float32)[..., None]
+    strides = xp.where(error > 0, stride, min(stride, 1)).astype(np.float32)[..., None]
     return Clusters(centroids + strides * shift, sums.count, error, sums.farthest)
 
 

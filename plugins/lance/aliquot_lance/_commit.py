@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -48,23 +49,25 @@ def commit(
     segment_id = str(passed.get("index_uuid") or uuid.uuid4())
     if segment_id in _host.segment_ids(dataset):
         raise aliquot.InvalidValueError(f"index_uuid {segment_id} is in use")
-    arguments = {**passed, **_host.precomputed_options(folder, model.codebook is not None)}
+    arguments = {
+        **passed,
+        **_host.precomputed_options(folder, model.codebook is not None),
+        "index_type": options.index_type,
+        "name": name,
+        "metric": model.metric,
+        "replace": True,
+        "ivf_centroids": model.centroids,
+        "target_partition_size": options.target_partition_size,
+        "index_uuid": segment_id,
+    }
     if model.codebook is not None:
         arguments["pq_codebook"] = model.codebook
         arguments["num_sub_vectors"] = options.num_sub_vectors
         arguments["num_bits"] = options.num_bits
     try:
-        segment = _host.write_segment(
-            dataset,
-            column.name,
-            index_type=options.index_type,
-            name=name,
-            metric=model.metric,
-            replace=True,
-            num_partitions=options.num_partitions,
-            ivf_centroids=model.centroids,
-            **{**arguments, "index_uuid": segment_id},
-        )
+        # On a thread of its own, since Lance swallows a Ctrl-C that lands in a progress callback.
+        with ThreadPoolExecutor(1) as writer:
+            segment = writer.submit(_host.write_segment, dataset, column.name, **arguments).result()
         dataset.commit_existing_index_segments(name, column.name, [segment])
     except BaseException:
         _discard(dataset, segment_id)

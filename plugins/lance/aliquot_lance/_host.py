@@ -47,10 +47,14 @@ NOT_A_WHOLE_BUILD = (
 """Options that ask for part of a build, or bring a part of their own."""
 
 
-def default_partitions(index_type: str, n_rows: int, target_size: int | None) -> int:
+def default_target_size(index_type: str) -> int:
+    """Return the rows that Lance aims at in a partition, when it builds and when it re-splits."""
+    return _ROWS_PER_PARTITION[index_type]
+
+
+def partitions_for(n_rows: int, target_size: int) -> int:
     """Return the number of partitions that Lance would choose."""
-    target = target_size or _ROWS_PER_PARTITION[index_type]
-    return min(max(n_rows // target, 1), _MOST_PARTITIONS)
+    return min(max(n_rows // target_size, 1), _MOST_PARTITIONS)
 
 
 def default_name(column: str) -> str:

@@ -50,6 +50,8 @@ class Options:
     index_type: str
     metric: str
     num_partitions: int
+    target_partition_size: int | None
+    """Lance records it, and goes by it when appends have made a partition grow."""
     num_sub_vectors: int | None
     """`None` for an index without codes."""
     num_bits: int
@@ -116,7 +118,9 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
         centroids = _supplied(given, "ivf_centroids", column, (partitions or -1, column.dim))
         partitions = len(centroids)
     target = optional("target_partition_size")
-    partitions = partitions or _host.default_partitions(index_type, column.n_rows, target)
+    if partitions is None:
+        target = target or _host.default_target_size(index_type)
+        partitions = _host.partitions_for(column.n_rows, target)
 
     bits, sub_vectors, codebook = optional("num_bits") or 8, None, None
     if index_type == "IVF_PQ":
@@ -139,6 +143,7 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
         index_type=index_type,
         metric=metric,
         num_partitions=partitions,
+        target_partition_size=target,
         num_sub_vectors=sub_vectors,
         num_bits=bits,
         sample_rate=optional("sample_rate")

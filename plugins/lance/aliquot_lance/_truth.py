@@ -32,6 +32,9 @@ def kth_distances(
     progress: Callable[[float], None],
 ) -> NDArray[np.float64]:
     """Return each query's distance to its `k`-th nearest row, in one pass over the column."""
+    too_few = aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
+    if k > column.n_rows:
+        raise too_few
     metric, n = queries.metric, len(queries.values)
 
     def search(batch: Vectors) -> tuple[NDArray[np.float64], int]:
@@ -44,10 +47,10 @@ def kth_distances(
             found[batch.row_ids[backend.to_host(ranked)] == queries.row_ids[:, None]] = np.inf
         return found, batch.rows_read
 
-    nearest, done = np.full((n, k), np.inf), 0
+    nearest, done = np.empty((n, 0)), 0
     for found, rows_read in column.scan(backend, metric, search):
         nearest = np.sort(np.hstack([nearest, found]), axis=1)[:, :k]
         progress((done := done + rows_read) / column.n_rows)
-    if not len(nearest) or np.isinf(nearest).any():
-        raise aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
+    if not n or nearest.shape[1] < k or np.isinf(nearest).any():
+        raise too_few
     return nearest[:, -1]

@@ -77,7 +77,13 @@ def _exact(rows: Array, row: int, points: Array, point: int, dot: bool) -> float
 
 @helper
 def _bound(
-    products: Array, unit: np.float32, error: np.float32, terms: Array, at: int, lows: Array, row: int
+    products: Array,
+    unit: np.float32,
+    error: np.float32,
+    terms: Array,
+    at: int,
+    lows: Array,
+    row: int,
 ) -> None:
     """Store the lower ends of sixteen scores. The row's last lanes keep the least upper ends."""
     size, stride = terms.shape[1], lows.shape[1]

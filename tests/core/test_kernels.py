@@ -1,0 +1,165 @@
+import multiprocessing
+import os
+import time
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+import aliquot
+
+KINDS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "ties": lambda rng, shape: rng.integers(-1, 2, shape),
+    "zeros": lambda rng, shape: np.zeros(shape),
+    "far from the origin": lambda rng, shape: 1e4 + rng.normal(size=shape),
+    "tight and far apart": lambda rng, shape: (
+        rng.integers(3, size=(shape[0], 1)) * 1e3 + rng.normal(size=shape) / 100
+    ),
+    "every length": lambda rng, shape: (
+        rng.normal(size=shape) * 10.0 ** rng.integers(-25, 16, (shape[0], 1))
+    ),
+    "one long axis": lambda rng, shape: rng.normal(size=shape) * 0.01 ** np.arange(shape[1]),
+    "tiny": lambda rng, shape: rng.normal(size=shape) * 1e-22,
+}
+
+
+def vectors(kind, seed, *shape):
+    values = KINDS[kind](np.random.default_rng(seed), shape).astype(np.float32)
+    values.flags.writeable = False
+    return values
+
+
+def scores(rows, points, dot=False):
+    wide = rows.astype(np.float64)
+    return -(wide[:, None] * points).sum(axis=2) if dot else cdist(wide, points, "sqeuclidean")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(
+    n=st.integers(0, 70),
+    k=st.integers(1, 70),
+    dim=st.integers(1, 40) | st.just(300),
+    count=st.sampled_from([1, 1, 3, 70]),
+    dot=st.booleans(),
+)
+def test_nearest_is_exact(backend, kind, n, k, dim, count, dot):
+    rows, points, count = vectors(kind, n, n, dim), vectors(kind, 100 + k, k, dim), min(count, k)
+    found, exact = backend.nearest(rows, points, count, dot=dot), scores(rows, points, dot)
+    assert found.dtype == np.int32
+    np.testing.assert_allclose(
+        np.take_along_axis(exact, found, axis=1), np.sort(exact, axis=1)[:, :count], rtol=1e-12
+    )
+    if kind in ("ties", "zeros"):  # their arithmetic is exact, so ties are true ones
+        np.testing.assert_array_equal(found, np.argsort(exact, axis=1, kind="stable")[:, :count])
+
+
+def test_nearest_settles_gaps_far_finer_than_sixteen_bits(cpu):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(64, 128)).astype(np.float32)
+    halfway = (points[rng.integers(64, size=5000)] + points[rng.integers(64, size=5000)]) / 2
+    rows = (halfway + rng.normal(size=halfway.shape) * 1e-5).astype(np.float32)
+    np.testing.assert_array_equal(cpu.nearest(rows, points)[:, 0], scores(rows, points).argmin(1))
+
+
+@given(n=st.integers(1, 200), groups=st.integers(1, 9), choices=st.integers(1, 40))
+def test_nearest_keeps_to_each_groups_candidates(backend, n, groups, choices):
+    rng = np.random.default_rng(n)
+    rows, points = vectors("normal", 1, n, 20), vectors("normal", 2, 50, 20)
+    lists = np.sort([rng.choice(50, choices, replace=False) for _ in range(groups)]).astype("i4")
+    group = rng.integers(groups, size=n, dtype=np.int32)
+    ranks = np.take_along_axis(scores(rows, points), lists[group], axis=1).argmin(axis=1)
+    found = backend.nearest(rows, points, among=(group, lists))
+    np.testing.assert_array_equal(found[:, 0], lists[group, ranks])
+
+
+@given(
+    kind=st.sampled_from(["normal", "ties", "zeros", "far from the origin"]),
+    n=st.integers(0, 140),
+    m=st.integers(1, 4),
+    k=st.sampled_from([1, 16, 17, 256]),
+    width=st.integers(1, 20),
+    residual=st.booleans(),
+)
+def test_codes_are_the_nearest_codewords(backend, kind, n, m, k, width, residual):
+    rows = given_rows = vectors(kind, 1, n, m * width)
+    codebook, origins = vectors(kind, 2, m * k, width).reshape(m, k, width), None
+    if residual:
+        origins = vectors("normal", 3, 5, m * width), np.arange(n, dtype=np.int32) % 5
+        rows = rows - origins[0][origins[1]]
+    codes = backend.codes(given_rows, codebook, origins)
+    assert (codes.dtype, codes.shape) == (np.uint8, (n, m))
+    for part in range(m):
+        exact = scores(rows[:, part * width :][:, :width], codebook[part])
+        chosen = exact[np.arange(n), codes[:, part]]
+        np.testing.assert_allclose(chosen, exact.min(axis=1), rtol=2**-13, atol=1e-5)
+
+
+@given(n=st.integers(1, 60), m=st.integers(1, 5), k=st.integers(1, 9), width=st.integers(1, 40))
+def test_residuals_and_their_sums_are_those_of_a_loop(backend, n, m, k, width):
+    rng = np.random.default_rng(n)
+    rows, labels = vectors("normal", 1, n, m * width), rng.integers(k, size=(n, m))
+    centroids = vectors("normal", 2, m * k, width).reshape(m, k, width)
+    picks = rng.permutation(n)
+    residuals = backend.residuals(rows, picks, labels[picks], centroids)[np.argsort(picks)]
+    sums = backend.cluster_sums(rows, labels, centroids)
+    for part, cluster in np.ndindex(m, k):
+        members = np.flatnonzero(labels[:, part] == cluster)
+        offsets = rows.reshape(n, m, width)[members, part] - centroids[part, cluster]
+        errors = (offsets**2).sum(axis=1)
+        np.testing.assert_array_equal(residuals.reshape(n, m, width)[members, part], offsets)
+        assert sums.count[part, cluster] == len(members)
+        np.testing.assert_allclose(sums.offset[part, cluster], offsets.sum(axis=0), atol=1e-4)
+        assert sums.error[part, cluster] == pytest.approx(errors.sum(), rel=1e-5)
+        assert sums.farthest[part, cluster] == (members[errors.argmax()] if len(members) else 0)
+
+
+def test_squared_lengths_do_not_overflow_and_show_bad_values(backend):
+    rows = np.ones((5, 19), np.float32)
+    rows[1], rows[2, 0], rows[3, 18], rows[4] = 2.0**100, np.nan, -np.inf, 0
+    np.testing.assert_array_equal(
+        backend.squared_lengths(rows), [19, 19 * 2.0**200, np.nan, np.inf, 0]
+    )
+
+
+def test_strided_input_gives_the_same_answer(cpu):
+    rows = vectors("normal", 0, 200, 64)[::2, ::2]
+    np.testing.assert_array_equal(cpu.nearest(rows, rows[:30])[:30, 0], np.arange(30))
+
+
+def test_map_keeps_order_and_runs_only_a_little_ahead(backend, monkeypatch):
+    monkeypatch.setenv("ALIQUOT_NUM_THREADS", "3")
+    started = []
+
+    def work(item):
+        started.append(item)
+        time.sleep(0.002 * (item % 3 == 0))
+        return 1 / (item - 20)
+
+    results = backend.map(work, range(10**9))
+    assert [next(results) for _ in range(20)] == [1 / (item - 20) for item in range(20)]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+    assert len(started) <= 27
+
+
+def test_a_bad_thread_count_is_named(cpu, monkeypatch):
+    monkeypatch.setenv("ALIQUOT_NUM_THREADS", "many")
+    with pytest.raises(aliquot.InvalidValueError, match=r"ALIQUOT_NUM_THREADS .* 'many'"):
+        cpu.squared_lengths(np.ones((1, 1), np.float32))
+
+
+def threaded_count():
+    backend = aliquot.Registry.default().backend("cpu")
+    return sum(backend.map(int, [len(aliquot.sample(10**6, rate=0.5, sampler="bernoulli"))]))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_has_threads_of_its_own(monkeypatch):
+    monkeypatch.setenv("ALIQUOT_NUM_THREADS", "2")
+    expected = threaded_count()
+    with warnings.catch_warnings(action="ignore"), multiprocessing.get_context("fork").Pool(1) as p:
+        assert p.apply_async(threaded_count).get(60) == expected

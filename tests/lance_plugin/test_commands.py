@@ -1,0 +1,71 @@
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from aliquot._cli import main
+from vector_data import clustered, indexed_ids
+
+
+def test_index_then_evaluate(write, tmp_path, capsys):
+    dataset = write(vectors := clustered(900))
+    assert main(["index", dataset.uri, "v", "--num-partitions", "3", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert (json.loads(out)["rows_indexed"], json.loads(out)["index_type"], err) == (
+        900,
+        "IVF_PQ",
+        "",
+    )
+    dataset.checkout_latest()
+    assert indexed_ids(dataset, vectors[0]) == list(range(900))
+
+    np.save(queries := tmp_path / "q.npy", vectors[:9])
+    exhaustive = ["--nprobes", "3", "--refine-factor", "90"]
+    assert main(["evaluate", dataset.uri, "v", "--queries", str(queries), *exhaustive]) == 0
+    assert capsys.readouterr().out.split()[-4:] == ["3", "900", "100.0%", "1.0000"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["index", "{}", "w"], "no column 'w'"),
+        (["index", "{}/none", "v"], "none is there"),
+        (["index", "{}", "v", "--seed", "x"], "'x' is not a valid integer"),
+        (["index", "{}"], "COLUMN"),
+        (["evaluate", "{}", "v", "--queries", __file__], "not a .npy file"),
+        (["indx"], "No such command"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(write, capsys, arguments, cause):
+    uri = write(clustered(300)).uri
+    assert main([argument.format(uri) for argument in arguments]) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert cause in err
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_progress_bar_and_a_pipe_only_the_result(write):
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "aliquot", "index", write(clustered(900)).uri, "v", "--json"]
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as run:
+        os.close(terminal)
+        drawn = b""
+        with contextlib.suppress(OSError):  # how Linux says that the terminal has closed
+            while more := os.read(screen, 4096):
+                drawn += more
+        os.close(screen)
+        assert json.load(run.stdout)["rows_indexed"] == 900
+    assert b"aliquot: encode" in drawn
+    assert b"100%" in drawn
+
+
+def test_the_entry_point_imports_no_host():
+    code = "import sys, aliquot._cli as c; c.main(['--help']); sys.exit('lance' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "Build a vector index" in done.stdout

@@ -1,0 +1,124 @@
+import os
+import signal
+from pathlib import Path
+
+import lance
+import numpy as np
+import pytest
+
+import aliquot
+import aliquot_lance
+from vector_data import clustered, indexed_ids
+
+
+def listening(listen):
+    class Listener:
+        @aliquot.hookimpl
+        def aliquot_on_event(self, event):
+            listen(event)
+
+    return aliquot.Registry(Listener())
+
+
+def files(dataset):
+    return sorted(Path(dataset.uri).rglob("*"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "message"),
+    [
+        ({"column": "V"}, ValueError, "no column 'V'; its vector columns are 'v'"),
+        ({"column": "id"}, TypeError, "'id' .* int64.* vector columns are 'v'"),
+        ({"index_type": "BTREE"}, ValueError, "one of IVF_PQ, IVF_FLAT, not 'BTREE'"),
+        ({"metric": "l1"}, ValueError, "one of l2, cosine, dot, not 'l1'"),
+        ({"num_sub_vectors": 5}, ValueError, "choose from 1, 2, 4, 8, 16, not 5"),
+        ({"num_sub_vectors": 1, "num_bits": 4}, ValueError, "be even; choose from 2, 4, 8, 16"),
+        ({"num_bits": 6}, ValueError, "num_bits must be 8 or 4"),
+        ({"num_partitions": 0}, ValueError, "num_partitions must be from 1"),
+        ({"num_partitions": 2.5}, TypeError, "num_partitions must be a whole number"),
+        ({"num_partitions": 101, "num_bits": 4}, ValueError, "101 needs .* the dataset has 100"),
+        ({}, ValueError, "at least 256 rows, but the dataset has 100; use num_bits=4.* IVF_FLAT"),
+        ({"num_partition": 2}, TypeError, "did you mean 'num_partitions'"),
+        ({"sampler": "best"}, ValueError, "unknown sampler 'best'; choose from"),
+        ({"accelerator": "mps"}, ValueError, "unknown device 'mps'"),
+        ({"fragment_ids": [0]}, ValueError, "for fragment_ids, call the dataset's own"),
+        ({"train": False}, ValueError, "for train=False"),
+        ({"ivf_centroids": np.ones((2, 3))}, ValueError, r"shape \(2, 16\), not \(2, 3\)"),
+        ({"ivf_centroids": np.full((2, 16), np.nan)}, ValueError, "not finite"),
+        ({"index_type": "IVF_FLAT"}, ValueError, "'v_idx' exists; pass replace=True"),
+        ({"num_bits": 4, "name": "id_idx", "replace": True}, ValueError, "belongs to column 'id'"),
+        ({"dataset": "/no/such.lance"}, ValueError, "cannot open a Lance dataset at '/no/such"),
+        ({"dataset": np.ones(3)}, TypeError, "must be a LanceDataset"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(write, arguments, kind, message):
+    dataset, heard = write(clustered(100)), []
+    dataset.create_index("v", "IVF_FLAT", num_partitions=1)
+    dataset.create_scalar_index("id", "BTREE")
+    call = {"dataset": dataset, "column": "v", "registry": listening(heard.append), **arguments}
+    with pytest.raises(aliquot.AliquotError, match=message) as caught:
+        aliquot_lance.create_index(**call)
+    assert isinstance(caught.value, kind)
+    assert not heard
+
+
+@pytest.mark.parametrize("usable", [0, 100])
+def test_too_few_usable_vectors_are_an_error(write, usable):
+    dataset = write(clustered(1000), np.arange(1000) >= usable)
+    with pytest.raises(ValueError, match=f"at least 256 rows, but the usable .* {usable};"):
+        aliquot_lance.create_index(dataset, "v")
+
+
+@pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
+@pytest.mark.parametrize("moment", ["sample", "cluster", "encode", "write", "inside Lance"])
+def test_ctrl_c_leaves_everything_as_it_was(write, scratch, index_type, moment):
+    dataset = write(vectors := clustered(2000))
+    dataset.create_index("v", "IVF_FLAT", num_partitions=2)
+    before, sent = files(dataset), []
+
+    def interrupt_once(now):
+        if now and not sent:
+            sent.append(True)
+            os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        aliquot_lance.create_index(
+            dataset,
+            "v",
+            index_type,
+            replace=True,
+            registry=listening(lambda event: interrupt_once(event.phase == moment)),
+            progress_callback=lambda _: interrupt_once(moment == "inside Lance"),
+        )
+    assert files(dataset) == before
+    assert not list(scratch.iterdir())
+    assert indexed_ids(lance.dataset(dataset.uri), vectors[0]) == list(range(2000))
+
+
+def test_a_commit_that_fails_leaves_no_files(write, scratch):
+    dataset, after = write(clustered(600)), []
+
+    def overwrite(event):
+        if (event.phase, event.kind) == ("write", "start"):
+            after.extend(files(write(clustered(10), mode="overwrite")))
+
+    with pytest.raises(Exception, match=r"(?i)conflict|incompatible"):
+        aliquot_lance.create_index(dataset, "v", registry=listening(overwrite))
+    assert [file for file in files(dataset) if file.suffix != ".txn"] == [
+        file for file in after if file.suffix != ".txn"
+    ]
+    assert not list(scratch.iterdir())
+
+
+def test_writes_that_land_during_a_build_are_kept(write):
+    vectors = clustered(700)
+    dataset = write(vectors[:600])
+
+    def change(event):
+        if (event.phase, event.kind) == ("encode", "start"):
+            dataset.delete("id = 5")
+            write(vectors[600:], mode="append")
+
+    aliquot_lance.create_index(dataset, "v", registry=listening(change))
+    assert indexed_ids(dataset, vectors[0]) == [*range(5), *range(6, 600)]
+    assert dataset.stats.index_stats("v_idx")["num_unindexed_rows"] == 100

@@ -1,0 +1,28 @@
+import numpy as np
+import pyarrow as pa
+
+
+def clustered(n, dim=16, dtype=np.float32, seed=0):
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(20, dim)) * 2
+    return (centres[rng.integers(20, size=n)] + rng.normal(size=(n, dim))).astype(dtype)
+
+
+def table_of(vectors, null=None):
+    mask = None if null is None else pa.array(null)
+    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1], mask=mask)
+    return pa.table({"id": np.arange(len(vectors)), "v": column})
+
+
+def search(dataset, query, k, nprobes, column="v", **options):
+    nearest = {"column": column, "q": query, "k": k, "nprobes": nprobes, **options}
+    return dataset.to_table(columns=["id", "_distance"], nearest=nearest, fast_search=True)
+
+
+def indexed_ids(dataset, query, column="v"):
+    """Every row that the index can return."""
+    return sorted(search(dataset, query, dataset.count_rows(), 4096, column)["id"].to_pylist())
+
+
+def partition_sizes(dataset, name="v_idx"):
+    return [each["size"] for each in dataset.stats.index_stats(name)["indices"][0]["partitions"]]
