@@ -116,10 +116,10 @@ def test_adapting_the_centroids_lowers_the_error():
     assert errors[1] < 0.99 * errors[0]
 
 
-def test_keep_variance_undoes_most_of_the_shrinking():
+def test_keep_variance_undoes_part_of_the_shrinking():
     rows = np.random.default_rng(0).normal(5, 1, size=(20_000, 16)).astype(np.float32)
     assert decode(rows, train_pq(rows, 2)).var() < 0.75
-    assert decode(rows, train_pq(rows, 2, keep_variance=True)).var() > 0.88
+    assert decode(rows, train_pq(rows, 2, keep_variance=True)).var() > 0.8
 
 
 @pytest.mark.parametrize(

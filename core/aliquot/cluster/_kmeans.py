@@ -10,10 +10,11 @@ from aliquot._errors import InvalidValueError, check_choice, check_integer
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import check_vectors, random_order
-from aliquot.cluster._lloyd import STRIDE, Clusters, move, seeding_passes, split
+from aliquot.cluster._lloyd import Clusters, move, seeding_passes, split
 
 _ITERATIONS = 6
 _SEEDING_ROWS = 24  # for each centroid
+_STRIDE = 1.6  # times the way to the mean: stepping past it converges in fewer passes
 _NEIGHBOURS = 32
 _OVERSIZED = 1.75  # times the mean size
 _GROSS = 2.5  # times the mean size
@@ -74,7 +75,7 @@ def kmeans(
         else:
             lloyd.grow(k)
         settled = lloyd.rows is rows and lloyd.changed <= _SETTLED and lloyd.clusters.count.all()
-        lloyd.run(rows, STRIDE if left and not settled else 1.0, same_rows=lloyd.rows is rows)
+        lloyd.run(rows, _STRIDE if left and not settled else 1.0, same_rows=lloyd.rows is rows)
         progress((done := done + len(rows)) / work)
         if settled and lloyd.changed <= _SETTLED:
             break

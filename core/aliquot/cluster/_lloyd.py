@@ -13,9 +13,6 @@ import numpy as np
 
 from aliquot.backends import Array, Backend
 
-STRIDE = 1.6
-"""A step this many times the way to the mean about halves the passes that convergence takes."""
-
 _GROWTH = 1.5
 _FEWEST_ROWS = 512
 _PARTING = 0.4  # how far each half starts from the cut, as a share of the cluster's radius

@@ -10,12 +10,14 @@ from aliquot._errors import InvalidValueError, check_integer
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import check_vectors, random_order
-from aliquot.cluster._lloyd import STRIDE, Clusters, move, seeding_passes, split
+from aliquot.cluster._lloyd import Clusters, move, seeding_passes, split
 
 _SEEDING_ROWS = 16  # for each codeword
+_SHARES = (8, 8, 4, 2)  # of the sample, in each batch
+_STRIDE = 1.3  # past the mean, to converge sooner; a longer step would follow a batch's noise
 _FIRST_BATCH = 8192
 _PRIOR_ROWS = 8  # a centroid with this few rows in a batch follows them only half way
-_MOST_STRETCH = 1.25
+_MOST_STRETCH = 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,17 +81,17 @@ def train_pq(
         picks = xp.sort(order[(done + xp.arange(size)) % n])
         batch = backend.residuals(rows, picks, labels[picks], origins[None])
         codes = backend.codes(batch, codebook)
-        clusters = move(backend, batch, codes, codebook, 1.0 if is_last else STRIDE)
+        clusters = move(backend, batch, codes, codebook, 1.0 if is_last else _STRIDE)
         codebook = clusters.centroids
         if adapt_centroids and centroids is not None:
             origins = origins + _mean_errors(
                 backend, batch, codes, codebook, labels[picks], origins
             )
         if not is_last:
-            codebook = split(backend, batch, clusters, k, clusters.error)
+            codebook = split(backend, batch, clusters, k, _need(backend, clusters))
         progress((done := done + size) / sum(batches))
     if keep_variance:
-        codebook = _stretch(backend, clusters)
+        codebook = _stretch(backend, clusters, backend.squared_lengths(batch))
     return Quantizer(codebook, None if centroids is None else origins)
 
 
@@ -98,13 +100,23 @@ def _seed(backend: Backend, rows: Array, m: int, k: int) -> Array:
     codebook = rows[0].reshape(m, 1, -1)
     for (_, n), (size, _) in zip(passes, [*passes[1:], passes[-1]], strict=True):
         clusters = move(backend, rows[:n], backend.codes(rows[:n], codebook), codebook, 1.0)
-        codebook = split(backend, rows[:n], clusters, size, clusters.error)
+        codebook = split(backend, rows[:n], clusters, size, _need(backend, clusters))
     return codebook
+
+
+def _need(backend: Backend, clusters: Clusters) -> Array:
+    """Rank clusters by rows times the root of their radius.
+
+    Squared error would spend codewords on the few wide rows. Recall counts each row once, and a
+    row in a dense region needs the finer code to be told from its neighbours.
+    """
+    sqrt = backend.xp.sqrt
+    return clusters.count * sqrt(sqrt(clusters.error / backend.xp.maximum(clusters.count, 1)))
 
 
 def _batches(n_rows: int) -> list[int]:
     """Return the sizes of the batches. A sample too small to fill them is read several times."""
-    return [min(max(n_rows // share, _FIRST_BATCH * 8 // share), n_rows) for share in (8, 8, 4, 2)]
+    return [min(max(n_rows // share, _FIRST_BATCH * 8 // share), n_rows) for share in _SHARES]
 
 
 def _mean_errors(
@@ -115,11 +127,15 @@ def _mean_errors(
     return sums.offset[0] / (sums.count[0, :, None] + _PRIOR_ROWS).astype(np.float32)
 
 
-def _stretch(backend: Backend, clusters: Clusters) -> Array:
-    """Give each sub-space's codewords the variance of its rows: their own, plus the error."""
+def _stretch(backend: Backend, clusters: Clusters, squares: Array) -> Array:
+    """Stretch each sub-space's codewords towards the variance of its rows: theirs, plus the error.
+
+    One factor suits all rows only if they are of like length, so it fades as `squares` vary.
+    """
     xp, words, count = backend.xp, clusters.centroids, clusters.count[..., None]
     mean = (count * words).sum(axis=1, keepdims=True) / count.sum(axis=1, keepdims=True)
     kept = (count * (words - mean) ** 2).sum(axis=(1, 2))
     lost = clusters.error.sum(axis=1)
-    factor = xp.minimum(xp.sqrt(1 + lost / xp.where(kept > 0, kept, np.inf)), _MOST_STRETCH)
-    return (words + (factor[:, None, None] - 1) * (words - mean)).astype(np.float32)
+    gain = xp.minimum(xp.sqrt(1 + lost / xp.where(kept > 0, kept, np.inf)), _MOST_STRETCH) - 1
+    evenness = float(squares.mean()) ** 2 / (float((squares**2).mean()) or 1)
+    return (words + evenness**2 * gain[:, None, None] * (words - mean)).astype(np.float32)
