@@ -88,7 +88,7 @@ def build(builder, name, folder, seed):
 
     partitions = dataset.stats.index_stats("vector_idx")["indices"][0]["partitions"]
     sizes = np.array([partition["size"] for partition in partitions])
-    around = [len(sizes) / share * side for share in SHARES for side in (0.75, 1.05)]
+    around = [len(sizes) / share * side for share in SHARES for side in (0.6, 1.1)]
     nprobes = [int(np.ceil(n) if i % 2 else n) or 1 for i, n in enumerate(around)]
     curve = aliquot_lance.evaluate(
         dataset, "vector", np.load(folder / "queries.npy"), nprobes=nprobes

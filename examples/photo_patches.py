@@ -43,7 +43,7 @@ def main() -> None:
             create_index(dataset, "vector", "IVF_PQ", **SHAPE)
             seconds = time.perf_counter() - started
 
-            curve = aliquot_lance.evaluate(dataset, "vector", queries, nprobes=[8, 24])
+            curve = aliquot_lance.evaluate(dataset, "vector", queries, nprobes=[6, 10, 16])
             recall = curve.recall_at(len(rows) / 20)
             print(f"{name:8} {seconds:6.1f} s   recall@10 {recall:.3f} with 5% of rows scanned")
 

@@ -1,7 +1,7 @@
 """The errors and warnings that aliquot raises, and the checks of arguments that raise them."""
 
-import operator
 from collections.abc import Collection
+from numbers import Integral
 from typing import Any
 
 
@@ -31,9 +31,9 @@ class AliquotWarning(UserWarning):
 
 def check_integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
     """Return the argument called `name` as an `int` in `[low, high]`, or raise."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not isinstance(value, Integral):
         raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
-    number = operator.index(value)
+    number = int(value)
     if number < low:
         raise InvalidValueError(f"{name} must be at least {low:,}, not {number:,}")
     if number > high:

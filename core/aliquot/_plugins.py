@@ -40,6 +40,8 @@ class Plugin:
             return plugin
         for hook, caller in vars(manager.hook).items():
             plugin.hooks.update((hook, found) for found in caller.get_hookimpls())
+        if not plugin.hooks:
+            plugin._report("does nothing", LookupError("no function is marked aliquot.hookimpl"))
         plugin.missing = plugin.ask("aliquot_requires", _find_missing)
         return plugin
 

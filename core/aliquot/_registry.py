@@ -79,7 +79,10 @@ class Registry:
         name, colon, index = device.partition(":")
         if colon and not index.isdecimal():
             raise InvalidValueError(f"device {device!r} must end in a number, as 'cuda:1' does")
-        backend: Backend = self._make("device", name, *([int(index)] if colon else []))
+        backend = self._make("device", name, *([int(index)] if colon else []))
+        if not isinstance(backend, Backend):
+            owner = self._find("device", name)[0].name
+            raise PluginError(f"plugin {owner!r} made {backend!r} for {name!r}, not a Backend")
         return backend
 
     def row_sampler(self, name: str) -> RowSampler:

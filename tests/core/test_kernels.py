@@ -163,3 +163,25 @@ def test_a_forked_child_has_threads_of_its_own(monkeypatch):
     expected = threaded_count()
     with warnings.catch_warnings(action="ignore"), multiprocessing.get_context("fork").Pool(1) as p:
         assert p.apply_async(threaded_count).get(60) == expected
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda b, x: b.nearest(x, x, 500),
+        lambda b, x: b.nearest(x, x[:, :4]),
+        lambda b, x: b.nearest(x, x, among=(np.zeros(4, int), np.array([[0, 4]]))),
+        lambda b, x: b.codes(x, np.ones((2, 16, 8))),
+        lambda b, x: b.residuals(x, np.array([4]), np.zeros((1, 1), int), x[None]),
+        lambda b, x: b.cluster_sums(x, np.full((4, 1), -1), x[None]),
+    ],
+)
+def test_kernels_refuse_what_would_lead_them_out_of_bounds(cpu, call):
+    with pytest.raises(aliquot.InvalidValueError, match="shapes and ranges"):
+        call(cpu, np.ones((4, 8), np.float32))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_row_that_is_not_finite_still_gets_a_label_in_range(cpu, value):
+    found = cpu.nearest(np.full((9, 8), value, np.float32), vectors("normal", 0, 3, 8))
+    assert set(found.ravel()) <= {0, 1, 2}

@@ -69,7 +69,7 @@ def test_recall_is_no_worse_than_lances(write, metric):
     dataset, recalls = write(vectors[300:]), []
     for build in (aliquot_lance.create_index, lance.LanceDataset.create_index):
         build(dataset, "v", "IVF_PQ", "i", metric, True, 20, num_sub_vectors=8)
-        curve = aliquot_lance.evaluate(dataset, "v", vectors[:300], nprobes=[3, 10])
+        curve = aliquot_lance.evaluate(dataset, "v", vectors[:300], nprobes=[2, 4, 10])
         recalls.append(curve.recall_at(1500))
     assert recalls[0] > recalls[1] - 0.04  # Lance takes no seed; this is five standard errors
 
@@ -190,3 +190,30 @@ def test_a_lancedb_table_sees_its_index(tmp_path):
     table = lancedb.connect(tmp_path).create_table("t", table_of(clustered(600)))
     aliquot_lance.create_index(table, "v")
     assert table.index_stats("v_idx").num_indexed_rows == 600
+
+
+def test_a_model_brings_its_metric_and_its_shape(write):
+    dataset = write(clustered(600))
+    model = aliquot_lance.train(dataset, "v", metric="cosine", num_bits=4, num_sub_vectors=8)
+    np.testing.assert_equal(
+        vars(aliquot_lance.create_index(dataset, "v", model=model).model), vars(model)
+    )
+    with pytest.raises(ValueError, match="the model is for cosine, not l2"):
+        aliquot_lance.create_index(dataset, "v", metric="l2", model=model)
+
+
+@pytest.mark.parametrize("kind", ["many dimensions", "heavy tails"])
+def test_partitions_stay_even_on_rows_that_were_not_sampled(write, kind):
+    rng = np.random.default_rng(0)
+    vectors = rng.standard_normal((20_000, 32 if kind == "heavy tails" else 768), np.float32)
+    if kind == "heavy tails":
+        vectors *= rng.lognormal(0, 2, (20_000, 1)).astype(np.float32)
+    report = aliquot_lance.create_index(write(vectors), "v", num_partitions=64, sample_rate=128)
+    assert report.partition_sizes.max() <= 3 * report.partition_sizes.mean()
+
+
+def test_a_lopsided_index_is_warned_of(write):
+    vectors = clustered(4000)
+    vectors[:2000] = 1
+    with pytest.warns(aliquot.AliquotWarning, match="the largest partition has 2,0"):
+        aliquot_lance.create_index(write(vectors), "v", "IVF_FLAT", num_partitions=20)

@@ -36,6 +36,8 @@ def test_rows_scanned_are_the_probed_partitions_and_the_unindexed_rows(write, in
         (3, pytest.approx(expected + 50)),
         (8, 2050),
     ]
+    assert curve.points[0].recall <= curve.recall_at(2000) <= curve.points[1].recall
+    assert np.isnan(curve.recall_at(expected))
 
 
 def test_a_drawn_row_is_left_out_of_its_own_answer(write):

@@ -42,6 +42,9 @@ def files(dataset):
         ({"sampler": "best"}, ValueError, "unknown sampler 'best'; choose from"),
         ({"accelerator": "mps"}, ValueError, "unknown device 'mps'"),
         ({"fragment_ids": [0]}, ValueError, "for fragment_ids, call the dataset's own"),
+        ({"index_file_version": "Legacy"}, ValueError, "must be V3"),
+        ({"ivf_centroids": "a"}, TypeError, "ivf_centroids must be an array"),
+        ({"num_bits": 4, "name": "n", "index_uuid": "../data"}, ValueError, "must be a UUID"),
         ({"train": False}, ValueError, "for train=False"),
         ({"ivf_centroids": np.ones((2, 3))}, ValueError, r"shape \(2, 16\), not \(2, 3\)"),
         ({"ivf_centroids": np.full((2, 16), np.nan)}, ValueError, "not finite"),
@@ -102,7 +105,7 @@ def test_a_commit_that_fails_leaves_no_files(write, scratch):
         if (event.phase, event.kind) == ("write", "start"):
             after.extend(files(write(clustered(10), mode="overwrite")))
 
-    with pytest.raises(Exception, match=r"(?i)conflict|incompatible"):
+    with pytest.raises(aliquot.AliquotError, match="a later write conflicts"):
         aliquot_lance.create_index(dataset, "v", registry=listening(overwrite))
     assert [file for file in files(dataset) if file.suffix != ".txn"] == [
         file for file in after if file.suffix != ".txn"
@@ -122,3 +125,12 @@ def test_writes_that_land_during_a_build_are_kept(write):
     aliquot_lance.create_index(dataset, "v", registry=listening(change))
     assert indexed_ids(dataset, vectors[0]) == [*range(5), *range(6, 600)]
     assert dataset.stats.index_stats("v_idx")["num_unindexed_rows"] == 100
+
+
+def test_the_id_of_an_older_index_is_refused_however_it_is_spelt(write):
+    dataset = write(clustered(300))
+    aliquot_lance.create_index(dataset, "v")
+    older = dataset.describe_indices()[0].segments[0].uuid
+    aliquot_lance.create_index(dataset, "v", replace=True)
+    with pytest.raises(ValueError, match="is in use"):
+        aliquot_lance.create_index(dataset, "v", replace=True, index_uuid=older.upper())

@@ -12,7 +12,10 @@ _LONGEST = 1e18  # past this length, squared distances overflow float32
 
 def check_vectors(name: str, values: Any, backend: Backend) -> Array:
     """Return the argument `name` as a float32 matrix on the device, every row of it measurable."""
-    rows = backend.to_device(values)
+    try:
+        rows = backend.to_device(values)
+    except ValueError as error:
+        raise InvalidValueError(f"{name} must be a matrix: {error}") from error
     if rows.dtype.kind not in "fiub":
         raise InvalidTypeError(f"{name} must hold real numbers, not {rows.dtype}")
     if rows.ndim != 2 or 0 in rows.shape:

@@ -9,6 +9,7 @@ import numpy as np
 from aliquot._errors import InvalidValueError, check_choice, check_integer
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
+from aliquot.cluster._balance import even_out_unseen
 from aliquot.cluster._inputs import check_vectors, random_order
 from aliquot.cluster._lloyd import Clusters, move, seeding_passes, split
 
@@ -17,8 +18,7 @@ _SEEDING_ROWS = 24  # for each centroid
 _STRIDE = 1.6  # times the way to the mean: stepping past it converges in fewer passes
 _NEIGHBOURS = 32
 _OVERSIZED = 1.75  # times the mean size
-_GROSS = 2.5  # times the mean size
-_CARVINGS = 3
+_ROWS_TO_SPARE = 64  # for each centroid; from there on, an eighth are kept back as a check
 _SETTLED = 0.005  # the share of rows that still change cluster
 
 
@@ -60,8 +60,38 @@ def kmeans(
     if spherical:
         rows = _unit_length(rows, backend)
 
+    lloyd = _fit(rows, k, spherical, iterations, seed, backend, progress)
+
+    def by_direction(offsets: Array, pieces: int) -> Clusters:
+        unit = _unit_length(offsets, backend)
+        return _fit(unit, pieces, True, _ITERATIONS, seed, backend, lambda done: None).outcome()
+
+    evened = even_out_unseen(
+        backend, rows, lloyd.labels, lloyd.unseen, lloyd.outcome(), lloyd.placed, by_direction
+    )
+    if evened is not None:
+        return Clustering(
+            evened, backend.xp.bincount(backend.nearest(rows, evened)[:, 0], minlength=k)
+        )
+    clusters = move(backend, rows, lloyd.labels, lloyd.centroids, 1.0)  # with the unseen rows too
+    return Clustering(lloyd.placed(clusters.centroids[0]), clusters.count[0])
+
+
+def _fit(
+    rows: Array,
+    k: int,
+    spherical: bool,
+    iterations: int,
+    seed: int,
+    backend: Backend,
+    progress: Callable[[float], None],
+) -> "_Lloyd":
+    """Seed the centroids, and refine them."""
     seeding = seeding_passes(k, _SEEDING_ROWS, len(rows))
-    shuffled = rows[random_order(len(rows), seed, "kmeans", backend)[: seeding[-1][1]]]
+    order = random_order(len(rows), seed, "kmeans", backend)
+    shuffled = rows[order[: seeding[-1][1]]]
+    # A row is drawn to the centroid that it helped to place, so only others show the true sizes.
+    unseen = order[-(len(rows) // 8) :] if len(rows) >= _ROWS_TO_SPARE * k else order[:0]
     work, done = sum(n for _, n in seeding) + iterations * len(rows), 0
 
     lloyd = _Lloyd(backend, shuffled[None, :1], spherical)
@@ -75,20 +105,18 @@ def kmeans(
         else:
             lloyd.grow(k)
         settled = lloyd.rows is rows and lloyd.changed <= _SETTLED and lloyd.clusters.count.all()
-        lloyd.run(rows, _STRIDE if left and not settled else 1.0, same_rows=lloyd.rows is rows)
+        lloyd.run(rows, _STRIDE if left and not settled else 1.0, lloyd.rows is rows, unseen)
         progress((done := done + len(rows)) / work)
         if settled and lloyd.changed <= _SETTLED:
             break
-    for _ in range(_CARVINGS):
-        if not lloyd.carve(seed):
-            break
-    return Clustering(lloyd.centroids[0], lloyd.clusters.count[0])
+    return lloyd
 
 
 class _Lloyd:
     """The state of Lloyd's algorithm between passes."""
 
     clusters: Clusters
+    unseen: Array
 
     def __init__(self, backend: Backend, centroids: Array, spherical: bool) -> None:
         self._backend, self._spherical = backend, spherical
@@ -97,8 +125,8 @@ class _Lloyd:
         self.labels: Array = ()
         self.changed = 1.0
 
-    def run(self, rows: Array, stride: float, same_rows: bool) -> None:
-        """Assign the rows, and move the centroids.
+    def run(self, rows: Array, stride: float, same_rows: bool, unseen: Array = ()) -> None:
+        """Assign the rows, and move the centroids by all but the rows numbered in `unseen`.
 
         A row of the last pass is tried only against the centroids nearest to where its cluster
         was. So such a pass costs the same for each row, whatever `k` is.
@@ -109,8 +137,11 @@ class _Lloyd:
             among = self.labels[:, 0], backend.xp.sort(near, axis=1)
         labels = backend.nearest(rows, points, among=among)
         self.changed = float((labels != self.labels).mean()) if same_rows else 1.0
-        self.rows, self.labels = rows, labels
-        self.clusters = move(backend, rows, labels, self.centroids, stride)
+        self.rows, self.labels, self.unseen = rows, labels, unseen
+        labels, padded = labels.copy(), backend.xp.concatenate([points, points[:1]])[None]
+        if len(unseen):
+            labels[unseen] = len(points)  # a cluster of their own, which is then dropped
+        self.clusters = Clusters(*(f[:, :-1] for f in move(backend, rows, labels, padded, stride)))
         self._place(self.clusters.centroids)
 
     def grow(self, k: int) -> None:
@@ -123,44 +154,19 @@ class _Lloyd:
     def even_out(self) -> None:
         """Halve each oversized cluster, with the centroid of one that has a third of its rows."""
         count, k = self.clusters.count, self.centroids.shape[1]
-        spare = self._backend.xp.where(count > _OVERSIZED * len(self.rows) / k, count // 3, 0)
+        spare = self._backend.xp.where(count > _OVERSIZED * count.mean(), count // 3, 0)
         self._place(split(self._backend, self.rows, self.clusters, k, count, spare))
 
-    def carve(self, seed: int) -> bool:
-        """Cut what is still far too large into sectors, and return whether anything was cut.
+    def outcome(self) -> Clusters:
+        """Return the clusters of the last pass, with the centroids as they now stand."""
+        return self.clusters._replace(centroids=self.centroids)
 
-        Halving fails where rows thin out from a dense core: the halves drift outwards, and the
-        one left nearest the middle takes the core again. Centroids that stand on a small sphere
-        around the middle share it out by direction, so long as they are not moved afterwards.
-        """
-        backend, xp, points = self._backend, self._backend.xp, self.centroids[0].copy()
-        count, error = backend.to_host(self.clusters.count[0]), self.clusters.error[0]
-        mean = count.mean()
-        spare = [j for j in np.argsort(-count, kind="stable") if count[j] < mean / 2]
-        unused = len(spare)
-        for j in np.argsort(-count, kind="stable")[: np.count_nonzero(count > _GROSS * mean)]:
-            if not spare or not error[j]:
-                continue
-            offsets = self.rows[self.labels[:, 0] == j] - points[j]
-            pieces = min(int(count[j] / mean), len(spare) + 1)
-            sectors = kmeans(offsets, pieces, metric="cosine", seed=seed, device=backend)
-            radius = xp.sqrt(xp.median(backend.squared_lengths(offsets)))
-            places = points[j] + sectors.centroids * (radius / 4).astype(np.float32)
-            sizes = backend.to_host(sectors.counts)
-            largest, *others = np.argsort(-sizes, kind="stable")
-            for sector in others:
-                if sizes[sector] > count[spare[-1]]:
-                    points[j], points[spare.pop()] = places[largest], places[sector]
-        if len(spare) == unused:
-            return False
-        self._place(points[None])
-        self.run(self.rows, stride=0.0, same_rows=False)
-        return True
+    def placed(self, points: Array) -> Array:
+        """Return `(k, dim)` points as centroids may stand: under some metrics, at unit length."""
+        return _unit_length(points, self._backend) if self._spherical else points
 
     def _place(self, centroids: Array) -> None:
-        if self._spherical:
-            centroids = _unit_length(centroids[0], self._backend)[None]
-        self.centroids = centroids
+        self.centroids = self.placed(centroids[0])[None]
 
 
 def _unit_length(rows: Array, backend: Backend) -> Array:

@@ -17,6 +17,7 @@ _SHARES = (8, 8, 4, 2)  # of the sample, in each batch
 _STRIDE = 1.3  # past the mean, to converge sooner; a longer step would follow a batch's noise
 _FIRST_BATCH = 8192
 _PRIOR_ROWS = 8  # a centroid with this few rows in a batch follows them only half way
+_MOST_STEP = 0.1  # of the gap to the next centroid, in one batch
 _MOST_STRETCH = 1.1
 
 
@@ -73,7 +74,8 @@ def train_pq(
 
     order, labels = random_order(n, seed, "codebook", backend), backend.nearest(rows, origins)
     picks = order[-seeding_passes(k, _SEEDING_ROWS, n)[-1][1] :]
-    codebook = _seed(backend, backend.residuals(rows, picks, labels[picks], origins[None]), m, k)
+    batch = backend.residuals(rows, picks, labels[picks], origins[None])
+    codebook, evenness = _seed(backend, batch, m, k), _evenness(backend.squared_lengths(batch))
 
     batches, done = _batches(n), 0
     for i, size in enumerate(batches):
@@ -84,14 +86,13 @@ def train_pq(
         clusters = move(backend, batch, codes, codebook, 1.0 if is_last else _STRIDE)
         codebook = clusters.centroids
         if adapt_centroids and centroids is not None:
-            origins = origins + _mean_errors(
-                backend, batch, codes, codebook, labels[picks], origins
-            )
+            steps = _mean_errors(backend, batch, codes, codebook, labels[picks], origins)
+            origins = origins + _shortened(backend, steps, origins, _MOST_STEP * evenness)
         if not is_last:
             codebook = split(backend, batch, clusters, k, _need(backend, clusters))
         progress((done := done + size) / sum(batches))
     if keep_variance:
-        codebook = _stretch(backend, clusters, backend.squared_lengths(batch))
+        codebook = _stretch(backend, clusters, evenness)
     return Quantizer(codebook, None if centroids is None else origins)
 
 
@@ -127,15 +128,28 @@ def _mean_errors(
     return sums.offset[0] / (sums.count[0, :, None] + _PRIOR_ROWS).astype(np.float32)
 
 
-def _stretch(backend: Backend, clusters: Clusters, squares: Array) -> Array:
-    """Stretch each sub-space's codewords towards the variance of its rows: theirs, plus the error.
+def _shortened(backend: Backend, steps: Array, origins: Array, most: float) -> Array:
+    """Keep each step under a share of the gap to the next centroid, so that partitions hold."""
+    if len(origins) == 1:
+        return steps
+    gaps = backend.squared_lengths(origins - origins[backend.nearest(origins, origins, 2)[:, 1]])
+    room = most**2 * gaps / backend.xp.maximum(backend.squared_lengths(steps), 1e-100)
+    return steps * backend.xp.sqrt(backend.xp.minimum(room, 1)).astype(np.float32)[:, None]
 
-    One factor suits all rows only if they are of like length, so it fades as `squares` vary.
+
+def _evenness(squares: Array) -> float:
+    """Return 1 if the rows are of one length, and towards 0 as a few long ones outweigh the rest.
+
+    Both refinements apply one correction to many rows, so they fade with it.
     """
+    return float(squares.mean()) ** 2 / (float((squares**2).mean()) or 1)
+
+
+def _stretch(backend: Backend, clusters: Clusters, evenness: float) -> Array:
+    """Stretch each sub-space's codewords towards the variance of its rows: theirs and the error."""
     xp, words, count = backend.xp, clusters.centroids, clusters.count[..., None]
     mean = (count * words).sum(axis=1, keepdims=True) / count.sum(axis=1, keepdims=True)
     kept = (count * (words - mean) ** 2).sum(axis=(1, 2))
     lost = clusters.error.sum(axis=1)
     gain = xp.minimum(xp.sqrt(1 + lost / xp.where(kept > 0, kept, np.inf)), _MOST_STRETCH) - 1
-    evenness = float(squares.mean()) ** 2 / (float((squares**2).mean()) or 1)
     return (words + evenness**2 * gain[:, None, None] * (words - mean)).astype(np.float32)

@@ -28,7 +28,7 @@ _HOMES = {
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return __all__ if importlib.util.find_spec("lance") else []
 
 
 if not TYPE_CHECKING:  # a type checker would let this answer for every misspelt name

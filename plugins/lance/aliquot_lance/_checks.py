@@ -11,8 +11,8 @@ def count(name: str, value: Any, least: int = 1) -> int:
     """Return the argument `name` as an `int` that is at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise aliquot.InvalidTypeError(f"{name} must be a whole number, not {value!r}")
-    if not least <= int(value) < 2**63:
-        raise aliquot.InvalidValueError(f"{name} must be from {least} to 2**63 - 1, not {value}")
+    if not least <= int(value) < 2**64:
+        raise aliquot.InvalidValueError(f"{name} must be from {least} to 2**64 - 1, not {value}")
     return int(value)
 
 

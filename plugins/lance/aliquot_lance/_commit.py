@@ -32,6 +32,19 @@ def check_name(column: VectorColumn, name: str | None, replace: bool) -> str:
     return name
 
 
+def check_segment_id(column: VectorColumn, index_uuid: object) -> str:
+    """Return the id to write under. It names a folder that a failure deletes, so it must be new."""
+    if index_uuid is None:
+        return str(uuid.uuid4())
+    try:
+        segment_id = str(uuid.UUID(str(index_uuid)))
+    except ValueError as error:
+        raise aliquot.InvalidValueError(f"index_uuid must be a UUID, not {index_uuid!r}") from error
+    if _host.segment_files(column.dataset, segment_id):
+        raise aliquot.InvalidValueError(f"index_uuid {segment_id} is in use")
+    return segment_id
+
+
 def commit(
     column: VectorColumn,
     name: str,
@@ -45,10 +58,7 @@ def commit(
     Lance cannot be interrupted while it writes. Writing and committing in two calls lets a Ctrl-C
     arrive between them, while nothing is yet visible.
     """
-    dataset = column.dataset
-    segment_id = str(passed.get("index_uuid") or uuid.uuid4())
-    if segment_id in _host.segment_ids(dataset):
-        raise aliquot.InvalidValueError(f"index_uuid {segment_id} is in use")
+    dataset, segment_id = column.dataset, passed["index_uuid"]
     arguments = {
         **passed,
         **_host.precomputed_options(folder, model.codebook is not None),
@@ -58,7 +68,6 @@ def commit(
         "replace": True,
         "ivf_centroids": model.centroids,
         "target_partition_size": options.target_partition_size,
-        "index_uuid": segment_id,
     }
     if model.codebook is not None:
         arguments["pq_codebook"] = model.codebook
@@ -69,8 +78,14 @@ def commit(
         with ThreadPoolExecutor(1) as writer:
             segment = writer.submit(_host.write_segment, dataset, column.name, **arguments).result()
         dataset.commit_existing_index_segments(name, column.name, [segment])
-    except BaseException:
+    except BaseException as error:
+        version = dataset.version
         _discard(dataset, segment_id)
+        if isinstance(error, Exception) and _host.is_conflict(error):
+            raise aliquot.AliquotError(
+                f"the index was built on version {version}, and a later write conflicts with it "
+                "(a compaction, an overwrite or another index); call checkout_latest(), and retry"
+            ) from error
         raise
     return dataset.version
 

@@ -7,7 +7,7 @@ from typing import Any
 import aliquot
 from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn, open_dataset
-from aliquot_lance._commit import check_name, commit
+from aliquot_lance._commit import check_name, check_segment_id, commit
 from aliquot_lance._encode import encode
 from aliquot_lance._options import check_keywords, check_options
 from aliquot_lance._report import Journal, Report
@@ -19,7 +19,7 @@ def create_index(
     column: str,
     index_type: str = "IVF_PQ",
     name: str | None = None,
-    metric: str = "l2",
+    metric: str | None = None,
     replace: bool = False,
     num_partitions: int | None = None,
     *,
@@ -37,7 +37,7 @@ def create_index(
         column: A column of fixed-size lists of float16, float32 or float64.
         index_type: `"IVF_PQ"` or `"IVF_FLAT"`.
         name: The index's name; by default the column's, followed by `_idx`.
-        metric: `"l2"`, `"cosine"` or `"dot"`.
+        metric: `"l2"`, the default, `"cosine"` or `"dot"`.
         replace: Whether to replace an index of the same name.
         num_partitions: By default Lance's count, which `target_partition_size` also sets.
         storage_options: For the object store, as in Lance.
@@ -47,6 +47,7 @@ def create_index(
         num_bits: 8, the default, or 4.
         sample_rate: Rows sampled for each centroid; by default 128, and 16,384 in all or more.
         max_iters: The most passes of k-means over its sample; 6 by default.
+        model: A `Model` to use in place of training; it brings its metric and its shape.
         ivf_centroids, pq_codebook: Parts of a model to use as they are.
         sampler: A name, a `RowSampler` or a function; `"chunked"` by default.
         seed: 0 by default. The same seed and data give the same model.
@@ -60,6 +61,7 @@ def create_index(
     given = {**options, "metric": metric, "num_partitions": num_partitions}
     checked = check_options(vectors, index_type, given)
     name = check_name(vectors, name, replace)
+    passed["index_uuid"] = check_segment_id(vectors, passed.get("index_uuid"))
 
     journal = Journal(checked.registry)
     model = fit(vectors, checked, journal)
@@ -95,4 +97,10 @@ def _for_lance(options: dict[str, Any]) -> dict[str, Any]:
             f"aliquot trains and writes a whole index; for {(refused or ['train=False'])[0]}, "
             "call the dataset's own create_index"
         )
+    if str(options.get("index_file_version") or "V3").upper() != "V3":
+        raise aliquot.InvalidValueError(
+            "index_file_version must be V3; Lance needs it for our rows"
+        )
+    if not callable(options.get("progress_callback") or print):
+        raise aliquot.InvalidTypeError("progress_callback must be a function")
     return {name: options[name] for name in _host.PASSED_THROUGH if options.get(name) is not None}

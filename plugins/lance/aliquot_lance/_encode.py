@@ -16,6 +16,7 @@ from aliquot_lance._model import Model
 from aliquot_lance._options import Options
 from aliquot_lance._report import Journal, describe_left_out
 
+_LOPSIDED = 5  # times the mean size
 _HELD_BYTES = 64 << 20  # of finished rows, before they go to disk
 
 
@@ -66,6 +67,11 @@ def encode(
         journal.warnings.append(
             f"some rows of {column.name!r} have no vector that {model.metric} can measure, and no "
             f"search will find them: {describe_left_out(left_out)}"
+        )
+    if not journal.warnings and sizes.max() > _LOPSIDED * max(sizes.mean(), 32):
+        journal.warnings.append(
+            f"the largest partition has {sizes.max():,} rows, {sizes.max() / sizes.mean():.0f} "
+            "times the mean, and searches that probe it will be slow; are many vectors alike?"
         )
     return Encoded(sizes, dict(left_out))
 

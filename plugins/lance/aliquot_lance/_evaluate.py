@@ -36,9 +36,9 @@ class Evaluation:
     points: tuple[OperatingPoint, ...]
 
     def recall_at(self, rows_scanned: float) -> float:
-        """Interpolate the recall at a cost. Equal `nprobes` would flatter uneven partitions."""
+        """Interpolate the recall at a cost that lies between two points; elsewhere it is NaN."""
         costs, recalls = zip(*((p.rows_scanned, p.recall) for p in self.points), strict=True)
-        return float(np.interp(rows_scanned, (0, *costs), (0, *recalls)))
+        return float(np.interp(rows_scanned, costs, recalls, left=np.nan, right=np.nan))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the evaluation as JSON's types."""
@@ -50,7 +50,7 @@ class Evaluation:
             f"{'nprobes':>8}{'rows scanned':>14}{'of all':>9}{f'recall@{self.k}':>12}",
         ]
         for p in self.points:
-            share = p.rows_scanned / self.num_rows
+            share = min(p.rows_scanned / self.num_rows, 1)  # deleted rows are scanned too
             lines.append(f"{p.nprobes:>8,}{p.rows_scanned:>14,.0f}{share:>9.1%}{p.recall:>12.4f}")
         return "\n".join(lines)
 

@@ -5,8 +5,8 @@ Each fact is held by a test in `tests/lance_plugin/test_host.py`.
 
 import copy
 import dataclasses
-import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -178,13 +178,25 @@ def segment_ids(dataset: lance.LanceDataset) -> set[str]:
     return {segment.uuid for index in dataset.describe_indices() for segment in index.segments}
 
 
+def segment_files(dataset: lance.LanceDataset, segment_id: str) -> list[str]:
+    """Return the files that are stored under a segment's id, in any version or none."""
+    return _store(dataset).list(f"_indices/{segment_id}")
+
+
 def delete_segment(dataset: lance.LanceDataset, segment_id: str) -> None:
-    """Delete the files of an index segment that was never committed."""
-    if (indices := Path(dataset.uri.removeprefix("file://"), "_indices")).is_dir():
-        shutil.rmtree(indices / segment_id, ignore_errors=True)
-        if not any(indices.iterdir()):
-            indices.rmdir()
-    else:
-        store = LanceFileSession(dataset.uri, dataset.latest_storage_options())
-        for file in store.list(f"_indices/{segment_id}"):
-            store.delete_file(file)
+    """Delete an index segment that was never committed."""
+    for file in segment_files(dataset, segment_id):
+        _store(dataset).delete_file(file)
+    folder = Path(dataset.uri.removeprefix("file://"), "_indices", segment_id)
+    for empty in (folder, folder.parent):  # a local disk has folders too
+        with suppress(OSError):
+            empty.rmdir()
+
+
+def _store(dataset: lance.LanceDataset) -> LanceFileSession:
+    return LanceFileSession(dataset.uri, dataset.latest_storage_options())
+
+
+def is_conflict(error: Exception) -> bool:
+    """Return whether a commit failed because of another writer's."""
+    return "conflict" in f"{type(error).__name__} {error}".lower() or "Incompatible" in str(error)

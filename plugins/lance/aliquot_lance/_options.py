@@ -15,6 +15,7 @@ from aliquot.rows import RowSampler, SamplerLike
 from aliquot_lance import _host
 from aliquot_lance._checks import choice, count
 from aliquot_lance._column import VectorColumn
+from aliquot_lance._model import Model
 
 INDEX_TYPES = ("IVF_PQ", "IVF_FLAT")
 METRICS = ("l2", "cosine", "dot")
@@ -27,13 +28,14 @@ _FEWEST_CLUSTER_ROWS = 16_384  # by default; a few centroids cost little, howeve
 class Training(TypedDict, total=False):
     """The keywords of `train`, which `create_index` takes too. `None` asks for the default."""
 
-    metric: str
+    metric: str | None
     num_partitions: int | None
     target_partition_size: int | None
     num_sub_vectors: int | None
     num_bits: int | None
     sample_rate: int | None
     max_iters: int | None
+    model: Model | None
     ivf_centroids: Any
     pq_codebook: Any
     sampler: SamplerLike
@@ -105,6 +107,7 @@ def check_keywords(given: Collection[str], known: Collection[str]) -> None:
 def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, Any]) -> Options:
     """Return the options that `keywords` give, with the defaults for this column filled in."""
     given = {name: value for name, value in keywords.items() if value is not None}
+    given = _with_model(given)
 
     def optional(name: str) -> int | None:
         return count(name, given[name]) if name in given else None
@@ -126,9 +129,8 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
     if index_type == "IVF_PQ":
         sub_vectors = _sub_vectors(column.dim, bits, optional("num_sub_vectors"))
         if "pq_codebook" in given:
-            if centroids is None or "num_sub_vectors" not in given:
-                message = "pq_codebook needs its ivf_centroids and its num_sub_vectors too"
-                raise aliquot.InvalidValueError(message)
+            if centroids is None:
+                raise aliquot.InvalidValueError("pq_codebook needs its ivf_centroids too")
             shape = sub_vectors, 2**bits, column.dim // sub_vectors
             codebook = _supplied(given, "pq_codebook", column, shape)
 
@@ -167,6 +169,28 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
     return options
 
 
+def _with_model(given: dict[str, Any]) -> dict[str, Any]:
+    """Spell out the options that a `model`, or the shape of a codebook, implies."""
+    if (model := given.get("model")) is not None:
+        if not isinstance(model, Model):
+            raise aliquot.InvalidTypeError(f"model must be a Model, not {type(model).__name__}")
+        if given.keys() & {"ivf_centroids", "pq_codebook"}:
+            raise aliquot.InvalidValueError("give a model or its parts, not both")
+        if str(given.get("metric", model.metric)).lower() != model.metric:
+            raise aliquot.InvalidValueError(
+                f"the model is for {model.metric}, not {given['metric']}"
+            )
+        parts = {"ivf_centroids": model.centroids, "pq_codebook": model.codebook}
+        given = {
+            "metric": model.metric,
+            **given,
+            **{k: v for k, v in parts.items() if v is not None},
+        }
+    if len(shape := list(getattr(given.get("pq_codebook"), "shape", []))) == 3:
+        given = {"num_sub_vectors": shape[0], "num_bits": 4 if shape[1] == 16 else 8, **given}
+    return given
+
+
 def _sub_vectors(dim: int, bits: int, asked: int | None) -> int:
     """Check the number of sub-vectors. The default spends at least one bit on each dimension."""
     if bits not in (4, 8):
@@ -194,8 +218,11 @@ def _supplied(
     if isinstance(part, pa.FixedSizeListArray):
         part = part.flatten().to_numpy(zero_copy_only=False).reshape(len(part), -1)
         part = part.reshape(shape) if part.size == np.prod(shape) else part
-    with np.errstate(over="ignore"):
-        values: NDArray[Any] = np.array(part, column.dtype, order="C", ndmin=1)
+    try:
+        with np.errstate(over="ignore"):
+            values: NDArray[Any] = np.array(part, column.dtype, order="C", ndmin=1)
+    except (TypeError, ValueError) as error:
+        raise aliquot.InvalidTypeError(f"{name} must be an array of numbers: {error}") from error
     wanted = (max(len(values), 1), *shape[1:]) if shape[0] < 0 else shape
     if values.shape != wanted:
         raise aliquot.InvalidValueError(f"{name} must have shape {wanted}, not {values.shape}")

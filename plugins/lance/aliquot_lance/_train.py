@@ -63,7 +63,9 @@ def _sample(column: VectorColumn, options: Options, journal: Journal) -> Array:
             backend=options.backend,
             progress=progress,
         )
-    options.check_rows(len(rows), "the usable vectors found (not null, NaN or zero) number")
+    options.check_rows(
+        len(rows), "the usable vectors (not null, NaN or zero) that the sampler gave number"
+    )
     journal.rows_sampled = len(rows)
     return rows
 

@@ -191,7 +191,7 @@ def nearest(
                         bits = load(lows, at_row + j) <= splat(limit)
                         rivals += count_bits(bits)
                         winner |= (j << LANES | bits) * (bits != 0)
-                    if rivals == 1:
+                    if rivals == 1 and (winner >> LANES) + lowest_bit(winner) < choices:
                         found[row, 0] = candidates[group, (winner >> LANES) + lowest_bit(winner)]
                         continue
                 kept = 0
@@ -200,6 +200,8 @@ def nearest(
                     while bits:
                         j = at_panel + lowest_bit(bits)
                         bits &= bits - 1
+                        if j >= choices:  # padding, which only an infinite row can reach
+                            break
                         score = _exact(rows, row, points, candidates[group, j], dot)
                         i = kept
                         while i > 0 and scores[i - 1] > score:
@@ -212,4 +214,4 @@ def nearest(
                         spread = terms[_SLACK, j] + terms[_SCALE, j] * units[r] * width
                         limit = min(limit, lows[r, j] + spread)
                 for i in range(count):
-                    found[row, i] = candidates[group, best[i]]
+                    found[row, i] = candidates[group, best[i] if i < kept else i]  # NaN keeps none
