@@ -46,6 +46,7 @@ def by_faiss(dataset, seed, **shape):
     index.cp.niter = index.pq.cp.niter = 10
     index.cp.seed = index.pq.cp.seed = seed
     index.pq.cp.max_points_per_centroid = 128
+    index.pq.cp.min_points_per_centroid = 1  # only silences a warning in the warm-up
     index.train(rows)
     codebook = faiss.vector_to_array(index.pq.centroids).reshape(m, 256, -1)
     model = {"ivf_centroids": coarse.reconstruct_n(0, k), "pq_codebook": codebook}

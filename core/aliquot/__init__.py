@@ -1,6 +1,6 @@
 """Measured portions that stand for the whole: fast, repeatable samples on any device."""
 
-from aliquot import backends, cluster, rows
+from aliquot import backends, cluster, quantiles, rows, sources
 from aliquot._errors import (
     AliquotError,
     AliquotWarning,
@@ -12,6 +12,8 @@ from aliquot._errors import (
 from aliquot._events import Event
 from aliquot._registry import Registry
 from aliquot.hookspecs import hookimpl
+from aliquot.quantiles._one_pass import sketch
+from aliquot.quantiles._sketch import QuantileSketch
 from aliquot.rows._sample import sample
 
 __all__ = [
@@ -21,11 +23,15 @@ __all__ = [
     "InvalidTypeError",
     "InvalidValueError",
     "PluginError",
+    "QuantileSketch",
     "Registry",
     "UnavailableError",
     "backends",
     "cluster",
     "hookimpl",
+    "quantiles",
     "rows",
     "sample",
+    "sketch",
+    "sources",
 ]

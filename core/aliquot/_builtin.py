@@ -7,7 +7,9 @@ from aliquot._events import Event
 from aliquot._progress import ProgressBar
 from aliquot.backends import Backend
 from aliquot.hookspecs import hookimpl
-from aliquot.rows import Bernoulli, Chunked, RowSampler, Uniform
+from aliquot.quantiles import QuantileSketch, Sketcher
+from aliquot.rows import Bernoulli, Chunked, Reservoir, RowSampler, Uniform
+from aliquot.sources import Source
 
 _progress_bar = ProgressBar()
 
@@ -27,7 +29,19 @@ def aliquot_backends() -> dict[str, Callable[..., Backend]]:
 
 @hookimpl
 def aliquot_row_samplers() -> dict[str, Callable[[], RowSampler]]:
-    return {"uniform": Uniform, "bernoulli": Bernoulli, "chunked": Chunked}
+    return {"uniform": Uniform, "bernoulli": Bernoulli, "chunked": Chunked, "reservoir": Reservoir}
+
+
+@hookimpl
+def aliquot_sketchers() -> dict[str, Callable[..., Sketcher]]:
+    return {"quantile": QuantileSketch, "exact": lambda eps, **rest: QuantileSketch(0, **rest)}
+
+
+@hookimpl
+def aliquot_open_source(data: object) -> Source | None:
+    from aliquot.sources._builtin import open_builtin
+
+    return open_builtin(data)
 
 
 @hookimpl

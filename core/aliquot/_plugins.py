@@ -9,7 +9,10 @@ from typing import Any, TypeVar
 import pluggy
 
 from aliquot import hookspecs
-from aliquot._errors import AliquotWarning
+from aliquot._errors import AliquotError, AliquotWarning
+
+BUILT_IN = "aliquot"
+"""The origin of the core's own plugin."""
 
 Answer = TypeVar("Answer")
 
@@ -46,14 +49,20 @@ class Plugin:
         return plugin
 
     def ask(self, hook: str, read: Callable[[Any], Answer], **arguments: Any) -> Answer | None:
-        """Call a hook, and `read` its answer. If either fails, report that and drop the hook."""
+        """Call a hook, and `read` its answer. If either fails, report that and give `None`.
+
+        A hook that fails is dropped, unless its answer depends on the data that it is asked about.
+        """
         if (found := self.hooks.get(hook)) is None:
             return None
         try:
             answer = found.function(*(arguments[name] for name in found.argnames))
             return None if answer is None else read(answer)
         except Exception as error:
-            self.hooks.pop(hook, None)
+            if hook != "aliquot_open_source":
+                self.hooks.pop(hook, None)
+            elif isinstance(error, AliquotError) or self.origin == BUILT_IN:
+                raise  # the fault lies with this data, or with the user's code that makes it
             self._report(f"failed in {hook}", error)
             return None
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from aliquot._errors import (
+    AliquotError,
     InvalidTypeError,
     InvalidValueError,
     PluginError,
@@ -17,7 +18,7 @@ from aliquot._errors import (
     check_choice,
 )
 from aliquot._events import Event, Phase
-from aliquot._plugins import Plugin
+from aliquot._plugins import BUILT_IN, Plugin
 from aliquot.backends import Backend
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 OFFERS: dict[str, tuple[str, Callable[[Any], dict[str, Any]]]] = {
     "device": ("aliquot_backends", dict),
     "sampler": ("aliquot_row_samplers", dict),
+    "sketcher": ("aliquot_sketchers", dict),
     "command": ("aliquot_commands", lambda commands: {c.name: c for c in commands}),
 }
 
@@ -50,7 +52,7 @@ class Registry:
         self._plugins = [
             *(Plugin.load(_name_of(p), "given", functools.partial(_same, p)) for p in plugins),
             *(_installed() if installed else ()),
-            Plugin.load("builtin", "aliquot", builtin),
+            Plugin.load("builtin", BUILT_IN, builtin),
         ]
         self._claims: dict[str, _Claims] = {}
 
@@ -99,6 +101,10 @@ class Registry:
             if not plugin.missing:
                 plugin.ask("aliquot_on_event", _same, event=event)
 
+    def _first(self, hook: str, read: Callable[[Any], Any], **arguments: Any) -> Any:
+        answers = (p.ask(hook, read, **arguments) for p in self._plugins if not p.missing)
+        return next((answer for answer in answers if answer is not None), None)
+
     def _offers(self, noun: str) -> _Claims:
         if noun not in self._claims:
             claims: _Claims = {}
@@ -122,11 +128,11 @@ class Registry:
             )
         return working[0]
 
-    def _make(self, noun: str, name: str, *arguments: Any) -> Any:
+    def _make(self, noun: str, name: str, *arguments: Any, **keywords: Any) -> Any:
         plugin, factory = self._find(noun, name)
         try:
-            return factory(*arguments)
-        except UnavailableError:
+            return factory(*arguments, **keywords)
+        except AliquotError:
             raise
         except Exception as error:
             message = f"plugin {plugin.name!r} could not make the {noun} {name!r}: {error!r}"

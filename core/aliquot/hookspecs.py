@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
     from aliquot._events import Event
     from aliquot.backends import Backend
+    from aliquot.quantiles import Sketcher
     from aliquot.rows import RowSampler
+    from aliquot.sources import Source
 
 hookimpl = pluggy.HookimplMarker("aliquot")
 _hookspec = pluggy.HookspecMarker("aliquot")
@@ -44,6 +46,23 @@ def aliquot_backends() -> Mapping[str, Callable[..., Backend]]:
 @_hookspec
 def aliquot_row_samplers() -> Mapping[str, Callable[[], RowSampler]]:
     """Offer row samplers, as `{name: factory}`. `sampler="name"` calls `factory()`."""
+
+
+@_hookspec
+def aliquot_sketchers() -> Mapping[str, Callable[..., Sketcher]]:
+    """Offer sketchers, as `{name: factory}`.
+
+    `sketcher="name"` calls `factory(eps=, missing=, device=)`, with a `Backend` as the device.
+    """
+
+
+@_hookspec
+def aliquot_open_source(data: object, columns: Sequence[str | int] | None) -> Source | None:
+    """Return a `Source` of `data`, or `None` to pass. The first answer wins; built-ins are last.
+
+    `columns` are all that will be read, or `None` if any may be; the source may have more. Raise
+    an `AliquotError` for data that is yours and cannot be read.
+    """
 
 
 @_hookspec

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import aliquot
+from aliquot.backends import Stream
 from aliquot.rows import Block, Chunked, Request, RowSampler, Sample, as_sampler
+from aliquot.rows._reservoir import Pool
 
 NAMES = ["uniform", "bernoulli", "chunked"]
 
@@ -32,7 +34,9 @@ def rates_fit(draw, chances, trials=2000):
     return worst * len(chances) > 0.0005
 
 
-@pytest.mark.parametrize("sampler", ["uniform", "chunked", Chunked(4), Chunked(100)], ids=str)
+@pytest.mark.parametrize(
+    "sampler", ["uniform", "reservoir", "chunked", Chunked(4), Chunked(100)], ids=str
+)
 def test_every_small_request_gets_exactly_its_size(sampler):
     for n_rows in range(71):
         for size in range(n_rows + 1):
@@ -60,7 +64,7 @@ def test_chunked_takes_few_reads():
     assert len(sample.ranges) < 9000
 
 
-@pytest.mark.parametrize("sampler", [*NAMES, Chunked(4), Chunked(13)], ids=str)
+@pytest.mark.parametrize("sampler", [*NAMES, "reservoir", Chunked(4), Chunked(13)], ids=str)
 @pytest.mark.parametrize("size", [5, 30, 80])
 def test_every_row_is_equally_likely(sampler, size):
     chances = np.full(103, size / 103)
@@ -109,7 +113,7 @@ def test_memory_follows_the_sample(sampler, n_rows):
     assert stats.kstest(sample.indices / n_rows, "uniform").pvalue > 0.001
 
 
-@pytest.mark.parametrize("sampler", [*NAMES, later_rows])
+@pytest.mark.parametrize("sampler", [*NAMES, "reservoir", later_rows])
 @pytest.mark.parametrize("rate", [0.0005, 0.2])
 def test_threads_blocks_and_backends_do_not_change_the_rows(sampler, rate, plain, cpu, monkeypatch):
     n = 1_200_000
@@ -197,3 +201,12 @@ def test_a_bad_request_names_its_fault(arguments, kind, message):
     with pytest.raises(aliquot.AliquotError, match=message) as caught:
         aliquot.sample(10, **arguments)
     assert isinstance(caught.value, kind)
+
+
+@given(size=st.integers(0, 300), batches=st.lists(st.integers(0, 9000), max_size=8))
+def test_a_reservoir_fed_in_any_batches_holds_the_sample_of_the_whole(cpu, size, batches):
+    pool = Pool(size, Stream(4, "reservoir"), cpu)
+    offered = {row for count in batches for row in pool.offer(count)}
+    expected = aliquot.sample(sum(batches), min(size, sum(batches)), "reservoir", 4).indices
+    np.testing.assert_array_equal(pool.rows, expected)
+    assert offered >= set(expected)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import click
 
 from aliquot._cli.plugins import plugins
+from aliquot._cli.sample import sample
+from aliquot._cli.sketch import sketch
 from aliquot._errors import AliquotError, AliquotWarning
 from aliquot._registry import Registry
 
@@ -33,11 +35,13 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[plugins], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[plugins, sample, sketch],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="aliquot")
 def aliquot() -> None:
-    """Fast, repeatable samples, and the indexes that are trained on them."""
+    """Fast, repeatable samples and sketches, and the indexes that are trained on them."""
 
 
 def main(arguments: Sequence[str] | None = None, registry: Registry | None = None) -> int:

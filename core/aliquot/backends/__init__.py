@@ -2,5 +2,6 @@
 
 from aliquot.backends._base import Array, Backend, ClusterSums
 from aliquot.backends._philox import Stream
+from aliquot.backends._summary import Segments, Summary
 
-__all__ = ["Array", "Backend", "ClusterSums", "Stream"]
+__all__ = ["Array", "Backend", "ClusterSums", "Segments", "Stream", "Summary"]

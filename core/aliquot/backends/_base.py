@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot.backends._philox import Stream, philox
+from aliquot.backends._summary import Segments, Summary, compact, merge_column, sort_column
 
 Array: TypeAlias = Any
 """An array on a backend's device."""
@@ -173,6 +174,31 @@ class Backend:
             self._sum_by(slots, offsets, m * k).astype(xp.float32).reshape(m, k, width),
             self._sum_by(slots, errors[:, None], m * k).reshape(m, k),
             xp.where(count > 0, order[first] // m, 0).reshape(m, k),
+        )
+
+    def transpose(self, rows: Array, out: Array, at: int) -> None:
+        """Copy `rows`, `(n, columns)` of any layout and real type, to `out[:, at : at + n]`.
+
+        This is the one kernel that writes to an argument.
+        """
+        out[:, at : at + len(rows)] = rows.T
+
+    def summarize(self, segments: Segments, size: int) -> Summary:
+        """Sort each column, and compact it to at most `size + 2` entries.
+
+        A column of more than `size` distinct values keeps its first, its last, and each at which
+        `floor(rank * (size / whole weight))` rises. The weight between two that are kept goes half
+        to each, which adds an error of under `whole weight / (2 * size)`. Each value's weights
+        are added in row order, and then those sums in sorted order, so every backend gives the
+        same bits.
+        """
+        columns = range(len(segments.starts))
+        return compact(self.xp, [sort_column(self.xp, segments, c) for c in columns], size)
+
+    def merge_summaries(self, a: Summary, b: Summary, size: int) -> Summary:
+        """Add two summaries, and compact the sum as `summarize` does."""
+        return compact(
+            self.xp, [merge_column(self.xp, a, b, c) for c in range(len(a.starts))], size
         )
 
     def _sum_by(self, slots: Array, values: Array, size: int) -> Array:

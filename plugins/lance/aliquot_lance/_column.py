@@ -96,7 +96,7 @@ class VectorColumn:
 
         def read(span: _host.Span) -> Result:
             return work(
-                self.decode(_host.read_span(self.dataset, self.name, span), backend, metric)
+                self.decode(_host.read_span(self.dataset, [self.name], span), backend, metric)
             )
 
         return backend.map(read, _host.spans(self.dataset, self.batch_rows))

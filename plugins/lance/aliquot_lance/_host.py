@@ -5,7 +5,7 @@ Each fact is held by a test in `tests/lance_plugin/test_host.py`.
 
 import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,10 +99,10 @@ def spans(dataset: lance.LanceDataset, most: int) -> Iterator[Span]:
         yield Span(group, 0, held)
 
 
-def read_span(dataset: lance.LanceDataset, column: str, span: Span) -> pa.Table:
-    """Return the column and `_rowid`, for the rows of a span."""
+def read_span(dataset: lance.LanceDataset, columns: Sequence[str], span: Span) -> pa.Table:
+    """Return the columns and `_rowid`, for the rows of a span."""
     table = dataset.scanner(
-        columns=[column],
+        columns=list(columns),
         with_row_id=True,
         fragments=span.fragments,
         offset=span.offset,

@@ -1,5 +1,7 @@
 """The entry point. It imports no host."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import aliquot
@@ -19,3 +21,19 @@ def aliquot_commands() -> "list[click.Command]":
     from aliquot_lance._commands import evaluate, index
 
     return [index, evaluate]
+
+
+@aliquot.hookimpl
+def aliquot_open_source(data: object) -> aliquot.sources.Source | None:
+    if isinstance(data, str | os.PathLike):
+        is_lance = (
+            os.fspath(data).rstrip("/").endswith(".lance") or Path(data, "_versions").is_dir()
+        )
+    else:
+        is_lance = hasattr(type(data), "to_lance") or hasattr(type(data), "lance_schema")
+    if not is_lance:
+        return None
+    from aliquot_lance._column import open_dataset
+    from aliquot_lance._source import LanceSource
+
+    return LanceSource(open_dataset(data, None))

@@ -7,11 +7,12 @@ import numpy as np
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends._base import Array, Backend, ClusterSums, Item, Result
-from aliquot.backends._cpu import _codes, _draws, _nearest, _sums
+from aliquot.backends._cpu import _codes, _draws, _nearest, _summaries, _sums
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
 from aliquot.backends._cpu._threads import in_order, spread
 from aliquot.backends._philox import Stream
+from aliquot.backends._summary import Segments, Summary
 
 
 def _require(holds: object, kernel: str) -> None:
@@ -133,3 +134,41 @@ class CpuBackend(Backend):
             error.reshape(m, k),
             farthest.reshape(m, k),
         )
+
+    def transpose(self, rows: Array, out: Array, at: int) -> None:
+        if rows.dtype != out.dtype or not rows.flags.c_contiguous or rows.shape[1] == 1:
+            super().transpose(rows, out, at)
+        else:
+            copy = partial(_summaries.transpose, frozen(rows, out.dtype), out, at)
+            spread(copy, -(-len(rows) // 16), 2 * rows.size, shares=1)
+
+    def summarize(self, segments: Segments, size: int) -> Summary:
+        values, lengths = segments.values, segments.stops - segments.starts
+        n = len(lengths)
+        out = Summary(*_room(lengths, size), np.empty(n), np.empty(n, np.int64), *np.empty((2, n)))
+        unweighted = segments.weights is None
+        inputs: Any = (
+            frozen(values, values.dtype).view(f"i{values.itemsize}"),
+            *(frozen(edges, np.int64) for edges in (segments.starts, segments.stops)),
+            frozen([] if unweighted else segments.weights, np.float64),
+            frozen([] if unweighted else segments.weight_starts, np.int64),
+        )
+        sort = partial(_summaries.summarize, *inputs, size, np.empty(0, values.dtype), tuple(out))
+        spread(sort, n, 16 * lengths.sum())
+        return out
+
+    def merge_summaries(self, a: Summary, b: Summary, size: int) -> Summary:
+        lengths = a.stops - a.starts + b.stops - b.starts
+        ends = np.minimum(a.minimum, b.minimum), np.maximum(a.maximum, b.maximum)
+        out = Summary(*_room(lengths, size), a.error + b.error, a.count + b.count, *ends)
+        first, second = (tuple(frozen(field, field.dtype) for field in s[:4]) for s in (a, b))
+        merge = partial(_summaries.merge, first, second, size, out[:5])
+        spread(merge, len(lengths), 12 * lengths.sum(), shares=2)
+        return out
+
+
+def _room(lengths: Array, size: int) -> tuple[Array, Array, Array, Array]:
+    """Return values, ranks, starts and stops, with room for each column once it is compacted."""
+    room = np.minimum(lengths, size + 2)
+    stops = np.cumsum(room)
+    return np.empty(stops[-1]), np.empty(stops[-1]), stops - room, stops

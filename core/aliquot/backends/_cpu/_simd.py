@@ -101,6 +101,14 @@ def item(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any
     return builder.load(_address(context, builder, signature.args[0], array, at, lane))
 
 
+@_instruction(lambda array, at, value: types.none)
+def put(context: Any, builder: Any, signature: Any, array: Any, at: Any, value: Any) -> Any:
+    """Write one element at `at`, converted to the array's type."""
+    value = context.cast(builder, value, signature.args[2], signature.args[0].dtype)
+    builder.store(value, _address(context, builder, signature.args[0], array, at, value.type))
+    return context.get_dummy_value()
+
+
 @_instruction(lambda array, at, vector: types.none)
 def store(context: Any, builder: Any, signature: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector's bytes at element `at`."""

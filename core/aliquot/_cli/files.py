@@ -1,0 +1,58 @@
+"""What the commands that read and write files share."""
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from aliquot._errors import InvalidValueError
+from aliquot.sources import Files
+
+_OPTIONS = [
+    click.option("--format", help="parquet, arrow, csv or npy.  [default: by the name]"),
+    click.option("--delimiter", help="Of CSV cells.  [default: found from the file]"),
+    click.option("--decimal", help="The decimal mark of a CSV file: . or ,"),
+    click.option("--date-format", help="Of CSV dates that are not ISO, such as %d/%m/%Y."),
+    click.option("--skip-rows", type=int, help="Lines above the CSV header."),
+    click.option("--header/--no-header", default=None, help="Whether the CSV file has one."),
+    click.option("--text-column", "text_columns", multiple=True, help="Read it as text."),
+]
+
+
+def file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options of `Files`, and pass the command `as_data`, which applies them to a path."""
+
+    @functools.wraps(command)
+    def wrapped(*arguments: Any, **options: Any) -> None:
+        given = {field.name: options.pop(field.name) for field in dataclasses.fields(Files)[1:]}
+        is_plain = all(value in (None, ()) for value in given.values())  # so a plugin may claim it
+        command(
+            *arguments, **options, as_data=lambda path: path if is_plain else Files(path, **given)
+        )
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), wrapped)
+
+
+def check_output(output: Path, inputs: Iterable[str]) -> None:
+    """Refuse an output that is an input, or lies in one, or cannot be a file."""
+    for given in map(Path, inputs):
+        is_same = output.exists() and given.exists() and output.samefile(given)
+        if is_same or output.resolve().is_relative_to(given.resolve()):
+            raise InvalidValueError(
+                f"{output} would overwrite the input {given}, or become part of it"
+            )
+    if not output.parent.is_dir() or (output.exists() and not output.is_file()):
+        raise InvalidValueError(f"{output} must be a file in a folder that exists")
+
+
+@contextmanager
+def whole_or_not_at_all(output: Path) -> Iterator[Path]:
+    """Yield a path to write to, which becomes `output` only if all goes well."""
+    with tempfile.TemporaryDirectory(prefix=".aliquot-", dir=output.parent) as folder:
+        yield (draft := Path(folder, output.name))
+        draft.replace(output)

@@ -1,0 +1,108 @@
+"""Sketching a whole source."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._errors import InvalidTypeError
+from aliquot._registry import Registry
+from aliquot.backends import Array, Backend
+from aliquot.quantiles._inputs import beside, check_weights, numeric_columns
+from aliquot.sources import Batch, Source, as_numbers, open_source
+
+
+class Sketcher(Protocol):
+    """What aliquot and its hosts ask of a sketch. `QuantileSketch` documents each member."""
+
+    def update(self, batch: Any, weights: Any = None) -> None: ...
+
+    def merge(self, other: Any) -> None: ...
+
+    def quantiles(self, q: Any) -> NDArray[np.float64]: ...
+
+    def cuts(self, max_bin: int = 256) -> list[NDArray[np.float64]]: ...
+
+    @property
+    def minimum(self) -> NDArray[np.float64]: ...
+
+    @property
+    def maximum(self) -> NDArray[np.float64]: ...
+
+
+def sketch(
+    data: Any,
+    columns: Sequence[str | int] | None = None,
+    weight: Any = None,
+    eps: float = 0.002,
+    *,
+    filter: Any = None,
+    missing: float | None = None,
+    sketcher: str | Sketcher = "quantile",
+    memory_limit: int | str | None = None,
+    device: str | Backend = "auto",
+    registry: Registry | None = None,
+) -> Any:
+    """Read any source once, and return the sketch of its columns: a `QuantileSketch` by default.
+
+    Args:
+        data: An array, a table, a path, `sources.Files`, or batches; see `docs/sources.md`.
+        columns: Names or positions. By default, every column of numbers other than `weight`.
+        weight: A column's name, or an array with a weight for each row.
+        eps: The most that a quantile's rank may be out by.
+        filter: A pyarrow expression, or SQL for a Lance dataset, that chooses the rows.
+        missing: A value to skip, beside NaN and null.
+        sketcher: A registered name, or an instance to add the rows to.
+        memory_limit: For the batches being read, such as `"64MB"`, which is the default.
+    """
+    registry = registry or Registry.default()
+    if isinstance(sketcher, str):
+        on = device if device == "auto" else registry.backend(device)
+        made = registry._make("sketcher", sketcher, eps=eps, missing=missing, device=on)
+    else:
+        made = sketcher
+    if not all(hasattr(type(made), member) for member in ("update", "cuts")):
+        raise InvalidTypeError(f"sketcher must be a name or a Sketcher, not {sketcher!r}")
+    by_column = isinstance(weight, str)
+    if filter is not None and weight is not None and not by_column:
+        raise InvalidTypeError("with filter=, give weight as a column, so that it is filtered too")
+
+    source = open_source(data, registry=registry)
+    extra = source.find(weight) if by_column else []
+    names = numeric_columns(source, extra) if columns is None else source.find(columns)
+    source = source.narrow([*names, *(name for name in extra if name not in names)], filter)
+    batches = source.read(memory_limit)
+    pairs = _unpacked(batches, source, names, extra[0]) if extra else beside(batches, weight)
+    with registry.phase("sketch") as phase:
+        made.update(_nothing(source, names))  # so that a source with no rows leaves its columns
+        done = 0
+        for batch, weights in pairs:
+            made.update(batch, weights)
+            done += batch.shape[0]
+            phase.reach(done / source.n_rows if source.n_rows else 0)
+    return made
+
+
+def _unpacked(
+    batches: Iterator[Batch], source: Source, names: list[str], weight: str
+) -> Iterator[tuple[Batch, Array]]:
+    """Yield the columns `names` of each batch, which are its first, and its column of weights."""
+    done, place = 0, list(source.names).index(weight)
+    for batch in batches:
+        if source.schema is not None:
+            rows, weights = batch.select(names), as_numbers(batch[weight], weight)
+        else:
+            rows, weights = batch[:, : len(names)], batch[:, [place]]
+            weights = (weights.toarray() if hasattr(weights, "toarray") else weights)[:, 0]
+        yield rows, check_weights(weights, done)
+        done += batch.shape[0]
+
+
+def _nothing(source: Source, names: list[str]) -> Any:
+    if source.schema is None:
+        return np.empty((0, len(names)))
+    table = source.schema.empty_table().select(names)
+    for name in names:  # refuses a column that was asked for and holds no numbers
+        as_numbers(table[name].combine_chunks(), name)
+    return table

@@ -1,0 +1,7 @@
+"""Tables that arrive in batches, under a memory limit."""
+
+from aliquot.sources._numbers import as_numbers, holds_numbers
+from aliquot.sources._open import Files, open_source
+from aliquot.sources._source import Batch, Source
+
+__all__ = ["Batch", "Files", "Source", "as_numbers", "holds_numbers", "open_source"]

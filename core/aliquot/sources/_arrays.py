@@ -1,0 +1,66 @@
+"""Dense and sparse arrays as sources."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from aliquot._errors import InvalidTypeError, InvalidValueError
+from aliquot.sources._source import Batch, Source
+
+_DLPACK_HOST = (1, 3)  # ordinary memory, and pinned
+
+
+class Dense(Source):
+    """Views of an array, in whatever layout and on whatever device it is."""
+
+    def __init__(self, array: Any) -> None:
+        if isinstance(array, np.ma.MaskedArray):
+            self._mask, array = np.ma.getmaskarray(array), array.data
+        else:
+            self._mask = None  # type: ignore[assignment]
+        if isinstance(array, np.ndarray | list | tuple) or not hasattr(array, "__dlpack__"):
+            try:
+                array = np.asarray(array)
+            except ValueError as error:
+                raise InvalidValueError(f"a list must hold rows of one length: {error}") from error
+        elif array.__dlpack_device__()[0] in _DLPACK_HOST:
+            array = np.from_dlpack(array)
+        if len(array.shape) not in (1, 2):
+            raise InvalidValueError(f"an array of rows has 1 or 2 axes, not shape {array.shape}")
+        if getattr(array.dtype, "kind", "f") not in "fiub":
+            raise InvalidTypeError(f"an array must hold real numbers, not {array.dtype}")
+        self._array = array if len(array.shape) == 2 else array[:, None]
+        self.n_rows, width = self._array.shape
+        self.names = [f"f{column}" for column in range(width)]
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        for start in range(0, self._array.shape[0], rows):
+            batch = self._array[start : start + rows]
+            if self._mask is not None:
+                batch = np.where(
+                    self._mask[start : start + rows].reshape(batch.shape), np.nan, batch
+                )
+            yield batch
+
+
+class Sparse(Source):
+    """A SciPy matrix, as CSR batches. An entry that is absent is missing, as in XGBoost."""
+
+    def __init__(self, matrix: Any) -> None:
+        if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
+            raise InvalidTypeError("a sparse array must have 2 axes and hold real numbers")
+        # Rows of another format cannot be reached without a pass over all of it for each batch.
+        self._matrix = matrix.tocsr()
+        self.n_rows, width = matrix.shape
+        self.names = [f"f{column}" for column in range(width)]
+
+    @property
+    def row_bytes(self) -> float:
+        return float(16 * self._matrix.nnz / max(self._matrix.shape[0], 1) + 8)
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        for start in range(0, self._matrix.shape[0], rows):
+            batch = self._matrix[start : start + rows].copy()
+            batch.sum_duplicates()
+            yield batch

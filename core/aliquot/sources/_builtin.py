@@ -1,0 +1,54 @@
+"""Choosing among the built-in sources."""
+
+import os
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+import pyarrow as pa
+
+from aliquot.sources._arrays import Dense, Sparse
+from aliquot.sources._batches import Batches
+from aliquot.sources._open import Files
+from aliquot.sources._source import Source
+from aliquot.sources._tables import Dataset, Frame, Stream, reading
+
+
+def open_builtin(data: Any) -> Source | None:
+    """Return the source of `data`, or `None` if it is of no kind that the core reads."""
+    if (source := _open_one(data)) is not None:
+        return source
+    if isinstance(data, Iterable) or callable(data):
+        return Batches(data, _open_one)
+    return None
+
+
+def _open_one(data: Any) -> Source | None:
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike | Files):
+        from aliquot.sources._files import open_files
+
+        return open_files(data if isinstance(data, Files) else Files(data))
+    if hasattr(data, "iloc"):
+        return Frame(data)
+    if hasattr(data, "tocsr"):
+        return Sparse(data)
+    if isinstance(data, Mapping | pa.Array | pa.ChunkedArray):
+        with reading(f"the {type(data).__name__}"):
+            return Stream(pa.table(dict(data) if isinstance(data, Mapping) else {"f0": data}))
+    if hasattr(data, "__arrow_c_stream__"):
+        return Stream(data.to_frame() if hasattr(data, "to_frame") else data)
+    if hasattr(data, "get_fragments") and hasattr(data, "partition_expression"):
+        return Dataset(data)
+    if hasattr(data, "__dlpack__") or hasattr(data, "__array__") or _is_literal(data):
+        return Dense(data)
+    return None
+
+
+def _is_literal(data: Any) -> bool:
+    """Return whether `data` is a list of numbers, or of lists of them, and not one of batches."""
+    if not isinstance(data, list | tuple | range) or not data:
+        return False
+    first = data[0]
+    return isinstance(first[0] if isinstance(first, list | tuple) and first else first, Real)

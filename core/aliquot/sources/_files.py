@@ -1,0 +1,80 @@
+"""Files and folders as sources."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from aliquot._errors import InvalidValueError, check_choice
+from aliquot.sources._arrays import Dense
+from aliquot.sources._batches import Batches
+from aliquot.sources._csv import Csv
+from aliquot.sources._open import Files
+from aliquot.sources._source import Source
+from aliquot.sources._tables import Dataset, reading
+
+_SUFFIXES = {
+    "parquet": (".parquet", ".pq"),
+    "arrow": (".arrow", ".feather", ".ipc"),
+    "csv": (".csv", ".tsv", ".txt"),
+    "npy": (".npy",),
+}
+_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+
+
+def format_of(path: Path) -> str | None:
+    """Return the format that a file's name tells."""
+    suffix = (path.with_suffix("") if path.suffix in _COMPRESSED else path).suffix.lower()
+    return next((name for name, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
+
+
+def open_files(files: Files) -> Source:
+    """Return the source of a file, or of all the files under a folder, in the order of names."""
+    root = Path(files.path)
+    if not root.exists():
+        raise InvalidValueError(f"there is no file or folder {str(root)!r}")
+    paths = _contents(root) if root.is_dir() else [root]
+    if files.format is not None:
+        format = check_choice("format", files.format, _SUFFIXES)
+        paths = [path for path in paths if path == root or format_of(path) in (format, None)]
+    else:
+        formats = {format_of(path) or path.suffix or "no suffix" for path in paths}
+        if len(formats) != 1 or (format := formats.pop()) not in _SUFFIXES:
+            found = ", ".join(sorted({path.suffix or "no suffix" for path in paths})) or "no files"
+            raise InvalidValueError(
+                f"cannot tell the format of {str(root)!r} ({found}); give format= (--format), "
+                f"one of {', '.join(_SUFFIXES)}"
+            )
+    if not paths:
+        raise InvalidValueError(f"{str(root)!r} has no {format} files")
+    if format == "csv":
+        return Csv.open(paths, files)
+    if format == "npy":
+        return _open_npy(root) if paths == [root] else Batches(paths, _open_npy)
+    with reading(root):
+        return Dataset(_unified(paths, root, format))
+
+
+def _contents(root: Path) -> list[Path]:
+    """Return the files under a folder, less hidden ones and markers such as `_SUCCESS`."""
+    found = (path for path in root.rglob("*") if path.is_file())
+    return sorted(p for p in found if not any(x[0] in "._" for x in p.relative_to(root).parts))
+
+
+def _open_npy(path: Path) -> Source:
+    try:
+        return Dense(np.lib.format.open_memmap(path, mode="r"))
+    except (OSError, ValueError) as error:
+        raise InvalidValueError(f"cannot read {path}: {error}") from error
+
+
+def _unified(paths: list[Path], root: Path, format: str) -> ds.Dataset:
+    """Return a dataset with the columns of every file. By itself it would go by the first alone."""
+    hive = {"partitioning": "hive", "partition_base_dir": str(root)} if root.is_dir() else {}
+    dataset = ds.dataset(list(map(str, paths)), format=format, **hive)
+    schemas = [dataset.schema, *(part.physical_schema for part in dataset.get_fragments())]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    # What pandas stored of an index without a name is not data.
+    fields = [field for field in schema if not field.name.startswith("__index_level_")]
+    return ds.dataset(dataset.files, pa.schema(fields), format, **hive)

@@ -1,0 +1,110 @@
+"""Arrow streams, data frames and Arrow datasets as sources."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from aliquot._errors import InvalidValueError
+from aliquot.sources._source import Batch, Source, check_filter, projected
+
+READ_ONCE = (
+    "this source can be read only once, and it has been; give a table, a path, or a function "
+    "that returns the batches anew"
+)
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Report an error of Arrow's as a fault of the data."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise InvalidValueError(f"cannot read {what}: {error}") from error
+
+
+class Stream(Source):
+    """Anything that exports an Arrow stream: pyarrow, Polars, DuckDB."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._reader = self._open()
+        self.schema, self.names = self._reader.schema, self._reader.schema.names
+        self.repeatable = not isinstance(data, pa.RecordBatchReader | Iterator)
+        # Only a table in memory: the length of a query would run it.
+        self.n_rows = len(data) if hasattr(data, "nbytes") or hasattr(data, "height") else None
+
+    def _open(self) -> Any:
+        with reading(f"the {type(self._data).__name__}"):
+            return pa.RecordBatchReader.from_stream(self._data)
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        reader, self._reader = self._reader, None
+        if reader is None and not self.repeatable:
+            raise InvalidValueError(READ_ONCE)
+        with reading(f"the {type(self._data).__name__}"):
+            yield from reader or self._open()
+
+
+class Frame(Source):
+    """A pandas frame. Its own Arrow stream would convert all of it at once, the index too."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame.to_frame() if frame.ndim == 1 else frame
+        self.names, self.n_rows = [str(name) for name in self._frame.columns], len(frame)
+        self.schema = pa.schema(
+            zip(self.names, map(self._type, range(len(self.names))), strict=True)
+        )
+
+    def _type(self, place: int) -> Any:
+        column = self._frame.iloc[:, place]
+        examples = column.dropna().iloc[:100] if column.dtype == object else column.iloc[:0]
+        try:
+            return pa.array(examples, from_pandas=True).type
+        except pa.ArrowException:  # an error only if the column is read
+            return pa.binary()
+
+    def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
+        if filter is not None:
+            return super().narrow(columns, filter)
+        places = {name: place for place, name in enumerate(self.names)}
+        return Frame(self._frame.iloc[:, [places[name] for name in columns]])
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        columns = [column for _, column in self._frame.items()]
+        for start in range(0, len(self._frame), rows):
+            arrays = []
+            for name, column in zip(self.names, columns, strict=True):
+                with reading(f"column {name!r}"):
+                    array = pa.array(column.iloc[start : start + rows], from_pandas=True)
+                arrays.append(array.combine_chunks() if hasattr(array, "chunks") else array)
+            yield pa.record_batch(arrays, names=self.names)
+
+
+class Dataset(Source):
+    """A `pyarrow.dataset`, which reads only the columns and row groups that are wanted."""
+
+    def __init__(self, dataset: Any, columns: Sequence[str] | None = None, filter: Any = None):
+        self._dataset, self._filter = dataset, filter
+        self.schema = dataset.schema if columns is None else projected(dataset.schema, columns)
+        self.names = self.schema.names
+        if filter is None and getattr(getattr(dataset, "format", 0), "default_extname", 0) != "csv":
+            with reading("the dataset"):
+                self.n_rows = dataset.count_rows()
+
+    def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
+        if filter is not None:
+            check_filter(self.schema, filter)
+        both = filter is not None and self._filter is not None
+        filters = filter & self._filter if both else self._filter if filter is None else filter
+        return Dataset(self._dataset, columns, filters)
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        # A scan reads ahead without bound, so each is given no more than a row group.
+        options = {"schema": self._dataset.schema, "columns": self.names, "filter": self._filter}
+        for fragment in self._dataset.get_fragments(self._filter):
+            with reading(getattr(fragment, "path", "the dataset")):
+                split = getattr(fragment, "split_by_row_group", None)
+                for part in split(self._filter, self._dataset.schema) if split else [fragment]:
+                    yield from part.to_batches(**options, batch_size=rows, batch_readahead=0)
