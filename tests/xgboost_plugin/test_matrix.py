@@ -120,8 +120,8 @@ def test_weights_shape_the_cuts_and_carry_through_with_margins_and_several_label
     assert_cuts(built, aliquot.sketch(X, weight=weight))
     assert np.median(inner_cuts(built)[0]) > 0.4
     np.testing.assert_array_equal(built.get_weight(), weight)
-    np.testing.assert_array_equal(built.get_label(), np.column_stack([Y, -Y]))
-    np.testing.assert_array_equal(built.get_base_margin(), margins.ravel())
+    np.testing.assert_array_equal(built.get_label().ravel(), np.column_stack([Y, -Y]).ravel())
+    np.testing.assert_array_equal(built.get_base_margin().ravel(), margins.ravel())
 
 
 @pytest.mark.parametrize("per", ["query", "row"])

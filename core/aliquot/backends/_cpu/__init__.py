@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -147,13 +148,16 @@ class CpuBackend(Backend):
         n = len(lengths)
         out = Summary(*_room(lengths, size), np.empty(n), np.empty(n, np.int64), *np.empty((2, n)))
         unweighted = segments.weights is None
-        inputs: Any = (
+        inputs: tuple[Any, ...] = (
             frozen(values, values.dtype).view(f"i{values.itemsize}"),
             *(frozen(edges, np.int64) for edges in (segments.starts, segments.stops)),
             frozen([] if unweighted else segments.weights, np.float64),
             frozen([] if unweighted else segments.weight_starts, np.int64),
+            size,
+            np.empty(0, values.dtype),
+            tuple(out),
         )
-        sort = partial(_summaries.summarize, *inputs, size, np.empty(0, values.dtype), tuple(out))
+        sort = partial(_summaries.summarize, *inputs)
         spread(sort, n, 16 * lengths.sum())
         return out
 
