@@ -26,7 +26,7 @@ _DECIMAL_COMMA = r"^-?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)$"  # 1,234 alone cou
 _DECIMAL_POINT = r"^-?\d*\.\d+$"
 
 ADVICE = {
-    "number": "give decimal= (--decimal) if it has a decimal comma",
+    "number": "write it without units or thousands marks, give decimal= (--decimal)",
     "boolean": "write true or false",
     "time": "give date_format= (--date-format), such as '%d/%m/%Y'",
 }
