@@ -209,6 +209,14 @@ def test_tables_are_matched_by_name():
     sketch = aliquot.sketch(pa.table({"a": [1], "w": [3], "b": [10]}), weight="w")
     sketch.update(pa.table({"b": [20], "a": [2]}))
     assert (sketch.names, sketch.quantiles(0.8).tolist()) == (("a", "b"), [2, 20])
+    sketch.merge(aliquot.sketch({"b": [0], "a": [3]}))
+    assert (sketch.minimum.tolist(), sketch.maximum.tolist()) == ([1, 0], [3, 20])
+
+
+def test_round_shares_fall_where_numpy_puts_them():
+    rows, shares = np.arange(100.0), np.arange(101) / 100
+    expected = np.quantile(rows, shares, method="inverted_cdf")
+    np.testing.assert_array_equal(aliquot.sketch(rows).quantiles(shares)[:, 0], expected)
 
 
 @pytest.mark.parametrize(
@@ -216,6 +224,8 @@ def test_tables_are_matched_by_name():
     [
         (lambda k: QuantileSketch(1), "eps must be"),
         (lambda k: k.quantiles([50]), "between 0 and 1"),
+        (lambda k: aliquot.sketch([1], missing=0, sketcher=k), "its own eps and missing"),
+        (lambda k: k.update([[1, 2]], np.ma.masked_all(1)), "weight of row 0 is nan"),
         (lambda k: k.cuts(1), "max_bin must be at least 2"),
         (lambda k: k.update(np.ones((1, 3))), "has 2 columns, not 3"),
         (lambda k: k.update(np.ones((2, 2)), [1]), "1 weights, but more rows"),

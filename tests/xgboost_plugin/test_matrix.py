@@ -244,6 +244,8 @@ def test_a_fault_in_a_later_pass_arrives_as_it_is(fault, external, tmp_path, mon
         ({"label": "z"}, "no column 'z'"),
         ({"label": Y[1:]}, "label has 3,999 rows, the data 4,000"),
         ({"label": "a"}, r"label of row \d+ is nan"),
+        ({"label": np.ma.masked_equal(np.arange(4000), 7)}, "label of row 7 is nan"),
+        ({"data": pd.DataFrame({"c": pd.cut(Y, 3), "y": Y})}, "categories of 'c'"),
         ({"weight": -np.arange(4000)}, "weight of row 1 is -1"),
         ({"weight": np.zeros(4000)}, "every weight is 0"),
         ({"qid": np.arange(4000) % 2}, "qid 0 comes again in row 2"),
@@ -263,3 +265,27 @@ def test_a_fault_in_a_later_pass_arrives_as_it_is(fault, external, tmp_path, mon
 def test_a_mistake_names_its_cause(arguments, message):
     with pytest.raises(aliquot.AliquotError, match=message):
         matrix(**{"data": TABLE, "label": "y", **arguments})
+
+
+def test_categories_survive_parquet_however_each_file_stored_them(tmp_path):
+    frame = pd.DataFrame({"n": pd.Categorical([10, 20, 30] * 9), "s": pd.Categorical(["a"] * 27)})
+    frame.to_parquet(tmp_path / "0.parquet")
+    pq.write_table(pa.table({"n": [10, 20, 30], "s": ["a", "b", "a"]}), tmp_path / "1.parquet")
+    built = matrix(tmp_path, [0, 5, 9] * 10)
+    assert built.feature_types == ["c", "c"]
+    np.testing.assert_allclose(fit(built, 40).inplace_predict(frame[:3]), [0, 5, 9], atol=0.05)
+
+
+def test_missing_is_inherited_from_ref_and_from_a_sketch():
+    filled = np.nan_to_num(X, nan=-999)
+    for lead in (
+        {"ref": matrix(filled, Y, missing=-999)},
+        {"cuts": aliquot.sketch(filled, missing=-999)},
+    ):
+        assert matrix(filled, Y, **lead).num_nonmissing() == np.count_nonzero(X == X)
+
+
+def test_labels_read_in_another_order_than_the_features_are_refused():
+    orders = iter([np.arange(4000)[::-1]] + [np.arange(4000)] * 9)
+    with pytest.raises(ValueError, match="other rows when it was read again"):
+        matrix(lambda: [TABLE.take(next(orders))], "y")

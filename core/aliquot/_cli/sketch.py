@@ -58,20 +58,24 @@ def sketch(
         columns or options["weight"] or options["missing"] is not None
     ):
         raise click.UsageError("--column, --weight and --missing apply to tables, not to sketches")
-    if eps is None:
-        eps = next((each.eps for each in saved.values()), 0.002)
+    first = next(iter(saved.values()), QuantileSketch(registry=registry))  # tables follow its lead
+    eps = first.eps if eps is None else eps
+    options["missing"] = first.missing if options["missing"] is None else options["missing"]
     whole = QuantileSketch(
         eps, missing=options["missing"], device=options["device"], registry=registry
     )
     for file in files:
         part = saved.get(file) or aliquot.sketch(
-            as_data(file), columns or whole.names, eps=eps, registry=registry, **options
+            as_data(file), columns or first.names, eps=eps, registry=registry, **options
         )
-        whole.merge(part)
+        try:
+            whole.merge(part)
+        except aliquot.InvalidValueError as error:
+            raise aliquot.InvalidValueError(f"{file} does not fit: {error}") from error
     if output is not None:
         with whole_or_not_at_all(output) as draft:
             draft.write_bytes(whole.to_bytes())
-    facts = _describe(whole, shares)
+    facts = _describe(whole, columns, shares)
     click.echo(json.dumps(facts, allow_nan=False) if as_json else _table(facts))
 
 
@@ -89,14 +93,16 @@ def _load(file: str, registry: aliquot.Registry) -> QuantileSketch:
         raise aliquot.InvalidValueError(f"{file}: {error}") from error
 
 
-def _describe(sketch: QuantileSketch, shares: tuple[float, ...]) -> dict[str, Any]:
+def _describe(
+    sketch: QuantileSketch, columns: tuple[str, ...], shares: tuple[float, ...]
+) -> dict[str, Any]:
     fields = {
-        "name": sketch.names or [f"f{column}" for column in range(sketch.n_columns)],
+        "name": sketch.names or columns or [f"f{column}" for column in range(sketch.n_columns)],
         "count": sketch.count.tolist(),
         "missing": sketch.missing_count.tolist(),
         "min": map(_plain, sketch.minimum),
         "quantiles": (
-            {f"{share:g}": _plain(value) for share, value in zip(shares, column, strict=True)}
+            {f"{share:.15g}": _plain(value) for share, value in zip(shares, column, strict=True)}
             for column in sketch.quantiles(shares).T
         ),
         "max": map(_plain, sketch.maximum),
@@ -130,7 +136,7 @@ def _table(facts: dict[str, Any]) -> str:
         )
 
     shares = [
-        f"{float(s) * 100:g}%" for column in facts["columns"][:1] for s in column["quantiles"]
+        f"{float(s) * 100:.12g}%" for column in facts["columns"][:1] for s in column["quantiles"]
     ]
     lines = [["column", "count", "missing", "min", *shares, "max", "rank error", "histogram"]]
     for c in facts["columns"]:

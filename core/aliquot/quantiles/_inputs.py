@@ -33,6 +33,8 @@ def check_weights(weights: Any, first_row: int = 0) -> Array:
 def beside(batches: Iterator[Batch], weights: Any) -> Iterator[tuple[Batch, Array]]:
     """Yield each batch with its part of `weights`, which must be used up exactly."""
     done = 0
+    if isinstance(weights, np.ma.MaskedArray):
+        weights = np.ma.filled(weights.astype(np.float64), np.nan)
     weights = weights if weights is None or hasattr(weights, "device") else np.asarray(weights)
     if weights is not None and weights.ndim != 1:
         raise InvalidValueError(f"weights must be one number a row, not of shape {weights.shape}")

@@ -6,11 +6,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot._errors import InvalidTypeError
+from aliquot._errors import InvalidTypeError, InvalidValueError
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.quantiles._inputs import beside, check_weights, numeric_columns
 from aliquot.sources import Batch, Source, as_numbers, open_source
+
+_EPS = 0.002
 
 
 class Sketcher(Protocol):
@@ -35,7 +37,7 @@ def sketch(
     data: Any,
     columns: Sequence[str | int] | None = None,
     weight: Any = None,
-    eps: float = 0.002,
+    eps: float = _EPS,
     *,
     filter: Any = None,
     missing: float | None = None,
@@ -60,9 +62,11 @@ def sketch(
     if isinstance(sketcher, str):
         on = device if device == "auto" else registry.backend(device)
         made = registry._make("sketcher", sketcher, eps=eps, missing=missing, device=on)
+    elif eps != _EPS or missing not in (None, getattr(sketcher, "missing", None)):
+        raise InvalidValueError("a sketcher that is already made has its own eps and missing")
     else:
         made = sketcher
-    if not all(hasattr(type(made), member) for member in ("update", "cuts")):
+    if not all(hasattr(type(made), member) for member in vars(Sketcher) if member[0] != "_"):
         raise InvalidTypeError(f"sketcher must be a name or a Sketcher, not {sketcher!r}")
     by_column = isinstance(weight, str)
     if filter is not None and weight is not None and not by_column:

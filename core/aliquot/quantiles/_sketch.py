@@ -85,10 +85,17 @@ class QuantileSketch:
             raise InvalidValueError(f"cannot merge a sketch of eps={other.eps} into eps={self.eps}")
         if (theirs := other._state) is None:
             return
-        state, backend = self._joined(theirs.pending.n_columns, theirs.names), self._backend()
+        names, order = theirs.names, np.arange(theirs.pending.n_columns)
+        if names and self.names and sorted(names) == sorted(self.names):
+            places = {name: place for place, name in enumerate(names)}
+            names, order = self.names, np.array([places[name] for name in self.names])
+        state, backend = self._joined(len(order), names), self._backend()
         if (n_rows := state.n_rows + theirs.n_rows) > MOST_ROWS:
             raise InvalidValueError("a sketch holds at most 2**62 rows")
-        exact, *summaries = (s and _moved(s, backend.to_device) for s in other._summaries())
+        exact, *summaries = (
+            s and _moved(Summary(*s[:2], *(field[order] for field in s[2:])), backend.to_device)
+            for s in other._summaries()
+        )
         levels = state.levels
         for level, summary in enumerate(summaries):
             if summary is not None:
@@ -111,7 +118,7 @@ class QuantileSketch:
         found = np.full((*shares.shape, self.n_columns), np.nan)
         for column, (values, ranks) in enumerate(self._columns()):
             if len(values):
-                places = np.searchsorted(ranks / ranks[-1], shares)
+                places = np.searchsorted(ranks, shares.astype(np.float64) * ranks[-1])
                 found[..., column] = values[np.where(shares == 1, -1, places)]
         return found
 
@@ -128,6 +135,11 @@ class QuantileSketch:
     def eps(self) -> float:
         """The most that `rank_error` can become."""
         return self._eps
+
+    @property
+    def missing(self) -> float | None:
+        """The value that is skipped beside NaN and null, if any."""
+        return None if np.isnan(self._missing) else self._missing
 
     @property
     def rank_error(self) -> float:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
 from typing import Any
 
 from aliquot._errors import InvalidTypeError, InvalidValueError
@@ -36,6 +37,8 @@ class Batches(Source):
             if hasattr(parts, "shape") or not isinstance(parts, Iterable) or isinstance(parts, str):
                 parts = [parts]
         for part in parts:
+            if isinstance(part, list | tuple) and part and isinstance(part[0], Real):
+                raise InvalidTypeError("a list of numbers could be a row or a column; give arrays")
             if (source := self._open_part(part)) is None:
                 raise InvalidTypeError(f"a batch must be an array or a table, not {type(part)}")
             yield source

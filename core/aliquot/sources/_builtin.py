@@ -1,12 +1,13 @@
 """Choosing among the built-in sources."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from numbers import Real
 from typing import Any
 
 import pyarrow as pa
 
+from aliquot._errors import InvalidTypeError
 from aliquot.sources._arrays import Dense, Sparse
 from aliquot.sources._batches import Batches
 from aliquot.sources._open import Files
@@ -35,6 +36,8 @@ def _open_one(data: Any) -> Source | None:
     if hasattr(data, "tocsr"):
         return Sparse(data)
     if isinstance(data, Mapping | pa.Array | pa.ChunkedArray):
+        if isinstance(data, Mapping) and not all(isinstance(v, Sized) for v in data.values()):
+            raise InvalidTypeError("a dict must map each name to a column of values, not to one")
         with reading(f"the {type(data).__name__}"):
             return Stream(pa.table(dict(data) if isinstance(data, Mapping) else {"f0": data}))
     if hasattr(data, "__arrow_c_stream__"):

@@ -53,7 +53,7 @@ def open_files(files: Files) -> Source:
     if format == "npy":
         return _open_npy(root) if paths == [root] else Batches(paths, _open_npy)
     with reading(root):
-        return Dataset(_unified(paths, root, format))
+        return _open_dataset(paths, root, format)
 
 
 def _contents(root: Path) -> list[Path]:
@@ -69,12 +69,24 @@ def _open_npy(path: Path) -> Source:
         raise InvalidValueError(f"cannot read {path}: {error}") from error
 
 
-def _unified(paths: list[Path], root: Path, format: str) -> ds.Dataset:
+def _open_dataset(paths: list[Path], root: Path, format: str) -> Source:
     """Return a dataset with the columns of every file. By itself it would go by the first alone."""
     hive = {"partitioning": "hive", "partition_base_dir": str(root)} if root.is_dir() else {}
     dataset = ds.dataset(list(map(str, paths)), format=format, **hive)
     schemas = [dataset.schema, *(part.physical_schema for part in dataset.get_fragments())]
-    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    fields = [field for schema in schemas for field in schema]
+    coded = {field.name for field in fields if pa.types.is_dictionary(field.type)}
+    # Parquet keeps a dictionary only for text, but pandas notes which columns were categorical.
+    noted = (schemas[0].pandas_metadata or {}).get("columns", [])
+    coded |= {column["field_name"] for column in noted if column["pandas_type"] == "categorical"}
+    plain = coded & {field.name for field in fields if not pa.types.is_dictionary(field.type)}
+
+    def decoded(field: pa.Field) -> pa.Field:
+        is_mixed = field.name in plain and pa.types.is_dictionary(field.type)
+        return field.with_type(field.type.value_type) if is_mixed else field
+
+    alike = [pa.schema(map(decoded, schema)) for schema in schemas]
+    schema = pa.unify_schemas(alike, promote_options="permissive")
     # What pandas stored of an index without a name is not data.
-    fields = [field for field in schema if not field.name.startswith("__index_level_")]
-    return ds.dataset(dataset.files, pa.schema(fields), format, **hive)
+    schema = pa.schema(field for field in schema if not field.name.startswith("__index_level_"))
+    return Dataset(ds.dataset(dataset.files, schema, format, **hive), recoded=plain)

@@ -3,8 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from numbers import Integral
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
@@ -57,7 +56,9 @@ class Source(ABC):
 
     def find(self, columns: str | int | Sequence[str | int]) -> list[str]:
         """Return the names of columns, given by position, by name, or by name in another case."""
-        wanted = [columns] if isinstance(columns, str | Integral) else list(columns)  # type: ignore[arg-type]
+        wanted = (
+            columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+        )
         exact, found = Counter(self.names), []
         for column in wanted:
             if not isinstance(column, str):

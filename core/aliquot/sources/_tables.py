@@ -1,6 +1,6 @@
 """Arrow streams, data frames and Arrow datasets as sources."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -62,7 +62,7 @@ class Frame(Source):
         examples = column.dropna().iloc[:100] if column.dtype == object else column.iloc[:0]
         try:
             return pa.array(examples, from_pandas=True).type
-        except pa.ArrowException:  # an error only if the column is read
+        except (pa.ArrowException, TypeError):  # an error only if the column is read
             return pa.binary()
 
     def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
@@ -85,9 +85,21 @@ class Frame(Source):
 class Dataset(Source):
     """A `pyarrow.dataset`, which reads only the columns and row groups that are wanted."""
 
-    def __init__(self, dataset: Any, columns: Sequence[str] | None = None, filter: Any = None):
-        self._dataset, self._filter = dataset, filter
-        self.schema = dataset.schema if columns is None else projected(dataset.schema, columns)
+    def __init__(
+        self,
+        dataset: Any,
+        columns: Sequence[str] | None = None,
+        filter: Any = None,
+        recoded: Collection[str] = (),
+    ) -> None:
+        """`recoded` names the columns that are stored plain and are to be read as dictionaries."""
+        self._dataset, self._filter, self._recoded = dataset, filter, recoded
+        self.schema = pa.schema(
+            field.with_type(pa.dictionary(pa.int32(), field.type))
+            if field.name in recoded
+            else field
+            for field in (dataset.schema if columns is None else projected(dataset.schema, columns))
+        )
         self.names = self.schema.names
         if filter is None and getattr(getattr(dataset, "format", 0), "default_extname", 0) != "csv":
             with reading("the dataset"):
@@ -98,7 +110,7 @@ class Dataset(Source):
             check_filter(self.schema, filter)
         both = filter is not None and self._filter is not None
         filters = filter & self._filter if both else self._filter if filter is None else filter
-        return Dataset(self._dataset, columns, filters)
+        return Dataset(self._dataset, columns, filters, self._recoded)
 
     def batches(self, rows: int) -> Iterator[Batch]:
         # A scan reads ahead without bound, so each is given no more than a row group.
@@ -107,4 +119,11 @@ class Dataset(Source):
             with reading(getattr(fragment, "path", "the dataset")):
                 split = getattr(fragment, "split_by_row_group", None)
                 for part in split(self._filter, self._dataset.schema) if split else [fragment]:
-                    yield from part.to_batches(**options, batch_size=rows, batch_readahead=0)
+                    batches = part.to_batches(**options, batch_size=rows, batch_readahead=0)
+                    yield from map(self._with_dictionaries, batches)
+
+    def _with_dictionaries(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for place, name in enumerate(self.names):
+            if name in self._recoded:
+                batch = batch.set_column(place, name, batch[place].dictionary_encode())
+        return batch

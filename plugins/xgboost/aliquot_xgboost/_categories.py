@@ -20,9 +20,13 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _comparable(values: pa.Array) -> pa.Array:
+def _comparable(values: pa.Array, name: str) -> pa.Array:
     """Return values in the one type of their kind that all batches are compared in."""
-    return values.cast(pa.string()) if not pa.types.is_integer(values.type) else values
+    try:
+        return values if pa.types.is_integer(values.type) else values.cast(pa.string())
+    except pa.ArrowException as error:
+        message = f"the categories of {name!r} are {values.type}; make them text or integers"
+        raise aliquot.InvalidTypeError(message) from error
 
 
 class Vocabulary:
@@ -35,7 +39,7 @@ class Vocabulary:
     def add(self, column: pa.Array) -> None:
         # A dictionary counts whole: XGBoost would refuse a frame that declares a category more.
         values = column.dictionary if pa.types.is_dictionary(column.type) else column
-        if len(values := _comparable(values).unique().drop_null()):
+        if len(values := _comparable(values, self._name).unique().drop_null()):
             self._parts.append(values)
         if sum(map(len, self._parts[1:])) > sum(map(len, self._parts[:1])):
             self._parts = [self._distinct()]
@@ -60,7 +64,7 @@ def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
     """Return each value's place among `categories`, as float32; NaN if it is null or has none."""
     coded = pa.types.is_dictionary(column.type)
     try:
-        values = _comparable(column.dictionary if coded else column).cast(categories.type)
+        values = _comparable(column.dictionary if coded else column, name).cast(categories.type)
     except pa.ArrowException as error:
         message = f"column {name!r} does not hold categories of the type {categories.type}"
         raise aliquot.InvalidTypeError(message) from error

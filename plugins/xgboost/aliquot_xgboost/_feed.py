@@ -2,14 +2,11 @@
 
 import tempfile
 import weakref
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import xgboost as xgb
 
 import aliquot
@@ -24,7 +21,6 @@ class _Feed(xgb.DataIter):
         super().__init__(cache_prefix=cache)
         self._source, self._features, self._limit = source, features, limit
         self._batches: Iterator[Batch] | None = None
-        self._marks: list[object] = []
         self._at = 0
         self.interrupt: BaseException | None = None
 
@@ -43,13 +39,6 @@ class _Feed(xgb.DataIter):
             self._batches = self._source.read(self._limit)
             self._features.unseen.clear()
         batch = next(self._batches, None)
-        # XGBoost sizes its buffers in one pass and fills them in another, without a check.
-        self._marks[self._at : self._at] = [_mark(batch)] * (self._at == len(self._marks))
-        if self._marks[self._at] != _mark(batch):
-            raise aliquot.InvalidValueError(
-                "the source gave other rows when it was read again; it must give the same batches "
-                "in the same order each time"
-            )
         if batch is None:
             if self._at == 0:
                 raise aliquot.InvalidValueError("the data has no rows")
@@ -57,19 +46,6 @@ class _Feed(xgb.DataIter):
         self._at += 1
         input_data(data=self._features.convert(batch), **self._features.options())
         return True
-
-
-def _mark(batch: Batch) -> object:
-    """Return a cheap fingerprint of a batch: its shape, and a few of its rows."""
-    if batch is None:
-        return None
-    rows = np.linspace(0, batch.shape[0] - 1, 8).astype(int)
-    if isinstance(batch, pa.RecordBatch):
-        return batch.shape, repr(
-            [[column[int(row)] for row in rows] for column in batch.columns[:16]]
-        )
-    picked = batch[rows]
-    return batch.shape, zlib.crc32((picked.data if hasattr(batch, "nnz") else picked).tobytes())
 
 
 def stream(

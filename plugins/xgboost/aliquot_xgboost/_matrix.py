@@ -16,6 +16,7 @@ from aliquot_xgboost import _host
 from aliquot_xgboost._cuts import Survey, fixed_cuts, survey
 from aliquot_xgboost._features import Features, choose_features
 from aliquot_xgboost._feed import stream
+from aliquot_xgboost._steady import Steady
 from aliquot_xgboost._targets import Targets, column_names
 
 _MEMORY_LIMIT = "512MB"  # XGBoost pays a fixed cost for each batch, so they are large
@@ -57,7 +58,8 @@ def matrix(
             it lacks counts as missing.
         cuts: A sketch, or `{column: boundaries}` for some columns. They fix the inner boundaries;
             the minimum and maximum come from `data`, and cuts outside them are dropped.
-        missing: A number that stands for a missing one, beside NaN and null.
+        missing: A number that stands for a missing one, beside NaN and null; by default that
+            of `ref`, or of the sketch in `cuts`.
         external_memory: Build an `ExtMemQuantileDMatrix`, paged to the temporary folder.
         memory_limit: For the batches being read; `"512MB"` by default.
         eps: The sketch's rank error; by default half a bin, and 0.002 at most.
@@ -71,6 +73,10 @@ def matrix(
             "this source can be read only once, and a matrix takes several passes; give a table, "
             "a path, or a function that returns the batches anew"
         )
+    whole = Steady(whole)
+    if missing is None:
+        inherited = getattr(cuts if ref is None else ref, "missing", None)
+        missing = inherited if inherited == inherited else None
     given = {"label": label, "weight": weight, "qid": qid, "base_margin": base_margin}
     taken = [name for names in column_names(whole, given).values() for name in names]
     source = whole.narrow(choose_features(whole, columns, taken, ref), filter)
@@ -86,7 +92,9 @@ def matrix(
             fixed,
             max_bin,
             weight=targets.weight,
-            eps=min(0.002, 0.5 / max_bin) if eps is None else eps,
+            eps=min(0.002, 0.5 / max_bin if isinstance(sketcher, str) else 1)
+            if eps is None
+            else eps,
             missing=missing,
             sketcher=sketcher,
             memory_limit=memory_limit,
@@ -101,6 +109,7 @@ def matrix(
     options = {"ref": reference, "max_bin": max_bin, "nthread": nthread}
     built = stream(source, features, memory_limit, external_memory, **options)
     targets.attach(built)
+    built.missing = absent  # XGBoost was given NaN; this is for a matrix that takes this as `ref`
     if unseen := +features.unseen:
         listed = ", ".join(f"{name!r} ({rows:,} rows)" for name, rows in unseen.items())
         message = f"categories that ref lacks count as missing, in {listed}"

@@ -92,6 +92,8 @@ def _columns(batch: Any, order: list[str], named: dict[str, list[str]]) -> dict[
 
 
 def _on_host(values: Any) -> NDArray[Any]:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
     return np.asarray(values.get() if hasattr(values, "__cuda_array_interface__") else values)
 
 
@@ -104,7 +106,9 @@ def _checked(role: str, given: Any) -> NDArray[np.float64]:
         ) from error
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim not in ((1,) if role == "weight" else (1, 2)):
-        raise aliquot.InvalidValueError(f"{role} cannot have the shape {values.shape}")
+        raise aliquot.InvalidValueError(
+            f"{role} must be a column's name, or a value for each row, not of shape {values.shape}"
+        )
     least = 0 if role == "weight" else -_LARGEST
     if len(bad := np.argwhere(~((values >= least) & (values <= _LARGEST)))):
         raise aliquot.InvalidValueError(
