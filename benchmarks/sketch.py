@@ -16,9 +16,9 @@ from harness import alternate, isolated, print_machine, print_table
 SHARES = np.arange(1, 256) / 256
 
 
-def rank_error(rows, found, weights=None):
+def rank_error(rows, found, weights=None, cuts=False):
     """Return the worst rank error of the values `found` for `SHARES`, over some of the columns."""
-    worst, weights = 0, np.ones(len(rows)) if weights is None else weights
+    errors, weights = [], np.ones(len(rows)) if weights is None else weights
     for column in range(0, rows.shape[1], -(-rows.shape[1] // 20)):
         values = rows[:, column]
         order = np.argsort(values)[: np.count_nonzero(values == values)]
@@ -26,10 +26,10 @@ def rank_error(rows, found, weights=None):
         low, high = (
             ranks[np.searchsorted(values[order], found[column], s)] for s in ("left", "right")
         )
-        # XGBoost spreads its cuts over the distinct values, so only a full set can be compared.
-        if len(low) == len(SHARES) and len(np.unique(values)) > 10_000:
-            worst = max(worst, (low - SHARES).max(), (SHARES - high).max())
-    return f"{worst:.3%}" if worst else "-"
+        # XGBoost's cuts are quantiles only where a column has many more values than bins.
+        if not cuts or (len(low) == len(SHARES) and len(np.unique(values)) > 2000):
+            errors.append(max((low - SHARES).max(), (SHARES - high).max(), 0))
+    return f"{max(errors):.3%}" if errors else "-"
 
 
 def by_kll(rows):
@@ -60,10 +60,9 @@ def speed(name, weighted, repeats):
     seconds["xgboost"] = seconds["both"] - seconds["binning"]
     edges, cuts = first.get_quantile_cut()
     kept["xgboost"] = [part[1:-1] for part in np.split(cuts, edges[1:-1].astype(int))]
+    errors = {who: rank_error(rows, kept[who], weights, who == "xgboost") for who in kept}
     cells = [
-        f"{rows.size / seconds[who] / 1e6:.0f} ({rank_error(rows, kept[who], weights)})"
-        if who in kept
-        else "-"
+        f"{rows.size / seconds[who] / 1e6:.0f} ({errors[who]})" if who in kept else "-"
         for who in ("ours", "kll", "xgboost")
     ]
     ratios = [

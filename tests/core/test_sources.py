@@ -161,6 +161,8 @@ def test_files_with_other_types_and_columns_are_unified(tmp_path):
         pd.DataFrame(table, index=["i"]).to_parquet(tmp_path / f"year={year}" / "part.parquet")
     sketch = aliquot.sketch(tmp_path)
     assert dict(zip(sketch.names, sketch.maximum, strict=True)) == {"x": 2.5, "year": 2021, "y": 7}
+    assert aliquot.sketch(tmp_path, ["year"]).n_rows == 2
+    assert aliquot.sketch(tmp_path, ["x"], filter=pc.field("year") == 2020).maximum == [1]
 
 
 @pytest.mark.parametrize("kind", ["generator", "reader"])

@@ -113,17 +113,46 @@ class Dataset(Source):
         return Dataset(self._dataset, columns, filters, self._recoded)
 
     def batches(self, rows: int) -> Iterator[Batch]:
-        # A scan reads ahead without bound, so each is given no more than a row group.
-        options = {"schema": self._dataset.schema, "columns": self.names, "filter": self._filter}
+        whole = self._dataset.schema
         for fragment in self._dataset.get_fragments(self._filter):
             with reading(getattr(fragment, "path", "the dataset")):
-                split = getattr(fragment, "split_by_row_group", None)
-                for part in split(self._filter, self._dataset.schema) if split else [fragment]:
-                    batches = part.to_batches(**options, batch_size=rows, batch_readahead=0)
-                    yield from map(self._with_dictionaries, batches)
+                if hasattr(fragment, "row_groups"):
+                    batches = _parquet_batches(fragment, whole, self.names, self._filter, rows)
+                else:
+                    batches = fragment.to_batches(
+                        whole, self.names, self._filter, batch_size=rows, batch_readahead=0
+                    )
+                yield from map(self._with_dictionaries, batches)
 
     def _with_dictionaries(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for place, name in enumerate(self.names):
             if name in self._recoded:
                 batch = batch.set_column(place, name, batch[place].dictionary_encode())
         return batch
+
+
+def _parquet_batches(
+    fragment: Any, schema: Any, names: Sequence[str], filter: Any, rows: int
+) -> Iterator[pa.RecordBatch]:
+    """Do what `fragment.to_batches` does, by pages; it decodes whole row groups, and ahead."""
+    from pyarrow import dataset, parquet
+
+    wanted = [
+        f for f in schema if f.name in names or (filter is not None and f.name in str(filter))
+    ]
+    stored = [field.name for field in wanted if field.name in fragment.physical_schema.names]
+    keys = dataset.get_partition_keys(fragment.partition_expression)
+    groups = (fragment if filter is None else fragment.subset(filter, schema)).row_groups
+    # One thread is as fast here, and each further one would keep freed memory of its own.
+    with parquet.ParquetFile(fragment.open(), buffer_size=1 << 16, pre_buffer=False) as file:
+        for group in groups:
+            for batch in file.iter_batches(rows, [group.id], stored, use_threads=False):
+                columns = {
+                    f.name: batch[f.name].cast(f.type)
+                    if f.name in stored
+                    else pa.repeat(pa.scalar(keys.get(f.name), f.type), len(batch))
+                    for f in wanted
+                }
+                table = pa.table(columns)
+                table = table if filter is None else table.filter(filter)
+                yield from table.select(names).combine_chunks().to_batches()
