@@ -14,6 +14,7 @@ from aliquot._registry import Registry
 from aliquot.hookspecs import hookimpl
 from aliquot.quantiles._one_pass import sketch
 from aliquot.quantiles._sketch import QuantileSketch
+from aliquot.rows._partition import partition
 from aliquot.rows._sample import sample
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "backends",
     "cluster",
     "hookimpl",
+    "partition",
     "quantiles",
     "rows",
     "sample",

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from aliquot import rows
 from aliquot._errors import UnavailableError
 from aliquot._events import Event
 from aliquot._progress import ProgressBar
 from aliquot.backends import Backend
 from aliquot.hookspecs import hookimpl
 from aliquot.quantiles import QuantileSketch, Sketcher
-from aliquot.rows import Bernoulli, Chunked, Reservoir, RowSampler, Uniform
 from aliquot.sources import Source
 
 _progress_bar = ProgressBar()
@@ -28,8 +28,19 @@ def aliquot_backends() -> dict[str, Callable[..., Backend]]:
 
 
 @hookimpl
-def aliquot_row_samplers() -> dict[str, Callable[[], RowSampler]]:
-    return {"uniform": Uniform, "bernoulli": Bernoulli, "chunked": Chunked, "reservoir": Reservoir}
+def aliquot_row_samplers() -> dict[str, Callable[[], rows.RowSampler]]:
+    return {
+        "uniform": rows.Uniform,
+        "bernoulli": rows.Bernoulli,
+        "chunked": rows.Chunked,
+        "reservoir": rows.Reservoir,
+        "stratified": rows.Stratified,
+        "balanced": rows.Balanced,
+        "group": rows.Group,
+        "weighted": rows.Weighted,
+        "mvs": rows.MVS,
+        "goss": rows.GOSS,
+    }
 
 
 @hookimpl

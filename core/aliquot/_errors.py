@@ -1,7 +1,7 @@
 """The errors and warnings that aliquot raises, and the checks of arguments that raise them."""
 
 from collections.abc import Collection
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 
@@ -39,6 +39,15 @@ def check_integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) ->
     if number > high:
         raise InvalidValueError(f"{name} must be at most {high:,}, not {number:,}")
     return number
+
+
+def check_rate(name: str, value: Any) -> float:
+    """Return the argument called `name` as a `float` in `[0, 1]`, or raise."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise InvalidTypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= float(value) <= 1:
+        raise InvalidValueError(f"{name} must lie between 0 and 1, not {value}")
+    return float(value)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

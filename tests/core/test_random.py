@@ -59,5 +59,5 @@ def test_a_row_is_drawn_when_its_word_is_below_its_threshold(backend, start, len
     if threshold == "each":
         threshold = np.random.default_rng(0).integers(0, 2**32, length, endpoint=True)
     words = backend.random_words(stream, rows // 4)[np.arange(length), rows % 4].astype(np.int64)
-    drawn = backend.draw_rows(stream, start, start + length, threshold)
+    drawn = backend.draw_rows(stream, start, start + length, threshold / 2**32)
     np.testing.assert_array_equal(drawn, rows[words < threshold], strict=True)

@@ -122,7 +122,7 @@ def test_threads_blocks_and_backends_do_not_change_the_rows(sampler, rate, plain
         monkeypatch.setenv("ALIQUOT_NUM_THREADS", threads)
         sample = aliquot.sample(n, None, sampler, 5, 2, rate=rate)
         np.testing.assert_array_equal(sample.indices, expected.indices)
-    select = as_sampler(sampler).plan(Request(n, round(n * rate), rate, 5, 2, cpu, reduce=None))
+    select = as_sampler(sampler).plan(Request(n, round(n * rate), rate, 5, 2, cpu, [Block(0, n)]))
     parts = [select(Block(*e)) for e in itertools.pairwise([0, 1, 1, 70, 4099, 1_100_001, n])]
     np.testing.assert_array_equal(np.concatenate([p.indices for p in parts]), expected.indices)
     np.testing.assert_array_equal(np.concatenate([p.weights for p in parts]), expected.weights)

@@ -15,6 +15,9 @@ Array: TypeAlias = Any
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+BUCKETS = 2048  # of `tally`
+UNSUMMED_BITS = 24  # leaves 28 of a mantissa, so a bucket can add up 2**35 values
+
 _BLOCK_VALUES = 1 << 22  # bounds the temporaries of the plain kernels
 
 
@@ -79,21 +82,52 @@ class Backend:
             values[again] = self.random_integers(stream.fork("+"), positions[again], limits[again])
         return values.astype(xp.int64)
 
-    def draw_rows(self, stream: Stream, start: int, stop: int, thresholds: Array | int) -> Array:
-        """Return, ascending, the rows of `[start, stop)` whose word is below their threshold.
+    def draw_rows(self, stream: Stream, start: int, stop: int, chances: Array | float) -> Array:
+        """Return, ascending, the rows of `[start, stop)` whose word is below `chance * 2**32`.
 
-        Row `r` reads word `r % 4` at position `r // 4`. A threshold lies in `[0, 2**32]`; there is
-        one for all rows, or an int64 for each.
+        Row `r` reads word `r % 4` at position `r // 4`. There is one chance for all rows, or a
+        float64 for each. One of 1 or more is certain.
         """
         xp = self.xp
-        limits = xp.broadcast_to(self.to_device(thresholds, xp.int64), (stop - start,))
+        limits = xp.broadcast_to(self.to_device(chances, xp.float64), (stop - start,))
         kept = [xp.empty(0, xp.int64)]
         for low in range(start, stop, _BLOCK_VALUES):
             high = min(low + _BLOCK_VALUES, stop)
             words = self.random_words(stream, xp.arange(low // 4, -(-high // 4))).reshape(-1)
-            below = words[low % 4 :][: high - low] < limits[low - start : high - start]
+            below = words[low % 4 :][: high - low] * 2.0**-32 < limits[low - start : high - start]
             kept.append(xp.flatnonzero(below) + low)
         return xp.concatenate(kept)
+
+    def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
+        """Return `sqrt(sum(grad**2 + regularization * hess**2))` for each row of `(n, targets)`.
+
+        It is float64 throughout, with targets added in order and no operation fused.
+        """
+        xp = self.xp
+        total = xp.zeros(len(grad))
+        for target in range(grad.shape[1]):
+            g, h = grad[:, target].astype(xp.float64), hess[:, target].astype(xp.float64)
+            total += g * g + regularization * (h * h)
+        return xp.sqrt(total)
+
+    def tally(self, values: Array, low: int, shift: int) -> Array:
+        """Return a histogram of the bits of float64 values, less their signs: int64 `(2, 2048)`.
+
+        A value falls in bucket `(bits - low) >> shift`, if there is one. Row 0 counts a bucket's
+        values, and row 1 adds up their offsets in it, each shifted right by 24 bits.
+        """
+        xp = self.xp
+        offsets = xp.abs(values).view(xp.int64) - low
+        offsets = offsets[(offsets >= 0) & (offsets >> shift < BUCKETS)]
+        found = xp.zeros((2, BUCKETS), xp.int64)
+        xp.add.at(found[0], offsets >> shift, 1)
+        xp.add.at(found[1], offsets >> shift, (offsets & ((1 << shift) - 1)) >> UNSUMMED_BITS)
+        return found
+
+    def partition(self, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
+        """Return int64 values stably sorted by their int32 keys, and the `n_parts + 1` edges."""
+        order = self.xp.argsort(keys, kind="stable")
+        return values[order], self.xp.searchsorted(keys[order], self.xp.arange(n_parts + 1))
 
     def squared_lengths(self, rows: Array) -> Array:
         """Return each row's squared length, float64 `(n,)`; not finite if a value is not."""

@@ -4,9 +4,8 @@ import decimal
 import functools
 import math
 
-from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, Backend, Stream
-from aliquot.rows._protocol import Block, Plan, Request, RowSampler, Sample, equally_likely
+from aliquot.rows._protocol import Block, Plan, Request, RowSampler, Sample, equally_likely, rate_of
 
 _RARE = 2.0**-10  # below this rate, it is quicker to place the chosen rows than to ask each row
 _BITS = 2**62
@@ -22,9 +21,7 @@ class Bernoulli(RowSampler):
     needs = ("rate",)
 
     def plan(self, request: Request) -> Plan:
-        backend, stream, rate = request.backend, request.stream("bernoulli"), request.rate
-        if rate is None:
-            raise InvalidValueError("a Bernoulli sample of a table of unknown length needs rate=")
+        backend, stream, rate = request.backend, request.stream("bernoulli"), rate_of(request)
 
         def select(block: Block) -> Sample:
             if rate == 0:
@@ -32,7 +29,7 @@ class Bernoulli(RowSampler):
             if rate < _RARE:
                 rows = _rare_rows(backend, stream, block, rate)
             else:
-                rows = backend.draw_rows(stream, block.start, block.stop, math.ceil(rate * 2**32))
+                rows = backend.draw_rows(stream, block.start, block.stop, rate)
             return equally_likely(backend, rows, 1 / rate)
 
         return select

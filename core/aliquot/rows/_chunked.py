@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aliquot._errors import check_integer
-from aliquot.rows._protocol import Plan, Request, RowSampler, exact_size, fixed_plan
+from aliquot.rows._protocol import Plan, Request, RowSampler, exact_size, fixed_plan, shares_before
 
 _STRATA = 8192
 
@@ -38,11 +38,7 @@ class Chunked(RowSampler):
         length = -(-n_rows // -(-size // window))
         edges = np.append(np.arange(-(-n_rows // length)) * length, n_rows)
 
-        # Systematic rounding: `taken` is each edge's share of the sample, all rounded down after
-        # one random shift. So quotas add up to `size`, and each is right on average.
-        shift = int(backend.random_integers(stream.fork("shift"), xp.arange(1), n_rows)[0])
-        exact = edges if n_rows * (size + 1) < 2**63 else edges.astype(object)
-        taken = backend.to_device(((exact * size + shift) // n_rows).astype(np.int64))
+        taken = backend.to_device(shares_before(request, stream, edges))
         starts, lengths = backend.to_device(edges[:-1]), backend.to_device(np.diff(edges))
         quotas = taken[1:] - taken[:-1]  # quota <= length, since size <= n_rows
 

@@ -17,17 +17,16 @@ class FromProbabilities(RowSampler):
     function: Callable[[Block], Array]
 
     def plan(self, request: Request) -> Plan:
-        backend, xp, stream = request.backend, request.backend.xp, request.stream("function")
+        backend, xp = request.backend, request.backend.xp
+        draw = request.independently("function", lambda block: self._chances(backend, block))
 
         def select(block: Block) -> Sample:
-            indices, weights = [xp.empty(0, xp.int64)], [xp.empty(0)]
-            for start in range(block.start, block.stop, _BLOCK_ROWS):
-                part = block.part(start, min(start + _BLOCK_ROWS, block.stop))
-                chances = self._chances(backend, part)
-                thresholds = xp.ceil(chances * 2.0**32).astype(xp.int64)
-                indices.append(backend.draw_rows(stream, part.start, part.stop, thresholds))
-                weights.append(1 / chances[indices[-1] - start])
-            return Sample(xp.concatenate(indices), xp.concatenate(weights))
+            starts = range(block.start, block.stop, _BLOCK_ROWS)
+            parts = [draw(block.part(at, min(at + _BLOCK_ROWS, block.stop))) for at in starts]
+            return Sample(
+                xp.concatenate([xp.empty(0, xp.int64), *(part.indices for part in parts)]),
+                xp.concatenate([xp.empty(0), *(part.weights for part in parts)]),
+            )
 
         return select
 

@@ -1,10 +1,13 @@
 """The two steps of every row sampler: plan what is global, then select from any block of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, Backend, Stream
@@ -14,7 +17,10 @@ COLUMNS = ("label", "group", "weight", "grad", "hess")
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """The rows `[start, stop)` of a table, with those of their columns that the host has."""
+    """The rows `[start, stop)` of a table, with those of their columns that the host has.
+
+    The columns must not change while the block is in use.
+    """
 
     start: int
     stop: int
@@ -58,6 +64,14 @@ class Sample:
         return ranges
 
 
+Plan: TypeAlias = Callable[[Block], Sample]
+"""Selects from the request's blocks, or from any parts of them. A row's fate must not depend on
+where blocks begin, or on their order."""
+
+Exchange: TypeAlias = Callable[[list[NDArray[np.int64]]], list[NDArray[np.int64]]]
+"""Takes this worker's arrays, and returns every worker's, in the order of their rows."""
+
+
 @dataclass(frozen=True)
 class Request:
     """What a host asks of a sampler. If it knows `n_rows`, it gives `size` and `rate` both."""
@@ -68,16 +82,34 @@ class Request:
     seed: int
     step: int
     backend: Backend
-    reduce: Callable[[Callable[[Block], Array]], Array]
-    """`reduce(count)` calls `count` on every block of every worker, and sums the integer arrays."""
+    blocks: Sequence[Block]
+    """The rows that this worker holds, in order: at least one block, which may be empty."""
+    exchange: Exchange = list
 
     def stream(self, purpose: str) -> Stream:
         """Return this seed's and step's random bits for one purpose, such as a sampler's name."""
         return Stream(self.seed, purpose, self.step)
 
+    def gather(self, describe: Callable[[Block], Array]) -> list[NDArray[np.int64]]:
+        """Return the integers that `describe` gives for each block of every worker, on the host."""
+        arrays = (self.backend.to_host(self.backend.to_device(describe(b))) for b in self.blocks)
+        return self.exchange([array.astype(np.int64, casting="safe") for array in arrays])
 
-Plan: TypeAlias = Callable[[Block], Sample]
-"""Selects from a block. A row's fate must not depend on where blocks begin, or on their order."""
+    def reduce(self, count: Callable[[Block], Array]) -> NDArray[Any]:
+        """Return the sum of what `gather` gives. Being of integers, it is the same in any order."""
+        return np.asarray(np.sum(self.gather(count), axis=0))
+
+    def independently(self, purpose: str, chances: Callable[[Block], Array | float]) -> Plan:
+        """Return the plan that draws each row on its own, with the probability `chances` gives."""
+        backend, xp, stream = self.backend, self.backend.xp, self.stream(purpose)
+
+        def select(block: Block) -> Sample:
+            given = backend.to_device(chances(block), xp.float64)
+            rows = backend.draw_rows(stream, block.start, block.stop, given)
+            drawn = xp.broadcast_to(given, (len(block),))[rows - block.start]
+            return Sample(rows, 1 / xp.clip(drawn, 2.0**-32, 1))  # a word has 32 bits
+
+        return select
 
 
 class RowSampler(ABC):
@@ -96,6 +128,25 @@ def exact_size(request: Request) -> tuple[int, int]:
     if request.n_rows is None or request.size is None:
         raise InvalidValueError("a sample of exact size needs the row count, and a size or a rate")
     return request.n_rows, request.size
+
+
+def rate_of(request: Request) -> float:
+    """Return the rate, for a sampler that must know it."""
+    if request.rate is None:
+        raise InvalidValueError("a sample of a table of unknown length needs rate=")
+    return request.rate
+
+
+def shares_before(request: Request, stream: Stream, edges: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return how many rows of the sample fall before each edge, by systematic rounding.
+
+    Every edge's exact share is rounded down after one random shift. So the quotas between edges
+    add up to the sample's size, and each is right on average.
+    """
+    (n_rows, size), backend = exact_size(request), request.backend
+    shift = int(backend.random_integers(stream.fork("shift"), backend.xp.arange(1), n_rows)[0])
+    exact = edges if n_rows * (size + 1) < 2**63 else edges.astype(object)
+    return ((exact * size + shift) // n_rows).astype(np.int64)
 
 
 def equally_likely(backend: Backend, indices: Array, weight: float) -> Sample:

@@ -36,7 +36,7 @@ class Pool:
         backend, xp, first, last = self._backend, self._backend.xp, self.seen, self.seen + count
         while self.seen < last:
             stop = min(last, self.seen + min(max(self.seen, _FEWEST), 2**26))
-            rows = backend.draw_rows(self._stream, self.seen, stop, self._threshold)
+            rows = backend.draw_rows(self._stream, self.seen, stop, self._threshold / 2**32)
             words = backend.random_words(self._stream, rows // 4)[xp.arange(len(rows)), rows % 4]
             ties = backend.random_integers(self._stream.fork("ties"), rows, 2**31)
             self._keys = xp.concatenate([self._keys, words.astype(xp.int64) << 31 | ties])

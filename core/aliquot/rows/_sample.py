@@ -1,18 +1,29 @@
 """Drawing one sample from a table that is all at hand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fractions import Fraction
-from numbers import Real
 from typing import Any, TypeAlias
 
-from aliquot._errors import InvalidTypeError, InvalidValueError, PluginError, check_integer
+import numpy as np
+
+from aliquot._errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    PluginError,
+    check_integer,
+    check_rate,
+)
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
+from aliquot.rows._balanced import Balanced
 from aliquot.rows._function import FromProbabilities
-from aliquot.rows._protocol import Block, Request, RowSampler, Sample
+from aliquot.rows._protocol import Block, Exchange, Request, RowSampler, Sample
 
 SamplerLike: TypeAlias = str | RowSampler | Callable[[Block], Array]
 """A registered name, a `RowSampler`, or a function from a block to its rows' probabilities."""
+
+Rate: TypeAlias = float | Mapping[Any, float]
+"""A share of the rows, or for `balanced` a share of each class."""
 
 
 def as_sampler(sampler: SamplerLike, registry: Registry | None = None) -> RowSampler:
@@ -37,7 +48,7 @@ def sample(
     seed: int = 0,
     step: int = 0,
     *,
-    rate: float | None = None,
+    rate: Rate | None = None,
     label: Array = None,
     group: Array = None,
     weight: Array = None,
@@ -54,28 +65,56 @@ def sample(
     `device="auto"` is the device that those columns are on, or else the CPU.
     """
     n_rows = check_integer("n_rows", n_rows, 0, 2**62)
-    seed = check_integer("seed", seed, 0, 2**64 - 1)
-    step = check_integer("step", step, 0, 2**64 - 1)
-    size, rate = _size_and_rate(n_rows, size, rate)
     chosen = as_sampler(sampler, registry)
     offered = {"label": label, "group": group, "weight": weight, "grad": grad, "hess": hess}
     given = {name: column for name, column in offered.items() if column is not None}
-    for need in chosen.needs:
-        if {"n_rows": n_rows, "rate": rate, **given}.get(need) is None:
-            wanted = "a size or rate" if need == "rate" else need
-            raise InvalidValueError(f"the sampler {type(chosen).__name__} needs {wanted}=")
-
-    backend = (registry or Registry.default()).backend(device, next(iter(given.values()), ()))
-    columns = {name: backend.to_device(column) for name, column in given.items()}
-    for name, column in columns.items():
-        if column.shape[:1] != (n_rows,):
-            raise InvalidValueError(f"{name} has shape {column.shape}, but n_rows is {n_rows:,}")
+    arrays = (column for column in given.values() if hasattr(column, "__dlpack_device__"))
+    backend = (registry or Registry.default()).backend(device, next(arrays, ()))
+    columns = {name: _column(backend, name, column, n_rows) for name, column in given.items()}
     block = Block(0, n_rows, **columns)
-    request = Request(n_rows, size, rate, seed, step, backend, reduce=lambda count: count(block))
-    drawn = chosen.plan(request)(block)
-    if not type(chosen).__module__.startswith(f"{__package__}."):
-        _check_outsider(chosen, drawn, n_rows)
+    return draw(chosen, block, backend, size=size, rate=rate, seed=seed, step=step)
+
+
+def draw(
+    sampler: RowSampler,
+    block: Block,
+    backend: Backend,
+    *,
+    size: int | None = None,
+    rate: Rate | None = None,
+    seed: int = 0,
+    step: int = 0,
+    n_rows: int | None = None,
+    exchange: Exchange = list,
+) -> Sample:
+    """Check a request, plan it and select from `block`: `sample`, for a host.
+
+    A host that samples the same block at each step spares the sampler from reading its columns
+    again. Where workers share a table of `n_rows`, each calls this with its own block.
+    """
+    n_rows = block.stop if n_rows is None else n_rows
+    seed = check_integer("seed", seed, 0, 2**64 - 1)
+    step = check_integer("step", step, 0, 2**64 - 1)
+    if isinstance(rate, Mapping) and sampler == Balanced():
+        sampler, rate = Balanced(rate), None
+    size, rate = _size_and_rate(n_rows, size, rate)
+    for need in sampler.needs:
+        if {"n_rows": n_rows, "rate": rate, **vars(block)}.get(need) is None:
+            wanted = "a size or rate" if need == "rate" else need
+            raise InvalidValueError(f"the sampler {type(sampler).__name__} needs {wanted}=")
+    drawn = sampler.plan(Request(n_rows, size, rate, seed, step, backend, [block], exchange))(block)
+    if not type(sampler).__module__.startswith(f"{__package__}."):
+        _check_outsider(sampler, drawn, block)
     return drawn
+
+
+def _column(backend: Backend, name: str, given: Any, n_rows: int) -> Array:
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        raise InvalidValueError(f"the {name} of row {np.argwhere(given.mask)[0, 0]} is missing")
+    column = backend.to_device(given)
+    if column.shape[:1] != (n_rows,):
+        raise InvalidValueError(f"{name} has shape {column.shape}, but n_rows is {n_rows:,}")
+    return column
 
 
 def _size_and_rate(n_rows: int, size: Any, rate: Any) -> tuple[int | None, float | None]:
@@ -88,23 +127,22 @@ def _size_and_rate(n_rows: int, size: Any, rate: Any) -> tuple[int | None, float
         return size, size / max(n_rows, 1)
     if size is not None:
         raise InvalidValueError("give size or rate, not both")
-    if isinstance(rate, bool) or not isinstance(rate, Real):
-        raise InvalidTypeError(f"rate must be a number, not {rate!r}")
-    if not 0 <= float(rate) <= 1:
-        raise InvalidValueError(f"rate must lie between 0 and 1, not {rate}")
-    return round(Fraction(float(rate)) * n_rows), float(rate)
+    rate = check_rate("rate", rate)
+    return round(Fraction(rate) * n_rows), rate
 
 
-def _check_outsider(sampler: RowSampler, drawn: Sample, n_rows: int) -> None:
+def _check_outsider(sampler: RowSampler, drawn: Sample, block: Block) -> None:
     """Hosts index memory with these rows, so another author's sampler is not taken on trust."""
     rows: Array = getattr(drawn, "indices", None)
     if not (
         getattr(rows, "dtype", None) == "int64"
         and rows.shape == getattr(drawn.weights, "shape", None) == (rows.size,)
         and (rows[1:] > rows[:-1]).all()
-        and (rows.size == 0 or (rows[0] >= 0 and rows[-1] < n_rows))
+        and (rows.size == 0 or (rows[0] >= block.start and rows[-1] < block.stop))
+        and ((drawn.weights >= 0) & (drawn.weights < np.inf)).all()
     ):
         raise PluginError(
             f"the sampler {type(sampler).__name__} must give a Sample of int64 indices that "
-            f"ascend without repeats inside [0, {n_rows}), with a weight for each"
+            f"ascend without repeats inside [{block.start}, {block.stop}), with a finite "
+            "weight for each"
         )

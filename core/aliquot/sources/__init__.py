@@ -2,6 +2,6 @@
 
 from aliquot.sources._numbers import as_numbers, holds_numbers
 from aliquot.sources._open import Files, open_source
-from aliquot.sources._source import Batch, Source
+from aliquot.sources._source import Batch, Source, as_bytes
 
-__all__ = ["Batch", "Files", "Source", "as_numbers", "holds_numbers", "open_source"]
+__all__ = ["Batch", "Files", "Source", "as_bytes", "as_numbers", "holds_numbers", "open_source"]

@@ -47,7 +47,14 @@ class Source(ABC):
 
     def read(self, memory_limit: int | str | None = None) -> Iterator[Batch]:
         """Yield batches, none empty, that keep reading under a limit such as `"64MB"`."""
-        rows = max(int(_bytes(memory_limit) / _BATCHES_HELD / max(self.row_bytes, 1)), 1)
+        rows = max(
+            int(
+                as_bytes(_DEFAULT_LIMIT if memory_limit is None else memory_limit)
+                / _BATCHES_HELD
+                / max(self.row_bytes, 1)
+            ),
+            1,
+        )
         for batch in self.batches(rows):
             if 0 < (length := batch.shape[0]) <= rows:
                 yield batch
@@ -127,9 +134,8 @@ def check_filter(schema: Any, filter: Any) -> None:
         raise InvalidValueError(f"bad filter: {str(error).splitlines()[0]}") from error
 
 
-def _bytes(limit: int | str | None) -> int:
-    if limit is None:
-        return _DEFAULT_LIMIT
+def as_bytes(limit: int | str) -> int:
+    """Return the number of bytes in a `memory_limit=`, such as `"64MB"` or `"2GiB"`."""
     if isinstance(limit, str):
         if not (match := re.fullmatch(r"(\d+\.?\d*) *([kmg]i?|)b?", limit.strip().lower())):
             raise InvalidValueError(f"memory_limit must be a size such as '64MB', not {limit!r}")

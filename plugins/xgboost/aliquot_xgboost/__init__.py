@@ -1,4 +1,4 @@
-"""XGBoost matrices streamed from any source, on aliquot's cuts. Models need no aliquot to load."""
+"""XGBoost on samples of the rows, and on streamed cuts. Models need no aliquot to load."""
 
 import importlib
 import importlib.util
@@ -8,8 +8,10 @@ import aliquot
 
 if TYPE_CHECKING:
     from aliquot_xgboost._matrix import matrix
+    from aliquot_xgboost._subsample import Subsample
+    from aliquot_xgboost._train import train
 
-__all__ = ["matrix"]
+__all__ = ["Subsample", "matrix", "train"]
 
 _INSTALL = "pip install xgboost"
 

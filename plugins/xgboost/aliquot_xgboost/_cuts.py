@@ -16,13 +16,20 @@ Floats = NDArray[np.float64]
 
 
 class Survey(NamedTuple):
+    n_rows: int
     categories: dict[str, pa.Array]
     boundaries: list[NDArray[np.float32]]
     """For each column, `[minimum, *inner cuts, maximum]`, or else every code of its categories."""
 
 
-def survey(source: Source, fixed: Mapping[str, Floats], max_bin: int, **sketching: Any) -> Survey:
-    """Sketch the columns of numbers, and list the categories of the others."""
+def survey(
+    source: Source,
+    fixed: Mapping[str, Floats],
+    max_bin: int,
+    known: Mapping[str, pa.Array],
+    **sketching: Any,
+) -> Survey:
+    """Sketch the columns of numbers, and list the categories of the others unless `known` does."""
     watched = _Watched(source)
     boundaries: dict[str, NDArray[np.float32]] = {}
     if watched.names:
@@ -35,16 +42,19 @@ def survey(source: Source, fixed: Mapping[str, Floats], max_bin: int, **sketchin
     else:
         for _ in watched.read(sketching["memory_limit"]):
             pass
-    categories = {name: words.categories() for name, words in watched.vocabularies.items()}
+    categories = {
+        name: known[name] if name in known else words.categories()
+        for name, words in watched.vocabularies.items()
+    }
     boundaries |= {name: np.arange(len(names), dtype="f4") for name, names in categories.items()}
-    return Survey(categories, [boundaries[name] for name in source.names])
+    return Survey(watched.seen, categories, [boundaries[name] for name in source.names])
 
 
 class _Watched(Source):
     """A source's columns of numbers. Reading it collects the categories of the rest."""
 
     def __init__(self, whole: Source) -> None:
-        self._whole, self.n_rows = whole, whole.n_rows
+        self._whole, self.n_rows, self.seen = whole, whole.n_rows, 0
         fields = list(whole.schema or ())
         self.vocabularies = {f.name: Vocabulary(f.name) for f in fields if is_categorical(f.type)}
         self.names = [name for name in whole.names if name not in self.vocabularies]
@@ -57,6 +67,7 @@ class _Watched(Source):
 
     def batches(self, rows: int) -> Iterator[Batch]:
         for batch in self._whole.batches(rows):
+            self.seen += batch.shape[0]
             for name, vocabulary in self.vocabularies.items():
                 vocabulary.add(batch[name])
             yield batch.select(self.names) if self.vocabularies else batch

@@ -20,18 +20,21 @@ def choose_features(
     source: Source,
     columns: Sequence[str | int] | None,
     targets: Collection[str],
-    ref: xgb.DMatrix | None,
+    ref: xgb.DMatrix | xgb.Booster | None,
 ) -> list[str]:
-    """Return the feature columns, in the order of `ref` if there is one."""
+    """Return the feature columns, in the order of a matrix or model `ref` if there is one."""
     names = source.find(source.names if columns is None else columns)
     names = [name for name in names if name not in targets]
+    owner = "xgb_model" if isinstance(ref, xgb.Booster) else "ref"
     if ref is not None and ref.feature_names and source.schema is not None:
         wanted = source.find(ref.feature_names)
         if {*wanted} & {*targets} or (columns is not None and {*names} != {*wanted}):
-            raise aliquot.InvalidValueError(f"the features must be those of ref: {wanted}")
+            raise aliquot.InvalidValueError(f"the features must be those of {owner}: {wanted}")
         names = wanted
-    if ref is not None and len(names) != ref.num_col():
-        raise aliquot.InvalidValueError(f"there are {len(names)} features; ref has {ref.num_col()}")
+    if ref is not None:
+        width = ref.num_features() if isinstance(ref, xgb.Booster) else ref.num_col()
+        if len(names) != width:
+            raise aliquot.InvalidValueError(f"there are {len(names)} features; {owner} has {width}")
     if not names:
         raise aliquot.InvalidValueError("no column is left to be a feature")
     for name in names if source.schema is not None else ():

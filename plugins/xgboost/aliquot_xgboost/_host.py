@@ -3,7 +3,12 @@
 Each fact is held by a test in `tests/xgboost_plugin/`.
 """
 
-from collections.abc import Mapping, Sequence
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +16,14 @@ import pyarrow as pa
 import xgboost as xgb
 from numpy.typing import NDArray
 
+import aliquot
+
 FORBIDDEN_IN_NAMES = "[]<"
+
+SMOOTHS_QUANTILES = tuple(map(int, re.findall(r"\d+", xgb.__version__)[:2])) >= (3, 4)
+"""Whether the quantile and absolute losses have smooth gradients."""
+
+_SHADOWED = ("update", "__getstate__")
 
 
 def as_frame(columns: Mapping[str, NDArray[Any]], categories: Mapping[str, pa.Array]) -> Any:
@@ -35,7 +47,7 @@ def as_frame(columns: Mapping[str, NDArray[Any]], categories: Mapping[str, pa.Ar
     return pandas.DataFrame(frame, copy=False)
 
 
-def categories_of(matrix: xgb.DMatrix) -> dict[str, pa.Array]:
+def categories_of(matrix: xgb.DMatrix | xgb.Booster) -> dict[str, pa.Array]:
     """Return the names of the categories in each of a matrix's categorical columns."""
     if "c" not in (matrix.feature_types or ()):
         return {}
@@ -66,3 +78,148 @@ def reference_rows(boundaries: Sequence[NDArray[np.float32]]) -> NDArray[np.floa
     for column, values in enumerate(boundaries):
         rows[: len(values), column] = values
     return rows
+
+
+def numbers_in(option: str) -> list[float]:
+    """Return the numbers of a configuration's value, such as `"0.7"` or `"[0.1, 0.9]"`."""
+    return [float(part) for part in option.strip("[]()").split(",") if part.strip()]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What sampling must know of a booster, with XGBoost's aliases and defaults resolved."""
+
+    objective: str
+    objective_options: dict[str, str]
+    classes: str
+    seed: int
+    threads: int
+    device: str
+    tree_method: str
+    """`"gblinear"` for that booster."""
+    max_bin: int
+    leaves: int
+    subsample: float
+    drops_trees: bool
+    fits_intercept: bool
+
+    @classmethod
+    def of(cls, booster: xgb.Booster) -> "Settings":
+        learner = json.loads(booster.save_config())["learner"]
+        context, model = learner["generic_param"], learner["learner_model_param"]
+        objective, trees = _flat(learner["objective"]), _flat(learner["gradient_booster"])
+        depth, leaves = (int(trees.get(name, 0)) for name in ("max_depth", "max_leaves"))
+        drops = (float(trees.get(name, 0)) for name in ("rate_drop", "one_drop"))
+        return cls(
+            objective=objective.pop("name"),
+            objective_options=objective,
+            classes=model["num_class"],
+            seed=int(context["seed"]) % 2**64,
+            threads=int(context["nthread"]),
+            device=context["device"],
+            tree_method=trees.get("tree_method", "gblinear").replace("auto", "hist"),
+            max_bin=int(trees.get("max_bin", 256)),
+            leaves=min(leaves or 2**32, 2 ** min(depth or 32, 32)),
+            subsample=float(trees.get("subsample", 1)),
+            drops_trees=any(drops) or learner["gradient_booster"]["name"] == "dart",
+            fits_intercept=model["boost_from_average"] == "1",
+        )
+
+    @classmethod
+    def expected(cls, params: Any, model: xgb.Booster | None) -> "Settings":
+        """Return the settings that `xgb.train` will have, before there is a matrix."""
+        pairs = params.items() if isinstance(params, Mapping) else params
+        kept = [(name, value) for name, value in pairs if not name.endswith("_constraints")]
+        booster = xgb.Booster([*kept, *([] if model else [("num_feature", 1)])], model_file=model)
+        with warnings.catch_warnings(action="ignore"):  # it is for training to warn, once
+            return cls.of(booster)
+
+    @property
+    def ranks(self) -> bool:
+        return self.objective.startswith("rank:")
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
+
+def _flat(config: dict[str, Any]) -> dict[str, str]:
+    found = {name: value for name, value in config.items() if isinstance(value, str)}
+    for part in config.values():
+        found = (_flat(part) if isinstance(part, dict) else {}) | found
+    return found
+
+
+def boosters_of(model: Any) -> list[xgb.Booster]:
+    """Return the booster that a callback is given, or in `xgb.cv` that of each fold."""
+    return [model] if isinstance(model, xgb.Booster) else [fold.bst for fold in model.cvfolds]
+
+
+def intercept_update(
+    booster: xgb.Booster, handler: Callable[[xgb.Booster, xgb.DMatrix, int, Any], None]
+) -> None:
+    """Send the booster's next `update` to `handler`: the only way a callback can see the matrix.
+
+    The booster is itself again by then, and a pickle made in the meantime shows no trace.
+    """
+
+    def update(dtrain: xgb.DMatrix, iteration: int, fobj: Any = None) -> None:
+        release_update(booster)
+        handler(booster, dtrain, iteration, fobj)
+
+    def state() -> dict[str, Any]:
+        return {k: v for k, v in xgb.Booster.__getstate__(booster).items() if k not in _SHADOWED}
+
+    if "update" in vars(booster):
+        raise aliquot.InvalidValueError("two callbacks sample the rows of one booster; keep one")
+    vars(booster).update(zip(_SHADOWED, (update, state), strict=True))
+
+
+def release_update(booster: xgb.Booster) -> None:
+    for name in _SHADOWED:
+        vars(booster).pop(name, None)
+
+
+@contextmanager
+def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -> Iterator[None]:
+    """Let the first update inside find the intercept and the cuts that all the rows give.
+
+    XGBoost settles both in its first update, from the weights of the moment. So a scratch booster
+    grows a stump first. A plain `DMatrix` keeps the cuts, and the intercept is copied over.
+    """
+    fits = settings.fits_intercept and not booster.num_boosted_rounds()
+    if fits or not isinstance(whole, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
+        params: dict[str, Any] = {"objective": settings.objective, **settings.objective_options}
+        params |= {"num_class": settings.classes, "seed": (settings.seed + 2**63) % 2**64 - 2**63}
+        params |= {"nthread": settings.threads, "device": settings.device}
+        if settings.tree_method == "gblinear":
+            params |= {"booster": "gblinear"}
+        else:
+            params |= {"tree_method": settings.tree_method, "max_bin": settings.max_bin}
+        scratch = xgb.Booster(params | {"max_depth": 1, "validate_parameters": False}, [whole])
+        scratch.update(whole, 0)
+    if fits:
+        found = json.loads(scratch.save_config())["learner"]["learner_model_param"]
+        booster.set_param("base_score", found["base_score"])
+        booster.save_config()  # applies it
+    try:
+        yield
+    finally:
+        if fits:
+            booster.set_param("boost_from_average", "1")
+
+
+def query_weights(weight: NDArray[Any], sizes: NDArray[Any], own: NDArray[Any]) -> NDArray[Any]:
+    """Return rows' weights by query, with the sum of the user's `own`, which XGBoost caches."""
+    by_query = np.where(sizes > 0, weight[np.cumsum(sizes) - 1], 0).astype(np.float64)
+    by_query *= (own.sum(dtype=np.float64) if len(own) else len(sizes)) / by_query.sum()
+    return by_query
+
+
+def forget_first_matrix(booster: xgb.Booster) -> None:
+    """Make the booster's tree builder anew.
+
+    On the CPU it keeps margins up to date only for the first matrix that it saw, and others are
+    predicted again in every round. On a GPU it keeps buffers of that matrix's size.
+    """
+    booster.load_config(booster.save_config())

@@ -1,5 +1,6 @@
 """Labels, weights, query groups and base margins: what XGBoost holds beside the features."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +16,14 @@ from aliquot.sources import Source, as_numbers
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def column_names(source: Source, given: dict[str, Any]) -> dict[str, list[str]]:
+def column_names(source: Source, given: Mapping[str, Any]) -> dict[str, list[str]]:
     """Return the columns of those arguments that name one, or several, in place of an array."""
-    return {
-        role: source.find(value)
-        for role, value in given.items()
-        if isinstance(value, str)
-        or (isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value))
-    }
+    return {role: source.find(value) for role, value in given.items() if names_columns(value)}
+
+
+def names_columns(value: Any) -> bool:
+    names = value if isinstance(value, list | tuple) else [value]
+    return bool(names) and all(isinstance(name, str) for name in names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +34,13 @@ class Targets:
     weight: Any = None
     base_margin: Any = None
     group_sizes: Any = None
+    """Of the queries."""
+    group: Any = None
+    """Ids for sampling, which XGBoost is not told of."""
 
     @classmethod
     def read(
-        cls, source: Source, given: dict[str, Any], filter: Any, memory_limit: int | str | None
+        cls, source: Source, given: Mapping[str, Any], filter: Any, memory_limit: int | str | None
     ) -> "Targets":
         """Take each of `given` from its array, or in one pass from its columns of `source`."""
         named = column_names(source, given)
@@ -52,12 +56,12 @@ class Targets:
             if not parts:
                 raise aliquot.InvalidValueError("the data has no rows")
             arrays |= {role: np.concatenate([part[role] for part in parts]) for role in named}
-        qid = arrays.pop("qid", None)
+        qid, group = arrays.pop("qid", None), arrays.pop("group", None)
         sizes = None if qid is None else _group_sizes(qid)
         numbers = {role: _checked(role, values) for role, values in arrays.items()}
         if sizes is not None and "weight" in numbers:
             numbers["weight"] = _row_weights(numbers["weight"], sizes)
-        return cls(**numbers, group_sizes=sizes)
+        return cls(**numbers, group_sizes=sizes, group=group)
 
     def check_rows(self, n_rows: int) -> None:
         """Refuse an array that does not have one row for each of the data's."""
@@ -67,6 +71,24 @@ class Targets:
         for role, length in lengths.items():
             if length != n_rows:
                 raise aliquot.InvalidValueError(f"{role} has {length:,} rows, the data {n_rows:,}")
+
+    def take(self, rows: NDArray[np.int64], factors: NDArray[Any] | None) -> "Targets":
+        """Return those of some rows, which are whole queries, with their weights scaled."""
+        label, weight, margin = (
+            None if values is None else values[rows]
+            for values in (self.label, self.weight, self.base_margin)
+        )
+        if factors is not None:
+            weight = factors if weight is None else weight * factors
+        if (sizes := self.group_sizes) is not None:
+            sizes = sizes[np.isin(np.cumsum(sizes) - 1, rows)]
+        return Targets(label, weight, margin, sizes)
+
+    def alone(self) -> xgb.DMatrix:
+        """Return a matrix that has them, and one blank feature."""
+        matrix = xgb.DMatrix(np.full((len(self.label), 1), np.nan, np.float32))
+        self.attach(matrix)
+        return matrix
 
     def attach(self, matrix: xgb.DMatrix) -> None:
         """Set them on a finished matrix, so that no group is cut at the edge of a batch."""
@@ -81,17 +103,18 @@ def _columns(batch: Any, order: list[str], named: dict[str, list[str]]) -> dict[
     def column(role: str, name: str) -> Any:
         if not isinstance(batch, pa.RecordBatch):
             values = batch[:, [order.index(name)]]
-            return _on_host(values.toarray() if hasattr(values, "toarray") else values)[:, 0]
-        if role == "qid":  # any type, and no rounding of long integers
+            return on_host(values.toarray() if hasattr(values, "toarray") else values)[:, 0]
+        if role in ("qid", "group"):  # any type, and no rounding of long integers
             values = batch[name]
             is_coded = pa.types.is_dictionary(values.type)
-            return _on_host(values.dictionary_decode() if is_coded else values)
+            return on_host(values.dictionary_decode() if is_coded else values)
         return as_numbers(batch[name], name)
 
     return {r: np.column_stack([column(r, name) for name in names]) for r, names in named.items()}
 
 
-def _on_host(values: Any) -> NDArray[Any]:
+def on_host(values: Any) -> NDArray[Any]:
+    """Return an array of any library or device as NumPy's, with NaN where it is masked."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
     return np.asarray(values.get() if hasattr(values, "__cuda_array_interface__") else values)
@@ -99,7 +122,7 @@ def _on_host(values: Any) -> NDArray[Any]:
 
 def _checked(role: str, given: Any) -> NDArray[np.float64]:
     try:
-        values = _on_host(given).astype(np.float64)
+        values = on_host(given).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise aliquot.InvalidTypeError(
             f"{role} must be numbers or a column's name: {error}"
@@ -122,7 +145,7 @@ def _checked(role: str, given: Any) -> NDArray[np.float64]:
 
 def _group_sizes(qid: Any) -> NDArray[np.int64]:
     """Return the lengths of the runs of equal ids. The runs may come in any order."""
-    ids = pa.array(_on_host(qid).reshape(-1), from_pandas=True)
+    ids = pa.array(on_host(qid).reshape(-1), from_pandas=True)
     if ids.null_count:
         raise aliquot.InvalidValueError(
             f"the qid of row {pc.index(ids.is_null(), True)} is missing"

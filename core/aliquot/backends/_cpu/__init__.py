@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from aliquot._errors import InvalidValueError
-from aliquot.backends._base import Array, Backend, ClusterSums, Item, Result
-from aliquot.backends._cpu import _codes, _draws, _nearest, _summaries, _sums
+from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, Result
+from aliquot.backends._cpu import _codes, _draws, _nearest, _partition, _scores, _summaries, _sums
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
-from aliquot.backends._cpu._threads import in_order, spread
+from aliquot.backends._cpu._threads import in_order, spread, thread_count
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
 
@@ -47,19 +47,42 @@ class CpuBackend(Backend):
         spread(partial(_draws.random_words, padded, step, key, words), len(padded) // LANES, 8 * n)
         return words.T[:n]
 
-    def draw_rows(self, stream: Stream, start: int, stop: int, thresholds: Array | int) -> Array:
+    def draw_rows(self, stream: Stream, start: int, stop: int, chances: Array | float) -> Array:
         if start == stop:
             return np.empty(0, np.int64)
         spans = (stop - 1) // _draws.SPAN - start // _draws.SPAN + 1
         marks, ends = np.empty(spans, np.int64), np.empty(spans, np.int64)
         step, key = np.uint64(stream.step), np.uint64(stream.key)
-        limits = frozen(np.atleast_1d(thresholds), np.int64)
+        limits = frozen(np.atleast_1d(chances), np.float64)
         _require(0 <= start < stop and limits.shape in ((1,), (stop - start,)), "draw_rows")
         mark = partial(_draws.mark_rows, step, key, start, stop, limits, marks, ends)
         spread(mark, spans, 2 * (stop - start))
         rows = np.empty(np.cumsum(ends, out=ends)[-1], np.int64)
         spread(partial(_draws.list_rows, start, marks, ends, rows), spans, 4 * len(rows))
         return rows
+
+    def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
+        _require(grad.ndim == 2 and grad.shape == hess.shape, "gradient_norms")
+        kind, out = np.result_type(grad, hess, np.float32), np.empty(len(grad))
+        inputs = frozen(grad, kind), frozen(hess, kind), regularization
+        spread(partial(_scores.gradient_norms, *inputs, out), len(out), 6 * grad.size)
+        return out
+
+    def tally(self, values: Array, low: int, shift: int) -> Array:
+        found = np.zeros((_chunks(len(values), BUCKETS), 2, BUCKETS), np.int64)
+        bits = frozen(values, np.float64).view(np.int64)
+        spread(partial(_scores.tally, bits, low, shift, found), len(found), 3 * len(values))
+        return found.sum(axis=0)
+
+    def partition(self, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
+        n, values, keys = len(values), frozen(values, np.int64), frozen(keys, np.int32)
+        _require(_are_places(keys, values.shape, n_parts), "partition")
+        counts, moved = np.empty((_chunks(n, n_parts), n_parts), np.int64), np.empty(n, np.int64)
+        spread(partial(_partition.count, keys, counts), len(counts), 2 * n)
+        edges = np.append(0, np.cumsum(counts.sum(axis=0)))
+        places = edges[:-1] + np.cumsum(counts, axis=0) - counts
+        spread(partial(_partition.move, values, keys, places, moved), len(counts), 4 * n)
+        return moved, edges
 
     def squared_lengths(self, rows: Array) -> Array:
         out = np.empty(len(rows))
@@ -169,6 +192,11 @@ class CpuBackend(Backend):
         merge = partial(_summaries.merge, first, second, size, out[:5])
         spread(merge, len(lengths), 12 * lengths.sum(), shares=2)
         return out
+
+
+def _chunks(n: int, buckets: int) -> int:
+    """Return how many chunks to count `n` values in, when each has its own buckets."""
+    return max(min(thread_count(), n // (8 * buckets)), 1)
 
 
 def _room(lengths: Array, size: int) -> tuple[Array, Array, Array, Array]:

@@ -66,7 +66,7 @@ def mark_rows(
     key: np.uint64,
     start: int,
     stop: int,
-    thresholds: Array,
+    chances: Array,
     marks: Array,
     counts: Array,
     first: int,
@@ -74,15 +74,15 @@ def mark_rows(
 ) -> None:
     """Fill `marks[first:last]` and their `counts`. Spans are aligned, the first holding `start`.
 
-    `thresholds` has one element for all rows, or one for each.
+    `chances` has one element for all rows, or one for each.
     """
     words = np.empty(SPAN, np.int64)
     for span in range(first, last):
         base = (start // SPAN + span) * SPAN
         a, b, c, d = _philox(counting(np.uint64(base // 4)), step, key)
         bits = 0
-        if len(thresholds) == 1 and thresholds[0] > 0 and start <= base <= stop - SPAN:
-            most = splat(np.uint32(thresholds[0] - 1))
+        if len(chances) == 1 and chances[0] > 0 and start <= base <= stop - SPAN:
+            most = splat(np.uint32(np.ceil(min(chances[0], 1.0) * 2.0**32) - 1))
             bits = (
                 _spaced(convert(a, np.uint32) <= most)
                 | _spaced(convert(b, np.uint32) <= most) << 1
@@ -95,8 +95,8 @@ def mark_rows(
             store(words, 2 * LANES, c)
             store(words, 3 * LANES, d)
             for i in range(max(start - base, 0), min(stop - base, SPAN)):
-                threshold = thresholds[min(base + i - start, len(thresholds) - 1)]
-                bits |= (words[(i & 3) * LANES + (i >> 2)] < threshold) << i
+                chance = chances[min(base + i - start, len(chances) - 1)]
+                bits |= (words[(i & 3) * LANES + (i >> 2)] * 2.0**-32 < chance) << i
         marks[span], counts[span] = bits, count_bits(bits)
 
 

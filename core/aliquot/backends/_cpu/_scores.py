@@ -1,0 +1,32 @@
+"""The scores of importance samplers, and their histograms."""
+
+import numpy as np
+
+from aliquot.backends._base import BUCKETS, UNSUMMED_BITS, Array
+from aliquot.backends._cpu._jit import kernel
+
+
+@kernel
+def gradient_norms(
+    grad: Array, hess: Array, regularization: float, out: Array, first: int, last: int
+) -> None:
+    """Fill `out[first:last]`, in the order of operations of the plain version."""
+    for row in range(np.uint64(first), np.uint64(last)):
+        total = 0.0
+        for target in range(grad.shape[1]):
+            g, h = np.float64(grad[row, target]), np.float64(hess[row, target])
+            total += g * g + regularization * (h * h)
+        out[row] = np.sqrt(total)
+
+
+@kernel
+def tally(bits: Array, low: int, shift: int, out: Array, first: int, last: int) -> None:
+    """Add each of the equal chunks `[first, last)` of `bits` to its own histogram in `out`."""
+    for chunk in range(first, last):
+        counts, offsets = out[chunk, 0], out[chunk, 1]
+        for value in bits[len(bits) * chunk // len(out) : len(bits) * (chunk + 1) // len(out)]:
+            offset = (value & 0x7FFFFFFFFFFFFFFF) - low
+            bucket = np.uint64(offset >> shift)
+            if bucket < BUCKETS:
+                counts[bucket] += 1
+                offsets[bucket] += (offset & ((1 << shift) - 1)) >> UNSUMMED_BITS

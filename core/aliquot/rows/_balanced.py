@@ -1,0 +1,69 @@
+"""A sample that thins the common classes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aliquot._errors import InvalidTypeError, InvalidValueError, check_rate
+from aliquot.backends import Array, Backend
+from aliquot.rows._classes import RANGES, distinct_labels, keys_of, take_census
+from aliquot.rows._protocol import Block, Plan, Request, RowSampler
+
+
+@dataclass(frozen=True)
+class Balanced(RowSampler):
+    """Each row independently, with a probability that depends on its class.
+
+    By default, every class is thinned to the size of the rarest. Given a size or a rate, classes
+    are thinned to one size, such that the sample is that large; a class that is smaller is kept
+    whole. A label with fractions is cut into 16 ranges, of which ties may swell a few.
+
+    `rates={class: rate}` sets the probabilities outright. A class that it leaves out is kept at
+    the request's rate, or else whole.
+    """
+
+    rates: Mapping[Any, float] | None = None
+
+    needs = ("label",)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rates, Mapping | None):
+            raise InvalidTypeError(f"rates must map classes to rates, not {self.rates!r}")
+        for label, rate in (self.rates or {}).items():
+            check_rate(f"the rate of class {label!r}", rate)
+
+    def plan(self, request: Request) -> Plan:
+        if self.rates:
+            return _as_listed(request, self.rates)
+        census = take_census(request)
+        counts = np.sort(census.counts)
+        if not len(counts) or request.rate == 1:
+            cap = np.inf
+        elif request.rate is None:
+            cap = counts.sum() / RANGES if census.in_ranges else counts[0]
+        else:  # what is left for the larger classes, if the smaller are kept whole
+            left = request.rate * counts.sum() - (np.cumsum(counts) - counts)
+            cap = (left / np.arange(len(counts), 0, -1)).max()
+        chances = request.backend.to_device(cap / census.counts)
+        return request.independently("balanced", lambda block: chances[census.of(block)])
+
+
+def _as_listed(request: Request, rates: Mapping[Any, float]) -> Plan:
+    backend = request.backend
+    listed = {int(keys_of(Backend(), np.array([c]), "class")[0]): r for c, r in rates.items()}
+    other = 1.0 if request.rate is None else request.rate
+
+    def keys(block: Block) -> list[int]:
+        return list(backend.to_host(distinct_labels(backend, block).keys).tolist())
+
+    def chances(block: Block) -> Array:
+        by_class = backend.to_device([listed.get(key, other) for key in keys(block)], np.float64)
+        return by_class[distinct_labels(backend, block).places]
+
+    # One class may be absent, as from a fold. If all are, they were written in another form.
+    rows, found = request.reduce(lambda block: [len(block), len(listed.keys() & keys(block))])
+    if rows and not found:
+        raise InvalidValueError(f"no row has any of the labels that are given rates: {list(rates)}")
+    return request.independently("balanced", chances)

@@ -1,0 +1,145 @@
+"""A source, surveyed once, from which any number of matrices are built on the same cuts."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+
+import aliquot
+from aliquot.backends import Backend
+from aliquot.quantiles import Sketcher
+from aliquot.sources import Source, as_bytes, open_source
+from aliquot_xgboost import _host
+from aliquot_xgboost._cuts import Survey, fixed_cuts, survey
+from aliquot_xgboost._features import Features, choose_features
+from aliquot_xgboost._feed import stream
+from aliquot_xgboost._steady import Steady
+from aliquot_xgboost._targets import Targets, column_names
+
+_MEMORY_LIMIT = "512MB"  # XGBoost pays a fixed cost for each batch, so they are large
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `matrix` that say how to read and to bin, and not what."""
+
+    missing: float | None
+    external_memory: bool
+    memory_limit: int | str | None
+    nthread: int | None
+    device: str | Backend
+    registry: aliquot.Registry | None
+    eps: float | None = None
+    sketcher: str | Sketcher = "quantile"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.missing, Real | None):
+            raise aliquot.InvalidTypeError(f"missing must be a number, not {self.missing!r}")
+
+    @property
+    def limit(self) -> int:
+        return as_bytes(_MEMORY_LIMIT if self.memory_limit is None else self.memory_limit)
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    source: Source
+    """The features alone."""
+    features: Features
+    targets: Targets
+    reference: xgb.DMatrix
+    max_bin: int
+    reading: Reading
+
+    @classmethod
+    def of(
+        cls,
+        data: Any,
+        given: Mapping[str, Any],
+        columns: Sequence[str | int] | None,
+        filter: Any,
+        reading: Reading,
+        max_bin: int,
+        cuts: Any = None,
+        model: xgb.Booster | None = None,
+        ref: xgb.DMatrix | None = None,
+    ) -> "Binning":
+        """Read the targets, and take the cuts from `ref` or from a sketch.
+
+        The columns and categories are those of `ref`, or of a `model` that is to be trained on.
+        """
+        whole = open_source(data, registry=reading.registry)
+        if not whole.repeatable:
+            raise aliquot.InvalidValueError(
+                "this source can be read only once, and a matrix takes several passes; give a "
+                "table, a path, or a function that returns the batches anew"
+            )
+        whole, missing = Steady(whole), reading.missing
+        if missing is None:
+            inherited = getattr(cuts if ref is None else ref, "missing", None)
+            missing = inherited if inherited == inherited else None
+        taken = [name for names in column_names(whole, given).values() for name in names]
+        source = whole.narrow(choose_features(whole, columns, taken, ref or model), filter)
+        fixed = fixed_cuts(cuts, source, max_bin)
+        targets = Targets.read(whole, given, filter, reading.limit)
+        if source.n_rows is not None:
+            targets.check_rows(source.n_rows)
+
+        absent = np.nan if missing is None else float(missing)
+        if ref is not None:
+            features = Features(
+                list(ref.feature_names or ()) or None, _host.categories_of(ref), absent
+            )
+            return cls(source, features, targets, ref, max_bin, reading)
+        usual = min(0.002, 0.5 / max_bin if isinstance(reading.sketcher, str) else 1)
+        found = survey(
+            source,
+            fixed,
+            max_bin,
+            {} if model is None else _host.categories_of(model),
+            weight=targets.weight,
+            eps=usual if reading.eps is None else reading.eps,
+            missing=missing,
+            sketcher=reading.sketcher,
+            memory_limit=reading.limit,
+            device=reading.device,
+            registry=reading.registry,
+        )
+        targets.check_rows(found.n_rows)
+        names = None if source.schema is None else list(source.names)
+        features = Features(names, found.categories, absent)
+        return cls(
+            source, features, targets, _reference(found, features, max_bin), max_bin, reading
+        )
+
+    def build(self, source: Source | None = None, targets: Targets | None = None) -> xgb.DMatrix:
+        """Return the matrix of all the rows, or of some that were taken from them."""
+        reading, features = self.reading, self.features
+        options = {"ref": self.reference, "max_bin": self.max_bin, "nthread": reading.nthread}
+        built = stream(
+            source or self.source, features, reading.limit, reading.external_memory, **options
+        )
+        (targets or self.targets).attach(built)
+        built.missing = features.missing  # XGBoost was given NaN; this is for `ref=built`
+        if unseen := +features.unseen:
+            listed = ", ".join(f"{name!r} ({rows:,} rows)" for name, rows in unseen.items())
+            message = f"categories that training lacked count as missing, in {listed}"
+            warnings.warn(message, aliquot.AliquotWarning, stacklevel=3)
+        return built
+
+    def stand_in(self) -> xgb.DMatrix:
+        """Return a tiny matrix that tells a booster of the columns, cuts and targets."""
+        matrix = self.reference
+        matrix.set_label(np.zeros((matrix.num_row(), *self.targets.label.shape[1:])))
+        matrix.missing = self.features.missing
+        return matrix
+
+
+def _reference(found: Survey, features: Features, max_bin: int) -> xgb.QuantileDMatrix:
+    """Return a tiny matrix that has the cuts, which is the only way to give them to XGBoost."""
+    rows = features.assemble(list(np.ascontiguousarray(_host.reference_rows(found.boundaries).T)))
+    return xgb.QuantileDMatrix(rows, max_bin=max_bin, enable_categorical=True, **features.options())

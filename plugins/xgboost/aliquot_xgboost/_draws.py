@@ -1,0 +1,187 @@
+"""The rows of a training matrix, as a sampler sees them, and the rows that it draws."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xgboost as xgb
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot.backends import Array, Backend
+from aliquot.rows import Balanced, Bernoulli, Block, RowSampler, draw
+from aliquot_xgboost import _host
+from aliquot_xgboost._gradients import FORMULAS, Pair, by_row, gradients
+from aliquot_xgboost._targets import on_host
+
+
+class Drawn(NamedTuple):
+    rows: Array
+    factors: Array
+    """One over each row's inclusion probability."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What the user asked for."""
+
+    sampler: RowSampler
+    seed: int | None
+    group: Any
+    backend: Backend
+
+    @property
+    def name(self) -> str:
+        return type(self.sampler).__name__
+
+    @property
+    def reads_gradients(self) -> bool:
+        return bool({"grad", "hess"} & {*self.sampler.needs})
+
+    def check(self, settings: _host.Settings, custom_objective: bool) -> None:
+        """Refuse a booster that this sampling would train wrongly."""
+        if settings.subsample < 1:
+            raise aliquot.InvalidValueError(
+                f"subsample={settings.subsample:g} would sample the rows a second time; remove it"
+            )
+        if custom_objective:
+            return
+        if settings.objective == "survival:cox":
+            raise aliquot.InvalidValueError(
+                "survival:cox cannot be sampled: each row's gradient depends on all the others"
+            )
+        if self.reads_gradients and settings.objective not in FORMULAS:
+            raise aliquot.InvalidValueError(
+                f"the sampler {self.name} needs gradients, and those of {settings.objective} are "
+                "not known; use one that needs none, such as 'bernoulli', or a custom objective"
+            )
+
+
+def check_request(sampler: RowSampler, rate: Any, seed: int | None) -> None:
+    """Refuse a bad rate or seed now, by asking for a sample of nothing."""
+    if rate is None and "rate" in sampler.needs:
+        raise aliquot.InvalidValueError(f"the sampler {type(sampler).__name__} needs rate=")
+    stand_in = sampler if isinstance(sampler, Balanced) else Bernoulli()
+    empty = Block(0, 0, label=np.empty(0))
+    draw(
+        stand_in,
+        empty,
+        Backend(),
+        rate=1 if rate is None else rate,
+        seed=0 if seed is None else seed,
+    )
+
+
+class Draws:
+    """Draws from one matrix, round after round.
+
+    Where rows are in groups, from the matrix's queries or the user's ids, the sampler sees a row
+    for each group: its id, its greatest label, its weight, and the norm of its gradients.
+    """
+
+    def __init__(self, sampling: Sampling, settings: _host.Settings, matrix: xgb.DMatrix) -> None:
+        self._sampling, self._settings, backend = sampling, settings, sampling.backend
+        self.n_rows: int = matrix.num_row()
+        self.queries: NDArray[Any] = np.diff(on_host(matrix.get_uint_info("group_ptr")).astype(np.int64))
+        """The number of rows in each of the matrix's queries, if it has any."""
+        label = on_host(matrix.get_label())
+        label = label if label.size else on_host(matrix.get_float_info("label_lower_bound"))
+        label = by_row(label, self.n_rows)
+        weight = on_host(matrix.get_weight())
+        if len(self.queries) and len(weight) == len(self.queries):
+            weight = np.repeat(weight, self.queries)
+        self._label = backend.to_device(label)
+        self.weight = backend.to_device(weight) if len(weight) else None
+        """The user's weight for each row, or for its query."""
+
+        weight = weight if len(weight) else np.ones(self.n_rows, np.float32)
+        ids, owners = self._groups()
+        if owners is not None:
+            label, weight = _by_group(label, weight, owners, len(ids), sampling.group is None)
+        elif "group" in sampling.sampler.needs:
+            raise aliquot.InvalidValueError(
+                f"the sampler {sampling.name} needs group= ids, or a matrix that has a qid"
+            )
+        self._owners = None if owners is None else backend.to_device(owners)
+        label = label[:, 0] if label.shape[1] == 1 else label
+        columns = {
+            "label": label if label.shape[1:] != (0,) else None,
+            "weight": weight,
+            "group": ids,
+        }
+        held = {name: backend.to_device(c) for name, c in columns.items() if c is not None}
+        self._block = Block(0, len(weight), **held)
+
+    def _groups(self) -> tuple[Any, NDArray[Any] | None]:
+        """Return the ids of the groups, and each row's place among them."""
+        numbers = np.arange(len(self.queries))
+        if self._sampling.group is None:
+            return (numbers, np.repeat(numbers, self.queries)) if len(numbers) else (None, None)
+        ids = pa.array(on_host(self._sampling.group).reshape(-1), from_pandas=True)
+        if len(ids) != self.n_rows:
+            raise aliquot.InvalidValueError(
+                f"group has {len(ids):,} rows, the training matrix {self.n_rows:,}; "
+                "for xgb.cv, give the matrix a qid instead"
+            )
+        if ids.null_count:
+            row = pc.index(ids.is_null(), True)
+            raise aliquot.InvalidValueError(f"the group of row {row} is missing")
+        coded = ids.dictionary_encode()
+        owners = coded.indices.to_numpy()
+        inside = np.setdiff1d(np.flatnonzero(np.diff(owners)) + 1, np.cumsum(self.queries))
+        if len(numbers) and len(inside):
+            raise aliquot.InvalidValueError(f"group changes inside a query, at row {inside[0]}")
+        return coded.dictionary.to_numpy(zero_copy_only=False), owners
+
+    def require_queries(self) -> None:
+        if not len(self.queries):
+            message = f"{self._settings.objective} is sampled by whole queries, so it needs a qid"
+            raise aliquot.InvalidValueError(message)
+
+    def gradients(self, margin: Array) -> Pair:
+        """Return the built-in objective's gradients at these margins."""
+        xp = self._sampling.backend.xp
+        return gradients(xp, self._settings, margin, self._label, self.weight)
+
+    def draw(self, step: int, rate: Any, slopes: Pair | None = None) -> Drawn | None:
+        """Return the rows of one step, or `None` for all rows at their own weights.
+
+        A draw with nothing in it gives `None` too, since to draw again would bias the weights.
+        """
+        sampling, backend, block = self._sampling, self._sampling.backend, self._block
+        if slopes is not None:
+            grad, hess = (self._of_groups(backend.to_device(part)) for part in slopes)
+            block = replace(block, grad=grad, hess=hess)
+        seed = self._settings.seed if sampling.seed is None else sampling.seed
+        sample = draw(sampling.sampler, block, backend, rate=rate, seed=seed, step=step)
+        rows, factors = sample.indices, sample.weights
+        if len(rows) == len(block) and (factors == 1).all():
+            return None
+        if self._owners is not None:
+            by_group = backend.xp.zeros(len(block))
+            by_group[rows] = factors
+            factors = by_group[self._owners]
+            factors = factors[rows := backend.xp.flatnonzero(factors)]
+        counted = factors if self.weight is None else factors * self.weight[rows]
+        return Drawn(rows, factors) if len(rows) and counted.max() > 0 else None
+
+    def _of_groups(self, values: Array) -> Array:
+        values, backend = by_row(values, self.n_rows), self._sampling.backend
+        if self._owners is None:
+            return values[:, 0] if values.shape[1] == 1 else values
+        squares = (backend.to_host(values).astype(np.float64) ** 2).sum(axis=1)
+        return backend.to_device(np.sqrt(np.bincount(backend.to_host(self._owners), squares)))
+
+
+def _by_group(
+    label: NDArray[Any], weight: NDArray[Any], owners: NDArray[Any], count: int, queries: bool
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return each group's greatest label, and its weight: a query's own, or its rows' sum."""
+    greatest = np.full((count, label.shape[1]), label.min(initial=0))
+    np.maximum.at(greatest, owners, label)
+    total = np.bincount(owners, weight, count)
+    return greatest, total / np.maximum(
+        np.bincount(owners, minlength=count), 1
+    ) if queries else total

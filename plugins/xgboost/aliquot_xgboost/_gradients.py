@@ -1,0 +1,160 @@
+"""The gradients of XGBoost's objectives, which no call of its own returns.
+
+They only score rows. Trees are grown on XGBoost's own gradients, so if a later release changes a
+formula, samples become less efficient and stay unbiased.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aliquot.backends import Array
+from aliquot_xgboost import _host
+
+Pair = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Each array is `(rows, 1)` or `(rows, outputs)`; margins are float64."""
+
+    xp: Any
+    margin: Array
+    label: Array
+    weight: Array
+    options: Mapping[str, str]
+
+    def option(self, name: str) -> Array:
+        return self.xp.asarray(_host.numbers_in(self.options[name]))
+
+    def sigmoid(self) -> Array:
+        return 1 / (1 + self.xp.exp(-self.margin))
+
+    def residual_scale(self) -> Array:
+        roots = self.xp.sqrt(self.xp.abs(self.margin - self.label))
+        weight = self.xp.broadcast_to(self.weight, (len(roots), 1))
+        return ((roots * weight).sum(axis=0) / weight.sum()) ** 2 + 1e-300
+
+
+def _squared_error(r: _Rows) -> Pair:
+    return r.margin - r.label, 1.0
+
+
+def _squared_log_error(r: _Rows) -> Pair:
+    above = r.xp.maximum(r.margin + 1, 1e-6)
+    gap = r.xp.log(above / (r.label + 1))
+    return gap / above, r.xp.maximum((1 - gap) / above**2, 1e-6)
+
+
+def _logistic(r: _Rows) -> Pair:
+    p = r.sigmoid()
+    return p - r.label, r.xp.maximum(p * (1 - p), 1e-16)
+
+
+def _hinge(r: _Rows) -> Pair:
+    sign = 2 * r.label - 1
+    inside = r.margin * sign < 1
+    return -sign * inside, 1.0 * inside
+
+
+def _softmax(r: _Rows) -> Pair:
+    p = r.xp.exp(r.margin - r.margin.max(axis=1, keepdims=True))
+    p /= p.sum(axis=1, keepdims=True)
+    error = p - (r.label == r.xp.arange(p.shape[1]))
+    return error, 2 * p * (1 - p)
+
+
+def _pseudo_huber(r: _Rows) -> Pair:
+    stretch = r.xp.sqrt(1 + ((r.margin - r.label) / r.option("huber_slope")) ** 2)
+    return (r.margin - r.label) / stretch, stretch**-3
+
+
+def _poisson(r: _Rows) -> Pair:
+    mean = r.xp.exp(r.margin)
+    if "max_delta_step" in r.options:
+        return mean - r.label, mean * r.xp.exp(r.option("max_delta_step"))
+    return mean - r.label, (mean + r.label) / 2
+
+
+def _gamma(r: _Rows) -> Pair:
+    ratio = r.label * r.xp.exp(-r.margin)
+    return 1 - ratio, ratio
+
+
+def _tweedie(r: _Rows) -> Pair:
+    power = r.option("tweedie_variance_power")
+    a, b = r.label * r.xp.exp((1 - power) * r.margin), r.xp.exp((2 - power) * r.margin)
+    return b - a, (2 - power) * b - (1 - power) * a
+
+
+def _absolute_error(r: _Rows) -> Pair:
+    if not _host.SMOOTHS_QUANTILES:
+        return r.xp.sign(r.margin - r.label), 1.0
+    scale = r.residual_scale()
+    curvature = scale / r.xp.hypot(scale, r.margin - r.label)
+    return (r.margin - r.label) * curvature, curvature
+
+
+def _quantile(r: _Rows) -> Pair:
+    alpha = r.option("quantile_alpha")
+    if not _host.SMOOTHS_QUANTILES:
+        return (r.margin >= r.label) - alpha, 1.0
+    scale = r.residual_scale()
+    x = (r.margin - r.label) / (0.04 * scale)
+    slope = r.xp.where(x == 0, 1, r.xp.tanh(x) / x)
+    return scale * ((r.xp.tanh(x) + 1) / 2 - alpha), 12.5 * r.xp.maximum(slope, 3e-4)
+
+
+def _expectile(r: _Rows) -> Pair:
+    """Each output after the first is the softplus of its step up from the one before."""
+    xp, alpha, first = r.xp, r.option("expectile_alpha"), r.xp.arange(r.margin.shape[1]) == 0
+    gap = xp.cumsum(xp.where(first, r.margin, xp.logaddexp(0, r.margin)), axis=1) - r.label
+    side, slope = xp.where(gap >= 0, 1 - alpha, alpha), xp.where(first, 1, r.sigmoid())
+    grad, hess = (xp.cumsum(part[:, ::-1], axis=1)[:, ::-1] for part in (side * gap, side))
+    return slope * grad, slope**2 * hess
+
+
+FORMULAS: dict[str, Callable[[_Rows], Pair]] = {
+    "binary:hinge": _hinge,
+    "binary:logistic": _logistic,
+    "binary:logitraw": _logistic,
+    "count:poisson": _poisson,
+    "multi:softmax": _softmax,
+    "multi:softprob": _softmax,
+    "reg:absoluteerror": _absolute_error,
+    "reg:expectileerror": _expectile,
+    "reg:gamma": _gamma,
+    "reg:linear": _squared_error,
+    "reg:logistic": _logistic,
+    "reg:pseudohubererror": _pseudo_huber,
+    "reg:quantileerror": _quantile,
+    "reg:squarederror": _squared_error,
+    "reg:squaredlogerror": _squared_log_error,
+    "reg:tweedie": _tweedie,
+}
+
+
+def gradients(
+    xp: Any, settings: _host.Settings, margin: Array, label: Array, weight: Array | None
+) -> Pair:
+    """Return float32 `(rows, outputs)` gradients and hessians, times the rows' weights.
+
+    They are worked out in float64 and rounded, which hides how libraries differ in `exp`.
+    """
+    margin, label = (by_row(xp.asarray(part, dtype=xp.float64)) for part in (margin, label))
+    scale = xp.ones((1, 1)) if weight is None else by_row(xp.asarray(weight))
+    rows = _Rows(xp, margin, label, scale, settings.objective_options)
+    if (positive := float(rows.options.get("scale_pos_weight", 1))) != 1:
+        scale = xp.where(label == 1, scale * positive, scale)
+    with np.errstate(all="ignore"):
+        parts = FORMULAS[settings.objective](rows)
+        grad, hess = (xp.multiply(p, scale, out=xp.empty(margin.shape, xp.float32)) for p in parts)
+    return grad, hess
+
+
+def by_row(values: Array, n_rows: int | None = None) -> Array:
+    """Return values as `(rows, outputs)`."""
+    n_rows = len(values) if n_rows is None else n_rows
+    return values.reshape(n_rows, values.size // n_rows if n_rows else 1)

@@ -1,0 +1,46 @@
+"""A user's objective, with each row's gradients scaled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import xgboost as xgb
+from xgboost.objective import Objective, TreeObjective
+
+from aliquot.backends import Array, Backend
+from aliquot_xgboost._gradients import Pair, by_row
+
+
+def call(objective: Any, iteration: int, margin: Array, matrix: xgb.DMatrix) -> Pair:
+    """Call a custom objective of either kind that XGBoost takes."""
+    leading = (iteration,) if isinstance(objective, Objective) else ()
+    grad, hess = objective(*leading, margin, matrix)
+    return grad, hess
+
+
+class Scaled(TreeObjective):
+    """Scales gradients, since a custom objective need not look at the matrix's weights.
+
+    `factors(gradients)` gives a factor for each row, or `None` to leave them as they are.
+    """
+
+    def __init__(
+        self, objective: Any, factors: Callable[[Pair], Array | None], backend: Backend
+    ) -> None:
+        self._objective, self._find, self._backend = objective, factors, backend
+
+    def __call__(self, iteration: int, y_pred: Any, dtrain: xgb.DMatrix) -> Pair:
+        self._own = call(self._objective, iteration, y_pred, dtrain)
+        self._factors = self._find(self._own)
+        return self._scale(self._own)
+
+    def split_grad(self, iteration: int, grad: Any, hess: Any) -> Pair | None:
+        if not isinstance(self._objective, TreeObjective):
+            return None
+        reduced = self._objective.split_grad(iteration, *self._own)
+        return None if reduced is None else self._scale(reduced)
+
+    def _scale(self, slopes: Pair) -> Pair:
+        if (factors := self._factors) is None:
+            return slopes
+        grad, hess = (by_row(self._backend.to_device(part), len(factors)) for part in slopes)
+        return grad * factors[:, None], hess * factors[:, None]

@@ -1,0 +1,176 @@
+"""Boosting on a few small matrices in turn.
+
+Binning a row costs about as much as twenty rounds on it. So a sample is binned once, as a shard,
+and used twenty times before another takes its place. Shards take turns, so that no two trees in a
+row fit the same noise.
+"""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+from numpy.typing import NDArray
+
+from aliquot_xgboost import _host
+from aliquot_xgboost._binning import Binning
+from aliquot_xgboost._draws import Drawn, Draws, Sampling
+from aliquot_xgboost._gradients import Pair, gradients
+from aliquot_xgboost._objective import Scaled, call
+from aliquot_xgboost._rate import Watch
+from aliquot_xgboost._shards import Disjoint, dealt
+from aliquot_xgboost._targets import on_host
+
+_USES = 20
+_MOST_SHARDS = 8
+_SHARDS_BY_GRADIENT = 2  # such samples go stale, so few are drawn at once
+
+
+@dataclass(frozen=True, eq=False)
+class _Shard:
+    matrix: xgb.DMatrix
+    factors: NDArray[np.float32] | None = None
+    """For a custom objective's gradients. Otherwise they are in the matrix's weights."""
+
+
+class Rotation(xgb.callback.TrainingCallback):
+    """Hands each round a shard, in place of the matrix that `xgb.train` was given."""
+
+    def __init__(
+        self,
+        binning: Binning,
+        sampling: Sampling,
+        settings: _host.Settings,
+        rate: Any,
+        rounds: int,
+        objective: Any,
+        *,
+        watched: bool,
+    ) -> None:
+        super().__init__()
+        self._binning, self._sampling, self._settings = binning, sampling, settings
+        self._rate, self._rounds, self._objective = rate, rounds, objective
+        self._labels = binning.targets.alone()
+        self._draws = Draws(sampling, settings, self._labels)
+        if settings.ranks and objective is None:
+            self._draws.require_queries()
+        self._watch = Watch(lambda margin, m: self._slopes(margin, m)[0]) if watched else None
+        self._shards: dict[int, _Shard] = {}
+        self._whole: _Shard | None = None
+        self._widened = False
+        self._last: _Shard | None = None
+        self._margin: tuple[int, Any] = 0, binning.targets.base_margin
+        self._sampled = self._done = 0
+        self._width = _SHARDS_BY_GRADIENT
+        self._cycle = Disjoint.count(rate) if isinstance(sampling.sampler, Disjoint) else None
+        if not sampling.reads_gradients:
+            first = self._draws.draw(0, rate)
+            share = 1 if first is None else len(first.rows) / self._draws.n_rows
+            self._width = min(self._cycle or math.ceil(1 / share), _MOST_SHARDS)
+
+    def before_training(self, model: xgb.Booster) -> xgb.Booster:
+        self._end = model.num_boosted_rounds() + self._rounds
+        return model
+
+    def before_iteration(self, model: xgb.Booster, epoch: int, evals_log: Any) -> bool:
+        _host.intercept_update(model, self._update)
+        return False
+
+    def after_training(self, model: xgb.Booster) -> xgb.Booster:
+        _host.release_update(model)
+        if self._sampled:
+            share = self._sampled / self._done / self._draws.n_rows
+            model.set_attr(aliquot_share=f"{share:.4g}")
+        return model
+
+    def _update(self, booster: xgb.Booster, _: xgb.DMatrix, iteration: int, objective: Any) -> None:
+        start = _host.started_from(booster, self._settings, self._labels)
+        with nullcontext() if self._last or objective else start:
+            step = booster.num_boosted_rounds()
+            shard = self._shard(booster, step)
+            if shard is not self._last and (shard is self._whole or self._settings.on_gpu):
+                _host.forget_first_matrix(booster)
+            # Held until now, as XGBoost knows its last matrix only by its address.
+            self._last = shard
+            if shard.factors is not None:
+                objective = Scaled(objective, lambda _: shard.factors, self._sampling.backend)
+            watch = self._watch if step % self._width == 0 and shard is not self._whole else None
+            if watch:
+                watch.before(booster, shard.matrix)
+            booster.update(shard.matrix, iteration, objective)
+            if watch:
+                watch.after(booster, shard.matrix)
+        self._sampled, self._done = self._sampled + shard.matrix.num_row(), iteration + 1
+
+    def _number(self, step: int) -> int:
+        """Return which draw a round uses. It follows from the round alone, so a run can resume."""
+        number = step // (self._width * _USES) * self._width + step % self._width
+        return number % self._cycle if self._cycle else number
+
+    def _shard(self, booster: xgb.Booster, step: int) -> _Shard:
+        # With few rounds left, all rows would not repay their binning.
+        if self._watch and self._watch.alarmed and self._end - step > 2 * _USES:
+            self._watch, self._widened, self._shards = None, True, {}
+        if self._widened:
+            return self._all_rows()
+        if self._number(step) not in self._shards:
+            stop = min(self._end, step + self._width, (step // (n := self._width * _USES) + 1) * n)
+            wanted = {self._number(later) for later in range(step, stop)}
+            self._shards = {n: shard for n, shard in self._shards.items() if n in wanted}
+            self._build(booster, sorted(wanted - self._shards.keys()))
+        return self._shards[self._number(step)]
+
+    def _all_rows(self) -> _Shard:
+        self._whole = self._whole or _Shard(self._binning.build())
+        return self._whole
+
+    def _build(self, booster: xgb.Booster, numbers: list[int]) -> None:
+        binning, to_host, slopes = self._binning, self._sampling.backend.to_host, None
+        if self._sampling.reads_gradients:
+            slopes = self._slopes(self._margins(booster), self._labels)
+        samples: dict[int, Drawn] = {}
+        for number in numbers:
+            if (drawn := self._draws.draw(number, self._rate, slopes)) is None:
+                self._shards[number] = self._all_rows()
+            else:
+                samples[number] = Drawn(to_host(drawn.rows), to_host(drawn.factors))
+        if not samples:
+            return
+        with dealt(
+            binning.source, [d.rows for d in samples.values()], binning.reading.limit
+        ) as sources:
+            for number, (rows, factors) in samples.items():
+                # Larger weights would loosen lambda and min_child_weight, as the noise grows.
+                scale = None if np.ptp(factors) == 0 else (factors / factors.min()).astype("f4")
+                custom = self._objective is not None
+                targets = binning.targets.take(rows, None if custom else scale)
+                matrix = binning.build(sources.pop(0), targets)
+                self._shards[number] = _Shard(matrix, scale if custom else None)
+
+    def _margins(self, booster: xgb.Booster) -> NDArray[np.float32]:
+        """Return every row's margin, adding the trees since the last call to what that found."""
+        (done, base), rounds = self._margin, booster.num_boosted_rounds()
+        parts, start = [], 0
+        for batch in self._binning.source.read(self._binning.reading.limit):
+            rows = slice(start, start := start + batch.shape[0])
+            parts.append(
+                booster.inplace_predict(
+                    self._binning.features.convert(batch),
+                    iteration_range=(done, rounds),
+                    predict_type="margin",
+                    validate_features=False,
+                    base_margin=None if base is None else base[rows],
+                )
+            )
+        margin = np.concatenate([on_host(part) for part in parts])
+        if not self._settings.drops_trees:  # DART changes the weights of its old trees
+            self._margin = rounds, margin
+        return margin
+
+    def _slopes(self, margin: NDArray[np.float32], matrix: xgb.DMatrix) -> Pair:
+        if self._objective is not None:
+            return call(self._objective, self._done, margin, matrix)
+        label, weight = on_host(matrix.get_label()), on_host(matrix.get_weight())
+        return gradients(np, self._settings, margin, label, weight if len(weight) else None)

@@ -1,0 +1,191 @@
+"""The callback that samples the rows of each round."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot.backends import Array, Backend
+from aliquot.rows import SamplerLike, as_sampler
+from aliquot_xgboost import _host
+from aliquot_xgboost._draws import Drawn, Draws, Sampling, check_request
+from aliquot_xgboost._gradients import Pair
+from aliquot_xgboost._history import History
+from aliquot_xgboost._objective import Scaled
+
+Rate = float | Mapping[Any, float] | None
+
+
+class Subsample(xgb.callback.TrainingCallback):
+    """Grow each round's trees on a sample of the rows, drawn by any sampler.
+
+    It changes which rows count, and not how long a round takes; `train` is what saves time.
+
+    Args:
+        sampler: A name such as `"mvs"`, a `RowSampler`, or a function from a block of rows to
+            their probabilities.
+        rate: The share of the rows, `{class: rate}` for `"balanced"`, or a function of the round
+            that gives either. Rounds count from the model's first, across a resumed run.
+        seed: By default the booster's own.
+        group: An id for each training row. Rows that share one are in or out together, as the
+            rows of a query always are.
+        reweight: Weight a row by one over its probability, so that gradient sums are unbiased.
+            `False` matches native `subsample`.
+    """
+
+    def __init__(
+        self,
+        sampler: SamplerLike = "bernoulli",
+        rate: Rate | Callable[[int], Rate] = None,
+        seed: int | None = None,
+        *,
+        group: Any = None,
+        reweight: bool = True,
+        device: str | Backend = "auto",
+        registry: aliquot.Registry | None = None,
+    ) -> None:
+        super().__init__()
+        self._sampler = as_sampler(sampler, registry)
+        check_request(self._sampler, 1.0 if callable(rate) else rate, seed)
+        self._rate, self._seed, self._group, self._reweight = rate, seed, group, reweight
+        self._device = device if registry is None or device == "auto" else registry.backend(device)
+        self._runs: dict[int, _Run] = {}
+        self._histories: dict[int, History] = {}
+
+    def used(self, round: int = -1, fold: int = 0) -> NDArray[np.int64]:
+        """Return the rows that a round of the latest training used; by default its last round.
+
+        In `xgb.cv`, rows are numbered within the training matrix of one `fold`. The record keeps
+        as many of the latest rounds as fit in 256 MiB, at a bit a row, and is not pickled.
+        """
+        return np.flatnonzero(self._flags(round, fold))
+
+    def left_out(self, round: int = -1, fold: int = 0) -> NDArray[np.int64]:
+        """Return the rows that `used` does not."""
+        return np.flatnonzero(~self._flags(round, fold))
+
+    def _flags(self, round: int, fold: int) -> NDArray[np.bool_]:
+        if fold not in self._histories:
+            cause = f"there is no fold {fold}" if self._histories else "nothing has been trained"
+            raise aliquot.InvalidValueError(f"{cause} with this callback")
+        return self._histories[fold].flags(round)
+
+    def before_training(self, model: Any) -> Any:
+        self._runs, self._histories = {}, {}
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        for fold, booster in enumerate(_host.boosters_of(model)):
+            _host.intercept_update(booster, partial(self._update, fold))
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        for booster in _host.boosters_of(model):
+            _host.release_update(booster)
+        self._runs = {}
+        return model
+
+    def _update(
+        self, fold: int, booster: xgb.Booster, matrix: xgb.DMatrix, iteration: int, objective: Any
+    ) -> None:
+        if fold not in self._runs:
+            settings = _host.Settings.of(booster)
+            device = "cpu" if self._device == "auto" else self._device
+            backend = aliquot.Registry.default().backend(device)
+            sampling = Sampling(self._sampler, self._seed, self._group, backend)
+            sampling.check(settings, objective is not None)
+            self._runs[fold] = _Run(sampling, settings, matrix, self._reweight, objective)
+            self._histories[fold] = self._runs[fold].history
+        step = booster.num_boosted_rounds()
+        rate = self._rate(step) if callable(self._rate) else self._rate
+        self._runs[fold].update(booster, matrix, iteration, objective, step, rate)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runs": {}, "_histories": {}}
+
+    def __repr__(self) -> str:
+        return f"Subsample({type(self._sampler).__name__}, rate={self._rate}, seed={self._seed})"
+
+
+class _Run:
+    """One booster's training."""
+
+    def __init__(
+        self,
+        sampling: Sampling,
+        settings: _host.Settings,
+        matrix: xgb.DMatrix,
+        reweight: bool,
+        objective: Any,
+    ) -> None:
+        self._sampling, self._settings, self._reweight = sampling, settings, reweight
+        self._draws = Draws(sampling, settings, matrix)
+        self.history = History(matrix.num_row(), sampling.backend)
+        self._own_weight = matrix.get_weight()
+        self._started = False
+        if settings.ranks and objective is None:
+            self._draws.require_queries()
+            if not reweight:
+                raise aliquot.InvalidValueError(
+                    f"reweight=False does not work with {settings.objective}, which scales the "
+                    "weights of queries by their sum"
+                )
+
+    def update(
+        self,
+        booster: xgb.Booster,
+        matrix: xgb.DMatrix,
+        iteration: int,
+        objective: Any,
+        step: int,
+        rate: Rate,
+    ) -> None:
+        def factors(slopes: Pair | None) -> Array | None:
+            wanted = slopes if self._sampling.reads_gradients else None
+            return self._spread(step, self._draws.draw(step, rate, wanted))
+
+        if objective is not None:
+            objective = Scaled(objective, factors, self._sampling.backend)
+            booster.update(matrix, iteration, objective)
+            return
+        start = _host.started_from(booster, self._settings, matrix)
+        with nullcontext() if self._started else start:
+            self._started, slopes = True, None
+            if self._sampling.reads_gradients:
+                margin = booster.predict(matrix, output_margin=True, validate_features=False)
+                slopes = self._draws.gradients(margin)
+            if (scale := factors(slopes)) is None:
+                booster.update(matrix, iteration)
+            else:
+                self._update_weighted(booster, matrix, iteration, scale)
+
+    def _spread(self, step: int, drawn: Drawn | None) -> Array | None:
+        """Record a draw, and return a factor for every row, which is 0 for those left out."""
+        if drawn is None:
+            self.history.add(step, None)
+            return None
+        factors = self._sampling.backend.xp.zeros(self._draws.n_rows, np.float32)
+        factors[drawn.rows] = drawn.factors if self._reweight else 1
+        self.history.add(step, factors > 0)
+        return factors
+
+    def _update_weighted(
+        self, booster: xgb.Booster, matrix: xgb.DMatrix, iteration: int, factors: Array
+    ) -> None:
+        draws, queries = self._draws, self._draws.queries
+        weight = factors if draws.weight is None else factors * draws.weight
+        if self._settings.ranks:
+            weight = self._sampling.backend.to_host(weight)
+            weight = _host.query_weights(weight, queries, self._own_weight)
+        # XGBoost takes a weight for each row only if each is a query of its own.
+        regroup = len(queries) and not self._settings.ranks
+        try:
+            matrix.set_info(weight=weight, group=np.ones(draws.n_rows, "u4") if regroup else None)
+            booster.update(matrix, iteration)
+        finally:
+            matrix.set_info(weight=self._own_weight, group=queries if regroup else None)
