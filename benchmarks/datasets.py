@@ -27,6 +27,13 @@ def fashion() -> np.ndarray:
     return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 784).astype(np.float32)
 
 
+def fashion_table() -> np.ndarray:
+    """The same, and a last column that says whether the label is 6, a shirt."""
+    folder = _debian("dataset-fashion-mnist", "/usr/share/datasets/fashion-mnist")
+    raw = gzip.decompress((folder / "train-labels-idx1-ubyte.gz").read_bytes())
+    return np.column_stack([fashion(), np.frombuffer(raw, np.uint8, offset=8) == 6])
+
+
 def wordnet() -> np.ndarray:
     """Princeton WordNet's glosses, embedded by all-MiniLM-L6-v2, 117,659 x 384."""
     import onnxruntime
@@ -101,7 +108,7 @@ def flights() -> np.ndarray:
     return np.column_stack([joined[known], joined["arr_delay"] > 15]).astype(np.float32)
 
 
-RECIPES = {recipe.__name__: recipe for recipe in (fashion, wordnet, sift, sift_table, flights)}
+RECIPES = {r.__name__: r for r in (fashion, fashion_table, wordnet, sift, sift_table, flights)}
 
 
 def _cached(name: str) -> np.ndarray:
@@ -117,7 +124,7 @@ def table(name: str) -> tuple[np.ndarray, np.ndarray | None]:
     """Return float32 features, and a label of 0 and 1 where the table has one."""
     if name == "log-normal":
         return np.random.default_rng(0).lognormal(size=(2**20, 32)).astype(np.float32), None
-    columns = _cached({"sift": "sift_table"}.get(name, name))
+    columns = _cached(f"{name}_table" if f"{name}_table" in RECIPES else name)
     return np.ascontiguousarray(columns[:, :-1]), columns[:, -1].copy()
 
 

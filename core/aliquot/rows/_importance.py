@@ -119,4 +119,4 @@ def _in_proportion(request: Request, purpose: str, scores: Scores, *, fill: bool
         spare = 0.0 if not fill else 1.0 if rate == 1 else room / found.tied
         return request.independently(purpose, lambda b: xp.where(scores(b) > 0, 1.0, spare))
     mu = found.rest / room if room > 0 else found.high
-    return request.independently(purpose, lambda block: scores(block) / mu)
+    return request.independently(purpose, lambda block: xp.minimum(scores(block), mu) / mu)

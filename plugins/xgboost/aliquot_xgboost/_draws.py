@@ -84,7 +84,9 @@ class Draws:
     def __init__(self, sampling: Sampling, settings: _host.Settings, matrix: xgb.DMatrix) -> None:
         self._sampling, self._settings, backend = sampling, settings, sampling.backend
         self.n_rows: int = matrix.num_row()
-        self.queries: NDArray[Any] = np.diff(on_host(matrix.get_uint_info("group_ptr")).astype(np.int64))
+        self.queries: NDArray[Any] = np.diff(
+            on_host(matrix.get_uint_info("group_ptr")).astype(np.int64)
+        )
         """The number of rows in each of the matrix's queries, if it has any."""
         label = on_host(matrix.get_label())
         label = label if label.size else on_host(matrix.get_float_info("label_lower_bound"))

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 import xgboost as xgb
 from numpy.typing import NDArray
 
@@ -45,6 +46,11 @@ def as_frame(columns: Mapping[str, NDArray[Any]], categories: Mapping[str, pa.Ar
         codes = np.nan_to_num(columns[name], nan=-1).astype(np.int32)
         frame[name] = pandas.Categorical.from_codes(codes, names.to_numpy(zero_copy_only=False))
     return pandas.DataFrame(frame, copy=False)
+
+
+def as_predictable(batch: Any) -> Any:
+    """Return a batch that `inplace_predict` takes, which sparse matrices are and arrays are not."""
+    return scipy.sparse.csr_matrix(batch) if scipy.sparse.issparse(batch) else batch
 
 
 def categories_of(matrix: xgb.DMatrix | xgb.Booster) -> dict[str, pa.Array]:
@@ -189,15 +195,19 @@ def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -
     """
     fits = settings.fits_intercept and not booster.num_boosted_rounds()
     if fits or not isinstance(whole, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
+        seed = {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
         params: dict[str, Any] = {"objective": settings.objective, **settings.objective_options}
-        params |= {"num_class": settings.classes, "seed": (settings.seed + 2**63) % 2**64 - 2**63}
-        params |= {"nthread": settings.threads, "device": settings.device}
+        params |= {"num_class": settings.classes, "nthread": settings.threads}
+        params |= {"device": settings.device, "validate_parameters": False, **seed}
         if settings.tree_method == "gblinear":
             params |= {"booster": "gblinear"}
         else:
             params |= {"tree_method": settings.tree_method, "max_bin": settings.max_bin}
-        scratch = xgb.Booster(params | {"max_depth": 1, "validate_parameters": False}, [whole])
+            params |= {"max_depth": 1}
+        scratch = xgb.Booster(params, [whole])
         scratch.update(whole, 0)
+        # Before 3.3, boosters share a generator, which a new one seeds again.
+        xgb.Booster(seed | {"num_feature": 1}).save_config()
     if fits:
         found = json.loads(scratch.save_config())["learner"]["learner_model_param"]
         booster.set_param("base_score", found["base_score"])

@@ -138,15 +138,14 @@ class Rotation(xgb.callback.TrainingCallback):
                 samples[number] = Drawn(to_host(drawn.rows), to_host(drawn.factors))
         if not samples:
             return
-        with dealt(
-            binning.source, [d.rows for d in samples.values()], binning.reading.limit
-        ) as sources:
-            for number, (rows, factors) in samples.items():
+        picks = [drawn.rows for drawn in samples.values()]
+        with dealt(binning.source, picks, binning.reading.limit, self._sampling.backend) as sources:
+            for source, (number, (rows, factors)) in zip(sources, samples.items(), strict=True):
                 # Larger weights would loosen lambda and min_child_weight, as the noise grows.
                 scale = None if np.ptp(factors) == 0 else (factors / factors.min()).astype("f4")
                 custom = self._objective is not None
                 targets = binning.targets.take(rows, None if custom else scale)
-                matrix = binning.build(sources.pop(0), targets)
+                matrix = binning.build(source, targets)
                 self._shards[number] = _Shard(matrix, scale if custom else None)
 
     def _margins(self, booster: xgb.Booster) -> NDArray[np.float32]:
@@ -155,9 +154,10 @@ class Rotation(xgb.callback.TrainingCallback):
         parts, start = [], 0
         for batch in self._binning.source.read(self._binning.reading.limit):
             rows = slice(start, start := start + batch.shape[0])
+            features = self._binning.features.convert(batch)
             parts.append(
                 booster.inplace_predict(
-                    self._binning.features.convert(batch),
+                    _host.as_predictable(features),
                     iteration_range=(done, rounds),
                     predict_type="margin",
                     validate_features=False,

@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.backends import Array, Stream
+from aliquot.backends import Array, Backend, Stream
 from aliquot.rows import Block, Plan, Request, RowSampler, Sample
 from aliquot.sources import Batch, Source
 
@@ -65,25 +66,26 @@ class _Shard(Source):
 
 @contextmanager
 def dealt(
-    source: Source, samples: Sequence[NDArray[np.int64]], memory_limit: int
-) -> Iterator[list[Source]]:
+    source: Source, samples: Sequence[NDArray[np.int64]], memory_limit: int, backend: Backend
+) -> Iterator[Sequence[Source]]:
     """Give a source of each sample's rows. What does not fit in memory waits in a folder."""
     shards = [_Shard(source, len(rows)) for rows in samples]
     start = held = 0
     with tempfile.TemporaryDirectory(prefix="aliquot-", ignore_cleanup_errors=True) as folder:
         for batch in source.read(memory_limit):
-            for number, (shard, rows) in enumerate(zip(shards, samples, strict=True)):
-                low, high = np.searchsorted(rows, [start, start + batch.shape[0]])
-                if low < high:
-                    piece = _take(batch, rows[low:high] - start)
-                    if (held := held + _size(piece)) > memory_limit:
-                        piece = _save(piece, Path(folder, f"{number}-{start}"))
-                    shard.pieces.append(piece)
-            start += batch.shape[0]
-        yield list(shards)
+            edges = start, start + batch.shape[0]
+            picks = [rows[slice(*np.searchsorted(rows, edges))] - start for rows in samples]
+            for number, piece in enumerate(backend.map(partial(_take, batch), picks)):
+                if (held := held + _size(piece)) > memory_limit:
+                    piece = _save(piece, Path(folder, f"{number}-{start}"))
+                shards[number].pieces.append(piece)
+            start = edges[1]
+        yield shards
 
 
 def _take(batch: Batch, rows: NDArray[np.int64]) -> Batch:
+    if isinstance(batch, np.ndarray) and batch.flags.c_contiguous:
+        return batch.take(rows, axis=0, mode="clip")  # copies whole rows, and checks nothing
     return batch.take(rows) if isinstance(batch, pa.RecordBatch) else batch[rows]
 
 
