@@ -1,7 +1,7 @@
 """Run tox, first installing it into `.tox/`. Needs nothing but Python 3.11 or newer.
 
 python3 run.py               the tests, ruff, mypy and import-linter
-python3 run.py -e example    an index of photo patches, beside stock Lance
+python3 run.py -e example    photo patches, indexed and classified beside the stock calls
 python3 run.py -e bench      the benchmarks
 """
 

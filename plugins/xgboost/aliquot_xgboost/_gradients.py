@@ -48,6 +48,18 @@ def _squared_log_error(r: _Rows) -> Pair:
     return gap / above, r.xp.maximum((1 - gap) / above**2, 1e-6)
 
 
+def _squared_log1p_error(r: _Rows) -> Pair:
+    return r.margin - r.xp.log1p(r.label), 1.0
+
+
+def _normal(r: _Rows) -> Pair:
+    """The outputs are a mean and the log of a variance."""
+    gap, precision = r.margin[:, :1] - r.label, r.xp.exp(-r.xp.clip(r.margin[:, 1:], -80, 80))
+    square = (gap * gap + 2.0**-23) * precision
+    grad, hess = [gap * precision, (1 - square) / 2], [precision, (1 + 2 * square) / 6]
+    return r.xp.concatenate(grad, axis=1), r.xp.concatenate(hess, axis=1)
+
+
 def _logistic(r: _Rows) -> Pair:
     p = r.sigmoid()
     return p - r.label, r.xp.maximum(p * (1 - p), 1e-16)
@@ -63,29 +75,31 @@ def _softmax(r: _Rows) -> Pair:
     p = r.xp.exp(r.margin - r.margin.max(axis=1, keepdims=True))
     p /= p.sum(axis=1, keepdims=True)
     error = p - (r.label == r.xp.arange(p.shape[1]))
-    return error, 2 * p * (1 - p)
+    return error, r.xp.abs(error) if _host.BOUNDS_STEPS else 2 * p * (1 - p)
 
 
 def _pseudo_huber(r: _Rows) -> Pair:
     stretch = r.xp.sqrt(1 + ((r.margin - r.label) / r.option("huber_slope")) ** 2)
-    return (r.margin - r.label) / stretch, stretch**-3
+    return (r.margin - r.label) / stretch, stretch ** (-1 if _host.BOUNDS_STEPS else -3)
 
 
 def _poisson(r: _Rows) -> Pair:
     mean = r.xp.exp(r.margin)
-    if "max_delta_step" in r.options:
-        return mean - r.label, mean * r.xp.exp(r.option("max_delta_step"))
-    return mean - r.label, (mean + r.label) / 2
+    if _host.BOUNDS_STEPS:
+        return mean - r.label, (2 * mean + r.label) / 3
+    return mean - r.label, mean * r.xp.exp(r.option("max_delta_step"))
 
 
 def _gamma(r: _Rows) -> Pair:
     ratio = r.label * r.xp.exp(-r.margin)
-    return 1 - ratio, ratio
+    return 1 - ratio, (2 * ratio + 1) / 3 if _host.BOUNDS_STEPS else ratio
 
 
 def _tweedie(r: _Rows) -> Pair:
     power = r.option("tweedie_variance_power")
     a, b = r.label * r.xp.exp((1 - power) * r.margin), r.xp.exp((2 - power) * r.margin)
+    if _host.BOUNDS_STEPS:
+        return b - a, (power * a + (3 - power) * b) / 3
     return b - a, (2 - power) * b - (1 - power) * a
 
 
@@ -128,9 +142,11 @@ FORMULAS: dict[str, Callable[[_Rows], Pair]] = {
     "reg:gamma": _gamma,
     "reg:linear": _squared_error,
     "reg:logistic": _logistic,
+    "reg:normal": _normal,
     "reg:pseudohubererror": _pseudo_huber,
     "reg:quantileerror": _quantile,
     "reg:squarederror": _squared_error,
+    "reg:squaredlog1perror": _squared_log1p_error,
     "reg:squaredlogerror": _squared_log_error,
     "reg:tweedie": _tweedie,
 }

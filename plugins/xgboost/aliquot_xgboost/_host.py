@@ -21,8 +21,21 @@ import aliquot
 
 FORBIDDEN_IN_NAMES = "[]<"
 
-SMOOTHS_QUANTILES = tuple(map(int, re.findall(r"\d+", xgb.__version__)[:2])) >= (3, 4)
+_VERSION = tuple(map(int, re.findall(r"\d+", xgb.__version__)[:2]))
+
+SMOOTHS_QUANTILES = _VERSION >= (3, 4)
 """Whether the quantile and absolute losses have smooth gradients."""
+
+BOUNDS_STEPS = _VERSION >= (3, 5)
+"""Whether several losses have, in place of their hessian, a curvature that bounds a leaf's step."""
+
+# Before 3.5, an objective of these classes is given the round as its first argument.
+Objective: Any
+TreeObjective: Any
+if _VERSION < (3, 5):
+    Objective, TreeObjective = xgb.objective.Objective, xgb.objective.TreeObjective
+else:
+    Objective = TreeObjective = type("NoSuchObjective", (), {})
 
 _SHADOWED = ("update", "__getstate__")
 
@@ -136,9 +149,9 @@ class Settings:
         """Return the settings that `xgb.train` will have, before there is a matrix."""
         pairs = params.items() if isinstance(params, Mapping) else params
         kept = [(name, value) for name, value in pairs if not name.endswith("_constraints")]
-        booster = xgb.Booster([*kept, *([] if model else [("num_feature", 1)])], model_file=model)
         with warnings.catch_warnings(action="ignore"):  # it is for training to warn, once
-            return cls.of(booster)
+            some_columns = [] if model else [("num_feature", 1)]
+            return cls.of(xgb.Booster([*kept, *some_columns], model_file=model))
 
     @property
     def ranks(self) -> bool:
@@ -206,8 +219,8 @@ def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -
             params |= {"max_depth": 1}
         scratch = xgb.Booster(params, [whole])
         scratch.update(whole, 0)
-        # Before 3.3, boosters share a generator, which a new one seeds again.
-        xgb.Booster(seed | {"num_feature": 1}).save_config()
+        if _VERSION < (3, 3):  # boosters share a generator, which a new one seeds again
+            xgb.Booster(seed | {"num_feature": 1}).save_config()
     if fits:
         found = json.loads(scratch.save_config())["learner"]["learner_model_param"]
         booster.set_param("base_score", found["base_score"])
@@ -217,6 +230,12 @@ def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -
     finally:
         if fits:
             booster.set_param("boost_from_average", "1")
+
+
+def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
+    """Let a booster with no trees predict. From 3.5 it must first have seen its columns."""
+    if _VERSION >= (3, 5) and not booster.num_boosted_rounds():
+        booster.predict(matrix, training=True, validate_features=False)
 
 
 def query_weights(weight: NDArray[Any], sizes: NDArray[Any], own: NDArray[Any]) -> NDArray[Any]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import xgboost as xgb
-from xgboost.objective import Objective, TreeObjective
 
 from aliquot.backends import Array, Backend
 from aliquot_xgboost._gradients import Pair, by_row
+from aliquot_xgboost._host import Objective, TreeObjective
 
 
 def call(objective: Any, iteration: int, margin: Array, matrix: xgb.DMatrix) -> Pair:
@@ -17,7 +17,7 @@ def call(objective: Any, iteration: int, margin: Array, matrix: xgb.DMatrix) -> 
     return grad, hess
 
 
-class Scaled(TreeObjective):
+class Scaled(TreeObjective):  # type: ignore[misc]
     """Scales gradients, since a custom objective need not look at the matrix's weights.
 
     `factors(gradients)` gives a factor for each row, or `None` to leave them as they are.
@@ -28,8 +28,8 @@ class Scaled(TreeObjective):
     ) -> None:
         self._objective, self._find, self._backend = objective, factors, backend
 
-    def __call__(self, iteration: int, y_pred: Any, dtrain: xgb.DMatrix) -> Pair:
-        self._own = call(self._objective, iteration, y_pred, dtrain)
+    def __call__(self, *arguments: Any) -> Pair:
+        self._own = call(self._objective, arguments[0], *arguments[-2:])
         self._factors = self._find(self._own)
         return self._scale(self._own)
 

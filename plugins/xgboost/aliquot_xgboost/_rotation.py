@@ -26,6 +26,7 @@ from aliquot_xgboost._targets import on_host
 _USES = 20
 _MOST_SHARDS = 8
 _SHARDS_BY_GRADIENT = 2  # such samples go stale, so few are drawn at once
+_LEAST_GRADIENT = 0.2  # of the mean: a row that is easy now may be hard while its shard is in use
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +86,12 @@ class Rotation(xgb.callback.TrainingCallback):
             model.set_attr(aliquot_share=f"{share:.4g}")
         return model
 
-    def _update(self, booster: xgb.Booster, _: xgb.DMatrix, iteration: int, objective: Any) -> None:
+    def _update(
+        self, booster: xgb.Booster, stand_in: xgb.DMatrix, iteration: int, objective: Any
+    ) -> None:
         start = _host.started_from(booster, self._settings, self._labels)
         with nullcontext() if self._last or objective else start:
+            _host.ready_to_predict(booster, stand_in)
             step = booster.num_boosted_rounds()
             shard = self._shard(booster, step)
             if shard is not self._last and (shard is self._whole or self._settings.on_gpu):
@@ -129,7 +133,9 @@ class Rotation(xgb.callback.TrainingCallback):
     def _build(self, booster: xgb.Booster, numbers: list[int]) -> None:
         binning, to_host, slopes = self._binning, self._sampling.backend.to_host, None
         if self._sampling.reads_gradients:
-            slopes = self._slopes(self._margins(booster), self._labels)
+            grad, hess = map(on_host, self._slopes(self._margins(booster), self._labels))
+            floor = _LEAST_GRADIENT * np.abs(grad).mean()
+            slopes = np.copysign(np.maximum(np.abs(grad), floor), grad), hess
         samples: dict[int, Drawn] = {}
         for number in numbers:
             if (drawn := self._draws.draw(number, self._rate, slopes)) is None:

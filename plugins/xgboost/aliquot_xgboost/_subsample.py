@@ -157,6 +157,7 @@ class _Run:
         with nullcontext() if self._started else start:
             self._started, slopes = True, None
             if self._sampling.reads_gradients:
+                _host.ready_to_predict(booster, matrix)
                 margin = booster.predict(matrix, output_margin=True, validate_features=False)
                 slopes = self._draws.gradients(margin)
             if (scale := factors(slopes)) is None:
