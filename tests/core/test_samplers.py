@@ -27,6 +27,11 @@ def columns(n, seed=0):
     }
 
 
+def read_by(name, table):
+    needs = as_sampler(name).needs
+    return {key: table[key] for key in table if key.replace("hess", "grad") in needs}
+
+
 def capped(scores, size):
     mu = optimize.brentq(lambda mu: np.minimum(scores / mu, 1).sum() - size, 1e-9, 1e9, xtol=1e-14)
     return np.minimum(scores / mu, 1)
@@ -52,7 +57,7 @@ def test_rows_are_drawn_at_the_published_rates_and_weighted_by_their_inverse(nam
     chances = published_chances(name, rate, **table)
 
     def rows(step):
-        sample = aliquot.sample(60, sampler=name, rate=rate, step=step, **table)
+        sample = aliquot.sample(60, sampler=name, rate=rate, step=step, **read_by(name, table))
         np.testing.assert_allclose(sample.weights, 1 / chances[sample.indices], rtol=1e-6)
         return sample.indices
 
@@ -63,7 +68,9 @@ def test_rows_are_drawn_at_the_published_rates_and_weighted_by_their_inverse(nam
 def test_weighted_gradient_sums_are_unbiased(name):
     table = columns(500)
     values = np.abs(table["grad"][:, 0]) + (table["label"] > 0)
-    samples = [aliquot.sample(500, 100, name, step=step, **table) for step in range(400)]
+    samples = [
+        aliquot.sample(500, 100, name, step=step, **read_by(name, table)) for step in range(400)
+    ]
     sums = [values[sample.indices] @ sample.weights for sample in samples]
     assert stats.ttest_1samp(sums, values.sum()).pvalue > 0.001
     unweighted = [values[sample.indices].sum() for sample in samples]
@@ -73,11 +80,13 @@ def test_weighted_gradient_sums_are_unbiased(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_threads_blocks_and_backends_do_not_change_the_rows(name, plain, backend, monkeypatch):
     n, table = 300_000, columns(300_000)
-    expected = aliquot.sample(n, None, name, 5, 2, rate=0.2, device=plain, **table)
+    expected = aliquot.sample(n, None, name, 5, 2, rate=0.2, device=plain, **read_by(name, table))
     assert_well_formed(expected, n)
     for threads in "127":
         monkeypatch.setenv("ALIQUOT_NUM_THREADS", threads)
-        sample = aliquot.sample(n, None, name, 5, 2, rate=0.2, device=backend, **table)
+        sample = aliquot.sample(
+            n, None, name, 5, 2, rate=0.2, device=backend, **read_by(name, table)
+        )
         np.testing.assert_array_equal(backend.to_host(sample.indices), expected.indices)
         np.testing.assert_array_equal(backend.to_host(sample.weights), expected.weights)
     whole = Block(0, n, **{name: backend.to_device(column) for name, column in table.items()})
@@ -117,8 +126,10 @@ def test_workers_that_exchange_counts_draw_the_sample_of_the_whole(name, cpu):
 def test_rates_of_zero_and_one_take_nothing_and_everything(name, n):
     table = columns(n)
     table["grad"][::2] = table["hess"][::2] = 0
-    assert len(aliquot.sample(n, rate=0, sampler=name, **table)) == 0
-    assert aliquot.sample(n, rate=1, sampler=name, **table).weights.tolist() == [1] * n
+    assert len(aliquot.sample(n, rate=0, sampler=name, **read_by(name, table))) == 0
+    assert (
+        aliquot.sample(n, rate=1, sampler=name, **read_by(name, table)).weights.tolist() == [1] * n
+    )
 
 
 @given(
@@ -175,6 +186,14 @@ def test_balanced_keeps_a_rare_class_and_as_many_of_the_rest(spelling):
         np.testing.assert_allclose(sample.weights, np.where(rare[sample.indices], 1, 1 / share))
 
 
+def test_ids_and_classes_match_whatever_their_precision():
+    days = np.arange(1000).astype("M8[D]")
+    drawn = [aliquot.sample(1000, 500, "group", group=days.astype(u)) for u in ("M8[D]", "M8[ns]")]
+    np.testing.assert_array_equal(drawn[0].indices, drawn[1].indices)
+    label = np.array([0.1, 0.9], np.float32)
+    assert aliquot.sample(2, sampler="balanced", rate={0.1: 0}, label=label).indices.tolist() == [1]
+
+
 def test_a_group_is_in_or_out_whole_in_every_table_that_has_it():
     ids = np.random.default_rng(0).choice([f"customer {n}" for n in range(300)], 5000)
     kept = set(ids[aliquot.sample(5000, rate=0.3, sampler="group", group=ids).indices])
@@ -199,7 +218,9 @@ def test_a_group_is_in_or_out_whole_in_every_table_that_has_it():
         ("stratified", {"label": [0.5, np.nan, 1]}, "label of row 1 is missing"),
         ("group", {"group": ["a", "b", None]}, "group of row 2 is missing"),
         ("group", {"group": np.ma.array([1, 2, 3], mask=[0, 1, 0])}, "row 1 is missing"),
-        (Balanced({"1": 0.5}), {"label": [0, 1, 1]}, "no row has any of the labels"),
+        (Balanced({2: 0.5}), {"label": [0, 1, 1]}, "no row has any of the labels"),
+        (Balanced({"0": 0.5, 1: 1}), {"label": [0, 1, 1]}, "the class '0' is text"),
+        ("uniform", {"weight": [0, 1, 1]}, "Uniform does not read weight="),
     ],
 )
 def test_a_bad_column_is_named(sampler, arguments, message):

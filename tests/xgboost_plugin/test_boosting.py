@@ -78,7 +78,7 @@ def test_a_samplers_weights_and_the_users_both_count():
     x, weight = np.zeros((20_000, 1)), np.where(label, 2, 1)
     options = {"sampler": "balanced", "weight": weight, "base_margin": np.zeros(20_000)}
     booster = train({"objective": "binary:logistic"}, x, label, 40, **options)
-    assert float(booster.attr("aliquot_share")) < 0.05
+    assert float(booster.attr("aliquot_share")) < 0.15
     chance = booster.inplace_predict(x[:1], base_margin=np.zeros(1))[0]
     assert chance == pytest.approx(np.average(label, weights=weight), rel=0.1)
 
@@ -158,12 +158,39 @@ def test_evaluation_sets_of_any_form_agree_and_stop_training(rate):
     ],
 )
 def test_the_default_rate_follows_the_size(rows, columns, params, rate):
-    assert _rate.default_rate(rows, columns, Settings.expected(params, None)) == rate
+    label, settings = np.arange(rows, dtype=np.uint8), Settings.expected(params, None)
+    assert _rate.default_rate(label, columns, settings) == rate
+
+
+def test_the_default_rate_leaves_a_rare_class_whole():
+    assert _rate.default_rate(np.arange(10**6) % 500 == 0, 100, Settings.expected({}, None)) == 1
+
+
+@pytest.mark.parametrize(
+    "penalty", [{"min_child_weight": 400}, {"reg_lambda": 9000}, {"alpha": 900}, {"gamma": 900}]
+)
+def test_a_penalty_means_what_it_does_on_all_the_rows(penalty):
+    x = np.random.default_rng(0).normal(size=(8000, 1))
+    stock, ours = (train(penalty, x, x[:, 0], 10, rate) for rate in (1, 0.1))
+    errors = [np.std(booster.inplace_predict(x) - x[:, 0]) for booster in (stock, ours)]
+    assert errors[1] == pytest.approx(errors[0], rel=0.25)
+    assert Settings.of(ours).penalties == Settings.of(stock).penalties
+
+
+@pytest.mark.filterwarnings("ignore:.*dart:UserWarning")
+def test_dart_is_sampled_by_gradient_and_the_share_is_that_of_the_last_call():
+    params, x, info = problem()
+    first = train(
+        params | {"booster": "dart", "rate_drop": 0.2}, x, info["label"], 3, 0.5, sampler="mvs"
+    )
+    assert float(first.attr("aliquot_share")) == pytest.approx(0.5, abs=0.1)
+    assert train({}, x, info["label"], 1, xgb_model=first).attr("aliquot_share") is None
 
 
 def test_the_default_goes_over_to_all_rows_once_trees_fit_noise(monkeypatch):
     monkeypatch.setattr(_rate, "_FEWEST_ROWS", 1)
     monkeypatch.setattr(_rate, "_ROWS_A_LEAF", 100)
+    monkeypatch.setattr(_rate, "_UNUSUAL_ROWS", 1)
     rng = np.random.default_rng(0)
     x, params = rng.normal(size=(8000, 5)), {"max_depth": 3, "eta": 0.05}
     clean = root_covers(train(params, x, x.sum(axis=1), 90))
@@ -181,6 +208,8 @@ def test_the_default_goes_over_to_all_rows_once_trees_fit_noise(monkeypatch):
         ({"objective": "rank:ndcg"}, {"rate": 0.5}, "needs a qid"),
         ({"objective": "rank:ndcg"}, {"sampler": "mvs"}, "MVS needs gradients"),
         ({}, {"rate": 0}, "above 0"),
+        ({"objective": "survival:aft"}, {}, "no label bounds"),
+        ({}, {"qid": np.zeros(600), "evals": [((np.ones((3, 5)), [1] * 3), "v")]}, "has a qid"),
         ({}, {"rate": 7}, "between 0 and 1"),
         ({}, {"rate": lambda round: 0.5}, "one rate"),
         ({}, {"callbacks": [Subsample(rate=0.5)]}, "not a Subsample"),

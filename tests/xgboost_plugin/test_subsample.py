@@ -97,13 +97,13 @@ def test_a_round_that_draws_nothing_uses_all_rows():
 
 def test_balanced_keeps_all_rare_positives_and_stays_calibrated():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(300_000, 2))
-    label = rng.random(300_000) < 1 / (1 + np.exp(5.1 - x[:, 0]))
-    params, matrix = {"objective": "binary:logistic", "max_depth": 2}, xgb.DMatrix(x, label)
-    for callback in Subsample("balanced"), Subsample("balanced", {0: 0.05}):
+    x = rng.normal(size=(200_000, 2))
+    label = rng.random(200_000) < 1 / (1 + np.exp(5.1 - x[:, 0]))
+    params, matrix = {"objective": "binary:logistic"}, xgb.DMatrix(x, label)
+    for callback in Subsample("balanced"), Subsample("balanced", {0: 0.08}):
         booster = fit(params, matrix, callback, 30)
         assert not label[callback.left_out()].any()
-        assert len(callback.used()) < 20_000
+        assert len(callback.used()) < 25_000
         assert booster.predict(matrix).mean() == pytest.approx(label.mean(), rel=0.08)
 
 
@@ -255,6 +255,29 @@ def test_an_error_arrives_as_it_is_and_leaves_no_trace(where):
     assert vars(seen[-1]).keys() == vars(xgb.Booster()).keys()
 
 
+def test_trainings_that_share_a_callback_keep_their_own_rows_and_weights():
+    (params, x, info), shared = problem(), Subsample("mvs", 0.3)
+    inner = xgb.DMatrix(x[::-1], weight=np.full(600, 3), **info)
+
+    class Interleaved(xgb.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            fit(params, inner, shared, 1)
+
+    outer = xgb.train(params, xgb.DMatrix(x, **info), 4, callbacks=[shared, Interleaved()])
+    assert outer.get_dump() == fit(params, xgb.DMatrix(x, **info), shared).get_dump()
+    np.testing.assert_array_equal(inner.get_weight(), np.full(600, 3))
+
+
+def test_a_function_may_ask_for_gradients():
+    def underrated(block):
+        return block.grad < 0
+
+    underrated.needs = ["grad"]
+    params, x, info = problem()
+    fit(params, xgb.DMatrix(x, **info), callback := Subsample(underrated), 1)
+    np.testing.assert_array_equal(callback.used(), np.flatnonzero(info["label"]))
+
+
 def test_each_fold_of_cv_is_sampled():
     params, x, info = problem()
     callback = Subsample("uniform", 0.25)
@@ -326,6 +349,9 @@ def test_ranking_refuses_unweighted_rows_and_split_queries():
     ("arguments", "message"),
     [
         (("mvs",), "MVS needs rate="),
+        (("mvs", 0), "above 0"),
+        ((0.5,), "pass rate=0.5"),
+        ((lambda block: 0.9, 0.1), "leave rate out"),
         (("mvs", 1.5), "between 0 and 1"),
         (("mvs", {0: 0.5}), "rate must be a number"),
         (("balanced", {0: 2}), "rate of class 0"),

@@ -20,17 +20,21 @@ class Balanced(RowSampler):
     are thinned to one size, such that the sample is that large; a class that is smaller is kept
     whole. A label with fractions is cut into 16 ranges, of which ties may swell a few.
 
+    No class is thinned to less than the share `floor`, which bounds the weights.
+
     `rates={class: rate}` sets the probabilities outright. A class that it leaves out is kept at
     the request's rate, or else whole.
     """
 
     rates: Mapping[Any, float] | None = None
+    floor: float = 0.0
 
     needs = ("label",)
 
     def __post_init__(self) -> None:
         if not isinstance(self.rates, Mapping | None):
             raise InvalidTypeError(f"rates must map classes to rates, not {self.rates!r}")
+        check_rate("floor", self.floor)
         for label, rate in (self.rates or {}).items():
             check_rate(f"the rate of class {label!r}", rate)
 
@@ -46,13 +50,20 @@ class Balanced(RowSampler):
         else:  # what is left for the larger classes, if the smaller are kept whole
             left = request.rate * counts.sum() - (np.cumsum(counts) - counts)
             cap = (left / np.arange(len(counts), 0, -1)).max()
-        chances = request.backend.to_device(cap / census.counts)
+        chances = request.backend.to_device(np.maximum(cap / census.counts, self.floor))
         return request.independently("balanced", lambda block: chances[census.of(block)])
 
 
 def _as_listed(request: Request, rates: Mapping[Any, float]) -> Plan:
     backend = request.backend
-    listed = {int(keys_of(Backend(), np.array([c]), "class")[0]): r for c, r in rates.items()}
+    kind = request.blocks[0].label.dtype
+    if kind.kind in "fiub" and (texts := [c for c in rates if isinstance(c, str)]):
+        raise InvalidValueError(f"the labels are numbers, but the class {texts[0]!r} is text")
+    classes = (np.array([c], kind if kind.kind in "fM" else None) for c in rates)
+    listed = {
+        int(keys_of(Backend(), c, "class")[0]): r
+        for c, r in zip(classes, rates.values(), strict=True)
+    }
     other = 1.0 if request.rate is None else request.rate
 
     def keys(block: Block) -> list[int]:

@@ -68,6 +68,8 @@ def keys_of(backend: Backend, column: Array, name: str, start: int = 0) -> Array
         return functools.reduce(lambda mixed, key: mixed * _ODD + key, keys)
     if column.dtype.kind in "biu":
         return column.astype(xp.int64)
+    if column.dtype.kind == "M" and not np.isnat(column).any():  # whatever their unit
+        return backend.to_device(column.astype("M8[us]").view(np.int64))
     if column.dtype.kind != "f":
         seen: dict[Any, int] = {}
         places = [seen.setdefault(value, len(seen)) for value in column.tolist()]

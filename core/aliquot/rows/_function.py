@@ -1,6 +1,6 @@
 """A plain function as a sampler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from aliquot._errors import InvalidValueError
@@ -15,6 +15,10 @@ class FromProbabilities(RowSampler):
     """Each row independently, with the probability that `function(block)` gives it."""
 
     function: Callable[[Block], Array]
+
+    @property
+    def needs(self) -> Collection[str]:  # type: ignore[override]
+        return getattr(self.function, "needs", ())
 
     def plan(self, request: Request) -> Plan:
         backend, xp = request.backend, request.backend.xp

@@ -35,8 +35,9 @@ def as_sampler(sampler: SamplerLike, registry: Registry | None = None) -> RowSam
     if isinstance(sampler, type):
         raise InvalidTypeError(f"sampler is a class; pass an instance, {sampler.__name__}()")
     if not callable(sampler):
+        hint = f"; for a fraction, pass rate={sampler}" * isinstance(sampler, float)
         raise InvalidTypeError(
-            f"sampler must be a name, a RowSampler or a function, not {sampler!r}"
+            f"sampler must be a name, a RowSampler or a function, not {sampler!r}{hint}"
         )
     return FromProbabilities(sampler)
 
@@ -71,6 +72,12 @@ def sample(
     arrays = (column for column in given.values() if hasattr(column, "__dlpack_device__"))
     backend = (registry or Registry.default()).backend(device, next(arrays, ()))
     columns = {name: _column(backend, name, column, n_rows) for name, column in given.items()}
+    read = {*chosen.needs, *["hess"] * ("grad" in chosen.needs)}
+    if _is_ours(chosen) and not isinstance(chosen, FromProbabilities) and given.keys() - read:
+        raise InvalidValueError(
+            f"the sampler {type(chosen).__name__} does not read {min(given.keys() - read)}=; "
+            "leave it out, or choose a sampler that does"
+        )
     block = Block(0, n_rows, **columns)
     return draw(chosen, block, backend, size=size, rate=rate, seed=seed, step=step)
 
@@ -103,9 +110,13 @@ def draw(
             wanted = "a size or rate" if need == "rate" else need
             raise InvalidValueError(f"the sampler {type(sampler).__name__} needs {wanted}=")
     drawn = sampler.plan(Request(n_rows, size, rate, seed, step, backend, [block], exchange))(block)
-    if not type(sampler).__module__.startswith(f"{__package__}."):
+    if not _is_ours(sampler):
         _check_outsider(sampler, drawn, block)
     return drawn
+
+
+def _is_ours(sampler: RowSampler) -> bool:
+    return type(sampler).__module__.startswith(f"{__package__}.")
 
 
 def _column(backend: Backend, name: str, given: Any, n_rows: int) -> Array:

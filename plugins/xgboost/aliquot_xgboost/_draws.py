@@ -16,6 +16,8 @@ from aliquot_xgboost import _host
 from aliquot_xgboost._gradients import FORMULAS, Pair, by_row, gradients
 from aliquot_xgboost._targets import on_host
 
+_GENTLE = Balanced(floor=0.1)  # thinner, and leaves that get none of a class overshoot
+
 
 class Drawn(NamedTuple):
     rows: Array
@@ -59,10 +61,14 @@ class Sampling:
             )
 
 
-def check_request(sampler: RowSampler, rate: Any, seed: int | None) -> None:
+def check_request(sampler: RowSampler, rate: Any, seed: int | None, *, rate_optional: bool) -> None:
     """Refuse a bad rate or seed now, by asking for a sample of nothing."""
-    if rate is None and "rate" in sampler.needs:
+    if rate is None and "rate" in sampler.needs and not rate_optional:
         raise aliquot.InvalidValueError(f"the sampler {type(sampler).__name__} needs rate=")
+    if rate is not None and hasattr(sampler, "function"):
+        raise aliquot.InvalidValueError("a function sets its own probabilities; leave rate out")
+    if rate == 0:
+        raise aliquot.InvalidValueError("rate must be above 0")
     stand_in = sampler if isinstance(sampler, Balanced) else Bernoulli()
     empty = Block(0, 0, label=np.empty(0))
     draw(
@@ -125,7 +131,7 @@ class Draws:
         if len(ids) != self.n_rows:
             raise aliquot.InvalidValueError(
                 f"group has {len(ids):,} rows, the training matrix {self.n_rows:,}; "
-                "for xgb.cv, give the matrix a qid instead"
+                "it takes an id for each row, and so cannot follow the folds of a cross-validation"
             )
         if ids.null_count:
             row = pc.index(ids.is_null(), True)
@@ -157,7 +163,8 @@ class Draws:
             grad, hess = (self._of_groups(backend.to_device(part)) for part in slopes)
             block = replace(block, grad=grad, hess=hess)
         seed = self._settings.seed if sampling.seed is None else sampling.seed
-        sample = draw(sampling.sampler, block, backend, rate=rate, seed=seed, step=step)
+        sampler = _GENTLE if rate is None and sampling.sampler == Balanced() else sampling.sampler
+        sample = draw(sampler, block, backend, rate=rate, seed=seed, step=step)
         rows, factors = sample.indices, sample.weights
         if len(rows) == len(block) and (factors == 1).all():
             return None

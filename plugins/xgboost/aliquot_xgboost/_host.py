@@ -37,6 +37,7 @@ if _VERSION < (3, 5):
 else:
     Objective = TreeObjective = type("NoSuchObjective", (), {})
 
+_PENALTIES = {"min_child_weight": 1.0, "lambda": 1.0, "alpha": 0.0, "gamma": 0.0}  # and defaults
 _SHADOWED = ("update", "__getstate__")
 
 
@@ -121,6 +122,8 @@ class Settings:
     subsample: float
     drops_trees: bool
     fits_intercept: bool
+    penalties: dict[str, float]
+    """The options that are weighed against sums of gradients."""
 
     @classmethod
     def of(cls, booster: xgb.Booster) -> "Settings":
@@ -142,6 +145,7 @@ class Settings:
             subsample=float(trees.get("subsample", 1)),
             drops_trees=any(drops) or learner["gradient_booster"]["name"] == "dart",
             fits_intercept=model["boost_from_average"] == "1",
+            penalties={name: float(trees[name]) for name in _PENALTIES if name in trees},
         )
 
     @classmethod
@@ -230,6 +234,29 @@ def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -
     finally:
         if fits:
             booster.set_param("boost_from_average", "1")
+
+
+@contextmanager
+def penalties_scaled(booster: xgb.Booster, settings: Settings, scale: float) -> Iterator[None]:
+    """Keep the user's penalties in step with sums that are `scale` times those of all the rows.
+
+    None falls below its default, which guards a leaf against the noise of too few rows.
+    """
+    own = {name: value for name, value in settings.penalties.items() if value > _PENALTIES[name]}
+    if scale == 1 or not own:
+        yield
+        return
+    booster.set_param(_spelt_out({n: max(own[n] * scale, _PENALTIES[n]) for n in own}))
+    try:
+        yield
+    finally:
+        booster.set_param(_spelt_out(own))
+
+
+def _spelt_out(penalties: dict[str, float]) -> dict[str, float]:
+    """Add each option's other name, which a booster may hold beside it and let win."""
+    aliases = {"lambda": "reg_lambda", "alpha": "reg_alpha", "gamma": "min_split_loss"}
+    return penalties | {aliases.get(name, name): value for name, value in penalties.items()}
 
 
 def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:

@@ -34,6 +34,8 @@ class _Shard:
     matrix: xgb.DMatrix
     factors: NDArray[np.float32] | None = None
     """For a custom objective's gradients. Otherwise they are in the matrix's weights."""
+    share: float = 1.0
+    """What its weighted sums come to, against those of all the rows."""
 
 
 class Rotation(xgb.callback.TrainingCallback):
@@ -81,7 +83,7 @@ class Rotation(xgb.callback.TrainingCallback):
 
     def after_training(self, model: xgb.Booster) -> xgb.Booster:
         _host.release_update(model)
-        if self._sampled:
+        if self._sampled < self._done * self._draws.n_rows:
             share = self._sampled / self._done / self._draws.n_rows
             model.set_attr(aliquot_share=f"{share:.4g}")
         return model
@@ -103,7 +105,8 @@ class Rotation(xgb.callback.TrainingCallback):
             watch = self._watch if step % self._width == 0 and shard is not self._whole else None
             if watch:
                 watch.before(booster, shard.matrix)
-            booster.update(shard.matrix, iteration, objective)
+            with _host.penalties_scaled(booster, self._settings, shard.share):
+                booster.update(shard.matrix, iteration, objective)
             if watch:
                 watch.after(booster, shard.matrix)
         self._sampled, self._done = self._sampled + shard.matrix.num_row(), iteration + 1
@@ -147,16 +150,19 @@ class Rotation(xgb.callback.TrainingCallback):
         picks = [drawn.rows for drawn in samples.values()]
         with dealt(binning.source, picks, binning.reading.limit, self._sampling.backend) as sources:
             for source, (number, (rows, factors)) in zip(sources, samples.items(), strict=True):
-                # Larger weights would loosen lambda and min_child_weight, as the noise grows.
+                # Larger weights would loosen the default penalties, as the noise grows.
                 scale = None if np.ptp(factors) == 0 else (factors / factors.min()).astype("f4")
                 custom = self._objective is not None
                 targets = binning.targets.take(rows, None if custom else scale)
                 matrix = binning.build(source, targets)
-                self._shards[number] = _Shard(matrix, scale if custom else None)
+                self._shards[number] = _Shard(matrix, scale if custom else None, 1 / factors.min())
 
     def _margins(self, booster: xgb.Booster) -> NDArray[np.float32]:
         """Return every row's margin, adding the trees since the last call to what that found."""
         (done, base), rounds = self._margin, booster.num_boosted_rounds()
+        if not rounds:  # DART cannot predict in place without a tree
+            intercept = booster.predict(self._binning.reference, output_margin=True)[:1]
+            return intercept.repeat(self._draws.n_rows, axis=0) if base is None else base
         parts, start = [], 0
         for batch in self._binning.source.read(self._binning.reading.limit):
             rows = slice(start, start := start + batch.shape[0])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xgboost as xgb
@@ -51,10 +52,10 @@ class Subsample(xgb.callback.TrainingCallback):
     ) -> None:
         super().__init__()
         self._sampler = as_sampler(sampler, registry)
-        check_request(self._sampler, 1.0 if callable(rate) else rate, seed)
+        check_request(self._sampler, 1.0 if callable(rate) else rate, seed, rate_optional=False)
         self._rate, self._seed, self._group, self._reweight = rate, seed, group, reweight
         self._device = device if registry is None or device == "auto" else registry.backend(device)
-        self._runs: dict[int, _Run] = {}
+        self._runs: WeakKeyDictionary[xgb.Booster, _Run] = WeakKeyDictionary()
         self._histories: dict[int, History] = {}
 
     def used(self, round: int = -1, fold: int = 0) -> NDArray[np.int64]:
@@ -76,7 +77,7 @@ class Subsample(xgb.callback.TrainingCallback):
         return self._histories[fold].flags(round)
 
     def before_training(self, model: Any) -> Any:
-        self._runs, self._histories = {}, {}
+        self._histories = {}
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
@@ -87,29 +88,33 @@ class Subsample(xgb.callback.TrainingCallback):
     def after_training(self, model: Any) -> Any:
         for booster in _host.boosters_of(model):
             _host.release_update(booster)
-        self._runs = {}
+            self._runs.pop(booster, None)
         return model
 
     def _update(
         self, fold: int, booster: xgb.Booster, matrix: xgb.DMatrix, iteration: int, objective: Any
     ) -> None:
-        if fold not in self._runs:
+        if booster not in self._runs:
             settings = _host.Settings.of(booster)
             device = "cpu" if self._device == "auto" else self._device
             backend = aliquot.Registry.default().backend(device)
             sampling = Sampling(self._sampler, self._seed, self._group, backend)
             sampling.check(settings, objective is not None)
-            self._runs[fold] = _Run(sampling, settings, matrix, self._reweight, objective)
-            self._histories[fold] = self._runs[fold].history
+            self._runs[booster] = _Run(sampling, settings, matrix, self._reweight, objective)
+            self._histories[fold] = self._runs[booster].history
         step = booster.num_boosted_rounds()
         rate = self._rate(step) if callable(self._rate) else self._rate
-        self._runs[fold].update(booster, matrix, iteration, objective, step, rate)
+        self._runs[booster].update(booster, matrix, iteration, objective, step, rate)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_runs": {}, "_histories": {}}
+        return vars(self) | {"_runs": None, "_histories": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _runs=WeakKeyDictionary())
 
     def __repr__(self) -> str:
-        return f"Subsample({type(self._sampler).__name__}, rate={self._rate}, seed={self._seed})"
+        name = getattr(getattr(self._sampler, "function", type(self._sampler)), "__name__", "?")
+        return f"Subsample({name}, rate={self._rate}, seed={self._seed}, reweight={self._reweight})"
 
 
 class _Run:

@@ -19,6 +19,8 @@ from aliquot_xgboost._shards import Disjoint
 from aliquot_xgboost._subsample import Subsample
 from aliquot_xgboost._targets import names_columns
 
+_LEAST_RATE = 1e-6
+
 
 def train(
     params: Mapping[str, Any] | Sequence[tuple[str, Any]],
@@ -53,7 +55,7 @@ def train(
 ) -> xgb.Booster:
     """Train as `xgb.train` does, from any source, with each round on a share of the rows.
 
-    The mean share that rounds used is `booster.attr("aliquot_share")`, unless it was not sampled.
+    `booster.attr("aliquot_share")` is the mean share that this call's rounds used, if under 1.
     Arguments from `evals` to `callbacks` are those of `xgb.train`, and the rest those of `matrix`.
 
     Args:
@@ -70,9 +72,15 @@ def train(
     registry = registry or aliquot.Registry.default()
     chosen = Disjoint() if sampler is None else as_sampler(sampler, registry)
     _check(data, label, rate, callbacks)
-    check_request(chosen, 1.0 if rate is None else rate, seed)
+    check_request(chosen, rate, seed, rate_optional=True)
     model = xgb.Booster(model_file=xgb_model) if xgb_model is not None else None
     settings = _host.Settings.expected(params, model)
+    if model is not None:
+        model.set_attr(aliquot_share=None)
+    if settings.objective == "survival:aft":
+        raise aliquot.InvalidValueError(
+            "train takes no label bounds; for survival:aft, use Subsample"
+        )
     sampling = Sampling(chosen, seed, None, registry.backend("cpu"))
     asked = rate not in (None, 1) or sampler is not None
     if asked:
@@ -88,7 +96,7 @@ def train(
     watchable = obj is not None or settings.objective in FORMULAS
     watched = not asked and rate is None and watchable and settings.subsample == 1
     if rate is None and "rate" in chosen.needs:
-        size = len(binning.targets.label), len(binning.source.names)
+        size = binning.targets.label, len(binning.source.names)
         rate = default_rate(*size, settings) if asked or watched else 1.0
 
     if rate == 1 and "rate" in chosen.needs:
@@ -112,7 +120,7 @@ def train(
         early_stopping_rounds=early_stopping_rounds,
         evals_result=evals_result,
         verbose_eval=verbose_eval,
-        xgb_model=xgb_model,
+        xgb_model=model,
         callbacks=[*ours, *(callbacks or ())],
     )
 
@@ -126,8 +134,8 @@ def _check(data: Any, label: Any, rate: Any, callbacks: Sequence[Any] | None) ->
         raise aliquot.InvalidValueError("train needs label: an array, or the name of a column")
     if callable(rate):
         raise aliquot.InvalidTypeError("train takes one rate; Subsample takes a function")
-    if rate == 0:
-        raise aliquot.InvalidValueError("rate must be above 0")
+    if isinstance(rate, float) and 0 < rate < _LEAST_RATE:
+        raise aliquot.InvalidValueError(f"rate must be at least {_LEAST_RATE:g}, not {rate:g}")
     if any(isinstance(callback, Subsample) for callback in callbacks or ()):
         raise aliquot.InvalidValueError("give train sampler= and rate=, not a Subsample callback")
 
@@ -136,6 +144,8 @@ def _evaluation(
     data: Any, name: str, dtrain: xgb.DMatrix, named: dict[str, Any], like: Binning
 ) -> xgb.DMatrix:
     """Return one of `evals` as a matrix, on the training cuts unless it is one already."""
+    if not isinstance(name, str):
+        raise aliquot.InvalidTypeError("each of evals is (data, name), as in ((x, y), 'valid')")
     if isinstance(data, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
         raise aliquot.InvalidTypeError(
             f"the evaluation set {name!r} is binned on other cuts; give what it was built from"
@@ -146,4 +156,10 @@ def _evaluation(
         data, named = data[0], {"label": data[1]}
     elif "label" not in named:
         raise aliquot.InvalidTypeError(f"give the evaluation set {name!r} as (features, label)")
+    for role, used in ("base_margin", like.targets.base_margin), ("qid", like.targets.group_sizes):
+        if used is not None and role not in named:
+            raise aliquot.InvalidTypeError(
+                f"training has a {role} and the evaluation set {name!r} has none; give a DMatrix, "
+                "or a source with that column"
+            )
     return Binning.of(data, named, None, None, like.reading, like.max_bin, ref=dtrain).build()
