@@ -22,9 +22,16 @@ def _cpu(index: int = 0) -> Backend:
     return CpuBackend()
 
 
+def _cuda(index: int | None = None) -> Backend:
+    from aliquot.backends._cuda import CudaBackend
+    from aliquot.backends._cuda._card import open_card
+
+    return CudaBackend(open_card(index))
+
+
 @hookimpl
 def aliquot_backends() -> dict[str, Callable[..., Backend]]:
-    return {"cpu": _cpu}
+    return {"cpu": _cpu, "cuda": _cuda}
 
 
 @hookimpl

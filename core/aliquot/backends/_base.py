@@ -1,6 +1,7 @@
 """The kernels that algorithms are written over, each in its plain array version."""
 
 from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 BUCKETS = 2048  # of `tally`
 UNSUMMED_BITS = 24  # leaves 28 of a mantissa, so a bucket can add up 2**35 values
 
+_CACHED_BYTES = 4 << 20  # a batch that a processor's cache holds
+_BUS_BYTES = 64 << 20  # a batch that hides the cost of launching kernels
 _BLOCK_VALUES = 1 << 22  # bounds the temporaries of the plain kernels
 
 
@@ -34,6 +37,15 @@ class ClusterSums(NamedTuple):
     """The first of the rows farthest from the centroid, 0 if there is none: int64 `(m, k)`."""
 
 
+class Memory(NamedTuple):
+    """A device's own memory, in bytes."""
+
+    total: int
+    free: int
+    peak: int
+    """The most that this process's arrays have held of it."""
+
+
 class Backend:
     """A device: an array namespace, and a short list of coarse kernels.
 
@@ -47,13 +59,29 @@ class Backend:
     xp: Any = np
     """The array namespace: NumPy, or a module with its interface."""
 
+    def active(self) -> AbstractContextManager[None]:
+        """Return the context in which `xp` makes and computes arrays on this device.
+
+        Whoever uses `xp` enters it first. The backend's own methods need no such help.
+        """
+        return nullcontext()
+
+    def memory(self) -> Memory | None:
+        """Return the state of the device's memory, or `None` if that is the host's."""
+        return None
+
+    def batch_bytes(self) -> int:
+        """Return how much data to hand the device at once, when it is streamed in by `map`."""
+        memory = self.memory()
+        return _CACHED_BYTES if memory is None else max(min(memory.free // 256, _BUS_BYTES), 1)
+
     def to_device(self, values: Any, dtype: Any = None) -> Array:
         """Return `values` as an array on the device, copied only if need be."""
-        return self.xp.asarray(values, dtype=dtype)
+        return self.xp.asarray(_off_gpu(values), dtype=dtype)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         """Return a device array as a NumPy array."""
-        return np.asarray(array)
+        return np.asarray(_off_gpu(array))
 
     def map(
         self, work: Callable[[Item], Result], items: Iterable[Item]
@@ -114,7 +142,8 @@ class Backend:
         """Return a histogram of the bits of float64 values, less their signs: int64 `(2, 2048)`.
 
         A value falls in bucket `(bits - low) >> shift`, if there is one. Row 0 counts a bucket's
-        values, and row 1 adds up their offsets in it, each shifted right by 24 bits.
+        values, and row 1 adds up their offsets in it, each shifted right by 24 bits. `shift` is 52
+        at most.
         """
         xp = self.xp
         offsets = xp.abs(values).view(xp.int64) - low
@@ -244,3 +273,10 @@ class Backend:
         totals = xp.zeros((size, values.shape[1]), xp.int64)
         xp.add.at(totals, slots, xp.rint(values * scales[slots]).astype(xp.int64))
         return totals / scales
+
+
+def _off_gpu(values: Any) -> Any:
+    """Return a CUDA array's copy on the host, which CuPy makes only when asked; else `values`."""
+    if hasattr(values, "__cuda_array_interface__"):
+        return values.get() if hasattr(values, "get") else np.from_dlpack(values, device="cpu")
+    return values

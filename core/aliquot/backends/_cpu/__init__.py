@@ -6,28 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from aliquot._errors import InvalidValueError
+from aliquot.backends import _checks
 from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, Result
 from aliquot.backends._cpu import _codes, _draws, _nearest, _partition, _scores, _summaries, _sums
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
-from aliquot.backends._cpu._threads import in_order, spread, thread_count
+from aliquot.backends._threads import in_order, spread, thread_count
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
-
-
-def _require(holds: object, kernel: str) -> None:
-    """Kernels check no bounds, so what they rely on is checked before they run."""
-    if not holds:
-        raise InvalidValueError(
-            f"the arguments of Backend.{kernel} do not have the shapes and ranges that it documents"
-        )
-
-
-def _are_places(array: Array, shape: tuple[int, ...], limit: int) -> bool:
-    return bool(
-        array.shape == shape and (not array.size or 0 <= array.min() <= array.max() < limit)
-    )
 
 
 class CpuBackend(Backend):
@@ -54,7 +40,7 @@ class CpuBackend(Backend):
         marks, ends = np.empty(spans, np.int64), np.empty(spans, np.int64)
         step, key = np.uint64(stream.step), np.uint64(stream.key)
         limits = frozen(np.atleast_1d(chances), np.float64)
-        _require(0 <= start < stop and limits.shape in ((1,), (stop - start,)), "draw_rows")
+        _checks.draw_rows(start, stop, limits)
         mark = partial(_draws.mark_rows, step, key, start, stop, limits, marks, ends)
         spread(mark, spans, 2 * (stop - start))
         rows = np.empty(np.cumsum(ends, out=ends)[-1], np.int64)
@@ -62,13 +48,14 @@ class CpuBackend(Backend):
         return rows
 
     def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
-        _require(grad.ndim == 2 and grad.shape == hess.shape, "gradient_norms")
+        _checks.gradient_norms(grad, hess)
         kind, out = np.result_type(grad, hess, np.float32), np.empty(len(grad))
         inputs = frozen(grad, kind), frozen(hess, kind), regularization
         spread(partial(_scores.gradient_norms, *inputs, out), len(out), 6 * grad.size)
         return out
 
     def tally(self, values: Array, low: int, shift: int) -> Array:
+        _checks.tally(values, low, shift)
         found = np.zeros((_chunks(len(values), BUCKETS), 2, BUCKETS), np.int64)
         bits = frozen(values, np.float64).view(np.int64)
         spread(partial(_scores.tally, bits, low, shift, found), len(found), 3 * len(values))
@@ -76,7 +63,7 @@ class CpuBackend(Backend):
 
     def partition(self, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
         n, values, keys = len(values), frozen(values, np.int64), frozen(keys, np.int32)
-        _require(_are_places(keys, values.shape, n_parts), "partition")
+        _checks.partition(values, keys, n_parts)
         counts, moved = np.empty((_chunks(n, n_parts), n_parts), np.int64), np.empty(n, np.int64)
         spread(partial(_partition.count, keys, counts), len(counts), 2 * n)
         edges = np.append(0, np.cumsum(counts.sum(axis=0)))
@@ -99,16 +86,13 @@ class CpuBackend(Backend):
         among: tuple[Array, Array] | None = None,
     ) -> Array:
         n = len(rows)
-        _require(rows.shape[1:] == points.shape[1:], "nearest")
+        _checks.nearest(rows, points, count, among)
         if among is None:
             order, edges, candidates = np.arange(n), np.array([0, n]), np.arange(len(points))[None]
         else:
             groups, candidates = among
-            _require(_are_places(groups, (n,), len(candidates)), "nearest")
-            _require(_are_places(candidates, candidates.shape, len(points)), "nearest")
             order, edges = np.empty(n, np.int64), np.zeros(len(candidates) + 2, np.int64)
             _sums.group_rows(frozen(groups, np.int32), edges, order)
-        _require(1 <= count <= candidates.shape[1], "nearest")
         found = np.empty((n, count), np.int32)
         rows, points = frozen(rows, np.float32), frozen(points, np.float32)
         candidates = frozen(candidates, np.int32)
@@ -121,10 +105,9 @@ class CpuBackend(Backend):
     def codes(
         self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
     ) -> Array:
-        n, (m, k, width) = len(rows), codebook.shape
+        _checks.codes(rows, codebook, origins)
+        n, (m, k, _) = len(rows), codebook.shape
         centroids, labels = origins or (np.zeros((1, rows.shape[1])), np.zeros(n, np.int32))
-        _require(rows.shape[1:] == centroids.shape[1:] == (m * width,) and 0 < k <= 256, "codes")
-        _require(_are_places(labels, (n,), len(centroids)), "codes")
         found = np.empty((n, m), np.uint8)
         inputs = frozen(rows, np.float32), frozen(centroids, np.float32), frozen(labels, np.int32)
         encode = partial(_codes.codes, *inputs, *_codes.lay_out(codebook), found)
@@ -132,10 +115,7 @@ class CpuBackend(Backend):
         return found
 
     def residuals(self, rows: Array, picks: Array, labels: Array, centroids: Array) -> Array:
-        m, k, width = centroids.shape
-        _require(rows.shape[1:] == (m * width,), "residuals")
-        _require(_are_places(picks, (len(picks),), len(rows)), "residuals")
-        _require(_are_places(labels, (len(picks), m), k), "residuals")
+        _checks.residuals(rows, picks, labels, centroids)
         out = np.empty((len(picks), rows.shape[1]), np.float32)
         inputs = frozen(rows, np.float32), frozen(picks, np.int64), frozen(labels, np.int32)
         subtract = partial(_sums.residuals, *inputs, frozen(centroids, np.float32), out)
@@ -144,8 +124,7 @@ class CpuBackend(Backend):
 
     def cluster_sums(self, rows: Array, labels: Array, centroids: Array) -> ClusterSums:
         m, k, width = centroids.shape
-        _require(rows.shape[1:] == (m * width,), "cluster_sums")
-        _require(_are_places(labels, (len(rows), m), k), "cluster_sums")
+        _checks.cluster_sums(rows, labels, centroids)
         count, farthest = np.zeros((2, m * k), np.int64)
         offset, error = np.zeros(m * k * width, np.float32), np.zeros(m * k)
         reach = np.full(m * k, -1, np.float32)

@@ -1,0 +1,66 @@
+"""Tuned kernels check no bounds, so what each relies on is checked before it runs."""
+
+from aliquot._errors import InvalidValueError
+from aliquot.backends._base import Array
+
+Pair = tuple[Array, Array] | None
+
+
+def draw_rows(start: int, stop: int, chances: Array) -> None:
+    _require(0 <= start < stop and chances.shape in ((1,), (stop - start,)), "draw_rows")
+
+
+def gradient_norms(grad: Array, hess: Array) -> None:
+    _require(grad.ndim == 2 and grad.shape == hess.shape, "gradient_norms")
+
+
+def tally(values: Array, low: int, shift: int) -> None:
+    _require(values.ndim == 1 and low >= 0 and 0 <= shift <= 52, "tally")
+
+
+def partition(values: Array, keys: Array, n_parts: int) -> None:
+    _require(values.ndim == 1 and _are_places(keys, values.shape, n_parts), "partition")
+
+
+def nearest(rows: Array, points: Array, count: int, among: Pair) -> None:
+    _require(rows.shape[1:] == points.shape[1:], "nearest")
+    if among is not None:
+        groups, candidates = among
+        _require(_are_places(groups, (len(rows),), len(candidates)), "nearest")
+        _require(_are_places(candidates, candidates.shape, len(points)), "nearest")
+    _require(1 <= count <= (len(points) if among is None else among[1].shape[1]), "nearest")
+
+
+def codes(rows: Array, codebook: Array, origins: Pair) -> None:
+    m, k, width = codebook.shape
+    _require(rows.shape[1:] == (m * width,) and 0 < k <= 256, "codes")
+    if origins is not None:
+        centroids, labels = origins
+        _require(centroids.shape[1:] == rows.shape[1:], "codes")
+        _require(_are_places(labels, (len(rows),), len(centroids)), "codes")
+
+
+def residuals(rows: Array, picks: Array, labels: Array, centroids: Array) -> None:
+    m, k, width = centroids.shape
+    _require(rows.shape[1:] == (m * width,), "residuals")
+    _require(_are_places(picks, (len(picks),), len(rows)), "residuals")
+    _require(_are_places(labels, (len(picks), m), k), "residuals")
+
+
+def cluster_sums(rows: Array, labels: Array, centroids: Array) -> None:
+    m, k, width = centroids.shape
+    _require(rows.shape[1:] == (m * width,), "cluster_sums")
+    _require(_are_places(labels, (len(rows), m), k), "cluster_sums")
+
+
+def _require(holds: object, kernel: str) -> None:
+    if not holds:
+        raise InvalidValueError(
+            f"the arguments of Backend.{kernel} do not have the shapes and ranges that it documents"
+        )
+
+
+def _are_places(array: Array, shape: tuple[int, ...], limit: int) -> bool:
+    return array.shape == shape and (
+        not array.size or (int(array.min()) >= 0 and int(array.max()) < limit)
+    )

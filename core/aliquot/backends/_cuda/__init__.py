@@ -1,0 +1,150 @@
+"""The CUDA backend: CuPy arrays, and the kernels in `kernels/`."""
+
+import functools
+from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot.backends import _checks
+from aliquot.backends._base import Array, Backend, ClusterSums, Item, Memory, Result
+from aliquot.backends._cuda import _nearest, _rows, _summaries, _vectors
+from aliquot.backends._cuda._card import Card
+from aliquot.backends._philox import Stream
+from aliquot.backends._summary import Segments, Summary
+from aliquot.backends._threads import in_order
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _on_card(method: Method) -> Method:
+    @functools.wraps(method)
+    def call(self: Backend, *arguments: Any, **keywords: Any) -> Any:
+        with self.active():
+            return method(self, *arguments, **keywords)
+
+    return cast(Method, call)
+
+
+class CudaBackend(Backend):
+    """Checks each kernel's arguments, and runs it on one card, in the caller's current stream."""
+
+    def __init__(self, card: Card) -> None:
+        self._card, self.xp = card, card.xp
+
+    def active(self) -> AbstractContextManager[None]:
+        return self._card.active()
+
+    @_on_card
+    def memory(self) -> Memory:
+        free, total = self.xp.cuda.runtime.memGetInfo()
+        pool = self.xp.get_default_memory_pool()
+        free += pool.free_bytes()
+        if limit := pool.get_limit():
+            total, free = min(total, limit), min(free, limit - pool.used_bytes())
+        return Memory(total, free, pool.total_bytes())
+
+    @_on_card
+    def to_device(self, values: Any, dtype: Any = None) -> Array:
+        if hasattr(values, "__cuda_array_interface__"):
+            return self.xp.asarray(values, dtype=dtype)
+        if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+            values = np.asarray(values, dtype)
+        if values.dtype.kind not in "biuf":  # text and dates, which CuPy cannot hold
+            return values
+        kind = np.dtype(values.dtype if dtype is None else dtype).newbyteorder("=")
+        return self._card.uploader.send(np.asarray(values), kind)
+
+    @_on_card
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return super().to_host(array)
+
+    def map(
+        self, work: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
+        with self.active():
+            stream = self.xp.cuda.get_current_stream()
+        if stream.ptr == self.xp.cuda.Stream.ptds.ptr:  # the caller's own, out of others' reach
+            return super().map(work, items)
+
+        def in_stream(item: Item) -> Result:
+            with self.active(), stream:
+                return work(item)
+
+        return in_order(in_stream, items)
+
+    random_integers = _on_card(Backend.random_integers)
+    transpose = _on_card(Backend.transpose)
+
+    @_on_card
+    def random_words(self, stream: Stream, positions: Array) -> Array:
+        return _rows.random_words(self._card, stream, positions)
+
+    @_on_card
+    def draw_rows(self, stream: Stream, start: int, stop: int, chances: Array | float) -> Array:
+        if start == stop:
+            return self.xp.empty(0, np.int64)
+        limits = self.xp.atleast_1d(self.to_device(chances, np.float64))
+        _checks.draw_rows(start, stop, limits)
+        return _rows.draw_rows(self._card, stream, start, stop, limits)
+
+    @_on_card
+    def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
+        _checks.gradient_norms(grad, hess)
+        return _rows.gradient_norms(self._card, grad, hess, regularization)
+
+    @_on_card
+    def tally(self, values: Array, low: int, shift: int) -> Array:
+        _checks.tally(values, low, shift)
+        return _rows.tally(self._card, values, low, shift)
+
+    @_on_card
+    def partition(self, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
+        _checks.partition(values, keys, n_parts)
+        if n_parts > _rows.MOST_PARTS:
+            return super().partition(values, keys, n_parts)
+        return _rows.partition(self._card, values, keys, n_parts)
+
+    @_on_card
+    def squared_lengths(self, rows: Array) -> Array:
+        return _vectors.squared_lengths(self._card, rows)
+
+    @_on_card
+    def nearest(
+        self,
+        rows: Array,
+        points: Array,
+        count: int = 1,
+        *,
+        dot: bool = False,
+        among: tuple[Array, Array] | None = None,
+    ) -> Array:
+        _checks.nearest(rows, points, count, among)
+        return _nearest.nearest(self._card, rows, points, count, dot, among)
+
+    @_on_card
+    def codes(
+        self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
+    ) -> Array:
+        _checks.codes(rows, codebook, origins)
+        return _vectors.codes(self._card, rows, codebook, origins)
+
+    @_on_card
+    def residuals(self, rows: Array, picks: Array, labels: Array, centroids: Array) -> Array:
+        _checks.residuals(rows, picks, labels, centroids)
+        return _vectors.residuals(self._card, rows, picks, labels, centroids)
+
+    @_on_card
+    def cluster_sums(self, rows: Array, labels: Array, centroids: Array) -> ClusterSums:
+        _checks.cluster_sums(rows, labels, centroids)
+        return _vectors.cluster_sums(self._card, rows, labels, centroids)
+
+    @_on_card
+    def summarize(self, segments: Segments, size: int) -> Summary:
+        return _summaries.summarize(self._card, segments, size)
+
+    @_on_card
+    def merge_summaries(self, a: Summary, b: Summary, size: int) -> Summary:
+        return _summaries.merge(self._card, a, b, size)

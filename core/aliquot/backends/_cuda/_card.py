@@ -1,0 +1,119 @@
+"""One CUDA device: opening it, and launching the package's kernels on it."""
+
+import functools
+import importlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from aliquot._errors import UnavailableError
+from aliquot.backends._base import Array
+from aliquot.backends._cuda._uploads import Uploader
+
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+_OLDEST = 70  # the compute capability that brought __match_any_sync
+_NO_HOST_MEMORY = 2  # cudaErrorMemoryAllocation, which is how pinning fails
+
+
+def source_of(file: str) -> str:
+    """Return the whole text of the kernel file `file`.cu."""
+    folder = files(__package__) / "kernels"
+    return "".join((folder / name).read_text("utf-8") for name in ("common.cuh", f"{file}.cu"))
+
+
+def open_card(index: int | None) -> "Card":
+    """Return the device of this number, or the caller's current one, or say what is missing."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise UnavailableError(
+            f"CUDA needs CuPy, which could not be imported ({error}); "
+            "install aliquot[cuda12] or aliquot[cuda13], to suit the driver"
+        ) from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        index = cupy.cuda.runtime.getDevice() if index is None else index
+    except RuntimeError as error:
+        raise UnavailableError(f"CuPy finds no NVIDIA driver, or no GPU ({error})") from error
+    if index >= count:
+        raise UnavailableError(f"there is no device 'cuda:{index}'; CuPy finds {count}")
+    return _tried(cupy, index)
+
+
+@functools.cache
+def _tried(cupy: Any, index: int) -> "Card":
+    card = Card(cupy, index)
+    try:
+        with card.active():
+            if (capability := int(cupy.cuda.Device(index).compute_capability)) < _OLDEST:
+                raise UnavailableError(
+                    f"'cuda:{index}' has compute capability {capability / 10}; "
+                    f"aliquot needs {_OLDEST / 10}"
+                )
+            cupy.arange(1).get()  # needs a context, memory and the compiler
+    except UnavailableError:
+        raise
+    except Exception as error:
+        raise UnavailableError(f"CuPy cannot run a kernel on 'cuda:{index}' ({error})") from error
+    return card
+
+
+class Card:
+    """Kernels are compiled at their first use, and run on the caller's current stream."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.xp, self.index = cupy, index
+        self.uploader = Uploader(cupy)
+        self._kernels: dict[str, tuple[Any, int]] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this the current device, and report a want of memory in aliquot's terms."""
+        cuda = self.xp.cuda
+        try:
+            with cuda.Device(self.index):
+                yield
+        except (cuda.memory.OutOfMemoryError, cuda.runtime.CUDARuntimeError) as error:
+            if getattr(error, "status", _NO_HOST_MEMORY) != _NO_HOST_MEMORY:
+                raise
+            raise UnavailableError(
+                f"'cuda:{self.index}' has no memory left ({error}); free some, "
+                "set a lower memory_limit, or use device='cpu'"
+            ) from error
+
+    def packed(self, array: Array, dtype: Any) -> Array:
+        """Return an array as a kernel reads it: of this type, and in C order."""
+        return self.xp.ascontiguousarray(array, dtype)
+
+    def run(self, name: str, *arguments: Any, threads: int = 0, blocks: int = 0) -> None:
+        """Launch the kernel `file.name` with at least so many `threads`, or so many `blocks`.
+
+        A whole number is passed as 64 bits, a float as a double, and `None` as a null pointer.
+        """
+        if name not in self._kernels:
+            self._compile(name.partition(".")[0])
+        kernel, size = self._kernels[name]
+        if blocks := blocks or -(-threads // size):
+            kernel((blocks,), (size,), tuple(map(_scalar, arguments)))
+
+    def run_teams(self, name: str, items: int, width: int, before: Any, after: Any) -> None:
+        """Launch a `Team` for each of `items` vectors; its size goes between the arguments."""
+        lanes = min(1 << (width - 1).bit_length(), 32)
+        self.run(name, *before, lanes, *after, threads=items * lanes)
+
+    def _compile(self, file: str) -> None:
+        source = source_of(file)
+        module = self.xp.RawModule(code=source, options=OPTIONS)
+        for size, name in re.findall(r"^KERNEL\((\d+)\) (\w+)", source, re.MULTILINE):
+            self._kernels[f"{file}.{name}"] = module.get_function(name), int(size)
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, int | np.integer):
+        return np.uint64(int(value) % 2**64)
+    return np.float64(value) if isinstance(value, float) else value

@@ -1,0 +1,56 @@
+"""The kernels that samplers use: random words, scores, selection and partition."""
+
+import numpy as np
+
+from aliquot.backends._base import BUCKETS, Array
+from aliquot.backends._cuda._card import Card
+from aliquot.backends._philox import Stream
+
+MOST_PARTS = 256  # as in partition.cu
+
+_TALLIED = 1 << 16  # as in scores.cu
+_CHUNK = 4096  # keys that one warp deals
+
+
+def random_words(card: Card, stream: Stream, positions: Array) -> Array:
+    n = len(positions)
+    words = card.xp.empty((n, 4), np.uint32)
+    positions = card.packed(positions, np.int64)
+    card.run("draws.random_words", positions, n, stream.step, stream.key, words, threads=n)
+    return words
+
+
+def draw_rows(card: Card, stream: Stream, start: int, stop: int, chances: Array) -> Array:
+    xp, n = card.xp, (stop - 1) // 32 - start // 32 + 1
+    marks, counts = xp.empty(n, np.uint32), xp.empty(n, np.int32)
+    given = start, stop, card.packed(chances, np.float64), chances.size > 1
+    card.run("draws.mark_rows", *given, stream.step, stream.key, n, marks, counts, threads=8 * n)
+    ends = xp.cumsum(counts, dtype=np.int64)
+    rows = xp.empty(int(ends[-1]), np.int64)
+    card.run("draws.list_rows", start, marks, ends, n, rows, threads=n)
+    return rows
+
+
+def gradient_norms(card: Card, grad: Array, hess: Array, regularization: float) -> Array:
+    kind, out = np.result_type(grad.dtype, hess.dtype, np.float32), card.xp.empty(len(grad))
+    given = card.packed(grad, kind), card.packed(hess, kind), kind.itemsize == 8, *grad.shape
+    card.run("scores.gradient_norms", *given, float(regularization), out, threads=len(out))
+    return out
+
+
+def tally(card: Card, values: Array, low: int, shift: int) -> Array:
+    found, n = card.xp.zeros((2, BUCKETS), np.int64), len(values)
+    bits = card.packed(values, np.float64).view(np.int64)
+    card.run("scores.tally", bits, n, low, shift, found, blocks=-(-n // _TALLIED))
+    return found
+
+
+def partition(card: Card, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
+    xp, n = card.xp, len(values)
+    chunks = n // _CHUNK + 1
+    given = card.packed(values, np.int64), card.packed(keys, np.int32), n, n_parts, chunks
+    counts, moved = xp.zeros(n_parts * chunks + 1, np.int64), xp.empty(n, np.int64)
+    card.run("partition.deal", *given, counts[1:], None, threads=32 * chunks)
+    places = xp.cumsum(counts)
+    card.run("partition.deal", *given, places, moved, threads=32 * chunks if n else 0)
+    return moved, places[::chunks].copy()
