@@ -3,6 +3,7 @@
 python3 run.py               the tests, ruff, mypy and import-linter
 python3 run.py -e example    photo patches, indexed and classified beside the stock calls
 python3 run.py -e bench      the benchmarks
+python3 run.py -e cuda13     on a GPU, the core's tests and benchmark; or cuda12
 """
 
 import os

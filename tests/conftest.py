@@ -1,4 +1,48 @@
+import gc
+import sys
+
+import pytest
 from hypothesis import settings
+
+import aliquot
+import emulator
+from aliquot.backends._cuda import CudaBackend
+from aliquot.backends._cuda._card import Card
+from emulator.arrays import real_cupy
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="fail, and do not skip, without a GPU")
+
+
+@pytest.fixture(scope="session")
+def emulated():
+    """The CUDA backend on the second device of the emulator, which is not the current one."""
+    return CudaBackend(Card(emulator.cupy, 1))
+
+
+@pytest.fixture(scope="session")
+def cuda(request):
+    try:
+        return aliquot.Registry.default().backend("cuda")
+    except aliquot.UnavailableError as error:
+        (pytest.fail if request.config.getoption("gpu") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session", params=["emulated", "cuda"])
+def gpu(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Let `device="cuda"` find the emulator, and return its memory and its record of launches."""
+    real_cupy()
+    monkeypatch.setitem(sys.modules, "cupy", emulator.cupy)
+    gc.collect()
+    emulator.machine.reset()
+    yield emulator.machine
+    emulator.machine.reset()

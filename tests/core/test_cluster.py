@@ -1,3 +1,6 @@
+import tracemalloc
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -33,8 +36,8 @@ def decode(rows, quantizer):
 def test_kmeans_finds_separate_clusters_in_sorted_rows(backend, k, seed):
     rows, centres = blobs([200] * k, seed=seed)
     clustering = kmeans(rows, k, seed=seed, device=backend)
-    assert vq(centres, clustering.centroids.astype(float))[1].max() < 0.6
-    assert (clustering.counts == 200).all()
+    assert vq(centres, backend.to_host(clustering.centroids).astype(float))[1].max() < 0.6
+    assert (backend.to_host(clustering.counts) == 200).all()
 
 
 def test_kmeans_is_as_close_as_scipy_run_for_longer():
@@ -68,7 +71,7 @@ def test_no_cluster_is_empty_while_another_can_be_split(distinct, k, copies):
 def test_angular_metrics_cluster_by_direction(backend, metric):
     rows, centres = blobs([100] * 5)
     rows *= np.random.default_rng(1).lognormal(0, 2, (500, 1)).astype(np.float32)
-    centroids = kmeans(rows, 5, metric=metric, device=backend).centroids
+    centroids = backend.to_host(kmeans(rows, 5, metric=metric, device=backend).centroids)
     np.testing.assert_allclose(np.linalg.norm(centroids, axis=1), 1, rtol=1e-6)
     cosines = centres / np.linalg.norm(centres, axis=1, keepdims=True) @ centroids.T
     assert cosines.max(axis=1).min() > 0.999
@@ -84,6 +87,64 @@ def test_threads_do_not_change_a_bit_and_the_seed_does(monkeypatch):
         return centroids.tobytes() + pq.centroids.tobytes() + pq.codebook.tobytes()
 
     assert fit("1", 0) == fit("2", 0) == fit("7", 0) != fit("2", 1)
+
+
+def error_of(rows, clustering):
+    return (vq(rows, clustering.centroids)[1] ** 2).mean()
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_under_a_memory_limit_kmeans_is_as_close_and_stays_under_it(metric):
+    rows = blobs([250] * 400, dim=32, apart=1)[0]
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    free = kmeans(rows, 300, metric=metric)
+    kmeans(rows[:20_000], 100, memory_limit="4MB")  # loads the kernels
+    tracemalloc.start()
+    limited = kmeans(rows, 300, metric=metric, memory_limit="4MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4e6 < rows.nbytes / 3
+    assert error_of(rows, limited) < 1.03 * error_of(rows, free)
+    assert limited.counts.sum() == len(rows)
+
+
+@given(edges=st.lists(st.integers(0, 3000), max_size=6), limit=st.sampled_from([None, "200kB"]))
+@settings(max_examples=10)
+def test_the_lengths_of_batches_do_not_change_a_bit(edges, limit):
+    rows = blobs([100] * 30, apart=1)[0]
+    whole, parts = (
+        kmeans(given, 20, memory_limit=limit).centroids
+        for given in (rows, iter(np.split(rows, sorted(edges))))
+    )
+    np.testing.assert_array_equal(parts, whole)
+
+
+def test_very_many_centroids_take_far_less_than_quadratic_work(cpu):
+    class Counting(type(cpu)):
+        pairs = 0
+
+        def nearest(self, rows, points, count=1, *, dot=False, among=None):
+            self.pairs += len(rows) * (len(points) if among is None else among[1].shape[1])
+            return super().nearest(rows, points, count, dot=dot, among=among)
+
+    rows, work = np.random.default_rng(0).normal(size=(16 * 36_000, 4)).astype("f4"), []
+    for k in 9000, 36_000:
+        clustering = kmeans(rows[: 16 * k], k, device=(backend := Counting()))
+        assert clustering.centroids.shape == (k, 4)
+        assert np.mean(clustering.counts == 0) < 0.001
+        work.append(backend.pairs)
+    assert work[1] < 6 * work[0]
+
+
+@pytest.mark.parametrize("limit", [None, "400kB"])
+def test_a_start_is_refined_and_grown(limit):
+    rows, centres = blobs([300] * 12)
+    kept = kmeans(rows, 12, start=centres + 0.5, memory_limit=limit).centroids
+    assert vq(centres, kept.astype(float))[1].max() < 0.6
+    if limit is None:
+        np.testing.assert_array_equal(vq(centres, kept.astype(float))[0], np.arange(12))
+    grown = kmeans(rows, 20, start=centres[:5], memory_limit=limit)
+    assert (len(grown.centroids), grown.counts.min() > 0) == (20, True)
 
 
 def test_a_codebook_of_4_bits_nears_the_best_scalar_quantiser():
@@ -102,6 +163,7 @@ def test_a_codebook_of_8_bits_is_as_close_as_scipy_run_for_longer():
 def test_few_distinct_sub_vectors_are_encoded_without_loss(backend):
     rows = np.random.default_rng(0).integers(3, size=(600, 6)).astype(np.float32)
     quantizer = train_pq(rows, 3, bits=4, keep_variance=True, device=backend)
+    quantizer = replace(quantizer, codebook=backend.to_host(quantizer.codebook))
     np.testing.assert_allclose(decode(rows, quantizer), rows, atol=1e-5)
 
 
@@ -131,6 +193,12 @@ def test_keep_variance_undoes_part_of_the_shrinking():
         (lambda x: kmeans(np.vstack([x, x[:1] * np.nan]), 2), "row 300 of rows is not finite"),
         (lambda x: kmeans(x * 1e200, 2), "row 0 of rows"),
         (lambda x: kmeans(x, 2, metric="l1"), "choose from l2, cosine, dot"),
+        (lambda x: kmeans(x, 2, start=x[:3]), "start must be up to 2 centroids of 8 values"),
+        (lambda x: kmeans(x, 200, memory_limit="9kB"), "need a memory_limit of at least 1MB"),
+        (lambda x: kmeans(iter([x, x[:, :4]]), 2), "8 columns at first, then 4"),
+        (lambda x: kmeans(iter([x, x * np.inf]), 2), "row 300 of rows is not finite"),
+        (lambda x: kmeans(iter([]), 2), "needs at least that many rows, not 0"),
+        (lambda x: train_pq(x, 2, memory_limit="9kB"), "memory_limit leaves room for 70"),
         (lambda x: train_pq(x, 3), "must divide the dimension, 8"),
         (lambda x: train_pq(x, 2, bits=5), "bits must be 8 or 4"),
         (lambda x: train_pq(x[:100], 2), "needs 256 rows, not 100"),

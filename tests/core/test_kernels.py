@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
@@ -27,6 +27,13 @@ KINDS = {
 }
 
 
+@pytest.fixture
+def tuned(kernels, backend, plain):
+    if backend is plain:
+        pytest.skip("NumPy checks its own bounds")
+    return kernels
+
+
 def vectors(kind, seed, *shape):
     values = KINDS[kind](np.random.default_rng(seed), shape).astype(np.float32)
     values.flags.writeable = False
@@ -46,9 +53,9 @@ def scores(rows, points, dot=False):
     count=st.sampled_from([1, 1, 3, 70]),
     dot=st.booleans(),
 )
-def test_nearest_is_exact(backend, kind, n, k, dim, count, dot):
+def test_nearest_is_exact(kernels, kind, n, k, dim, count, dot):
     rows, points, count = vectors(kind, n, n, dim), vectors(kind, 100 + k, k, dim), min(count, k)
-    found, exact = backend.nearest(rows, points, count, dot=dot), scores(rows, points, dot)
+    found, exact = kernels.nearest(rows, points, count, dot=dot), scores(rows, points, dot)
     assert found.dtype == np.int32
     np.testing.assert_allclose(
         np.take_along_axis(exact, found, axis=1), np.sort(exact, axis=1)[:, :count], rtol=1e-12
@@ -57,22 +64,23 @@ def test_nearest_is_exact(backend, kind, n, k, dim, count, dot):
         np.testing.assert_array_equal(found, np.argsort(exact, axis=1, kind="stable")[:, :count])
 
 
-def test_nearest_settles_gaps_far_finer_than_sixteen_bits(cpu):
+def test_nearest_settles_gaps_far_finer_than_sixteen_bits(kernels):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(64, 128)).astype(np.float32)
     halfway = (points[rng.integers(64, size=5000)] + points[rng.integers(64, size=5000)]) / 2
     rows = (halfway + rng.normal(size=halfway.shape) * 1e-5).astype(np.float32)
-    np.testing.assert_array_equal(cpu.nearest(rows, points)[:, 0], scores(rows, points).argmin(1))
+    found = kernels.nearest(rows, points)[:, 0]
+    np.testing.assert_array_equal(found, scores(rows, points).argmin(1))
 
 
 @given(n=st.integers(1, 200), groups=st.integers(1, 9), choices=st.integers(1, 40))
-def test_nearest_keeps_to_each_groups_candidates(backend, n, groups, choices):
+def test_nearest_keeps_to_each_groups_candidates(kernels, n, groups, choices):
     rng = np.random.default_rng(n)
     rows, points = vectors("normal", 1, n, 20), vectors("normal", 2, 50, 20)
     lists = np.sort([rng.choice(50, choices, replace=False) for _ in range(groups)]).astype("i4")
     group = rng.integers(groups, size=n, dtype=np.int32)
     ranks = np.take_along_axis(scores(rows, points), lists[group], axis=1).argmin(axis=1)
-    found = backend.nearest(rows, points, among=(group, lists))
+    found = kernels.nearest(rows, points, among=(group, lists))
     np.testing.assert_array_equal(found[:, 0], lists[group, ranks])
 
 
@@ -84,13 +92,13 @@ def test_nearest_keeps_to_each_groups_candidates(backend, n, groups, choices):
     width=st.integers(1, 20),
     residual=st.booleans(),
 )
-def test_codes_are_the_nearest_codewords(backend, kind, n, m, k, width, residual):
+def test_codes_are_the_nearest_codewords(kernels, kind, n, m, k, width, residual):
     rows = given_rows = vectors(kind, 1, n, m * width)
     codebook, origins = vectors(kind, 2, m * k, width).reshape(m, k, width), None
     if residual:
         origins = vectors("normal", 3, 5, m * width), np.arange(n, dtype=np.int32) % 5
         rows = rows - origins[0][origins[1]]
-    codes = backend.codes(given_rows, codebook, origins)
+    codes = kernels.codes(given_rows, codebook, origins)
     assert (codes.dtype, codes.shape) == (np.uint8, (n, m))
     for part in range(m):
         exact = scores(rows[:, part * width :][:, :width], codebook[part])
@@ -99,13 +107,13 @@ def test_codes_are_the_nearest_codewords(backend, kind, n, m, k, width, residual
 
 
 @given(n=st.integers(1, 60), m=st.integers(1, 5), k=st.integers(1, 9), width=st.integers(1, 40))
-def test_residuals_and_their_sums_are_those_of_a_loop(backend, n, m, k, width):
+def test_residuals_and_their_sums_are_those_of_a_loop(kernels, n, m, k, width):
     rng = np.random.default_rng(n)
     rows, labels = vectors("normal", 1, n, m * width), rng.integers(k, size=(n, m))
     centroids = vectors("normal", 2, m * k, width).reshape(m, k, width)
     picks = rng.permutation(n)
-    residuals = backend.residuals(rows, picks, labels[picks], centroids)[np.argsort(picks)]
-    sums = backend.cluster_sums(rows, labels, centroids)
+    residuals = kernels.residuals(rows, picks, labels[picks], centroids)[np.argsort(picks)]
+    sums = kernels.cluster_sums(rows, labels, centroids)
     for part, cluster in np.ndindex(m, k):
         members = np.flatnonzero(labels[:, part] == cluster)
         offsets = rows.reshape(n, m, width)[members, part] - centroids[part, cluster]
@@ -117,17 +125,43 @@ def test_residuals_and_their_sums_are_those_of_a_loop(backend, n, m, k, width):
         assert sums.farthest[part, cluster] == (members[errors.argmax()] if len(members) else 0)
 
 
-def test_squared_lengths_do_not_overflow_and_show_bad_values(backend):
+def test_squared_lengths_do_not_overflow_and_show_bad_values(kernels):
     rows = np.ones((5, 19), np.float32)
     rows[1], rows[2, 0], rows[3, 18], rows[4] = 2.0**100, np.nan, -np.inf, 0
     np.testing.assert_array_equal(
-        backend.squared_lengths(rows), [19, 19 * 2.0**200, np.nan, np.inf, 0]
+        kernels.squared_lengths(rows), [19, 19 * 2.0**200, np.nan, np.inf, 0]
     )
 
 
-def test_strided_input_gives_the_same_answer(cpu):
-    rows = vectors("normal", 0, 200, 64)[::2, ::2]
-    np.testing.assert_array_equal(cpu.nearest(rows, rows[:30])[:30, 0], np.arange(30))
+def test_strided_input_gives_the_same_answer(backend):
+    rows = backend.to_device(vectors("normal", 0, 200, 64))[::2, ::2]
+    found = backend.to_host(backend.nearest(rows, rows[:30]))
+    np.testing.assert_array_equal(found[:30, 0], np.arange(30))
+
+
+@pytest.mark.parametrize("dot", [False, True])
+def test_nearest_and_codes_cross_the_edges_of_tiles(kernels, dot):
+    rows, points = vectors("normal", 1, 261, 70), vectors("normal", 2, 300, 70)
+    found = kernels.nearest(rows, points, dot=dot)[:, 0]
+    np.testing.assert_array_equal(found, scores(rows, points, dot).argmin(axis=1))
+    codes = kernels.codes(np.tile(points[:256], 2), np.stack([points[:256], points[255::-1]]))
+    np.testing.assert_array_equal(codes.T, [np.arange(256), np.arange(256)[::-1]])
+
+
+@given(
+    n=st.sampled_from([0, 1, 700, 70_000]),
+    targets=st.integers(1, 3),
+    dtype=st.sampled_from(["f2", "f4", "f8", "i8"]),
+    power=st.sampled_from([0, -42]),  # float32 is subnormal there
+)
+@settings(max_examples=25)
+def test_scores_and_their_histograms_are_the_plain_ones(plain, kernels, n, targets, dtype, power):
+    grad, hess = (np.random.default_rng(n).normal(size=(2, n, targets)) * 9 * 10.0**power).astype(dtype)
+    norms = plain.gradient_norms(grad, hess, 0.1)
+    np.testing.assert_array_equal(kernels.gradient_norms(grad, hess, 0.1), norms, strict=True)
+    for low, shift in (0, 52), (int(np.float64(8 * 10.0**power).view("i8")), 41):
+        expected = plain.tally(norms, low, shift)
+        np.testing.assert_array_equal(kernels.tally(-norms, low, shift), expected, strict=True)
 
 
 def test_map_keeps_order_and_runs_only_a_little_ahead(backend, monkeypatch):
@@ -176,12 +210,12 @@ def test_a_forked_child_has_threads_of_its_own(monkeypatch):
         lambda b, x: b.cluster_sums(x, np.full((4, 1), -1), x[None]),
     ],
 )
-def test_kernels_refuse_what_would_lead_them_out_of_bounds(cpu, call):
+def test_kernels_refuse_what_would_lead_them_out_of_bounds(tuned, call):
     with pytest.raises(aliquot.InvalidValueError, match="shapes and ranges"):
-        call(cpu, np.ones((4, 8), np.float32))
+        call(tuned, np.ones((4, 8), np.float32))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_row_that_is_not_finite_still_gets_a_label_in_range(cpu, value):
-    found = cpu.nearest(np.full((9, 8), value, np.float32), vectors("normal", 0, 3, 8))
+def test_a_row_that_is_not_finite_still_gets_a_label_in_range(tuned, value):
+    found = tuned.nearest(np.full((9, 8), value, np.float32), vectors("normal", 0, 3, 8))
     assert set(found.ravel()) <= {0, 1, 2}

@@ -31,21 +31,21 @@ def join(words):
         ),
     ],
 )
-def test_philox_gives_the_published_words(backend, counter, key, expected):
+def test_philox_gives_the_published_words(kernels, counter, key, expected):
     step, position = divmod(join(counter), 2**64)
-    words = backend.random_words(Keyed(step, join(key)), np.array([position], np.uint64))
+    words = kernels.random_words(Keyed(step, join(key)), np.array([position], np.uint64))
     assert " ".join(f"{word:08x}" for word in words[0]) == expected
 
 
-def test_seed_purpose_and_step_each_change_the_bits(backend):
+def test_seed_purpose_and_step_each_change_the_bits(kernels):
     streams = [Stream(0, "a"), Stream(1, "a"), Stream(0, "b"), Stream(0, "a", 2**32)]
     streams.append(streams[0].fork("x"))
-    assert len({backend.random_words(s, np.arange(1)).tobytes() for s in streams}) == 5
+    assert len({kernels.random_words(s, np.arange(1)).tobytes() for s in streams}) == 5
 
 
-def test_integers_are_uniform_where_a_remainder_would_not_be(backend):
+def test_integers_are_uniform_where_a_remainder_would_not_be(kernels):
     bound = 3 * 2**61  # 2**64 % bound would give the lower two thirds a share of 3/4
-    values = backend.random_integers(Stream(0, "test"), np.arange(30_000), bound)
+    values = kernels.random_integers(Stream(0, "test"), np.arange(30_000), bound)
     assert stats.chisquare(np.bincount(values >> 61)).pvalue > 0.001
 
 
@@ -54,10 +54,10 @@ def test_integers_are_uniform_where_a_remainder_would_not_be(backend):
     length=st.integers(0, 400),
     threshold=st.sampled_from([0, 1, 2**31, 2**32 - 1, 2**32, "each"]),
 )
-def test_a_row_is_drawn_when_its_word_is_below_its_threshold(backend, start, length, threshold):
+def test_a_row_is_drawn_when_its_word_is_below_its_threshold(kernels, start, length, threshold):
     stream, rows = Stream(7, "test", 3), np.arange(start, start + length)
     if threshold == "each":
         threshold = np.random.default_rng(0).integers(0, 2**32, length, endpoint=True)
-    words = backend.random_words(stream, rows // 4)[np.arange(length), rows % 4].astype(np.int64)
-    drawn = backend.draw_rows(stream, start, start + length, threshold / 2**32)
+    words = kernels.random_words(stream, rows // 4)[np.arange(length), rows % 4].astype(np.int64)
+    drawn = kernels.draw_rows(stream, start, start + length, threshold / 2**32)
     np.testing.assert_array_equal(drawn, rows[words < threshold], strict=True)

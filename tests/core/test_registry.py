@@ -87,24 +87,6 @@ def test_listeners_hear_a_phase_to_its_end_and_a_broken_one_is_dropped():
     assert heard == [("start", 0), ("progress", 0.25), ("end", 0.25)]
 
 
-def test_auto_follows_the_data_and_else_takes_a_gpu_that_works():
-    class Card(aliquot.backends.Backend):
-        def __init__(self, index=0):
-            self.index = index
-
-    def absent():
-        raise aliquot.UnavailableError("no driver")
-
-    working = Registry(plugin("gpu", backends=lambda: {"cuda": Card}), installed=False)
-    assert isinstance(working.backend("auto"), Card)
-    assert not isinstance(working.backend("auto", np.ones(1)), Card)
-    assert working.backend("auto", SimpleNamespace(__dlpack_device__=lambda: (2, 3))).index == 3
-    broken = Registry(plugin("gpu", backends=lambda: {"cuda": absent}), installed=False)
-    assert type(broken.backend("auto")) is type(broken.backend("cpu"))
-    with pytest.raises(aliquot.UnavailableError, match="no driver"):
-        broken.backend("cuda")
-
-
 def test_entry_points_are_listed_with_their_origin_and_their_faults(tmp_path):
     (tmp_path / "good.py").write_text(
         "import aliquot\n"

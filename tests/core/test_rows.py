@@ -49,7 +49,8 @@ def test_every_small_request_gets_exactly_its_size(sampler):
 def test_chunked_takes_one_window_from_each_stratum(backend, n_rows, share, window):
     size = max(int(n_rows * share), 1)
     flags = np.zeros(n_rows, bool)
-    flags[aliquot.sample(n_rows, size, Chunked(window), seed=size, device=backend).indices] = True
+    drawn = aliquot.sample(n_rows, size, Chunked(window), seed=size, device=backend)
+    flags[backend.to_host(drawn.indices)] = True
     length = -(-n_rows // -(-size // window))
     for start in range(0, n_rows, length):
         stratum = flags[start : start + length]

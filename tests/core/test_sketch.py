@@ -153,7 +153,7 @@ def test_threads_batches_layouts_and_backends_give_the_same_bytes(weighted, plai
 
 
 @given(data=st.data(), width=st.sampled_from([32, 64]), size=st.integers(1, 50))
-def test_the_tuned_kernels_agree_with_the_plain_ones(plain, cpu, data, width, size):
+def test_the_tuned_kernels_agree_with_the_plain_ones(plain, kernels, data, width, size):
     values = data.draw(arrays(f"float{width}", st.integers(0, 80), elements=st.floats(width=width)))
     weights = data.draw(
         st.none() | arrays(float, len(values), elements=st.sampled_from([0, 0.1, 7]))
@@ -163,7 +163,7 @@ def test_the_tuned_kernels_agree_with_the_plain_ones(plain, cpu, data, width, si
         Segments(v, edges[:-1], edges[1:], weights, edges[:-1]) for v in (values, values[::-1])
     ]
     found = []
-    for backend in (plain, cpu):
+    for backend in (plain, kernels):
         parts = [backend.summarize(half, size) for half in halves]
         found.append(
             [

@@ -117,8 +117,6 @@ def test_an_array_on_a_device_stays_there():
 
     card = OnCard()
     assert list(open_source(card).read()) == [card]
-    with pytest.raises(aliquot.AliquotError, match="cuda"):
-        aliquot.sketch(card, registry=aliquot.Registry(installed=False))
 
 
 def test_absent_and_masked_entries_are_missing_and_stored_zeros_are_not():

@@ -10,7 +10,7 @@ from vector_data import clustered, partition_sizes, search, table_of
 
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 def test_recall_is_that_against_brute_force(write, monkeypatch, metric):
-    monkeypatch.setattr(_column, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(aliquot.backends.Backend, "batch_bytes", lambda self: 1)
     queries, vectors = np.split(clustered(2040), [40])
     dataset = write(vectors)
     dataset.create_index("v", "IVF_PQ", metric=metric, num_partitions=8, num_sub_vectors=4)

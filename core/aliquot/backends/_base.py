@@ -280,3 +280,9 @@ def _off_gpu(values: Any) -> Any:
     if hasattr(values, "__cuda_array_interface__"):
         return values.get() if hasattr(values, "get") else np.from_dlpack(values, device="cpu")
     return values
+
+
+def at_home(array: Any) -> AbstractContextManager[Any]:
+    """Return the context in which to compute on an array whose backend is not known."""
+    device = getattr(array, "device", None)
+    return device if isinstance(device, AbstractContextManager) else nullcontext()

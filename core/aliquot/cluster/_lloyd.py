@@ -28,11 +28,11 @@ class Clusters(NamedTuple):
     farthest: Array
 
 
-def seeding_passes(k: int, rows_each: int, n_rows: int) -> list[tuple[int, int]]:
-    """Return the centroids and the rows of each pass, from one centroid up to `k`."""
+def seeding_passes(k: int, rows_each: int, n_rows: int, first: int = 1) -> list[tuple[int, int]]:
+    """Return the centroids and the rows of each pass, from `first` centroids up to `k`."""
     sizes = [k]
-    while sizes[-1] > 1:
-        sizes.append(min(sizes[-1] - 1, math.ceil(sizes[-1] / _GROWTH)))
+    while sizes[-1] > first:
+        sizes.append(max(min(sizes[-1] - 1, math.ceil(sizes[-1] / _GROWTH)), first))
     passes = [(size, min(max(rows_each * size, _FEWEST_ROWS), n_rows)) for size in sizes[::-1]]
     return [each for each in passes for _ in range(2)]
 

@@ -9,8 +9,9 @@ import numpy as np
 from aliquot._errors import InvalidValueError, check_integer
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
-from aliquot.cluster._inputs import check_vectors, random_order
+from aliquot.cluster._inputs import as_matrix, check_vectors, random_order, room_for
 from aliquot.cluster._lloyd import Clusters, move, seeding_passes, split
+from aliquot.cluster._piles import read_rows
 
 _SEEDING_ROWS = 16  # for each codeword
 _SHARES = (8, 8, 4, 2)  # of the sample, in each batch
@@ -19,6 +20,7 @@ _FIRST_BATCH = 8192
 _PRIOR_ROWS = 8  # a centroid with this few rows in a batch follows them only half way
 _MOST_STEP = 0.1  # of the gap to the next centroid, in one batch
 _MOST_STRETCH = 1.1
+_MOST_ADAPTED = 8192  # centroids; more would get too few rows each to learn from
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,7 @@ def train_pq(
     adapt_centroids: bool = False,
     keep_variance: bool = False,
     seed: int = 0,
+    memory_limit: int | str | None = None,
     device: str | Backend = "auto",
     registry: Registry | None = None,
     progress: Callable[[float], None] = lambda done: None,
@@ -50,28 +53,49 @@ def train_pq(
     than old ones seen again. The same rows and seed give the same bits.
 
     With `centroids`, what is encoded is a row less its nearest centroid. `adapt_centroids` then
-    lets each centroid take up the mean error that the codes leave in its rows.
+    lets each of up to 8,192 centroids take up the mean error that the codes leave in its rows.
 
     A codeword is a mean, so decoded vectors are less spread than real ones, and a search by
     distance favours the rows that are encoded worst. `keep_variance` stretches the codewords to
     undo that. It raises recall, at a slightly larger squared error.
+
+    Rows that take over a quarter of `memory_limit`, or of a GPU's memory, are thinned to that.
     """
     backend = (registry or Registry.default()).backend(device, rows)
-    xp, rows = backend.xp, check_vectors("rows", rows, backend)
-    n, dim = rows.shape
+    reader = read_rows(as_matrix("rows", rows), backend, room_for(memory_limit, backend))
+    n, dim = min(reader.n_rows, reader.most_rows), reader.dim
     m = check_integer("num_sub_vectors", num_sub_vectors, 1)
     if check_integer("bits", bits) not in (4, 8):
         raise InvalidValueError(f"bits must be 8 or 4, not {bits}")
     if dim % m:
         raise InvalidValueError(f"num_sub_vectors must divide the dimension, {dim}; {m} does not")
     if n < (k := 2**bits):
-        raise InvalidValueError(f"a codebook of {bits} bits needs {k} rows, not {n}")
-    origins = xp.zeros((1, dim), np.float32)
-    if centroids is not None:
-        origins = check_vectors("centroids", centroids, backend)
+        held = "not" if n == reader.n_rows else "and memory_limit leaves room for"
+        raise InvalidValueError(f"a codebook of {bits} bits needs {k} rows, {held} {n}")
+    with backend.active():
+        rows, origins = reader.some(n, seed), backend.xp.zeros((1, dim), np.float32)
+        if centroids is not None:
+            origins = check_vectors("centroids", centroids, backend)
         if origins.shape[1] != dim:
             raise InvalidValueError(f"centroids have {origins.shape[1]} columns, and rows {dim}")
+        adapts = adapt_centroids and centroids is not None and len(origins) <= _MOST_ADAPTED
+        clusters, origins, evenness = _train(backend, rows, m, k, origins, adapts, seed, progress)
+        codebook = _stretch(backend, clusters, evenness) if keep_variance else clusters.centroids
+    return Quantizer(codebook, None if centroids is None else origins)
 
+
+def _train(
+    backend: Backend,
+    rows: Array,
+    m: int,
+    k: int,
+    origins: Array,
+    adapts: bool,
+    seed: int,
+    progress: Callable[[float], None],
+) -> tuple[Clusters, Array, float]:
+    """Return the codewords' clusters, the origins, and the residuals' evenness."""
+    xp, n = backend.xp, len(rows)
     order, labels = random_order(n, seed, "codebook", backend), backend.nearest(rows, origins)
     picks = order[-seeding_passes(k, _SEEDING_ROWS, n)[-1][1] :]
     batch = backend.residuals(rows, picks, labels[picks], origins[None])
@@ -85,15 +109,13 @@ def train_pq(
         codes = backend.codes(batch, codebook)
         clusters = move(backend, batch, codes, codebook, 1.0 if is_last else _STRIDE)
         codebook = clusters.centroids
-        if adapt_centroids and centroids is not None:
+        if adapts:
             steps = _mean_errors(backend, batch, codes, codebook, labels[picks], origins)
             origins = origins + _shortened(backend, steps, origins, _MOST_STEP * evenness)
         if not is_last:
             codebook = split(backend, batch, clusters, k, _need(backend, clusters))
         progress((done := done + size) / sum(batches))
-    if keep_variance:
-        codebook = _stretch(backend, clusters, evenness)
-    return Quantizer(codebook, None if centroids is None else origins)
+    return clusters, origins, evenness
 
 
 def _seed(backend: Backend, rows: Array, m: int, k: int) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from aliquot._errors import AliquotWarning, InvalidTypeError, InvalidValueError
 from aliquot.backends import Array
+from aliquot.backends._base import at_home
 from aliquot.sources import Batch, Source, holds_numbers
 
 _LIGHTEST, _HEAVIEST = 1e-280, 1e280  # so that sums and their reciprocals stay finite
@@ -15,6 +16,11 @@ _LIGHTEST, _HEAVIEST = 1e-280, 1e280  # so that sums and their reciprocals stay 
 
 def check_weights(weights: Any, first_row: int = 0) -> Array:
     """Return weights as float64, on their own device, or name the first row whose weight is bad."""
+    with at_home(weights):
+        return _checked(weights, first_row)
+
+
+def _checked(weights: Any, first_row: int) -> Array:
     try:
         on_device = hasattr(weights, "__cuda_array_interface__")
         values = weights.astype(np.float64) if on_device else np.asarray(weights, np.float64)

@@ -57,10 +57,12 @@ def sketch(
         missing: A value to skip, beside NaN and null.
         sketcher: A registered name, or an instance to add the rows to.
         memory_limit: For the batches being read, such as `"64MB"`, which is the default.
+        device: `"auto"` is where the data is; for data on disk, a GPU if one works.
     """
     registry = registry or Registry.default()
+    source = open_source(data, registry=registry)
     if isinstance(sketcher, str):
-        on = device if device == "auto" else registry.backend(device)
+        on = device if device == "auto" and not source.on_disk else registry.backend(device)
         made = registry._make("sketcher", sketcher, eps=eps, missing=missing, device=on)
     elif eps != _EPS or missing not in (None, getattr(sketcher, "missing", None)):
         raise InvalidValueError("a sketcher that is already made has its own eps and missing")
@@ -72,7 +74,6 @@ def sketch(
     if filter is not None and weight is not None and not by_column:
         raise InvalidTypeError("with filter=, give weight as a column, so that it is filtered too")
 
-    source = open_source(data, registry=registry)
     extra = source.find(weight) if by_column else []
     names = numeric_columns(source, extra) if columns is None else source.find(columns)
     source = source.narrow([*names, *(name for name in extra if name not in names)], filter)
@@ -97,7 +98,7 @@ def _unpacked(
         if source.schema is not None:
             rows, weights = batch.select(names), as_numbers(batch[weight], weight)
         else:
-            rows, weights = batch[:, : len(names)], batch[:, [place]]
+            rows, weights = batch[:, : len(names)], batch[:, place : place + 1]
             weights = (weights.toarray() if hasattr(weights, "toarray") else weights)[:, 0]
         yield rows, check_weights(weights, done)
         done += batch.shape[0]

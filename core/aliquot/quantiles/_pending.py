@@ -80,6 +80,10 @@ class Pending:
 
     def summary(self, size: int, backend: Backend) -> Summary:
         """Return the summary of all these rows, compacted to `size`."""
+        with backend.active():
+            return self._summary(size, backend)
+
+    def _summary(self, size: int, backend: Backend) -> Summary:
         xp, nowhere = backend.xp, backend.xp.zeros(self.n_columns, np.int64)
         parts = []
         if self.dense_rows:

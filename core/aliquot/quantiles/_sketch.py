@@ -240,7 +240,8 @@ class QuantileSketch:
         while start < batch.shape[0]:
             rows = slice(start, min(start + state.pending.room, batch.shape[0]))
             part = None if weights is None else backend.to_device(weights[rows])
-            pending = state.pending.add(batch[rows], part, self._missing, backend)
+            with backend.active():
+                pending = state.pending.add(batch[rows], part, self._missing, backend)
             n_rows, start = state.n_rows + rows.stop - start, rows.stop
             state = self._settled(replace(state, pending=pending, n_rows=n_rows))
         return state

@@ -24,8 +24,15 @@ def partition(
     """
     n_parts = check_integer("n_parts", n_parts, 1, _MOST_PARTS)
     backend = (registry or Registry.default()).backend(device, indices)
-    xp, indices = backend.xp, backend.to_device(indices)
-    keys = backend.to_device(keys).copy()  # what is checked and counted is what is moved by
+    with backend.active():
+        # The keys are copied, so that what is checked and counted is what is moved by.
+        given = _checked(backend, backend.to_device(indices), backend.to_device(keys).copy(), n_parts)
+        moved, edges = backend.partition(*given, n_parts)
+    return [moved[low:high] for low, high in pairwise(backend.to_host(edges).tolist())]
+
+
+def _checked(backend: Backend, indices: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
+    xp = backend.xp
     if indices.ndim != 1 or keys.shape != indices.shape:
         raise InvalidValueError(
             f"there must be one key for each index, not shapes {keys.shape} and {indices.shape}"
@@ -38,6 +45,4 @@ def partition(
         raise InvalidValueError(f"keys[{at}] is {int(keys[at])}, outside [0, {n_parts})")
     if indices.dtype == xp.uint64 and len(indices) and int(indices.max()) >= 2**63:
         raise InvalidValueError(f"the index {int(indices.max())} does not fit in int64")
-    wide, narrow = indices.astype(xp.int64, copy=False), keys.astype(xp.int32, copy=False)
-    moved, edges = backend.partition(wide, narrow, n_parts)
-    return [moved[low:high] for low, high in pairwise(backend.to_host(edges).tolist())]
+    return indices.astype(xp.int64, copy=False), keys.astype(xp.int32, copy=False)

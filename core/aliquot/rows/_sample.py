@@ -109,9 +109,11 @@ def draw(
         if {"n_rows": n_rows, "rate": rate, **vars(block)}.get(need) is None:
             wanted = "a size or rate" if need == "rate" else need
             raise InvalidValueError(f"the sampler {type(sampler).__name__} needs {wanted}=")
-    drawn = sampler.plan(Request(n_rows, size, rate, seed, step, backend, [block], exchange))(block)
-    if not _is_ours(sampler):
-        _check_outsider(sampler, drawn, block)
+    with backend.active():
+        request = Request(n_rows, size, rate, seed, step, backend, [block], exchange)
+        drawn = sampler.plan(request)(block)
+        if not _is_ours(sampler):
+            _check_outsider(sampler, drawn, block)
     return drawn
 
 

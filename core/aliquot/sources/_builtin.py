@@ -30,7 +30,9 @@ def _open_one(data: Any) -> Source | None:
     if isinstance(data, str | os.PathLike | Files):
         from aliquot.sources._files import open_files
 
-        return open_files(data if isinstance(data, Files) else Files(data))
+        source = open_files(data if isinstance(data, Files) else Files(data))
+        source.on_disk = True
+        return source
     if hasattr(data, "iloc"):
         return Frame(data)
     if hasattr(data, "tocsr"):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
+from aliquot.backends._base import at_home
 
 Batch: TypeAlias = Any
 """Some rows: an Arrow `RecordBatch`, a 2-D array on any device, or a SciPy CSR matrix."""
@@ -26,6 +27,8 @@ class Source(ABC):
     n_rows: int | None = None
     repeatable: bool = True
     """Whether it can be read again. If so, it gives the same rows in the same order."""
+    on_disk: bool = False
+    """Whether it is read from storage, and so is as near to one device as to another."""
 
     @abstractmethod
     def batches(self, rows: int) -> Iterator[Batch]:
@@ -87,7 +90,7 @@ class _Narrowed(Source):
     def __init__(self, whole: Source, columns: Sequence[str], filter: Any) -> None:
         self._whole, self._filter = whole, filter
         self.names, self.repeatable = list(columns), whole.repeatable
-        self.n_rows = whole.n_rows if filter is None else None
+        self.n_rows, self.on_disk = whole.n_rows if filter is None else None, whole.on_disk
         if whole.schema is not None:
             self.schema = projected(whole.schema, columns)
         if filter is not None:
@@ -102,7 +105,9 @@ class _Narrowed(Source):
         picks = [places[name] for name in self.names]
         for batch in self._whole.batches(rows):
             if self.schema is None:
-                yield batch[:, picks]
+                with at_home(batch):
+                    batch = batch[:, picks]
+                yield batch
             elif self._filter is None:
                 yield batch.select(picks)
             else:

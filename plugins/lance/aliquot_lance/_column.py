@@ -17,7 +17,6 @@ from aliquot_lance import _host
 
 Result = TypeVar("Result")
 
-_BATCH_BYTES = 4 << 20  # of float32; the allocator reuses this much, and the cache holds it
 _LONGEST = 1e18  # past this length, distances overflow float32, in Lance's search too
 
 
@@ -85,9 +84,8 @@ class VectorColumn:
         field = self.dataset.lance_schema.field(self.name)
         return field is not None and field.id() in index.fields
 
-    @property
-    def batch_rows(self) -> int:
-        return max(_BATCH_BYTES // (4 * self.dim), 256)
+    def batch_rows(self, backend: Backend) -> int:
+        return max(backend.batch_bytes() // (4 * self.dim), 256)
 
     def scan(
         self, backend: Backend, metric: str, work: Callable[[Vectors], Result]
@@ -99,18 +97,20 @@ class VectorColumn:
                 self.decode(_host.read_span(self.dataset, [self.name], span), backend, metric)
             )
 
-        return backend.map(read, _host.spans(self.dataset, self.batch_rows))
+        return backend.map(read, _host.spans(self.dataset, self.batch_rows(backend)))
 
     def take(self, rows: NDArray[np.int64], backend: Backend, metric: str) -> Iterator[Vectors]:
         """Read the live rows at these ascending positions, in batches."""
         if len(rows) == self.n_rows:
             return self.scan(backend, metric, lambda vectors: vectors)
 
+        step = self.batch_rows(backend)
+
         def read(start: int) -> Vectors:
-            wanted = pa.array(rows[start : start + self.batch_rows])
+            wanted = pa.array(rows[start : start + step])
             return self.decode(self.dataset.take(wanted, [self.name, "_rowid"]), backend, metric)
 
-        return backend.map(read, range(0, len(rows), self.batch_rows))
+        return backend.map(read, range(0, len(rows), step))
 
     def decode(self, batch: pa.Table, backend: Backend, metric: str) -> Vectors:
         """Return the usable vectors of a batch whose first column is this one."""

@@ -64,9 +64,8 @@ def create_index(
     passed["index_uuid"] = check_segment_id(vectors, passed.get("index_uuid"))
 
     journal = Journal(checked.registry)
-    model = fit(vectors, checked, journal)
-    with tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
-        folder = Path(scratch, "rows")
+    with checked.backend.active(), tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
+        model, folder = fit(vectors, checked, journal), Path(scratch, "rows")
         encoded = encode(vectors, model, checked, journal, folder)
         journal.warn()  # before the commit, since the user may have made warnings errors
         with journal.phase("write"):
@@ -85,6 +84,7 @@ def create_index(
         rows_indexed=int(encoded.partition_sizes.sum()),
         rows_left_out=encoded.left_out,
         partition_sizes=encoded.partition_sizes,
+        device_peak_bytes=memory.peak if (memory := checked.backend.memory()) else None,
     )
 
 

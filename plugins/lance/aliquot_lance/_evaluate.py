@@ -83,7 +83,7 @@ def evaluate(
     ladder = _ladder(nprobes, partitions)
     backend = registry.backend(device)
 
-    with registry.phase("exact search") as phase:
+    with backend.active(), registry.phase("exact search") as phase:
         if queries is None:
             size, uniform = count("num_queries", num_queries), aliquot.rows.Uniform()
             values, row_ids = read_sample(
@@ -96,7 +96,7 @@ def evaluate(
 
     points: list[OperatingPoint] = []
     for probes in ladder:
-        with registry.phase(f"search, nprobes={probes}") as phase:
+        with backend.active(), registry.phase(f"search, nprobes={probes}") as phase:
             search = {"k": k, "nprobes": probes, "refine_factor": refine_factor}
             points.append(_measure(vectors, asked, limits, search, backend, phase.reach))
         if nprobes is None and _has_levelled(points):

@@ -51,6 +51,8 @@ class Report:
     rows_left_out: dict[str, int]
     """Live rows that no search will find, by reason: null, not finite, too long or zero."""
     partition_sizes: NDArray[np.int64]
+    device_peak_bytes: int | None
+    """The most memory that the process has held on the GPU, if one was used."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as JSON's types, with the model's shape in place of the model."""

@@ -14,6 +14,8 @@ from aliquot_lance import _host
 class LanceSource(Source):
     """The live rows of one version. A filter is SQL, or a pyarrow expression."""
 
+    on_disk = True
+
     def __init__(
         self, dataset: lance.LanceDataset, columns: Sequence[str] | None = None, filter: Any = None
     ) -> None:

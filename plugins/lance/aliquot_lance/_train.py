@@ -32,7 +32,8 @@ def train(
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
     checked = check_options(vectors, index_type, options)
     journal = Journal(checked.registry)
-    model = fit(vectors, checked, journal)
+    with checked.backend.active():
+        model = fit(vectors, checked, journal)
     journal.warn()
     return model
 

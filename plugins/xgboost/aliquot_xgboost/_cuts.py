@@ -55,6 +55,7 @@ class _Watched(Source):
 
     def __init__(self, whole: Source) -> None:
         self._whole, self.n_rows, self.seen = whole, whole.n_rows, 0
+        self.on_disk = whole.on_disk
         fields = list(whole.schema or ())
         self.vocabularies = {f.name: Vocabulary(f.name) for f in fields if is_categorical(f.type)}
         self.names = [name for name in whole.names if name not in self.vocabularies]

@@ -150,8 +150,9 @@ class Draws:
 
     def gradients(self, margin: Array) -> Pair:
         """Return the built-in objective's gradients at these margins."""
-        xp = self._sampling.backend.xp
-        return gradients(xp, self._settings, margin, self._label, self.weight)
+        backend = self._sampling.backend
+        margin = backend.to_device(margin)
+        return gradients(backend.xp, self._settings, margin, self._label, self.weight)
 
     def draw(self, step: int, rate: Any, slopes: Pair | None = None) -> Drawn | None:
         """Return the rows of one step, or `None` for all rows at their own weights.

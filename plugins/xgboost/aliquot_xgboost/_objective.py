@@ -24,9 +24,15 @@ class Scaled(TreeObjective):  # type: ignore[misc]
     """
 
     def __init__(
-        self, objective: Any, factors: Callable[[Pair], Array | None], backend: Backend
+        self,
+        objective: Any,
+        factors: Callable[[Pair], Array | None],
+        backend: Backend,
+        *,
+        on_gpu: bool = False,
     ) -> None:
         self._objective, self._find, self._backend = objective, factors, backend
+        self._on_gpu = on_gpu
 
     def __call__(self, *arguments: Any) -> Pair:
         self._own = call(self._objective, arguments[0], *arguments[-2:])
@@ -43,4 +49,7 @@ class Scaled(TreeObjective):  # type: ignore[misc]
         if (factors := self._factors) is None:
             return slopes
         grad, hess = (by_row(self._backend.to_device(part), len(factors)) for part in slopes)
-        return grad * factors[:, None], hess * factors[:, None]
+        grad, hess = grad * factors[:, None], hess * factors[:, None]
+        if self._on_gpu:
+            return grad, hess
+        return self._backend.to_host(grad), self._backend.to_host(hess)

@@ -1,7 +1,7 @@
 """The callback that samples the rows of each round."""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -37,6 +37,7 @@ class Subsample(xgb.callback.TrainingCallback):
             rows of a query always are.
         reweight: Weight a row by one over its probability, so that gradient sums are unbiased.
             `False` matches native `subsample`.
+        device: Where to sample; by default where the booster trains.
     """
 
     def __init__(
@@ -96,15 +97,22 @@ class Subsample(xgb.callback.TrainingCallback):
     ) -> None:
         if booster not in self._runs:
             settings = _host.Settings.of(booster)
-            device = "cpu" if self._device == "auto" else self._device
-            backend = aliquot.Registry.default().backend(device)
-            sampling = Sampling(self._sampler, self._seed, self._group, backend)
+            sampling = Sampling(self._sampler, self._seed, self._group, self._backend(settings))
             sampling.check(settings, objective is not None)
             self._runs[booster] = _Run(sampling, settings, matrix, self._reweight, objective)
             self._histories[fold] = self._runs[booster].history
         step = booster.num_boosted_rounds()
         rate = self._rate(step) if callable(self._rate) else self._rate
-        self._runs[booster].update(booster, matrix, iteration, objective, step, rate)
+        with self._runs[booster].backend.active():
+            self._runs[booster].update(booster, matrix, iteration, objective, step, rate)
+
+    def _backend(self, settings: _host.Settings) -> Backend:
+        registry = aliquot.Registry.default()
+        if self._device != "auto":
+            return registry.backend(self._device)
+        with suppress(aliquot.AliquotError):  # XGBoost needs no CuPy, and the rows are the same
+            return registry.backend(settings.device)
+        return registry.backend("cpu")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runs": None, "_histories": {}}
@@ -129,6 +137,7 @@ class _Run:
         objective: Any,
     ) -> None:
         self._sampling, self._settings, self._reweight = sampling, settings, reweight
+        self.backend = sampling.backend
         self._draws = Draws(sampling, settings, matrix)
         self.history = History(matrix.num_row(), sampling.backend)
         self._own_weight = matrix.get_weight()
@@ -155,7 +164,7 @@ class _Run:
             return self._spread(step, self._draws.draw(step, rate, wanted))
 
         if objective is not None:
-            objective = Scaled(objective, factors, self._sampling.backend)
+            objective = Scaled(objective, factors, self.backend, on_gpu=self._settings.on_gpu)
             booster.update(matrix, iteration, objective)
             return
         start = _host.started_from(booster, self._settings, matrix)
@@ -175,7 +184,7 @@ class _Run:
         if drawn is None:
             self.history.add(step, None)
             return None
-        factors = self._sampling.backend.xp.zeros(self._draws.n_rows, np.float32)
+        factors = self.backend.xp.zeros(self._draws.n_rows, np.float32)
         factors[drawn.rows] = drawn.factors if self._reweight else 1
         self.history.add(step, factors > 0)
         return factors
@@ -185,8 +194,9 @@ class _Run:
     ) -> None:
         draws, queries = self._draws, self._draws.queries
         weight = factors if draws.weight is None else factors * draws.weight
+        if self._settings.ranks or not self._settings.on_gpu:
+            weight = self.backend.to_host(weight)
         if self._settings.ranks:
-            weight = self._sampling.backend.to_host(weight)
             weight = _host.query_weights(weight, queries, self._own_weight)
         # XGBoost takes a weight for each row only if each is a query of its own.
         regroup = len(queries) and not self._settings.ranks
