@@ -1,23 +1,20 @@
-"""Opening a dataset at one version, and reading its vectors."""
+"""Opening a dataset at one version, and finding its column of vectors."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any
 
 import lance
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 import aliquot
-from aliquot.backends import Array, Backend
 from aliquot_lance import _host
 
-Result = TypeVar("Result")
-
-_LONGEST = 1e18  # past this length, distances overflow float32, in Lance's search too
+_GLIMPSE = 256  # rows that tell how many vectors a row has
 
 
 def open_dataset(dataset: Any, storage_options: dict[str, str] | None) -> lance.LanceDataset:
@@ -39,24 +36,15 @@ def open_dataset(dataset: Any, storage_options: dict[str, str] | None) -> lance.
     return _host.pinned(dataset)
 
 
-class Vectors(NamedTuple):
-    """The usable vectors of one batch."""
-
-    values: Array
-    """float32 `(n, dim)` on the device; of unit length under cosine."""
-    row_ids: NDArray[np.uint64]
-    left_out: Counter[str]
-    rows_read: int
-
-
 @dataclass(frozen=True)
 class VectorColumn:
-    """A column of fixed-size float vectors, in one version of a dataset."""
+    """A column of fixed-size vectors, or of lists of them, in one version of a dataset."""
 
     dataset: lance.LanceDataset
     name: str
     dim: int
     dtype: np.dtype[Any]
+    multivector: bool
     n_rows: int
 
     @classmethod
@@ -64,105 +52,84 @@ class VectorColumn:
         """Return the column called `name`, or raise an error that lists the vector columns."""
         if isinstance(name, list) and len(name) == 1:
             name = name[0]
-        types = dict(_leaves(dataset.schema))
-        vectors = [path for path, kind in types.items() if _is_vector(kind)]
+        types, vectors = dict(_leaves(dataset.schema)), vector_names(dataset)
         choices = f"its vector columns are {', '.join(map(repr, vectors))}"
         choices = choices if vectors else "it has no vector column"
-        if not isinstance(name, str) or name not in types:
+        if (path := _spelt(name, list(types))) is None:
             raise aliquot.InvalidValueError(f"the dataset has no column {name!r}; {choices}")
-        if name not in vectors:
+        if (kind := _vector_type(types[path])) is None:
             raise aliquot.InvalidTypeError(
-                f"column {name!r} of the dataset holds {types[name]}, not fixed-size lists of "
-                f"float16, float32 or float64; {choices}"
+                f"column {path!r} of the dataset holds {types[path]}, not fixed-size lists of "
+                f"float16, float32, float64 or uint8; {choices}"
             )
-        kind = getattr(types[name], "storage_type", types[name])
-        dtype = np.dtype(f"float{kind.value_type.bit_width}")
-        return cls(dataset, name, kind.list_size, dtype, dataset.count_rows())
+        dtype, several = np.dtype(kind.value_type.to_pandas_dtype()), pa.types.is_list(types[path])
+        return cls(dataset, path, kind.list_size, dtype, several, dataset.count_rows())
 
     def is_indexed_by(self, index: Any) -> bool:
         """Return whether one of the dataset's `describe_indices()` is an index of this column."""
         field = self.dataset.lance_schema.field(self.name)
         return field is not None and field.id() in index.fields
 
-    def batch_rows(self, backend: Backend) -> int:
-        return max(backend.batch_bytes() // (4 * self.dim), 256)
+    @property
+    def binary(self) -> bool:
+        """Whether a vector is bits, packed into bytes."""
+        return self.dtype == np.uint8
 
-    def scan(
-        self, backend: Backend, metric: str, work: Callable[[Vectors], Result]
-    ) -> Iterator[Result]:
-        """Read every live row in batches, and yield what `work` makes of each, in order."""
+    @property
+    def width(self) -> int:
+        """The numbers in a vector as it is worked on: one for each bit, if it is binary."""
+        return 8 * self.dim if self.binary else self.dim
 
-        def read(span: _host.Span) -> Result:
-            return work(
-                self.decode(_host.read_span(self.dataset, [self.name], span), backend, metric)
-            )
-
-        return backend.map(read, _host.spans(self.dataset, self.batch_rows(backend)))
-
-    def take(self, rows: NDArray[np.int64], backend: Backend, metric: str) -> Iterator[Vectors]:
-        """Read the live rows at these ascending positions, in batches."""
-        if len(rows) == self.n_rows:
-            return self.scan(backend, metric, lambda vectors: vectors)
-
-        step = self.batch_rows(backend)
-
-        def read(start: int) -> Vectors:
-            wanted = pa.array(rows[start : start + step])
-            return self.decode(self.dataset.take(wanted, [self.name, "_rowid"]), backend, metric)
-
-        return backend.map(read, range(0, len(rows), step))
-
-    def decode(self, batch: pa.Table, backend: Backend, metric: str) -> Vectors:
-        """Return the usable vectors of a batch whose first column is this one."""
-        chunks = batch.column(0)
-        lists = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-        while pa.types.is_struct(lists.type):  # `take` returns a nested column in its parents
-            lists = lists.flatten()[0]
-        lists = getattr(lists, "storage", lists)
-        flat = lists.values.slice(lists.offset * self.dim, len(lists) * self.dim)
-        # A null element reads as NaN. What lies under a null vector is arbitrary, often zeros.
-        values = as_float32(flat.to_numpy(zero_copy_only=False).reshape(-1, self.dim), backend)
-        null = lists.is_null().to_numpy(zero_copy_only=False)
-        values, usable, left_out = sift(values, null, backend, metric)
-        return Vectors(values, batch.column("_rowid").to_numpy()[usable], left_out, len(batch))
+    @cached_property
+    def vectors_per_row(self) -> float:
+        """An estimate, which sizes reads."""
+        if not self.multivector or not self.n_rows:
+            return 1
+        rows = np.unique(np.linspace(0, self.n_rows - 1, _GLIMPSE).astype(np.int64))
+        lengths = pc.list_value_length(values_in(self.dataset.take(rows, [self.name])))
+        return max(float(pc.mean(lengths).as_py() or 1), 1)
 
 
-def as_float32(values: NDArray[Any], backend: Backend) -> Array:
-    """Move vectors to the device. A value too large for float32 becomes infinite."""
-    with np.errstate(over="ignore"):
-        return backend.to_device(values).astype(np.float32, copy=False)
+def vector_names(dataset: lance.LanceDataset) -> list[str]:
+    """Return the paths of the columns that could be indexed."""
+    return [path for path, kind in _leaves(dataset.schema) if _vector_type(kind) is not None]
 
 
-def sift(
-    values: Array, null: NDArray[np.bool_], backend: Backend, metric: str
-) -> tuple[Array, NDArray[np.bool_], Counter[str]]:
-    """Return the vectors that `metric` can measure, which rows those are, and why not the rest."""
-    lengths = np.sqrt(backend.to_host(backend.squared_lengths(values)))
-    faults = {"null": null, "not finite": ~np.isfinite(lengths), "too long": lengths > _LONGEST}
-    if metric == "cosine":
-        faults["zero"] = lengths < np.finfo(np.float32).tiny
-    usable, left_out = np.ones(len(values), bool), Counter[str]()
-    for reason, fault in faults.items():
-        if count := int(np.count_nonzero(fault & usable)):
-            left_out[reason] = count
-            usable &= ~fault
-    if left_out:
-        values, lengths = values[backend.to_device(usable)], lengths[usable]
-    if metric == "cosine":
-        values = values * backend.to_device(1 / lengths[:, None], np.float32)
-    return values, usable, left_out
+def values_in(batch: pa.Table) -> pa.Array:
+    """Return a batch's first column, out of any structs and extension types that it came in."""
+    chunks = batch.column(0)
+    values = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    while pa.types.is_struct(values.type):  # `take` returns a nested column in its parents
+        values = values.flatten()[0]
+    return getattr(values, "storage", values)
+
+
+def _spelt(name: object, paths: list[str]) -> str | None:
+    """Return the one path that `name` spells: exactly, without its quotes, or in another case."""
+    if not isinstance(name, str):
+        return None
+    for form in str, lambda p: p.replace("`", ""), lambda p: p.replace("`", "").casefold():
+        if len(found := [path for path in paths if form(path) == form(name)]) == 1:
+            return found[0]
+    return None
 
 
 def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
     """Yield each column's path, as Lance spells it, and its type."""
     for field in fields:
-        path = prefix + (f"`{field.name}`" if "." in field.name else field.name)
+        quoted = "`{}`".format(field.name.replace("`", "``"))
+        path = prefix + (quoted if {".", "`"} & {*field.name} else field.name)
         yield path, field.type
         if pa.types.is_struct(field.type):
             yield from _leaves(field.type, f"{path}.")
 
 
-def _is_vector(kind: pa.DataType) -> bool:
+def _vector_type(kind: pa.DataType) -> pa.FixedSizeListType | None:
+    """Return the type of one vector in a column of this type, if Lance can index it."""
     if isinstance(kind, pa.FixedShapeTensorType) and len(kind.shape) == 1:
         kind = kind.storage_type
-    return bool(pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type))
+    elif pa.types.is_list(kind):
+        kind = kind.value_type
+    if not pa.types.is_fixed_size_list(kind):
+        return None
+    return kind if pa.types.is_floating(kind.value_type) or kind.value_type == pa.uint8() else None

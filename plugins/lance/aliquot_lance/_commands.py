@@ -10,6 +10,8 @@ import numpy as np
 import aliquot
 import aliquot_lance
 
+_FILE = click.Path(exists=True, dir_okay=False)
+
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 _seed = click.option("--seed", type=int, default=0, show_default=True, help="Fixes every draw.")
 _device = click.option("--device", default="auto", show_default=True, help="Where to compute.")
@@ -24,16 +26,20 @@ def _quieten_and_free_lance() -> None:
 @click.command()
 @click.argument("dataset")
 @click.argument("column")
-@click.option("--index-type", default="IVF_PQ", show_default=True, help="Or IVF_FLAT.")
-@click.option("--metric", default="l2", show_default=True, help="Or cosine, or dot.")
+@click.option("--index-type", default="IVF_PQ", show_default=True, help="Or any other IVF type.")
+@click.option("--metric", help="l2, cosine, dot or hamming.  [default: l2, if the column takes it]")
 @click.option("--name", help="The index's name.  [default: COLUMN_idx]")
 @click.option("--replace", is_flag=True, help="Replace an index of that name.")
 @click.option("--num-partitions", type=int, help="[default: as Lance chooses]")
 @click.option("--target-partition-size", type=int, help="Or give the rows in a partition.")
 @click.option("--num-sub-vectors", type=int, help="[default: a bit for each dimension]")
-@click.option("--num-bits", type=int, help="Of a code: 8 or 4.  [default: 8]")
+@click.option("--num-bits", type=int, help="Of a code.  [default: 8 for PQ]")
 @click.option("--sample-rate", type=int, help="Rows sampled for each centroid.")
 @click.option("--max-iters", type=int, help="Passes over the sample.")
+@click.option("--filter", help="SQL that limits the sample, and not the index.")
+@click.option("--memory-limit", help="Such as 1GB.")
+@click.option("--model", type=_FILE, help="A saved model, to use as it is.")
+@click.option("--start", type=_FILE, help="A saved model, to train on from.")
 @click.option("--sampler", default="chunked", show_default=True, help="See `aliquot plugins`.")
 @_seed
 @_device
@@ -42,6 +48,8 @@ def _quieten_and_free_lance() -> None:
 def index(registry: aliquot.Registry, /, as_json: bool, **options: Any) -> None:
     """Build a vector index on COLUMN of the Lance DATASET."""
     _quieten_and_free_lance()
+    for name in "model", "start":
+        options[name] = options[name] and aliquot_lance.Model.load(options[name])
     report = aliquot_lance.create_index(**options, registry=registry)
     click.echo(json.dumps(report.to_dict()) if as_json else report)
 
@@ -51,13 +59,15 @@ def index(registry: aliquot.Registry, /, as_json: bool, **options: Any) -> None:
 @click.argument("column")
 @click.option(
     "--queries",
-    type=click.Path(exists=True, dir_okay=False),
+    type=_FILE,
     help="A .npy file of query vectors.  [default: rows of COLUMN]",
 )
 @click.option("--num-queries", type=int, default=1000, show_default=True, help="Rows to draw.")
 @click.option("-k", "--k", type=int, default=10, show_default=True, help="Neighbours to find.")
 @click.option("--nprobes", type=int, multiple=True, help="Partitions to search; may be repeated.")
 @click.option("--refine-factor", type=int, help="Re-rank this many times k by exact distance.")
+@click.option("--target-recall", default=0.95, show_default=True, help="To find settings for.")
+@click.option("--plot", type=click.Path(dir_okay=False), help="Draw it, as .png, .svg or .pdf.")
 @_seed
 @_device
 @_json
@@ -67,11 +77,16 @@ def evaluate(
     /,
     queries: str | None,
     nprobes: tuple[int, ...],
+    plot: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Measure recall against rows scanned, for the index on COLUMN of DATASET."""
+    """Measure the index on COLUMN of DATASET: recall against cost, balance and drift."""
     _quieten_and_free_lance()
+    if plot is not None:
+        from aliquot_lance._plot import figure_for
+
+        figure_for(plot)
     try:
         vectors = None if queries is None else np.lib.format.open_memmap(queries, mode="r")
     except ValueError as error:
@@ -80,3 +95,5 @@ def evaluate(
         **options, queries=vectors, nprobes=nprobes or None, registry=registry
     )
     click.echo(json.dumps(result.to_dict()) if as_json else result)
+    if plot is not None:
+        result.plot(plot)

@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import lance
@@ -50,10 +49,10 @@ def commit(
     name: str,
     model: Model,
     options: Options,
-    folder: Path,
+    precomputed: Mapping[str, Any],
     passed: Mapping[str, Any],
 ) -> int:
-    """Write the index from the rows in `folder`, commit it, and return the dataset's new version.
+    """Write the index from the `precomputed` rows, commit it, and return the new version.
 
     Lance cannot be interrupted while it writes. Writing and committing in two calls lets a Ctrl-C
     arrive between them, while nothing is yet visible.
@@ -61,17 +60,19 @@ def commit(
     dataset, segment_id = column.dataset, passed["index_uuid"]
     arguments = {
         **passed,
-        **_host.precomputed_options(folder, model.codebook is not None),
+        **precomputed,
         "index_type": options.index_type,
         "name": name,
         "metric": model.metric,
         "replace": True,
-        "ivf_centroids": model.centroids,
+        "ivf_centroids": _host.as_lists(model.centroids),
+        "num_partitions": len(model.centroids),
         "target_partition_size": options.target_partition_size,
     }
     if model.codebook is not None:
         arguments["pq_codebook"] = model.codebook
         arguments["num_sub_vectors"] = options.num_sub_vectors
+    if options.num_bits is not None:
         arguments["num_bits"] = options.num_bits
     try:
         # On a thread of its own, since Lance swallows a Ctrl-C that lands in a progress callback.

@@ -1,6 +1,7 @@
 """The whole build."""
 
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,8 @@ import aliquot
 from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn, open_dataset
 from aliquot_lance._commit import check_name, check_segment_id, commit
-from aliquot_lance._encode import encode
-from aliquot_lance._options import check_keywords, check_options
+from aliquot_lance._encode import check_balance, encode
+from aliquot_lance._options import Options, check_keywords, check_options
 from aliquot_lance._report import Journal, Report
 from aliquot_lance._train import fit
 
@@ -34,21 +35,24 @@ def create_index(
     Args:
         dataset: A `LanceDataset`, a URI or a local LanceDB table. A handle is indexed at its own
             version, and afterwards moved to the latest.
-        column: A column of fixed-size lists of float16, float32 or float64.
-        index_type: `"IVF_PQ"` or `"IVF_FLAT"`.
+        column: Fixed-size lists of floats, lists of those, or bits packed into uint8.
+        index_type: `"IVF_PQ"`, `"IVF_FLAT"`, `"IVF_SQ"` or `"IVF_RQ"`, or `"IVF_HNSW_PQ"` and so on.
         name: The index's name; by default the column's, followed by `_idx`.
-        metric: `"l2"`, the default, `"cosine"` or `"dot"`.
+        metric: `"l2"`, `"cosine"`, `"dot"` or `"hamming"`; by default the first that the column takes.
         replace: Whether to replace an index of the same name.
         num_partitions: By default Lance's count, which `target_partition_size` also sets.
         storage_options: For the object store, as in Lance.
 
     Keyword Args:
         num_sub_vectors: By default the fewest that spend a bit on each dimension.
-        num_bits: 8, the default, or 4.
+        num_bits: For PQ 8, the default, or 4. For RQ, Lance's.
         sample_rate: Rows sampled for each centroid; by default 128, and 16,384 in all or more.
         max_iters: The most passes of k-means over its sample; 6 by default.
         model: A `Model` to use in place of training; it brings its metric and its shape.
         ivf_centroids, pq_codebook: Parts of a model to use as they are.
+        start: A `Model`, or centroids, to train on from.
+        filter: SQL or a pyarrow expression. It limits the sample, and never what is indexed.
+        memory_limit: For sampling, training and encoding, such as `"1GB"`.
         sampler: A name, a `RowSampler` or a function; `"chunked"` by default.
         seed: 0 by default. The same seed and data give the same model.
         device, accelerator: Two names for where to compute; `"auto"` by default.
@@ -56,36 +60,67 @@ def create_index(
 
     Lance's options for writing the index are passed on to it. An unknown keyword is an error.
     """
-    passed = _for_lance(options)
-    vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
     given = {**options, "metric": metric, "num_partitions": num_partitions}
-    checked = check_options(vectors, index_type, given)
-    name = check_name(vectors, name, replace)
-    passed["index_uuid"] = check_segment_id(vectors, passed.get("index_uuid"))
+    build = Build.prepare(dataset, column, index_type, name, replace, storage_options, given)
+    return build.run()
 
-    journal = Journal(checked.registry)
-    with checked.backend.active(), tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
-        model, folder = fit(vectors, checked, journal), Path(scratch, "rows")
-        encoded = encode(vectors, model, checked, journal, folder)
-        journal.warn()  # before the commit, since the user may have made warnings errors
-        with journal.phase("write"):
-            passed["storage_options"] = storage_options
-            version = commit(vectors, name, model, checked, folder, passed)
 
-    if hasattr(dataset, "checkout_latest"):
-        dataset.checkout_latest()
-    return Report(
-        name=name,
-        index_type=checked.index_type,
-        version=version,
-        model=model,
-        seconds=journal.seconds,
-        rows_sampled=journal.rows_sampled,
-        rows_indexed=int(encoded.partition_sizes.sum()),
-        rows_left_out=encoded.left_out,
-        partition_sizes=encoded.partition_sizes,
-        device_peak_bytes=memory.peak if (memory := checked.backend.memory()) else None,
-    )
+@dataclass(frozen=True, repr=False)  # `passed` may hold credentials
+class Build:
+    """A request that has passed every check that needs no row."""
+
+    handle: Any
+    column: VectorColumn
+    name: str
+    options: Options
+    passed: dict[str, Any]
+
+    @classmethod
+    def prepare(
+        cls,
+        dataset: Any,
+        column: str,
+        index_type: str,
+        name: str | None,
+        replace: bool,
+        storage_options: dict[str, str] | None,
+        keywords: dict[str, Any],
+    ) -> "Build":
+        passed = _for_lance(keywords) | {"storage_options": storage_options}
+        vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
+        options = check_options(vectors, index_type, keywords)
+        name = check_name(vectors, name, replace)
+        passed["index_uuid"] = check_segment_id(vectors, passed.get("index_uuid"))
+        return cls(dataset, vectors, name, options, passed)
+
+    def run(self) -> Report:
+        column, options, journal = self.column, self.options, Journal(self.options.registry, 4)
+        with options.backend.active(), tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
+            model = fit(column, options, journal)
+            encoded = encode(options.reader(column), model, options, journal, Path(scratch))
+            journal.warn()  # before the commit, since the user may have made warnings errors
+            with journal.phase("write"):
+                version = commit(column, self.name, model, options, encoded.inputs, self.passed)
+
+        if hasattr(self.handle, "checkout_latest"):
+            self.handle.checkout_latest()
+        if (sizes := encoded.partition_sizes) is None:
+            check_balance(sizes := _host.partition_sizes(column.dataset, self.name), journal)
+            journal.warn()
+        return Report(
+            name=self.name,
+            index_type=options.index_type,
+            version=version,
+            model=model,
+            seconds=journal.seconds,
+            rows_sampled=journal.rows_sampled,
+            sample_reads=int(journal.reads[0]),
+            sample_bytes=int(journal.reads[1]),
+            rows_indexed=column.n_rows - sum(encoded.left_out.values()),
+            rows_left_out=encoded.left_out,
+            partition_sizes=sizes,
+            device_peak_bytes=memory.peak if (memory := options.backend.memory()) else None,
+        )
 
 
 def _for_lance(options: dict[str, Any]) -> dict[str, Any]:

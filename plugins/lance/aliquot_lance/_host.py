@@ -7,6 +7,7 @@ import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,15 +19,30 @@ from numpy.typing import NDArray
 
 import aliquot
 
-_ROWS_PER_PARTITION = {"IVF_PQ": 8192, "IVF_FLAT": 4096}
+_ROWS_PER_PARTITION = {
+    "IVF_PQ": 8192,
+    "IVF_FLAT": 4096,
+    "IVF_SQ": 8192,
+    "IVF_RQ": 4096,
+    "IVF_HNSW_PQ": 1 << 20,
+    "IVF_HNSW_FLAT": 1 << 20,
+    "IVF_HNSW_SQ": 1 << 20,
+    "IVF_HNSW_RQ": 1 << 20,
+}
+INDEX_TYPES = tuple(_ROWS_PER_PARTITION)
 _MOST_PARTITIONS = 4096
 
 PASSED_THROUGH = (
+    "ef_construction",
     "filter_nan",
     "index_cache_size",
     "index_file_version",
     "index_uuid",
+    "m",
+    "max_level",
+    "prefetch_distance",
     "progress_callback",
+    "rabitq_model",
     "shuffle_partition_batches",
     "shuffle_partition_concurrency",
     "skip_transpose",
@@ -42,7 +58,6 @@ NOT_A_WHOLE_BUILD = (
     "precomputed_partition_dataset",
     "precomputed_shuffle_buffers",
     "precomputed_shuffle_buffers_path",
-    "rabitq_model",
 )
 """Options that ask for part of a build, or bring a part of their own."""
 
@@ -114,6 +129,48 @@ def read_span(dataset: lance.LanceDataset, columns: Sequence[str], span: Span) -
     return table
 
 
+def take_rows(dataset: lance.LanceDataset, ids: NDArray[np.uint64], column: str) -> pa.Table:
+    """Return the column and `_rowid`, for the rows with these ids."""
+    return dataset._take_rows(ids.tolist(), [column]).append_column("_rowid", pa.array(ids))
+
+
+def passing_rows(dataset: lance.LanceDataset, filter: Any) -> Iterator[NDArray[np.uint64]]:
+    """Yield, in batches, the positions among the live rows of those that pass a filter."""
+    for batch in dataset.to_batches(columns=["_rowoffset"], filter=filter, batch_size=1 << 16):
+        yield batch.column(0).to_numpy()
+
+
+def is_remote(dataset: lance.LanceDataset) -> bool:
+    """Return whether each read of the dataset is a request to an object store."""
+    scheme, found, _ = dataset.uri.partition("://")
+    return bool(found) and not scheme.startswith("file") and not scheme.endswith("memory")
+
+
+def reads_so_far(dataset: lance.LanceDataset) -> NDArray[np.int64]:
+    """Return the reads and the bytes of every handle that shares this one's store."""
+    stats = dataset.io_stats_snapshot()
+    return np.array([stats.read_iops, stats.read_bytes])
+
+
+def partition_sizes(dataset: lance.LanceDataset, name: str) -> NDArray[np.int64]:
+    """Return the vectors in each partition of an index, over all of its segments."""
+    segments = dataset.stats.index_stats(name)["indices"]
+    sizes = [[partition["size"] for partition in each["partitions"]] for each in segments]
+    return np.array([sum(each) for each in zip_longest(*sizes, fillvalue=0)], np.int64)
+
+
+def centroids_of(dataset: lance.LanceDataset, name: str) -> NDArray[Any]:
+    """Return the centroids of an index."""
+    lists = dataset.centroids(index_name=name)
+    return np.asarray(lists.flatten().to_numpy().reshape(len(lists), -1))
+
+
+def is_compaction(dataset: lance.LanceDataset, version: int) -> bool:
+    """Return whether a version only moved rows into new fragments."""
+    transaction = dataset.read_transaction(version)
+    return isinstance(transaction and transaction.operation, lance.LanceOperation.Rewrite)
+
+
 def as_lists(values: NDArray[Any]) -> pa.FixedSizeListArray:
     """Return the rows of a matrix as an Arrow column."""
     return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])
@@ -131,16 +188,17 @@ def precomputed_rows(
     )
 
 
-def pack_codes(codes: Any, num_bits: int) -> Any:
+def pack_codes(codes: Any, num_bits: int | None) -> Any:
     """Return codes as Lance stores them: with 4 bits, two to a byte, the first in the low half."""
     return codes if num_bits == 8 else codes[:, 0::2] | (codes[:, 1::2] << 4)
 
 
-def precomputed_options(folder: Path, has_codes: bool) -> dict[str, Any]:
-    """Return the options that hand Lance the dataset of `precomputed_rows` in `folder`.
+def write_precomputed(rows: pa.RecordBatchReader, folder: Path, has_codes: bool) -> dict[str, Any]:
+    """Write `precomputed_rows` as a dataset, and return the options that hand it to Lance.
 
     Without codes, that dataset must be a single file.
     """
+    lance.write_dataset(rows, folder, max_rows_per_file=1 << (20 if has_codes else 31))
     if not has_codes:
         return {"precomputed_partition_dataset": str(folder)}
     return {
@@ -154,9 +212,12 @@ def write_segment(dataset: lance.LanceDataset, column: str, **options: Any) -> l
 
     Even with a codebook supplied, Lance reads a sample for one and assigns it to partitions, which
     can take longer than all of aliquot's training. `sample_rate=1` makes that sample tiny. Lance
-    records the rate for later retraining, so its default is put back in the record.
+    records the rate for later retraining, so its default is put back in the record. Under SQ the
+    sample sets the range of the codes, and is left alone.
     """
     fragments = [fragment.fragment_id for fragment in dataset.get_fragments()]
+    if not options["index_type"].endswith("PQ"):
+        return dataset.create_index_uncommitted(column, **options, fragment_ids=fragments)
     segment = dataset.create_index_uncommitted(
         column, **options, fragment_ids=fragments, sample_rate=1
     )

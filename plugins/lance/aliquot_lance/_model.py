@@ -22,9 +22,9 @@ class Model:
 
     metric: str
     centroids: NDArray[Any]
-    """`(num_partitions, dim)`; of unit length under `dot`."""
+    """`(num_partitions, dim)`; of unit length under `dot`, and packed bits under `hamming`."""
     codebook: NDArray[Any] | None
-    """`(num_sub_vectors, 2**num_bits, dim // num_sub_vectors)`, or `None` for IVF_FLAT."""
+    """`(num_sub_vectors, 2**num_bits, dim // num_sub_vectors)`, or `None` without PQ."""
 
     def __repr__(self) -> str:
         codebook = None if self.codebook is None else self.codebook.shape
@@ -55,6 +55,10 @@ class Model:
 
     def _check(self) -> None:
         parts = [part for part in (self.centroids, self.codebook) if part is not None]
+        if self.metric == "hamming":
+            if (self.centroids.dtype, self.centroids.ndim, len(parts)) != (np.uint8, 2, 1):
+                raise ValueError("its metric is hamming, but it is not just a matrix of bytes")
+            return
         if not all(part.dtype.kind == "f" and np.isfinite(part).all() for part in parts):
             raise ValueError("it has values that are not finite floats")
         _, dim = self.centroids.shape

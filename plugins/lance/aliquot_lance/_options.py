@@ -16,16 +16,30 @@ from aliquot_lance import _host
 from aliquot_lance._checks import choice, count
 from aliquot_lance._column import VectorColumn
 from aliquot_lance._model import Model
+from aliquot_lance._population import check_filter
+from aliquot_lance._reader import Reader
 
-INDEX_TYPES = ("IVF_PQ", "IVF_FLAT")
-METRICS = ("l2", "cosine", "dot")
+METRICS = ("l2", "cosine", "dot", "hamming")
 
 _CODEBOOK_ROWS = 65_536
 _SAMPLE_RATE = 128
 _FEWEST_CLUSTER_ROWS = 16_384  # by default; a few centroids cost little, however many rows they get
+_WORKING_BYTES = 32 << 20
+_CENTROID_COPIES = 8
+_FEWEST_HELD = 16_384  # rows, of which a quarter are a sample that can train a codebook
 
 
-class Training(TypedDict, total=False):
+class Defaults(TypedDict, total=False):
+    """The keywords of `enable`, which suit any table."""
+
+    sampler: SamplerLike
+    seed: int
+    memory_limit: int | str | None
+    device: str | Backend
+    registry: aliquot.Registry | None
+
+
+class Training(Defaults, total=False):
     """The keywords of `train`, which `create_index` takes too. `None` asks for the default."""
 
     metric: str | None
@@ -38,11 +52,9 @@ class Training(TypedDict, total=False):
     model: Model | None
     ivf_centroids: Any
     pq_codebook: Any
-    sampler: SamplerLike
-    seed: int
-    device: str | Backend
+    start: Any
+    filter: Any
     accelerator: Any
-    registry: aliquot.Registry | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +68,19 @@ class Options:
     """Lance records it, and goes by it when appends have made a partition grow."""
     num_sub_vectors: int | None
     """`None` for an index without codes."""
-    num_bits: int
+    num_bits: int | None
+    """`None` where the index has no codes, or Lance's own default is to hold."""
     sample_rate: int
     max_iters: int | None
     centroids: NDArray[Any] | None
     """The user's own, which are not trained; and so is `codebook`."""
     codebook: NDArray[Any] | None
+    start: NDArray[Any] | None
+    """Centroids to train on from."""
+    filter: Any
     sampler: RowSampler
     seed: int
+    memory_limit: int | None
     backend: Backend
     registry: aliquot.Registry
 
@@ -79,13 +96,16 @@ class Options:
             return 0
         return _CODEBOOK_ROWS
 
+    def reader(self, column: VectorColumn) -> Reader:
+        return Reader(column, self.backend, self.metric, self.memory_limit)
+
     def check_rows(self, rows: int, holder: str) -> None:
         """Refuse to train on too few rows. `holder` says where they were counted."""
-        if self.codebook_rows and rows < 2**self.num_bits:
+        if self.codebook_rows and self.num_bits and rows < 2**self.num_bits:
             fewer_bits = "num_bits=4, which needs 16, or " if self.num_bits == 8 else ""
             raise aliquot.InvalidValueError(
-                f"IVF_PQ with {self.num_bits} bits needs at least {2**self.num_bits} rows, but "
-                f"{holder} {rows:,}; use {fewer_bits}IVF_FLAT"
+                f"{self.index_type} with {self.num_bits} bits needs at least {2**self.num_bits} "
+                f"rows, but {holder} {rows:,}; use {fewer_bits}IVF_FLAT"
             )
         if self.cluster_rows and rows < self.num_partitions:
             raise aliquot.InvalidValueError(
@@ -112,21 +132,21 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
     def optional(name: str) -> int | None:
         return count(name, given[name]) if name in given else None
 
-    index_type = choice("index_type", index_type, INDEX_TYPES)
-    metric = given.get("metric", "l2")
-    metric = "l2" if str(metric).lower() == "euclidean" else choice("metric", metric, METRICS)
+    index_type = choice("index_type", index_type, _host.INDEX_TYPES)
+    metric = _metric(given.get("metric"), index_type, column)
 
     partitions, centroids = optional("num_partitions"), None
     if "ivf_centroids" in given:
         centroids = _supplied(given, "ivf_centroids", column, (partitions or -1, column.dim))
         partitions = len(centroids)
-    target = optional("target_partition_size")
+    target, start = optional("target_partition_size"), _start(given, column, partitions)
     if partitions is None:
         target = target or _host.default_target_size(index_type)
         partitions = _host.partitions_for(column.n_rows, target)
+        partitions = partitions if start is None else max(partitions, len(start))
 
-    bits, sub_vectors, codebook = optional("num_bits") or 8, None, None
-    if index_type == "IVF_PQ":
+    bits, sub_vectors, codebook = _bits(index_type, optional("num_bits")), None, None
+    if bits and index_type.endswith("PQ"):
         sub_vectors = _sub_vectors(column.dim, bits, optional("num_sub_vectors"))
         if "pq_codebook" in given:
             if centroids is None:
@@ -153,8 +173,11 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
         max_iters=optional("max_iters"),
         centroids=centroids,
         codebook=codebook,
+        start=start,
+        filter=check_filter(column.dataset, given.get("filter")),
         sampler=aliquot.rows.as_sampler(given.get("sampler", "chunked"), registry),
         seed=count("seed", given.get("seed", 0), least=0),
+        memory_limit=_memory_limit(given.get("memory_limit"), partitions, column),
         backend=registry.backend(device),
         registry=registry,
     )
@@ -165,8 +188,60 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
         )
     if column.n_rows == 0:
         raise aliquot.InvalidValueError("the dataset has no rows to index")
-    options.check_rows(column.n_rows, "the dataset has")
+    if not column.multivector:
+        options.check_rows(column.n_rows, "the dataset has")
     return options
+
+
+def _metric(given: Any, index_type: str, column: VectorColumn) -> str:
+    """Check the metric. Lance panics on some of what this refuses."""
+    only = "hamming" if column.binary else "cosine" if column.multivector else None
+    given = only or "l2" if given is None else given
+    metric = "l2" if str(given).lower() == "euclidean" else choice("metric", given, METRICS)
+    holds = f"column {column.name!r} holds {'lists of ' * column.multivector}{column.dtype} vectors"
+    if only and metric != only:
+        raise aliquot.InvalidValueError(f"{holds}, which Lance indexes by {only}, not {metric}")
+    if metric == "hamming" and not only:
+        raise aliquot.InvalidValueError(f"{holds}, and hamming needs bits packed into uint8")
+    if metric == "hamming" and not index_type.endswith("FLAT"):
+        raise aliquot.InvalidValueError(f"{holds}; use IVF_FLAT or IVF_HNSW_FLAT, not {index_type}")
+    return metric
+
+
+def _bits(index_type: str, asked: int | None) -> int | None:
+    allowed = {"PQ": (8, 4), "SQ": (8,), "RQ": tuple(range(1, 10))}.get(index_type[-2:])
+    if allowed is None:
+        return None
+    if asked not in (None, *allowed):
+        choices = " or ".join(map(str, allowed)) if len(allowed) < 3 else "from 1 to 9"
+        raise aliquot.InvalidValueError(f"num_bits must be {choices} for {index_type}, not {asked}")
+    return asked or (8 if index_type.endswith("PQ") else None)
+
+
+def _start(given: Mapping[str, Any], column: VectorColumn, most: int | None) -> NDArray[Any] | None:
+    if "start" not in given:
+        return None
+    if "ivf_centroids" in given:
+        raise aliquot.InvalidValueError("start is trained on, and a model is not; give only one")
+    start = given["start"].centroids if isinstance(given["start"], Model) else given["start"]
+    centroids = _supplied({"start": start}, "start", column, (-1, column.dim))
+    if most is not None and len(centroids) > most:
+        raise aliquot.InvalidValueError(
+            f"start has {len(centroids):,} centroids, more than num_partitions={most}"
+        )
+    return centroids
+
+
+def _memory_limit(given: Any, partitions: int, column: VectorColumn) -> int | None:
+    if given is None:
+        return None
+    least = _WORKING_BYTES + 4 * column.width * (_CENTROID_COPIES * partitions + _FEWEST_HELD)
+    if (limit := aliquot.sources.as_bytes(given)) < least:
+        raise aliquot.InvalidValueError(
+            f"memory_limit must be at least {least // 10**6 + 1:,}MB for {partitions:,} "
+            f"partitions of {column.width:,} dimensions, not {given!r}"
+        )
+    return limit
 
 
 def _with_model(given: dict[str, Any]) -> dict[str, Any]:
@@ -193,8 +268,6 @@ def _with_model(given: dict[str, Any]) -> dict[str, Any]:
 
 def _sub_vectors(dim: int, bits: int, asked: int | None) -> int:
     """Check the number of sub-vectors. The default spends at least one bit on each dimension."""
-    if bits not in (4, 8):
-        raise aliquot.InvalidValueError(f"num_bits must be 8 or 4, not {bits}")
     valid = [m for m in range(1, dim + 1) if dim % m == 0 and m * bits % 8 == 0]
     if not valid:
         raise aliquot.InvalidValueError(

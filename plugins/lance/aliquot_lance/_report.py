@@ -18,8 +18,12 @@ class Journal:
     """What the steps of a build have to tell."""
 
     registry: aliquot.Registry
+    depth: int
+    """How many calls down from the user's line `warn` is."""
     seconds: dict[str, float] = field(default_factory=dict)
     rows_sampled: int = 0
+    reads: NDArray[np.int64] = field(default_factory=lambda: np.zeros(2, np.int64))
+    """The reads that the sample took, and their bytes."""
     warnings: list[str] = field(default_factory=list)
 
     @contextmanager
@@ -30,9 +34,9 @@ class Journal:
         self.seconds[name] = phase.seconds
 
     def warn(self) -> None:
-        """Issue the warnings, at the line that called the public function that calls this."""
-        for message in self.warnings:
-            warnings.warn(message, aliquot.AliquotWarning, stacklevel=3)
+        """Issue the warnings that have gathered."""
+        while self.warnings:
+            warnings.warn(self.warnings.pop(0), aliquot.AliquotWarning, stacklevel=self.depth)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,10 +51,14 @@ class Report:
     seconds: dict[str, float]
     """The time of each phase that ran: sample, cluster, codebook, encode and write."""
     rows_sampled: int
+    sample_reads: int
+    """The reads of storage that the sample took, a filter's included; and their `sample_bytes`."""
+    sample_bytes: int
     rows_indexed: int
     rows_left_out: dict[str, int]
     """Live rows that no search will find, by reason: null, not finite, too long or zero."""
     partition_sizes: NDArray[np.int64]
+    """The vectors in each partition."""
     device_peak_bytes: int | None
     """The most memory that the process has held on the GPU, if one was used."""
 
@@ -74,8 +82,8 @@ class Report:
                 f"index       {{name}}: {{index_type}}, {{metric}}{codes}".format(**facts),
                 f"rows        {self.rows_indexed:,} indexed, {self.rows_sampled:,} sampled, "
                 f"{describe_left_out(self.rows_left_out)}",
-                f"partitions  {len(sizes):,}, of {sizes.min():,} to {sizes.max():,} rows; "
-                f"the largest is {sizes.max() / sizes.mean():.2f} times the mean",
+                f"sample      {self.sample_reads:,} reads, {self.sample_bytes / 1e6:,.1f} MB",
+                f"partitions  {describe_sizes(sizes)}",
                 f"seconds     {sum(self.seconds.values()):.2f}: "
                 + ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in self.seconds.items()),
             ]
@@ -86,3 +94,11 @@ def describe_left_out(left_out: dict[str, int]) -> str:
     """Return, for example, `7 left out (5 null, 2 zero)`."""
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
     return f"{sum(left_out.values()):,} left out" + (f" ({reasons})" if reasons else "")
+
+
+def describe_sizes(sizes: NDArray[np.int64]) -> str:
+    """Return a summary of the partitions' balance."""
+    return (
+        f"{len(sizes):,}, of {sizes.min():,} to {sizes.max():,} rows; "
+        f"the largest is {sizes.max() / max(sizes.mean(), 1e-9):.2f} times the mean"
+    )

@@ -6,9 +6,9 @@ from typing import Any
 import lance
 import pyarrow as pa
 
-import aliquot
 from aliquot.sources import Batch, Source
 from aliquot_lance import _host
+from aliquot_lance._population import check_filter
 
 
 class LanceSource(Source):
@@ -29,11 +29,7 @@ class LanceSource(Source):
             return LanceSource(self._dataset, columns, self._filter)
         if self._filter is not None:
             return super().narrow(columns, filter)
-        try:
-            self._dataset.scanner(columns=list(columns), filter=filter).explain_plan()
-        except (OSError, ValueError, pa.ArrowException) as error:
-            raise aliquot.InvalidValueError(f"bad filter: {error}") from error
-        return LanceSource(self._dataset, columns, filter)
+        return LanceSource(self._dataset, columns, check_filter(self._dataset, filter))
 
     def batches(self, rows: int) -> Iterator[Batch]:
         if self._filter is None:

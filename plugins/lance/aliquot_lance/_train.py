@@ -1,18 +1,25 @@
 """Training a model: sample, cluster, train the codebook."""
 
+from collections.abc import Iterator
 from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 import aliquot
-from aliquot.backends import Array, Backend
+from aliquot.backends import Array
 from aliquot.cluster import Quantizer
+from aliquot_lance import _host
+from aliquot_lance._bits import to_majorities
 from aliquot_lance._column import VectorColumn, open_dataset
 from aliquot_lance._model import Model
 from aliquot_lance._options import Options, Training, check_keywords, check_options
+from aliquot_lance._population import Population
 from aliquot_lance._report import Journal
-from aliquot_lance._sample import read_sample
+from aliquot_lance._sample import Sampling
+
+_SAMPLE_SHARE = 5  # of `memory_limit`, which leaves room for the copies that training makes
+_CHECKED_ROWS = 16_384  # held beside a sample that is streamed
+_SMALLEST = 1e-17  # of a sample's spread; below it, float32 distances underflow
 
 
 def train(
@@ -31,7 +38,7 @@ def train(
     check_keywords(options, ["storage_options"])
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
     checked = check_options(vectors, index_type, options)
-    journal = Journal(checked.registry)
+    journal = Journal(checked.registry, depth=3)
     with checked.backend.active():
         model = fit(vectors, checked, journal)
     journal.warn()
@@ -40,62 +47,92 @@ def train(
 
 def fit(column: VectorColumn, options: Options, journal: Journal) -> Model:
     """Train the parts of the model that the user has not supplied."""
-    centroids, codebook = options.centroids, options.codebook
-    if options.cluster_rows or options.codebook_rows:
-        rows = _sample(column, options, journal)
+    centroids, codebook, reader = options.centroids, options.codebook, options.reader(column)
+    if centroids is not None and not options.codebook_rows:
+        return Model(options.metric, centroids, codebook)
+
+    size, before = max(options.cluster_rows, options.codebook_rows), _host.reads_so_far(column.dataset)
+    with journal.phase("sample") as progress:
+        population = Population(column.dataset, options.filter)
+        sampling = Sampling(reader, population, options.sampler, options.seed)
+        size = size if column.multivector else min(size, population.n_rows)
+        if streamed := size > (most := _most_rows(column, options)):
+            size = min(max(options.codebook_rows, _CHECKED_ROWS), most)
+        rows, _ = sampling.read(size, progress)
+    streamed = streamed and len(rows) == size and options.cluster_rows > size
+    journal.rows_sampled = len(rows)
+    _check_sample(rows, options, streamed)
+
     if centroids is None:
-        centroids = _stored(_cluster(rows, options, journal), column, options.backend)
+        centroids = reader.as_stored(_cluster(rows, sampling, streamed, options, journal))
+    journal.reads = _host.reads_so_far(column.dataset) - before
     if options.codebook_rows:
         quantizer = _train_codebook(rows, centroids, options, journal)
-        codebook = _stored(quantizer.codebook, column, options.backend)
+        codebook = reader.as_stored(quantizer.codebook)
         if options.centroids is None and quantizer.centroids is not None:
-            centroids = _stored(quantizer.centroids, column, options.backend)
+            centroids = reader.as_stored(quantizer.centroids)
     return Model(options.metric, centroids, codebook)
 
 
-def _sample(column: VectorColumn, options: Options, journal: Journal) -> Array:
-    with journal.phase("sample") as progress:
-        rows, _ = read_sample(
-            column,
-            max(options.cluster_rows, options.codebook_rows),
-            options.sampler,
-            metric=options.metric,
-            seed=options.seed,
-            backend=options.backend,
-            progress=progress,
+def _most_rows(column: VectorColumn, options: Options) -> int:
+    """Return how many rows of a sample may be held."""
+    memory = options.backend.memory()
+    limit = min(options.memory_limit or 2**62, memory.total if memory else 2**62)
+    return limit // _SAMPLE_SHARE // (4 * column.width)
+
+
+def _check_sample(rows: Array, options: Options, streamed: bool) -> None:
+    if not streamed:
+        source = "the sampler gave" if options.filter is None else "pass the filter"
+        options.check_rows(len(rows), f"the usable vectors (not null, NaN or zero) that {source} number")
+    some = rows[:: len(rows) // 1024 + 1]
+    if 0 < (spread := float((some.max(axis=0) - some.min(axis=0)).max())) < _SMALLEST:
+        raise aliquot.InvalidValueError(
+            f"the vectors differ by about {spread:.0e}, and their distances would be 0 in the "
+            "float32 of Lance's search; scale them up"
         )
-    options.check_rows(
-        len(rows), "the usable vectors (not null, NaN or zero) that the sampler gave number"
-    )
-    journal.rows_sampled = len(rows)
-    return rows
 
 
-def _cluster(rows: Array, options: Options, journal: Journal) -> Array:
+def _cluster(
+    rows: Array, sampling: Sampling, streamed: bool, options: Options, journal: Journal
+) -> Array:
+    """Cluster `rows`, or if the sample is `streamed`, a larger one that is read now."""
+
+    def batches() -> Iterator[Array]:
+        journal.rows_sampled = 0
+        for _, batch in sampling.batches(options.cluster_rows):
+            journal.rows_sampled += len(batch.row_ids)
+            yield batch.values
+
     with journal.phase("cluster") as progress:
         rows = _at_most(rows, options.cluster_rows, options)
         clustering = aliquot.cluster.kmeans(
-            rows,
+            batches() if streamed else rows,
             options.num_partitions,
             # Under cosine the rows are of unit length by now, and Lance probes by L2.
             metric="dot" if options.metric == "dot" else "l2",
             iterations=options.max_iters,
+            start=None if options.start is None else sampling.reader.on_device(options.start),
             seed=options.seed,
+            memory_limit=options.memory_limit,
             device=options.backend,
             progress=progress,
         )
-        if not clustering.counts.all():
-            distinct = len(np.unique(options.backend.to_host(rows), axis=0))
+        if not streamed and not clustering.counts.all():
+            distinct = len({hash(row.tobytes()) for row in options.backend.to_host(rows)})
             if distinct < options.num_partitions:
                 journal.warnings.append(
                     f"the sample of {len(rows):,} rows has only {distinct:,} distinct vectors, so "
                     f"some of the {options.num_partitions:,} partitions will be empty"
                 )
+        if options.metric == "hamming":
+            return to_majorities(rows, clustering.centroids, options.backend)
     return clustering.centroids
 
 
 def _train_codebook(rows: Array, centroids: Array, options: Options, journal: Journal) -> Quantizer:
     assert options.num_sub_vectors is not None
+    assert options.num_bits is not None
     by_distance = options.metric != "dot"  # under dot, Lance encodes the vector, not a residual
     with journal.phase("codebook") as progress:
         return aliquot.cluster.train_pq(
@@ -115,9 +152,3 @@ def _at_most(rows: Array, size: int, options: Options) -> Array:
     if len(rows) <= size:
         return rows
     return rows[aliquot.sample(len(rows), size, seed=options.seed, device=options.backend).indices]
-
-
-def _stored(values: Array, column: VectorColumn, backend: Backend) -> NDArray[Any]:
-    """Round to the column's dtype. Later steps use these values, as Lance's search will."""
-    limit = min(float(np.finfo(column.dtype).max), float(np.finfo(np.float32).max))
-    return np.asarray(np.clip(backend.to_host(values), -limit, limit), column.dtype)
