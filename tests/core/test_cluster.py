@@ -198,7 +198,7 @@ def test_keep_variance_undoes_part_of_the_shrinking():
         (lambda x: kmeans(iter([x, x[:, :4]]), 2), "8 columns at first, then 4"),
         (lambda x: kmeans(iter([x, x * np.inf]), 2), "row 300 of rows is not finite"),
         (lambda x: kmeans(iter([]), 2), "needs at least that many rows, not 0"),
-        (lambda x: train_pq(x, 2, memory_limit="9kB"), "memory_limit leaves room for 70"),
+        (lambda x: train_pq(x, 2, memory_limit="9kB"), "memory_limit leaves room for 31"),
         (lambda x: train_pq(x, 3), "must divide the dimension, 8"),
         (lambda x: train_pq(x, 2, bits=5), "bits must be 8 or 4"),
         (lambda x: train_pq(x[:100], 2), "needs 256 rows, not 100"),

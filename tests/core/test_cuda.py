@@ -48,7 +48,9 @@ def test_the_emulator_refuses_what_cupy_would_not_do(emulated):
 @pytest.mark.parametrize("name", ["uniform", "bernoulli", "chunked", "reservoir"])
 @pytest.mark.parametrize(("n", "rate"), [(0, 0.5), (30_001, 0.7), (30_001, 0.04), (10**6, 1e-4)])
 def test_the_rows_are_the_cpus(gpu, name, n, rate):
-    ours, expected = (aliquot.sample(n, None, name, 3, 9, rate=rate, device=d) for d in (gpu, "cpu"))
+    ours, expected = (
+        aliquot.sample(n, None, name, 3, 9, rate=rate, device=d) for d in (gpu, "cpu")
+    )
     for field in "indices", "weights", "ranges":
         np.testing.assert_array_equal(gpu.to_host(getattr(ours, field)), getattr(expected, field))
 
@@ -230,8 +232,7 @@ def test_what_is_lacking_is_named_and_auto_takes_the_cpu(lacking, monkeypatch, c
     with pytest.raises(aliquot.UnavailableError, match=lacking):
         aliquot.sample(9, 3, device="cuda")
     assert type(aliquot.Registry.default().backend("auto")) is type(cpu)
-    with pytest.raises(SystemExit):
-        main(["plugins", "--json"])
+    main(["plugins", "--json"])
     assert lacking in json.loads(capsys.readouterr().out)[-1]["unavailable"][0]
 
 

@@ -156,7 +156,9 @@ def test_nearest_and_codes_cross_the_edges_of_tiles(kernels, dot):
 )
 @settings(max_examples=25)
 def test_scores_and_their_histograms_are_the_plain_ones(plain, kernels, n, targets, dtype, power):
-    grad, hess = (np.random.default_rng(n).normal(size=(2, n, targets)) * 9 * 10.0**power).astype(dtype)
+    grad, hess = (np.random.default_rng(n).normal(size=(2, n, targets)) * 9 * 10.0**power).astype(
+        dtype
+    )
     norms = plain.gradient_norms(grad, hess, 0.1)
     np.testing.assert_array_equal(kernels.gradient_norms(grad, hess, 0.1), norms, strict=True)
     for low, shift in (0, 52), (int(np.float64(8 * 10.0**power).view("i8")), 41):

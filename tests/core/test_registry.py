@@ -5,7 +5,6 @@ import sys
 from types import SimpleNamespace
 
 import click
-import numpy as np
 import pytest
 
 import aliquot

@@ -33,7 +33,9 @@ def _build(code):
 
 def _parameters(code):
     found = re.findall(r"^KERNEL\(\d+\) (\w+)\(([^)]*)\)", code, re.MULTILINE)
-    return {name: [each.replace("const ", "").split() for each in p.split(",")] for name, p in found}
+    return {
+        name: [each.replace("const ", "").split() for each in p.split(",")] for name, p in found
+    }
 
 
 class Module:

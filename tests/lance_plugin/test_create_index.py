@@ -6,7 +6,7 @@ import pytest
 
 import aliquot
 import aliquot_lance
-from aliquot_lance import _column, _encode
+from aliquot_lance import _encode
 from vector_data import clustered, indexed_ids, partition_sizes, search, table_of
 
 KINDS = [("IVF_FLAT", {}), ("IVF_PQ", {"num_bits": 8}), ("IVF_PQ", {"num_bits": 4})]
@@ -40,7 +40,9 @@ def test_the_index_is_the_one_that_lance_builds_from_the_same_model(
 @pytest.mark.parametrize("stable_ids", [False, True])
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
 def test_every_live_usable_row_is_found(write, monkeypatch, index_type, stable_ids):
-    monkeypatch.setattr(aliquot.backends.Backend, "batch_bytes", lambda self: 1)  # many batches, and many files of codes
+    monkeypatch.setattr(
+        aliquot.backends.Backend, "batch_bytes", lambda self: 1
+    )  # many batches, and many files of codes
     monkeypatch.setattr(_encode, "_HELD_BYTES", 5000)
     vectors, ids = clustered(6000), np.arange(6000)
     null, table = ids % 11 == 0, table_of(vectors, ids % 11 == 0)

@@ -4,7 +4,6 @@ from scipy.spatial.distance import cdist
 
 import aliquot
 import aliquot_lance
-from aliquot_lance import _column
 from vector_data import clustered, partition_sizes, search, table_of
 
 

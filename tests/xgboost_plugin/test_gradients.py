@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xgboost as xgb
 
+import aliquot
 from aliquot_xgboost._gradients import gradients
 from aliquot_xgboost._host import Settings
 from boosting_data import WITH_GRADIENTS, problem
@@ -46,7 +47,7 @@ def test_our_gradients_are_xgboosts(objective, targets):
     if objective in ("reg:absoluteerror", "reg:quantileerror"):
         margin += label - margin.mean()  # so that the errors have both signs
     booster, grad, hess = their_gradients(params, margin, label=label, weight=weight)
-    ours = gradients(np, Settings.of(booster), margin, label, weight)
+    ours = gradients(aliquot.backends.Backend(), Settings.of(booster), margin, label, weight)
     known = ~np.isnan(hess)
     assert known.mean() > 0.7
     np.testing.assert_allclose(ours[1][known], hess[known], rtol=2e-3, atol=1e-5)

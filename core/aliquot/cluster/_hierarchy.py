@@ -80,7 +80,7 @@ def _by_nearest(rows: Array, points: Array, job: Job) -> list[Array]:
 
 
 def _allot(k: int, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Share `k` centroids out in proportion to the groups' sizes, at least one to each with rows."""
+    """Share `k` centroids out in proportion to the groups' sizes, and one or more if any."""
     first = np.minimum(sizes, 1)
     rest = np.cumsum(sizes - first)
     return first + np.diff(rest * (k - first.sum()) // max(rest[-1], 1), prepend=0)

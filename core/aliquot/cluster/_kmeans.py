@@ -11,7 +11,7 @@ from aliquot.backends import Array, Backend
 from aliquot.cluster._flat import ITERATIONS, Job, flat_kmeans
 from aliquot.cluster._hierarchy import grouped_kmeans
 from aliquot.cluster._inputs import check_vectors, room_for
-from aliquot.cluster._piles import Reader, read_rows
+from aliquot.cluster._piles import Reader, read_rows, row_bytes
 
 _MOST_FLAT = 8192  # centroids; to try each row against them all takes time quadratic in them
 
@@ -64,7 +64,7 @@ def kmeans(
         if k > 2 * reader.most_rows // 3:
             raise InvalidValueError(
                 f"{k:,} centroids of {reader.dim:,} values need a memory_limit of at least "
-                f"{24 * k * reader.dim // 10**6 + 1:,}MB"
+                f"{6 * k * row_bytes(reader.dim) // 10**6 + 1:,}MB"
             )
         if start is not None:
             start = _check_start(start, k, reader, backend)

@@ -11,7 +11,7 @@ import numpy as np
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import as_matrix, check_vectors, unit_length
-from aliquot.rows import sample
+from aliquot.rows._sample import sample
 
 _CHUNK_BYTES = 32 << 20
 
@@ -74,7 +74,7 @@ class Reader:
 
     @property
     def most_rows(self) -> int:
-        return self.room // (4 * self.dim)
+        return self.room // row_bytes(self.dim)
 
     def chunks(self) -> Iterator[Array]:
         """Yield the rows in chunks of one length, so that the parts' lengths leave no trace."""
@@ -100,7 +100,9 @@ class Reader:
         """Return a simple random sample of `size` rows, or of as many as fit, or all there are."""
         if (size := min(size, self.most_rows)) >= self.n_rows:
             return self.whole()
-        picks = self.backend.to_host(sample(self.n_rows, size, seed=seed, device=self.backend).indices)
+        picks = self.backend.to_host(
+            sample(self.n_rows, size, seed=seed, device=self.backend).indices
+        )
         found, done = self.backend.xp.empty((size, self.dim), np.float32), 0
         for part in self.parts():
             low, high = np.searchsorted(picks, [done, done + len(part)]).tolist()
@@ -118,7 +120,7 @@ def read_rows(rows: Any, backend: Backend, room: int, *, unit: bool = False) -> 
 
     if not isinstance(rows, Iterator):
         n_rows, dim = (rows := as_matrix("rows", rows)).shape
-        step = n_rows if 4 * n_rows * dim <= room else _chunk_rows(room, dim)
+        step = n_rows if n_rows * row_bytes(dim) <= room else _chunk_rows(room, dim)
         starts = range(0, n_rows, step)
         return Reader(
             backend, n_rows, dim, room, lambda: (checked(rows[i : i + step], i) for i in starts)
@@ -136,5 +138,10 @@ def read_rows(rows: Any, backend: Backend, room: int, *, unit: bool = False) -> 
     return Reader(backend, piles.counts[0], dim, room, lambda: piles.parts(0), piles.close)
 
 
+def row_bytes(dim: int) -> int:
+    """Return the memory to reckon for a row, with its labels and its random key."""
+    return 4 * dim + 40
+
+
 def _chunk_rows(room: int, dim: int) -> int:
-    return max(min(room // 4, _CHUNK_BYTES) // (4 * dim), 1)
+    return max(min(room // 4, _CHUNK_BYTES) // row_bytes(dim), 1)

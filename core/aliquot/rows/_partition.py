@@ -26,7 +26,9 @@ def partition(
     backend = (registry or Registry.default()).backend(device, indices)
     with backend.active():
         # The keys are copied, so that what is checked and counted is what is moved by.
-        given = _checked(backend, backend.to_device(indices), backend.to_device(keys).copy(), n_parts)
+        given = _checked(
+            backend, backend.to_device(indices), backend.to_device(keys).copy(), n_parts
+        )
         moved, edges = backend.partition(*given, n_parts)
     return [moved[low:high] for low, high in pairwise(backend.to_host(edges).tolist())]
 

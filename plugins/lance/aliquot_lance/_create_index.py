@@ -36,9 +36,9 @@ def create_index(
         dataset: A `LanceDataset`, a URI or a local LanceDB table. A handle is indexed at its own
             version, and afterwards moved to the latest.
         column: Fixed-size lists of floats, lists of those, or bits packed into uint8.
-        index_type: `"IVF_PQ"`, `"IVF_FLAT"`, `"IVF_SQ"` or `"IVF_RQ"`, or `"IVF_HNSW_PQ"` and so on.
+        index_type: `"IVF_"` or `"IVF_HNSW_"`, and then `"PQ"`, `"FLAT"`, `"SQ"` or `"RQ"`.
         name: The index's name; by default the column's, followed by `_idx`.
-        metric: `"l2"`, `"cosine"`, `"dot"` or `"hamming"`; by default the first that the column takes.
+        metric: `"l2"`, `"cosine"`, `"dot"` or `"hamming"`; by default the first that fits.
         replace: Whether to replace an index of the same name.
         num_partitions: By default Lance's count, which `target_partition_size` also sets.
         storage_options: For the object store, as in Lance.

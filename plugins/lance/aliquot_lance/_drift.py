@@ -62,10 +62,15 @@ def measure_drift(reader: Reader, name: str, seed: int) -> Drift | None:
         return None
 
     points = reader.on_device(centroids)
-    old, new = (_fit(reader, name, runs, points, seed) for runs in ([_Run.of(trained, covered)], added))
+    old, new = (
+        _fit(reader, name, runs, points, seed) for runs in ([_Run.of(trained, covered)], added)
+    )
     if old is None or new is None:
         return None
-    ratio, crowding = (after / before if before else float(after > 0) + 1 for before, after in zip(old, new, strict=True))
+    ratio, crowding = (
+        after / before if before else float(after > 0) + 1
+        for before, after in zip(old, new, strict=True)
+    )
     return Drift(
         trained_version=versions[0],
         rows_added=rows_added,
@@ -119,7 +124,9 @@ def _sample(reader: Reader, name: str, runs: list[_Run], seed: int) -> Iterator[
         if len(own):
             fragments = np.searchsorted(edges, own, "right") - 1
             column = _indexed_column(dataset, name)
-            for batch in replace(reader, column=column).take(own + (starts - edges[:-1])[fragments]):
+            for batch in replace(reader, column=column).take(
+                own + (starts - edges[:-1])[fragments]
+            ):
                 yield batch.values
 
 

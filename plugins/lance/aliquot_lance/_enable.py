@@ -73,7 +73,14 @@ def _check(defaults: Defaults) -> None:
         raise aliquot.InvalidTypeError(f"unknown keyword {min(unknown)!r}; choose from {choices}")
     registry = defaults.get("registry") or aliquot.Registry.default()
     sampler = aliquot.rows.as_sampler(defaults.get("sampler", "chunked"), registry)
-    aliquot.sample(1, 1, sampler, defaults.get("seed", 0), device=defaults.get("device", "cpu"), registry=registry)
+    aliquot.sample(
+        1,
+        1,
+        sampler,
+        defaults.get("seed", 0),
+        device=defaults.get("device", "cpu"),
+        registry=registry,
+    )
     if (limit := defaults.get("memory_limit")) is not None:
         aliquot.sources.as_bytes(limit)
 

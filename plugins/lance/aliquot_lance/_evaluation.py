@@ -89,7 +89,9 @@ def _advice(point: OperatingPoint | None) -> str:
     if point is None:
         return "no setting that was tried reaches it"
     refine = "" if point.refine_factor is None else f", refine_factor={point.refine_factor}"
-    return f"nprobes={point.nprobes}{refine} gives {point.recall:.4f} in {point.milliseconds:.2f} ms"
+    return (
+        f"nprobes={point.nprobes}{refine} gives {point.recall:.4f} in {point.milliseconds:.2f} ms"
+    )
 
 
 def _verdict(drift: Drift | None) -> str:

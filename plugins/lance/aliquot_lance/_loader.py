@@ -1,11 +1,10 @@
 """A sample of a dataset, for Lance's data loaders."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import lance
 import lance.sampler
-import numpy as np
 import pyarrow as pa
 
 import aliquot
@@ -58,7 +57,9 @@ class Sampler(lance.sampler.Sampler):
         self._named = {role: name for role, name in named.items() if name is not None}
         self._rank, self._world_size = count("rank", rank, 0), count("world_size", world_size)
         if rank >= world_size:
-            raise aliquot.InvalidValueError(f"rank must be under world_size={world_size}, not {rank}")
+            raise aliquot.InvalidValueError(
+                f"rank must be under world_size={world_size}, not {rank}"
+            )
         self.reads = self.bytes_read = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -97,12 +98,16 @@ class Sampler(lance.sampler.Sampler):
             self.reads, self.bytes_read = (_host.reads_so_far(dataset) - before).tolist()
             yield from table.combine_chunks().to_batches(batch_size)
 
-    def _draw(self, dataset: lance.LanceDataset, n_rows: int, filter: Any, row_bytes: int) -> Sample:
+    def _draw(
+        self, dataset: lance.LanceDataset, n_rows: int, filter: Any, row_bytes: int
+    ) -> Sample:
         size = None if self._size is None else min(self._size, n_rows)
         expected = int(self._rate * n_rows) if isinstance(self._rate, float) else size or 0
         read = {role: _column(dataset, name, filter) for role, name in self._named.items()}
         sampler = suited(self._sampler, dataset, expected, row_bytes)
-        return aliquot.sample(n_rows, size, sampler, self._seed, self._epoch, rate=self._rate, **read)
+        return aliquot.sample(
+            n_rows, size, sampler, self._seed, self._epoch, rate=self._rate, **read
+        )
 
 
 def _schema_of(dataset: lance.LanceDataset, columns: Any) -> pa.Schema:

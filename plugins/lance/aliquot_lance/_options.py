@@ -235,7 +235,7 @@ def _start(given: Mapping[str, Any], column: VectorColumn, most: int | None) -> 
 def _memory_limit(given: Any, partitions: int, column: VectorColumn) -> int | None:
     if given is None:
         return None
-    least = _WORKING_BYTES + 4 * column.width * (_CENTROID_COPIES * partitions + _FEWEST_HELD)
+    least = _WORKING_BYTES + (4 * column.width + 40) * (_CENTROID_COPIES * partitions + _FEWEST_HELD)
     if (limit := aliquot.sources.as_bytes(given)) < least:
         raise aliquot.InvalidValueError(
             f"memory_limit must be at least {least // 10**6 + 1:,}MB for {partitions:,} "

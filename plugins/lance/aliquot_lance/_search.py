@@ -60,7 +60,9 @@ class Trials:
                 break
         return point
 
-    def _fewest_probes(self, target: float, choices: Sequence[int], factor: int | None) -> OperatingPoint:
+    def _fewest_probes(
+        self, target: float, choices: Sequence[int], factor: int | None
+    ) -> OperatingPoint:
         """Bisect by ratio, to within a tenth. The last choice is known to be enough."""
         low, high = -1, len(choices) - 1
         while high - low > max(high // 10, 1):

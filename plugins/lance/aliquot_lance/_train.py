@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, Unpack
 
-import numpy as np
-
 import aliquot
 from aliquot.backends import Array
 from aliquot.cluster import Quantizer
@@ -51,7 +49,10 @@ def fit(column: VectorColumn, options: Options, journal: Journal) -> Model:
     if centroids is not None and not options.codebook_rows:
         return Model(options.metric, centroids, codebook)
 
-    size, before = max(options.cluster_rows, options.codebook_rows), _host.reads_so_far(column.dataset)
+    size, before = (
+        max(options.cluster_rows, options.codebook_rows),
+        _host.reads_so_far(column.dataset),
+    )
     with journal.phase("sample") as progress:
         population = Population(column.dataset, options.filter)
         sampling = Sampling(reader, population, options.sampler, options.seed)
@@ -84,7 +85,9 @@ def _most_rows(column: VectorColumn, options: Options) -> int:
 def _check_sample(rows: Array, options: Options, streamed: bool) -> None:
     if not streamed:
         source = "the sampler gave" if options.filter is None else "pass the filter"
-        options.check_rows(len(rows), f"the usable vectors (not null, NaN or zero) that {source} number")
+        options.check_rows(
+            len(rows), f"the usable vectors (not null, NaN or zero) that {source} number"
+        )
     some = rows[:: len(rows) // 1024 + 1]
     if 0 < (spread := float((some.max(axis=0) - some.min(axis=0)).max())) < _SMALLEST:
         raise aliquot.InvalidValueError(

@@ -150,9 +150,7 @@ class Draws:
 
     def gradients(self, margin: Array) -> Pair:
         """Return the built-in objective's gradients at these margins."""
-        backend = self._sampling.backend
-        margin = backend.to_device(margin)
-        return gradients(backend.xp, self._settings, margin, self._label, self.weight)
+        return gradients(self._sampling.backend, self._settings, margin, self._label, self.weight)
 
     def draw(self, step: int, rate: Any, slopes: Pair | None = None) -> Drawn | None:
         """Return the rows of one step, or `None` for all rows at their own weights.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from aliquot.backends import Array
+from aliquot.backends import Array, Backend
 from aliquot_xgboost import _host
 
 Pair = tuple[Array, Array]
@@ -150,24 +150,37 @@ FORMULAS: dict[str, Callable[[_Rows], Pair]] = {
     "reg:squaredlogerror": _squared_log_error,
     "reg:tweedie": _tweedie,
 }
+_OF_ALL_ROWS = (_absolute_error, _quantile)  # the others work in pieces, which stay in the cache
+_WORKING_BYTES = 128  # for each margin
 
 
 def gradients(
-    xp: Any, settings: _host.Settings, margin: Array, label: Array, weight: Array | None
+    backend: Backend, settings: _host.Settings, margin: Array, label: Array, weight: Array | None
 ) -> Pair:
     """Return float32 `(rows, outputs)` gradients and hessians, times the rows' weights.
 
     They are worked out in float64 and rounded, which hides how libraries differ in `exp`.
     """
-    margin, label = (by_row(xp.asarray(part, dtype=xp.float64)) for part in (margin, label))
-    scale = xp.ones((1, 1)) if weight is None else by_row(xp.asarray(weight))
-    rows = _Rows(xp, margin, label, scale, settings.objective_options)
-    if (positive := float(rows.options.get("scale_pos_weight", 1))) != 1:
-        scale = xp.where(label == 1, scale * positive, scale)
-    with np.errstate(all="ignore"):
-        parts = FORMULAS[settings.objective](rows)
-        grad, hess = (xp.multiply(p, scale, out=xp.empty(margin.shape, xp.float32)) for p in parts)
-    return grad, hess
+    xp, formula, options = backend.xp, FORMULAS[settings.objective], settings.objective_options
+    margin, label = (by_row(backend.to_device(part)) for part in (margin, label))
+    slopes = xp.empty(margin.shape, xp.float32), xp.empty(margin.shape, xp.float32)
+    step = backend.batch_bytes() // (_WORKING_BYTES * margin.shape[1])
+    step = max(len(margin) if formula in _OF_ALL_ROWS else step, 1)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + step)
+        wide = [part[rows].astype(xp.float64) for part in (margin, label)]
+        scale = xp.ones((1, 1)) if weight is None else by_row(backend.to_device(weight[rows]))
+        given = _Rows(xp, wide[0], wide[1], scale, options)
+        if (positive := float(options.get("scale_pos_weight", 1))) != 1:
+            scale = xp.where(given.label == 1, scale * positive, scale)
+        with np.errstate(all="ignore"):
+            for part, out in zip(formula(given), slopes, strict=True):
+                xp.multiply(part, scale, out=out[rows])
+
+    for _ in backend.map(fill, range(0, len(margin), step)):
+        pass
+    return slopes
 
 
 def by_row(values: Array, n_rows: int | None = None) -> Array:

@@ -185,4 +185,5 @@ class Rotation(xgb.callback.TrainingCallback):
         if self._objective is not None:
             return call(self._objective, self._done, margin, matrix)
         label, weight = on_host(matrix.get_label()), on_host(matrix.get_weight())
-        return gradients(np, self._settings, margin, label, weight if len(weight) else None)
+        weights = weight if len(weight) else None
+        return gradients(self._sampling.backend, self._settings, margin, label, weights)

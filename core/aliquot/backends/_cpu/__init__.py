@@ -11,9 +11,9 @@ from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, R
 from aliquot.backends._cpu import _codes, _draws, _nearest, _partition, _scores, _summaries, _sums
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
-from aliquot.backends._threads import in_order, spread, thread_count
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
+from aliquot.backends._threads import in_order, spread, thread_count
 
 
 class CpuBackend(Backend):

@@ -11,7 +11,7 @@ typedef unsigned long long u64;
 #define HELPER __device__ __forceinline__
 
 constexpr u32 WARP = 0xffffffffu;
-constexpr u64 SIGN = 1ull << 63;
+[[maybe_unused]] constexpr u64 SIGN = 1ull << 63;
 
 HELPER i64 thread_number() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 HELPER int lane() { return threadIdx.x % 32; }
