@@ -1,6 +1,6 @@
 """Sampled boosting beside XGBoost, LightGBM and CatBoost, from raw arrays to a finished model.
 
-python benchmarks/boosting.py [--plot FILE] [sift] [fashion] [flights]
+python benchmarks/boosting.py [--plot FILE] [sift] [fashion] [flights] [waves]
 """
 
 import argparse
@@ -13,7 +13,7 @@ import numpy as np
 import datasets
 from harness import isolated, print_machine, print_table
 
-DEPTH_AND_ROUNDS = {"sift": (8, 150), "fashion": (6, 100), "flights": (8, 300)}
+DEPTH_AND_ROUNDS = {"sift": (8, 150), "fashion": (6, 100), "flights": (8, 300), "waves": (8, 150)}
 RATE, ETA, REPEATS, POINTS = 0.2, 0.1, 3, 10
 
 
@@ -91,13 +91,14 @@ def curve(name, side, seed):
 
 def compare(name):
     """Return each side's curve: median seconds and mean loss, over seeds taken in turn."""
-    runs = [{side: isolated(curve, name, side, seed) for side in SIDES} for seed in range(REPEATS)]
+    sides = list(SIDES)[: 2 if name == "waves" else None]  # it shows where `train` loses most
+    runs = [{side: isolated(curve, name, side, seed) for side in sides} for seed in range(REPEATS)]
     return {
         side: [
             (statistics.median(s for s, _ in same), statistics.mean(loss for _, loss in same))
             for same in zip(*(run[side] for run in runs), strict=True)
         ]
-        for side in SIDES
+        for side in sides
     }
 
 
@@ -112,7 +113,7 @@ def table_rows(name, curves):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    figure = Figure((4 * len(results), 4), layout="constrained")
+    figure = Figure((3.5 * len(results), 4), layout="constrained")
     for axes, (name, curves) in zip(
         figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True
     ):
@@ -122,7 +123,7 @@ def plot(results, path):
         least = min(points[-1][1] for points in curves.values())
         axes.set(title=name, xlabel="seconds", ylabel="test log loss", xlim=0)
         axes.set_ylim(0.99 * least, 1.25 * least)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(path, dpi=80)
 
 

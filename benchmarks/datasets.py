@@ -108,7 +108,18 @@ def flights() -> np.ndarray:
     return np.column_stack([joined[known], joined["arr_delay"] > 15]).astype(np.float32)
 
 
-RECIPES = {r.__name__: r for r in (fashion, fashion_table, wordnet, sift, sift_table, flights)}
+def waves() -> np.ndarray:
+    """A million independent rows of 64 columns, and last a label of much detail, little noise."""
+    rng = np.random.default_rng(1)
+    x = rng.standard_normal((1_000_000, 64), np.float32)
+    terms = np.sin(1.5 * x[:, :32]) * np.where(x[:, 32:] > 0, 1.5, 0.2)
+    signal = terms @ np.arange(1, 33) ** -0.7 + x[:, 0] * x[:, 1] / 2
+    return np.column_stack([x, signal + 0.3 * rng.logistic(size=len(x)) > 0]).astype(np.float32)
+
+
+RECIPES = {
+    r.__name__: r for r in (fashion, fashion_table, wordnet, sift, sift_table, flights, waves)
+}
 
 
 def _cached(name: str) -> np.ndarray:

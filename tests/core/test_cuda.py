@@ -29,7 +29,7 @@ def test_every_kernel_compiles_with_no_warning_and_no_spill(file, architecture):
     program = nvrtc.nvrtcCreateProgram(_card.source_of(file).encode(), b"kernels.cu", 0, [], [])[1]
     options = [*_card.OPTIONS, "-ftz=true", f"-arch={architecture}", "-Xptxas=--warn-on-spills"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-    nvrtc.nvrtcGetProgramLog(program, log := b" " * nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log := bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1]))
     assert (int(status), log.strip(b"\0 \n").decode()) == (0, "")
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
 

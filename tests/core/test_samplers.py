@@ -91,8 +91,9 @@ def test_threads_blocks_and_backends_do_not_change_the_rows(name, plain, backend
         np.testing.assert_array_equal(backend.to_host(sample.weights), expected.weights)
     whole = Block(0, n, **{name: backend.to_device(column) for name, column in table.items()})
     blocks = [whole.part(*edges) for edges in itertools.pairwise([0, 1, 1, 70, 4099, n])]
-    select = as_sampler(name).plan(Request(n, n // 5, 0.2, 5, 2, backend, blocks))
-    parts = [select(whole.part(*edges)) for edges in itertools.pairwise([0, 9, 9, 100_000, n])]
+    with backend.active():
+        select = as_sampler(name).plan(Request(n, n // 5, 0.2, 5, 2, backend, blocks))
+        parts = [select(whole.part(*edges)) for edges in itertools.pairwise([0, 9, 9, 100_000, n])]
     for field in "indices", "weights":
         joined = np.concatenate([backend.to_host(getattr(part, field)) for part in parts])
         np.testing.assert_array_equal(joined, getattr(expected, field))

@@ -6,7 +6,6 @@ import pytest
 
 import aliquot
 import aliquot_lance
-from aliquot_lance import _encode
 from vector_data import clustered, indexed_ids, partition_sizes, search, table_of
 
 KINDS = [("IVF_FLAT", {}), ("IVF_PQ", {"num_bits": 8}), ("IVF_PQ", {"num_bits": 4})]
@@ -40,10 +39,7 @@ def test_the_index_is_the_one_that_lance_builds_from_the_same_model(
 @pytest.mark.parametrize("stable_ids", [False, True])
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
 def test_every_live_usable_row_is_found(write, monkeypatch, index_type, stable_ids):
-    monkeypatch.setattr(
-        aliquot.backends.Backend, "batch_bytes", lambda self: 1
-    )  # many batches, and many files of codes
-    monkeypatch.setattr(_encode, "_HELD_BYTES", 5000)
+    monkeypatch.setattr(aliquot.backends.Backend, "batch_bytes", lambda self: 1)
     vectors, ids = clustered(6000), np.arange(6000)
     null, table = ids % 11 == 0, table_of(vectors, ids % 11 == 0)
     dataset = write(
@@ -165,13 +161,16 @@ def test_a_supplied_model_is_used_as_it_is(write):
     assert first.centroids(column="v").to_pylist() == model.centroids.tolist()
 
 
-@pytest.mark.parametrize("column", ["My Vec", "outer.v", "outer.`a.b`", "tensor", 'it\'s "v"'])
+@pytest.mark.parametrize(
+    "column", ["My Vec", "outer.v", "outer.`a.b`", "`x.y`", "tensor", 'it\'s "v"']
+)
 def test_any_way_of_holding_vectors_is_read(tmp_path, column):
     vectors = clustered(600)
     lists = table_of(vectors)["v"].chunk(0)
     table = {
         "id": np.arange(600),
         "My Vec": lists,
+        "x.y": lists,
         'it\'s "v"': lists,
         "outer": pa.StructArray.from_arrays([lists, lists], ["v", "a.b"]),
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(vectors),

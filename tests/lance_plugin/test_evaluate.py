@@ -1,10 +1,11 @@
+import lance
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 import aliquot
 import aliquot_lance
-from vector_data import clustered, partition_sizes, search, table_of
+from vector_data import clustered, multivectors, partition_sizes, search, table_of
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
@@ -75,3 +76,68 @@ def test_a_bad_request_names_its_fault(write, arguments, message):
     aliquot_lance.create_index(dataset, "v", "IVF_FLAT")
     with pytest.raises(aliquot.AliquotError, match=message):
         aliquot_lance.evaluate(dataset, "v", **arguments)
+
+
+def test_the_recommended_setting_reaches_the_target(write, tmp_path):
+    queries, vectors = np.split(clustered(4050, dim=32), [50])
+    dataset = write(vectors)
+    dataset.create_index("v", "IVF_PQ", num_partitions=60, num_sub_vectors=4)
+    found = aliquot_lance.evaluate(dataset, "v", queries, target_recall=0.9)
+    best, exact = found.recommended, cdist(queries, vectors).argsort(axis=1)[:, :10]
+    assert max(point.recall for point in found.points) < 0.9 <= best.recall
+    answers = [
+        search(dataset, q, 10, best.nprobes, refine_factor=best.refine_factor) for q in queries
+    ]
+    hits = [np.isin(answer["id"], row).mean() for answer, row in zip(answers, exact, strict=True)]
+    assert np.mean(hits) == pytest.approx(best.recall)
+    assert best.nprobes < 15
+    assert list(found.partition_sizes) == partition_sizes(dataset)
+    assert f"nprobes={best.nprobes}, refine_factor={best.refine_factor}" in str(found)
+
+    found.plot(tmp_path / "recall.svg")
+    assert "rows in a partition" in (tmp_path / "recall.svg").read_text()
+    pinned = aliquot_lance.evaluate(dataset, "v", queries, refine_factor=1, target_recall=0.9)
+    assert (pinned.recommended, "no setting" in str(pinned)) == (None, True)
+
+
+def test_multivector_recall_is_that_against_brute_force(tmp_path):
+    vectors = clustered(1260, dim=32)
+    dataset = lance.write_dataset(multivectors(vectors[:1200], [4] * 300), tmp_path)
+    aliquot_lance.create_index(dataset, "v", num_partitions=6)
+    queries, hits = vectors[1200:].reshape(20, 3, 32), []
+    for query in queries:
+        exact = cdist(query, vectors[:1200], "cosine").reshape(3, 300, 4).min(axis=2).sum(axis=0)
+        hits.append(np.isin(search(dataset, query, 10, 2)["id"], exact.argsort()[:10]).mean())
+    (point,) = aliquot_lance.evaluate(dataset, "v", queries, nprobes=2).points
+    assert 0 < point.recall == pytest.approx(np.mean(hits))
+
+
+@pytest.mark.parametrize("upkeep", ["none", "optimized", "compacted", "renamed"])
+@pytest.mark.parametrize(
+    ("added", "retrain"),
+    [("alike", False), ("shifted", True), ("of one kind", True), ("a few shifted", False)],
+)
+def test_drift_is_found_whatever_upkeep_came_after(write, upkeep, added, retrain):
+    old, new = np.split(clustered(6000), [4000])
+    new = {
+        "shifted": new + 2,
+        "a few shifted": new[:100] + 2,
+        "of one kind": new[cdist(new[:1], new)[0].argsort()[:80]].repeat(25, axis=0),
+    }.get(added, new)
+    dataset, column = write(old, max_rows_per_file=1500), "v"
+    dataset.create_index("v", "IVF_FLAT", num_partitions=20)
+    assert aliquot_lance.evaluate(dataset, "v", num_queries=2, nprobes=1).drift is None
+    for part in np.split(new, 2):
+        dataset.insert(table_of(part))
+        if upkeep != "none":
+            dataset.optimize.optimize_indices()
+        if upkeep == "compacted":
+            dataset.optimize.compact_files()
+    if upkeep == "renamed":
+        dataset.alter_columns({"path": "v", "name": (column := "w")})
+    drift = aliquot_lance.evaluate(dataset, column, num_queries=2, nprobes=1).drift
+    assert (drift.trained_version, drift.rows_added, drift.retrain) == (2, len(new), retrain)
+    assert (drift.distance_ratio > 1.5) == ("shifted" in added)
+
+    aliquot_lance.create_index(dataset, column, "IVF_FLAT", "v_idx", replace=True)
+    assert aliquot_lance.evaluate(dataset, column, num_queries=2, nprobes=1).drift is None

@@ -1,14 +1,18 @@
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.cluster.vq import vq
 
 import aliquot
 import aliquot_lance
 from aliquot_lance import Model
 from aliquot_lance._column import VectorColumn
-from aliquot_lance._sample import read_sample
+from aliquot_lance._population import Population
+from aliquot_lance._reader import Reader
+from aliquot_lance._sample import Sampling
 from vector_data import clustered
 
 
@@ -41,14 +45,10 @@ def test_nulls_are_made_up_for_with_real_vectors(write, sampler, nulls):
     luck = np.arange(n) / n if "together" in nulls else np.random.default_rng(0).random(n)
     null = luck < (0.01 if nulls == "1%" else 0.95)
     vectors = np.where(null, 0, np.arange(1, n + 1)).astype(np.float32)[:, None]
-    values, row_ids = read_sample(
-        VectorColumn.find(write(vectors, null), "v"),
-        500,
-        aliquot.rows.as_sampler(sampler),
-        metric="l2",
-        seed=0,
-        backend=aliquot.Registry.default().backend("cpu"),
-    )
+    column = VectorColumn.find(write(vectors, null), "v")
+    reader = Reader(column, aliquot.Registry.default().backend("cpu"), "l2")
+    sampling = Sampling(reader, Population(column.dataset), aliquot.rows.as_sampler(sampler), 0)
+    values, row_ids = sampling.read(500)
     assert len(set(row_ids)) == 500
     np.testing.assert_array_equal(values[:, 0], row_ids + 1)
     assert stats.ks_2samp(row_ids.astype(int), np.flatnonzero(~null)).pvalue > 0.001
@@ -96,3 +96,41 @@ def test_a_file_that_is_no_model_is_refused(tmp_path, change, message):
             np.savez(path, **{**parts, **change})
     with pytest.raises(aliquot.InvalidValueError, match=message):
         Model.load(path)
+
+
+def test_a_filter_limits_the_sample_and_not_the_index(write):
+    vectors = clustered(2000)
+    vectors[1000:] += 3
+    dataset = write(vectors)
+    options = {"index_type": "IVF_FLAT", "num_partitions": 1, "filter": "id >= 1000"}
+    report = aliquot_lance.create_index(dataset, "v", **options)
+    np.testing.assert_allclose(report.model.centroids[0], vectors[1000:].mean(axis=0), atol=1e-4)
+    assert (report.rows_sampled, report.rows_indexed) == (1000, 2000)
+    assert report.sample_reads > 0
+    assert report.sample_bytes >= vectors[1000:].nbytes
+    with pytest.raises(ValueError, match="that pass the filter number 0"):
+        aliquot_lance.train(dataset, "v", filter="id < 0")
+
+
+def test_retraining_from_a_start_keeps_its_partitions_or_adds_to_them(write):
+    first, second = (write(part, name=str(len(part))) for part in np.split(clustered(9000), [4000]))
+    old = aliquot_lance.train(first, "v", num_partitions=20)
+    new = aliquot_lance.train(second, "v", start=old, seed=1)
+    assert 0 < np.median(np.linalg.norm(new.centroids - old.centroids, axis=1)) < 1
+    grown = aliquot_lance.create_index(second, "v", start=old.centroids, num_partitions=45)
+    assert (len(grown.partition_sizes), grown.partition_sizes.min() > 0) == (45, True)
+
+
+def test_a_sample_larger_than_the_memory_limit_trains_under_it(write, scratch):
+    vectors = clustered(250_000, dim=64)
+    dataset, options = write(vectors), {"num_partitions": 250, "sample_rate": 900}
+    free = aliquot_lance.create_index(dataset, "v", **options)
+    tracemalloc.start()
+    limited = aliquot_lance.create_index(dataset, "v", replace=True, memory_limit="40MB", **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40e6 < limited.rows_sampled * 64 * 4
+    assert (limited.rows_sampled, limited.rows_indexed) == (225_000, 250_000)
+    errors = [vq(vectors[::10], each.model.centroids)[1].mean() for each in (limited, free)]
+    assert errors[0] < 1.02 * errors[1]
+    assert not list(scratch.iterdir())

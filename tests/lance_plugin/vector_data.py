@@ -26,3 +26,15 @@ def indexed_ids(dataset, query, column="v"):
 
 def partition_sizes(dataset, name="v_idx"):
     return [each["size"] for each in dataset.stats.index_stats(name)["indices"][0]["partitions"]]
+
+
+def bits_of(vectors):
+    return np.packbits(vectors > 0, axis=1)
+
+
+def multivectors(vectors, lengths, null=None):
+    """A table whose rows have these numbers of the vectors."""
+    offsets = pa.array(np.cumsum([0, *lengths]), pa.int32())
+    mask = None if null is None else pa.array(null)
+    column = pa.ListArray.from_arrays(offsets, table_of(vectors)["v"].chunk(0), mask=mask)
+    return pa.table({"id": np.arange(len(lengths)), "v": column})

@@ -362,3 +362,31 @@ def test_ranking_refuses_unweighted_rows_and_split_queries():
 def test_bad_arguments_are_refused_at_once(arguments, message):
     with pytest.raises(aliquot.AliquotError, match=message):
         Subsample(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("objective", "sampler", "options"),
+    [
+        *((name, "mvs", {}) for name in WITH_GRADIENTS),
+        ("binary:logistic", "stratified", {}),
+        ("binary:logistic", "goss", {"group": np.arange(600) // 7}),
+        ("rank:ndcg", "bernoulli", {}),
+        ("custom", "mvs", {}),
+    ],
+)
+def test_sampling_on_a_gpu_gives_the_cpus_model(gpu, objective, sampler, options):
+    params, x, info = problem(objective.replace("custom", "reg:squarederror"))
+    obj, found = squared_error if objective == "custom" else None, []
+    for device in gpu, "cpu":
+        callback = Subsample(sampler, 0.4, device=device, **options)
+        booster = xgb.train(params, xgb.DMatrix(x, **info), 3, obj=obj, callbacks=[callback])
+        found.append((booster.save_raw(), callback.used().tolist()))
+    assert found[0] == found[1]
+
+
+def test_the_model_does_not_depend_on_the_pieces_that_gradients_are_worked_out_in(monkeypatch):
+    params, x, info = problem("multi:softprob")
+    info["weight"] = np.linspace(0.5, 2, 600)
+    whole = fit(params, xgb.DMatrix(x, **info), Subsample("mvs", 0.3)).save_raw()
+    monkeypatch.setattr(aliquot.backends.Backend, "batch_bytes", lambda self: 20_000)
+    assert fit(params, xgb.DMatrix(x, **info), Subsample("mvs", 0.3)).save_raw() == whole

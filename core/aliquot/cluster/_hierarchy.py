@@ -48,7 +48,7 @@ def grouped_kmeans(
 
         sizes = np.array([piles.counts[number] for number in range(n_groups)])
         starts = [None] * n_groups if start is None else _by_nearest(start, coarse, job)
-        shares = _allot(k, sizes)
+        shares = _allot(k, sizes, [0 if first is None else len(first) for first in starts])
         groups, found = [], []
         for number in np.flatnonzero(sizes).tolist():
             parts = functools.partial(piles.parts, number)
@@ -79,11 +79,12 @@ def _by_nearest(rows: Array, points: Array, job: Job) -> list[Array]:
     return [rows[low:high] for low, high in pairwise(backend.to_host(edges).tolist())]
 
 
-def _allot(k: int, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Share `k` centroids out in proportion to the groups' sizes, and one or more if any."""
-    first = np.minimum(sizes, 1)
+def _allot(k: int, sizes: NDArray[np.int64], held: list[int]) -> NDArray[np.int64]:
+    """Share `k` centroids out: what each group has `held`, or one, and the rest by their sizes."""
+    if (first := np.minimum(sizes, np.maximum(held, 1))).sum() > k:
+        first = np.minimum(sizes, 1)
     rest = np.cumsum(sizes - first)
-    return first + np.diff(rest * (k - first.sum()) // max(rest[-1], 1), prepend=0)
+    return np.asarray(first + np.diff(rest * (k - first.sum()) // max(rest[-1], 1), prepend=0))
 
 
 def _mend(

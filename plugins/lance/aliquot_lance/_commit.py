@@ -3,11 +3,14 @@
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import lance
+import numpy as np
 
 import aliquot
+from aliquot.backends import Backend, Stream
 from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn
 from aliquot_lance._model import Model
@@ -74,6 +77,9 @@ def commit(
         arguments["num_sub_vectors"] = options.num_sub_vectors
     if options.num_bits is not None:
         arguments["num_bits"] = options.num_bits
+    if options.index_type.endswith("RQ") and "rabitq_model" not in arguments:
+        signs = partial(_random_bytes, options.seed)
+        arguments["rabitq_model"] = _host.rotation(column.dim, options.num_bits, signs)
     try:
         # On a thread of its own, since Lance swallows a Ctrl-C that lands in a progress callback.
         with ThreadPoolExecutor(1) as writer:
@@ -89,6 +95,11 @@ def commit(
             ) from error
         raise
     return dataset.version
+
+
+def _random_bytes(seed: int, count: int) -> list[int]:
+    drawn = Backend().random_integers(Stream(seed, "lance/rotation"), np.arange(count), 256)
+    return list(drawn.tolist())
 
 
 def _discard(dataset: lance.LanceDataset, segment_id: str) -> None:

@@ -61,7 +61,7 @@ def measure_drift(reader: Reader, name: str, seed: int) -> Drift | None:
     if not (rows_added := sum(int(run.lengths.sum()) for run in added)):
         return None
 
-    points = reader.on_device(centroids)
+    points = reader.on_device(_host.centroids_of(trained, name))
     old, new = (
         _fit(reader, name, runs, points, seed) for runs in ([_Run.of(trained, covered)], added)
     )

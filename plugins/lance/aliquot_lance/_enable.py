@@ -16,7 +16,7 @@ from aliquot_lance._create_index import Build
 from aliquot_lance._options import Defaults, Training
 
 _SUPPLIED = ("ivf_centroids", "pq_codebook", *_host.NOT_A_WHOLE_BUILD)
-_POSITIONAL = ("self", "column", "index_type", "name", "replace", "storage_options")
+_REQUEST = ("column", "index_type", "name", "replace", "storage_options")
 _KNOWN = {*Training.__annotations__, *_host.PASSED_THROUGH}
 
 _stock: dict[type, Callable[..., Any]] = {}  # each patched class's own method
@@ -106,9 +106,10 @@ def _route_dataset(stock: Callable[..., Any]) -> Callable[..., Any]:
             given["num_partitions"] = int(given["num_partitions"])
         if given.get("accelerator") is not None:
             defaults.pop("device", None)
-        request = (given.pop(name, None) for name in _POSITIONAL)
+        request = {name: given.pop(name, None) for name in _REQUEST}
+        options = defaults | {name: given[name] for name in given.keys() & _KNOWN}
         try:
-            build = Build.prepare(*request, defaults | {k: given[k] for k in given.keys() & _KNOWN})
+            build = Build.prepare(given.pop("self"), **request, keywords=options)
         except aliquot.AliquotError as refusal:
             message = f"Lance built this index without aliquot: {refusal}"
         else:

@@ -23,7 +23,7 @@ class OperatingPoint:
 
 @dataclass(frozen=True, kw_only=True)
 class Drift:
-    """How the rows that were added or updated since training fit the centroids."""
+    """How the rows that were added or updated since training fit the centroids it gave."""
 
     trained_version: int
     rows_added: int

@@ -5,7 +5,8 @@ Each fact is held by a test in `tests/lance_plugin/test_host.py`.
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
@@ -70,6 +71,24 @@ def default_target_size(index_type: str) -> int:
 def partitions_for(n_rows: int, target_size: int) -> int:
     """Return the number of partitions that Lance would choose."""
     return min(max(n_rows // target_size, 1), _MOST_PARTITIONS)
+
+
+def searchable_sizes(index_type: str, metric: str) -> tuple[float, float]:
+    """Return the sizes of vectors between which Lance's float32 search can tell them apart.
+
+    A size is a length under dot, where the distance is `1 - x.y`, and else a distance to the mean.
+    """
+    if index_type.endswith("RQ"):
+        return (0.03, 1e18) if metric == "dot" else (2e-4, 1e12)
+    return (1e-3 if metric == "dot" else 1e-17), 1e18
+
+
+def rotation(dim: int, bits: int | None, random_bytes: Callable[[int], list[int]]) -> str:
+    """Return a `rabitq_model` with signs of our choosing, since Lance takes no seed."""
+    mint = lance.lance.indices.build_rq_model
+    model = json.loads(mint(dim) if bits is None else mint(dim, bits))
+    model["fast_rotation_signs"] = random_bytes(len(model["fast_rotation_signs"]))
+    return json.dumps(model)
 
 
 def default_name(column: str) -> str:

@@ -76,5 +76,9 @@ def _prepare(
         for name, value in vars(config).items()
         if name not in _EFFORT or value != usual[name]
     }
+    if index_type.endswith("PQ") and options["num_sub_vectors"] is None:  # as LanceDB chooses
+        dim = VectorColumn.find(dataset, column).dim
+        count = next((dim // width for width in (16, 8) if dim % width == 0), 1)
+        options["num_sub_vectors"] = count if count * options["num_bits"] % 8 == 0 else None
     name = keywords.get("name")
     return Build.prepare(dataset, column, index_type, name, replace, None, defaults | options)

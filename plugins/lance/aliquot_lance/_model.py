@@ -56,7 +56,7 @@ class Model:
     def _check(self) -> None:
         parts = [part for part in (self.centroids, self.codebook) if part is not None]
         if self.metric == "hamming":
-            if (self.centroids.dtype, self.centroids.ndim, len(parts)) != (np.uint8, 2, 1):
+            if self.centroids.dtype != np.uint8 or self.centroids.ndim != 2 or len(parts) > 1:
                 raise ValueError("its metric is hamming, but it is not just a matrix of bytes")
             return
         if not all(part.dtype.kind == "f" and np.isfinite(part).all() for part in parts):

@@ -146,6 +146,9 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
         partitions = partitions if start is None else max(partitions, len(start))
 
     bits, sub_vectors, codebook = _bits(index_type, optional("num_bits")), None, None
+    if index_type.endswith("RQ") and column.dim % 8:
+        message = f"{index_type} needs a dimension that 8 divides, not {column.dim}; use PQ or SQ"
+        raise aliquot.InvalidValueError(message)
     if bits and index_type.endswith("PQ"):
         sub_vectors = _sub_vectors(column.dim, bits, optional("num_sub_vectors"))
         if "pq_codebook" in given:
@@ -235,7 +238,9 @@ def _start(given: Mapping[str, Any], column: VectorColumn, most: int | None) -> 
 def _memory_limit(given: Any, partitions: int, column: VectorColumn) -> int | None:
     if given is None:
         return None
-    least = _WORKING_BYTES + (4 * column.width + 40) * (_CENTROID_COPIES * partitions + _FEWEST_HELD)
+    least = _WORKING_BYTES + (4 * column.width + 40) * (
+        _CENTROID_COPIES * partitions + _FEWEST_HELD
+    )
     if (limit := aliquot.sources.as_bytes(given)) < least:
         raise aliquot.InvalidValueError(
             f"memory_limit must be at least {least // 10**6 + 1:,}MB for {partitions:,} "

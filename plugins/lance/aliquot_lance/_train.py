@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, Unpack
 
+import numpy as np
+
 import aliquot
 from aliquot.backends import Array
 from aliquot.cluster import Quantizer
@@ -17,7 +19,6 @@ from aliquot_lance._sample import Sampling
 
 _SAMPLE_SHARE = 5  # of `memory_limit`, which leaves room for the copies that training makes
 _CHECKED_ROWS = 16_384  # held beside a sample that is streamed
-_SMALLEST = 1e-17  # of a sample's spread; below it, float32 distances underflow
 
 
 def train(
@@ -86,14 +87,19 @@ def _check_sample(rows: Array, options: Options, streamed: bool) -> None:
     if not streamed:
         source = "the sampler gave" if options.filter is None else "pass the filter"
         options.check_rows(
-            len(rows), f"the usable vectors (not null, NaN or zero) that {source} number"
+            len(rows),
+            f"the usable vectors (not null, NaN, zero or vanishingly short) that {source} number",
         )
-    some = rows[:: len(rows) // 1024 + 1]
-    if 0 < (spread := float((some.max(axis=0) - some.min(axis=0)).max())) < _SMALLEST:
-        raise aliquot.InvalidValueError(
-            f"the vectors differ by about {spread:.0e}, and their distances would be 0 in the "
-            "float32 of Lance's search; scale them up"
-        )
+    if options.metric in ("l2", "dot"):
+        some = options.backend.to_host(rows[:: len(rows) // 1024 + 1]).astype(np.float64)
+        sizes = np.linalg.norm(some - (options.metric == "l2") * np.median(some, axis=0), axis=1)
+        least, most = _host.searchable_sizes(options.index_type, options.metric)
+        if sizes.any() and not least <= (size := np.median(sizes[sizes > 0])) <= most:
+            raise aliquot.InvalidValueError(
+                f"the vectors are of size {size:.0e}, and Lance's float32 search of "
+                f"{options.index_type} under {options.metric} tells apart only those from "
+                f"{least:g} to {most:g}; scale them"
+            )
 
 
 def _cluster(

@@ -14,7 +14,7 @@ _ROWS_A_LEAF = 400
 _UNUSUAL_ROWS = 2000  # in a shard: those without the usual label, such as a rare class
 _WIDE = 64  # columns; with fewer, predicting the rows left out eats more of the saving
 _LEAST_CARRY_OVER = 0.15
-_LAPS = 2  # that the watch averages over
+_LAPS = 3  # that the watch averages over
 
 
 def default_rate(label: NDArray[np.float64], n_columns: int, settings: _host.Settings) -> float:

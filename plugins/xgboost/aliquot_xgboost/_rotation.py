@@ -1,8 +1,8 @@
 """Boosting on a few small matrices in turn.
 
 Binning a row costs about as much as twenty rounds on it. So a sample is binned once, as a shard,
-and used twenty times before another takes its place. Shards take turns, so that no two trees in a
-row fit the same noise.
+and used at least as often before another takes its place. Shards take turns, so that no two trees
+in a row fit the same noise.
 """
 
 import math
@@ -24,7 +24,8 @@ from aliquot_xgboost._shards import Disjoint, dealt
 from aliquot_xgboost._targets import on_host
 
 _USES = 20
-_MOST_SHARDS = 8
+_MOST_SHARDS = 5  # each has the others' trees to catch up with, at its every turn
+_RANDOM_USES = 32  # a sample that no gradient chose does not go stale
 _SHARDS_BY_GRADIENT = 2  # such samples go stale, so few are drawn at once
 _LEAST_GRADIENT = 0.2  # of the mean: a row that is easy now may be hard while its shard is in use
 
@@ -66,12 +67,13 @@ class Rotation(xgb.callback.TrainingCallback):
         self._last: _Shard | None = None
         self._margin: tuple[int, Any] = 0, binning.targets.base_margin
         self._sampled = self._done = 0
-        self._width = _SHARDS_BY_GRADIENT
+        self._width, uses = _SHARDS_BY_GRADIENT, _USES
         self._cycle = Disjoint.count(rate) if isinstance(sampling.sampler, Disjoint) else None
         if not sampling.reads_gradients:
             first = self._draws.draw(0, rate)
             share = 1 if first is None else len(first.rows) / self._draws.n_rows
-            self._width = min(self._cycle or math.ceil(1 / share), _MOST_SHARDS)
+            self._width, uses = min(self._cycle or math.ceil(1 / share), _MOST_SHARDS), _RANDOM_USES
+        self._term = self._width * uses  # the rounds for which one set of shards serves
 
     def before_training(self, model: xgb.Booster) -> xgb.Booster:
         self._end = model.num_boosted_rounds() + self._rounds
@@ -113,7 +115,7 @@ class Rotation(xgb.callback.TrainingCallback):
 
     def _number(self, step: int) -> int:
         """Return which draw a round uses. It follows from the round alone, so a run can resume."""
-        number = step // (self._width * _USES) * self._width + step % self._width
+        number = step // self._term * self._width + step % self._width
         return number % self._cycle if self._cycle else number
 
     def _shard(self, booster: xgb.Booster, step: int) -> _Shard:
@@ -123,7 +125,7 @@ class Rotation(xgb.callback.TrainingCallback):
         if self._widened:
             return self._all_rows()
         if self._number(step) not in self._shards:
-            stop = min(self._end, step + self._width, (step // (n := self._width * _USES) + 1) * n)
+            stop = min(self._end, step + self._width, (step // self._term + 1) * self._term)
             wanted = {self._number(later) for later in range(step, stop)}
             self._shards = {n: shard for n, shard in self._shards.items() if n in wanted}
             self._build(booster, sorted(wanted - self._shards.keys()))

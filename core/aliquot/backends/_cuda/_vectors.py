@@ -11,7 +11,7 @@ _WORDS, _ROWS = 256, 64  # as in codes.cu
 def squared_lengths(card: Card, rows: Array, origin: Array = None) -> Array:
     out = card.xp.empty(len(rows))
     given = card.packed(rows, np.float32), *rows.shape, origin
-    card.run_teams("sums.squared_lengths", *rows.shape, given, [out])
+    card.run_teams("sums.squared_lengths", len(rows), rows.shape[1], given, [out])
     return out
 
 
