@@ -96,7 +96,7 @@ class Bench:
     def compare(self, job, calls, ideal_seconds, quality):
         rows, ours = [], None
         for name, call in calls.items():
-            if name == "PyTorch" and not self.torch:
+            if name.startswith("PyTorch") and not self.torch:
                 rows.append([name, "not installed", "", "", "", ""])
                 continue
             seconds, held, found = self.measure(call)
@@ -104,6 +104,7 @@ class Bench:
             figures = f"{seconds:.4f}", f"{seconds / ours:.2f}", f"{ideal_seconds / seconds:.1%}"
             rows.append([name, *figures, f"{held / 1e6:,.0f}", quality(found)])
         print_table([job, "s", "times aliquot's", "of peak", "MB added", "result"], rows)
+        return ours
 
     def peaks(self):
         square = self.normal(8192, 8192)
@@ -113,7 +114,7 @@ class Bench:
         print(f"{name.decode()}: {self.flops / 1e12:.0f} TFLOP/s, {self.bandwidth / 1e9:,.0f} GB/s")
 
     def kmeans(self):
-        """The peak is that of ten full passes, most of which aliquot does not make."""
+        """The peak is that of ten full passes. aliquot makes fewer, and so may pass 100%."""
         xp, n, k = self.xp, int(1e6 * self.scale), max(int(4096 * self.scale), 2)
         rows = self.normal(n, 64) @ self.normal(64, 768) / 8 + self.normal(n, 768) / 2
 
@@ -123,10 +124,15 @@ class Bench:
             sums = self.backend.cluster_sums(rows, labels, centroids[None])
             return f"squared error {float(sums.error.sum()) / n:.2f}"
 
+        def with_torch(precision):
+            self.torch.set_float32_matmul_precision(precision)
+            return torch_kmeans(self.torch, self.torch.from_dlpack(rows), k)
+
         calls = {
             "aliquot": lambda: kmeans(rows, k, iterations=ITERATIONS).centroids,
             "CuPy": partial(cupy_kmeans, xp, rows, k),
-            "PyTorch": lambda: torch_kmeans(self.torch, self.torch.from_dlpack(rows), k),
+            "PyTorch": partial(with_torch, "highest"),
+            "PyTorch, TF32": partial(with_torch, "high"),
         }
         ideal = ITERATIONS * 2 * rows.size * k / self.flops
         self.compare(f"k-means, {n:,} x 768 into {k:,}", calls, ideal, error)
@@ -143,7 +149,9 @@ class Bench:
             "CuPy": partial(sorted_quantiles, self.xp.sort, rows),
             "PyTorch": lambda: sorted_quantiles(torch.msort, torch.from_dlpack(rows)),
         }
-        self.compare(f"quantiles, {rows.size:,} values", calls, rows.nbytes / self.bandwidth, error)
+        job, ideal = f"quantiles, {rows.size:,} values", rows.nbytes / self.bandwidth
+        seconds = self.compare(job, calls, ideal, error)
+        print(f"\naliquot sketches {rows.size / seconds / 1e9:.2f} billion values a second.")
 
     def mvs(self):
         xp, torch, n = self.xp, self.torch, int(1e8 * self.scale)

@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="fail, and do not skip, without a GPU")
+    parser.addoption("--no-pool", action="store_true", help="allocate each GPU array by itself")
 
 
 @pytest.fixture(scope="session")
@@ -27,9 +28,12 @@ def emulated():
 @pytest.fixture(scope="session")
 def cuda(request):
     try:
-        return aliquot.Registry.default().backend("cuda")
+        backend = aliquot.Registry.default().backend("cuda")
     except aliquot.UnavailableError as error:
         (pytest.fail if request.config.getoption("gpu") else pytest.skip)(str(error))
+    if request.config.getoption("no_pool"):
+        backend.xp.cuda.set_allocator(None)
+    return backend
 
 
 @pytest.fixture(scope="session", params=["emulated", "cuda"])

@@ -1,6 +1,6 @@
 """Measured portions that stand for the whole: fast, repeatable samples on any device."""
 
-from aliquot import backends, cluster, quantiles, rows, sources
+from aliquot import backends, candidates, cluster, quantiles, rows, sources
 from aliquot._errors import (
     AliquotError,
     AliquotWarning,
@@ -28,6 +28,7 @@ __all__ = [
     "Registry",
     "UnavailableError",
     "backends",
+    "candidates",
     "cluster",
     "hookimpl",
     "partition",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from aliquot import rows
+from aliquot import candidates, rows
 from aliquot._errors import UnavailableError
 from aliquot._events import Event
 from aliquot._progress import ProgressBar
@@ -47,6 +47,17 @@ def aliquot_row_samplers() -> dict[str, Callable[[], rows.RowSampler]]:
         "weighted": rows.Weighted,
         "mvs": rows.MVS,
         "goss": rows.GOSS,
+    }
+
+
+@hookimpl
+def aliquot_candidate_samplers() -> dict[str, Callable[..., candidates.CandidateSampler]]:
+    return {
+        "all": candidates.All,
+        "uniform": candidates.Uniform,
+        "log_uniform": candidates.LogUniform,
+        "learned_unigram": candidates.LearnedUnigram,
+        "fixed_unigram": candidates.FixedUnigram,
     }
 
 

@@ -31,7 +31,7 @@ class AliquotWarning(UserWarning):
 
 def check_integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
     """Return the argument called `name` as an `int` in `[low, high]`, or raise."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
     number = int(value)
     if number < low:

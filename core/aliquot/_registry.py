@@ -22,6 +22,7 @@ from aliquot._plugins import BUILT_IN, Plugin
 from aliquot.backends import Backend
 
 if TYPE_CHECKING:
+    from aliquot.candidates import CandidateSampler
     from aliquot.rows import RowSampler
 
 _Claims = dict[str, list[tuple[Plugin, Any]]]
@@ -32,6 +33,7 @@ _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 OFFERS: dict[str, tuple[str, Callable[[Any], dict[str, Any]]]] = {
     "device": ("aliquot_backends", dict),
     "sampler": ("aliquot_row_samplers", dict),
+    "candidate sampler": ("aliquot_candidate_samplers", dict),
     "sketcher": ("aliquot_sketchers", dict),
     "command": ("aliquot_commands", lambda commands: {c.name: c for c in commands}),
 }
@@ -92,6 +94,11 @@ class Registry:
         sampler: RowSampler = self._make("sampler", name)
         return sampler
 
+    def candidate_sampler(self, name: str, /, *arguments: Any, **keywords: Any) -> CandidateSampler:
+        """Return the candidate sampler registered as `name`, made with these arguments."""
+        sampler: CandidateSampler = self._make("candidate sampler", name, *arguments, **keywords)
+        return sampler
+
     def phase(self, name: str) -> Phase:
         """Return a context manager that times a phase of work and reports it to the listeners."""
         return Phase(name, self._tell)
@@ -128,7 +135,7 @@ class Registry:
             )
         return working[0]
 
-    def _make(self, noun: str, name: str, *arguments: Any, **keywords: Any) -> Any:
+    def _make(self, noun: str, name: str, /, *arguments: Any, **keywords: Any) -> Any:
         plugin, factory = self._find(noun, name)
         try:
             return factory(*arguments, **keywords)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from aliquot._events import Event
     from aliquot.backends import Backend
+    from aliquot.candidates import CandidateSampler
     from aliquot.quantiles import Sketcher
     from aliquot.rows import RowSampler
     from aliquot.sources import Source
@@ -46,6 +47,14 @@ def aliquot_backends() -> Mapping[str, Callable[..., Backend]]:
 @_hookspec
 def aliquot_row_samplers() -> Mapping[str, Callable[[], RowSampler]]:
     """Offer row samplers, as `{name: factory}`. `sampler="name"` calls `factory()`."""
+
+
+@_hookspec
+def aliquot_candidate_samplers() -> Mapping[str, Callable[..., CandidateSampler]]:
+    """Offer candidate samplers, as `{name: factory}`.
+
+    `Registry.candidate_sampler("name", ...)` calls `factory(...)` with the arguments that follow.
+    """
 
 
 @_hookspec

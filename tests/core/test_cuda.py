@@ -208,7 +208,47 @@ def test_rows_larger_than_the_card_go_through_it(machine):
     limit = machine.capacity - machine.used
     centroids = kmeans(rows, 6, device=backend, memory_limit=limit).centroids
     assert vq(centres, backend.to_host(centroids).astype(float))[1].max() < 0.2
-    assert 0 < backend.memory().peak <= machine.capacity
+    assert 0 < machine.peak <= min(machine.capacity, backend.memory().peak)
+
+
+def test_device_rows_over_the_limit_are_grouped_where_they_are(machine):
+    rows = on_card(0, blobs([3000] * 6, dim=4)[0])
+    assert kmeans(rows, 6, memory_limit=2 * rows.nbytes).counts.tolist() == [3000] * 6
+    assert machine.downloaded < rows.nbytes / 10
+
+
+def test_rows_over_the_limit_are_clustered_from_the_host_or_the_card(gpu):
+    rows, centres = blobs([2000] * 6, dim=4)
+    for given in rows, gpu.to_device(rows):
+        found = kmeans(given, 6, device=gpu, memory_limit=2 * rows.nbytes).centroids
+        assert vq(centres, gpu.to_host(found).astype(float))[1].max() < 0.2
+
+
+def test_a_real_card_follows_its_data_and_says_when_it_is_full(cuda):
+    drawn = aliquot.sample(99, 9, "weighted", weight=cuda.xp.ones(99))
+    assert isinstance(drawn.indices, cuda.xp.ndarray)
+    (pool := cuda.xp.get_default_memory_pool()).free_all_blocks()
+    pool.set_limit(pool.total_bytes() + (1 << 20))
+    try:
+        with pytest.raises(aliquot.UnavailableError, match="no memory left"):
+            aliquot.sample(10**10, 10**8, device=cuda)
+    finally:
+        pool.set_limit(0)
+
+
+def test_a_sort_that_finds_no_memory_is_the_same_error_and_the_hosts_is_not(emulated):
+    with pytest.raises(aliquot.UnavailableError, match="no memory left"), emulated.active():
+        raise MemoryError("std::bad_alloc")
+    with pytest.raises(MemoryError), emulated.active():
+        np.empty(2**60, np.uint8)
+
+
+def test_an_array_on_another_card_is_copied_over(machine):
+    weight = np.linspace(0, 1, 500)
+    drawn = aliquot.sample(500, 50, "weighted", weight=on_card(0, weight), device="cuda:1")
+    assert drawn.indices.device.id == 1
+    expected = aliquot.sample(500, 50, "weighted", weight=weight).indices
+    np.testing.assert_array_equal(drawn.indices.get(), expected)
 
 
 def test_no_memory_left_is_one_clear_error(machine):

@@ -11,7 +11,7 @@ import pytest
 from emulator import kernels, runtime
 from emulator.runtime import current, machine
 
-_METHODS = "all any argmax argmin astype copy max mean min nonzero repeat sum tolist"
+_METHODS = "all any argmax argmin astype copy cumsum max mean min nonzero repeat sum take tolist"
 _VIEWS = "ravel reshape transpose view"
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
 _COMPARISONS = "lt le gt ge eq ne"
@@ -24,6 +24,7 @@ def real_cupy():
 
 
 class ndarray:
+    __module__ = "cupy"
     __array_ufunc__ = None
     __hash__ = None
 
@@ -81,6 +82,8 @@ class ndarray:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index):
+        if isinstance(index, ndarray) and index.dtype == bool and index.ndim < self.ndim:
+            raise TypeError("CuPy would spread this mask over every value")
         return self._view(np.asarray(self.host[_index(index)]))
 
     def __setitem__(self, index, values):

@@ -52,6 +52,9 @@ class Device:
     def __init__(self, id):
         self.id = id
 
+    def __eq__(self, other):
+        return self.id == getattr(other, "id", None)
+
     def __enter__(self):
         current.devices.append(self.id)
 

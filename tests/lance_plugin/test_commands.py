@@ -26,7 +26,15 @@ def test_index_then_evaluate(write, tmp_path, capsys):
     np.save(queries := tmp_path / "q.npy", vectors[:9])
     exhaustive = ["--nprobes", "3", "--refine-factor", "90"]
     assert main(["evaluate", dataset.uri, "v", "--queries", str(queries), *exhaustive]) == 0
-    assert capsys.readouterr().out.split()[-4:] == ["3", "900", "100.0%", "1.0000"]
+    _, _, point, target, partitions, drift = capsys.readouterr().out.splitlines()
+    assert [point.split()[at] for at in (0, 1, 2, 4)] == ["3", "900", "100.0%", "1.0000"]
+    assert "0.95: nprobes=3, refine_factor=90 gives 1.0000" in target
+    assert partitions.startswith("partitions  3, of ")
+    assert drift.endswith("no vectors added since training")
+
+    plot = tmp_path / "curve.png"
+    assert main(["evaluate", dataset.uri, "v", "--num-queries", "5", "--plot", str(plot)]) == 0
+    assert plot.read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
@@ -37,6 +45,7 @@ def test_index_then_evaluate(write, tmp_path, capsys):
         (["index", "{}", "v", "--seed", "x"], "'x' is not a valid integer"),
         (["index", "{}"], "COLUMN"),
         (["evaluate", "{}", "v", "--queries", __file__], "not a .npy file"),
+        (["evaluate", "{}", "v", "--plot", "curve.doc"], "curve.doc"),
         (["indx"], "No such command"),
     ],
 )

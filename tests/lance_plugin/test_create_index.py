@@ -162,7 +162,7 @@ def test_a_supplied_model_is_used_as_it_is(write):
 
 
 @pytest.mark.parametrize(
-    "column", ["My Vec", "outer.v", "outer.`a.b`", "`x.y`", "tensor", 'it\'s "v"']
+    "column", ["My Vec", "outer.v", "outer.`a.b`", "outer.a.b", "tensor", 'it\'s "v"']
 )
 def test_any_way_of_holding_vectors_is_read(tmp_path, column):
     vectors = clustered(600)
@@ -170,14 +170,13 @@ def test_any_way_of_holding_vectors_is_read(tmp_path, column):
     table = {
         "id": np.arange(600),
         "My Vec": lists,
-        "x.y": lists,
         'it\'s "v"': lists,
         "outer": pa.StructArray.from_arrays([lists, lists], ["v", "a.b"]),
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(vectors),
     }
     dataset = lance.write_dataset(pa.table(table), tmp_path)
     aliquot_lance.create_index(dataset, column, "IVF_FLAT", num_partitions=3, sample_rate=50)
-    assert indexed_ids(dataset, vectors[0], column) == list(range(600))
+    assert indexed_ids(dataset, vectors[0], column.replace(".a.b", ".`a.b`")) == list(range(600))
     assert aliquot_lance.evaluate(dataset, column, num_queries=5, nprobes=3).points[0].recall == 1
 
 

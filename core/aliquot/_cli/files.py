@@ -2,15 +2,14 @@
 
 import dataclasses
 import functools
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from aliquot._errors import InvalidValueError
+from aliquot._storing import check_writable
 from aliquot.sources import Files
 
 _OPTIONS = [
@@ -46,13 +45,4 @@ def check_output(output: Path, inputs: Iterable[str]) -> None:
             raise InvalidValueError(
                 f"{output} would overwrite the input {given}, or become part of it"
             )
-    if not output.parent.is_dir() or (output.exists() and not output.is_file()):
-        raise InvalidValueError(f"{output} must be a file in a folder that exists")
-
-
-@contextmanager
-def whole_or_not_at_all(output: Path) -> Iterator[Path]:
-    """Yield a path to write to, which becomes `output` only if all goes well."""
-    with tempfile.TemporaryDirectory(prefix=".aliquot-", dir=output.parent) as folder:
-        yield (draft := Path(folder, output.name))
-        draft.replace(output)
+    check_writable(output)

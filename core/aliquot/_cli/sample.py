@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 import aliquot
-from aliquot._cli.files import check_output, file_options, whole_or_not_at_all
+from aliquot._cli.files import check_output, file_options
+from aliquot._storing import whole_or_not_at_all
 
 
 @click.command()

@@ -9,7 +9,8 @@ import click
 import numpy as np
 
 import aliquot
-from aliquot._cli.files import check_output, file_options, whole_or_not_at_all
+from aliquot._cli.files import check_output, file_options
+from aliquot._storing import whole_or_not_at_all
 from aliquot.quantiles import QuantileSketch
 from aliquot.quantiles._format import MAGIC
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from aliquot.backends._ids import IdTable, draw_ids, sift_ids
 from aliquot.backends._philox import Stream, philox
 from aliquot.backends._summary import Segments, Summary, compact, merge_column, sort_column
 
@@ -125,6 +126,23 @@ class Backend:
             below = words[low % 4 :][: high - low] * 2.0**-32 < limits[low - start : high - start]
             kept.append(xp.flatnonzero(below) + low)
         return xp.concatenate(kept)
+
+    def draw_ids(
+        self, stream: Stream, table: IdTable, sets: Array, start: int, count: int
+    ) -> Array:
+        """Return draws `[start, start + count)` of each set, with replacement: int64 `(n, count)`.
+
+        Draw `j` of set `s` reads position `s << 36 | j`. An attempt that fails is made again at the
+        same position, under the next key.
+        """
+        return draw_ids(self.xp, stream, table, sets, start, count)
+
+    def sift_ids(self, ids: Array, banned: Array, count: int, unique: bool) -> Array:
+        """Return the first `count` good ids of each row, in order, and then -1: `(n, count)`.
+
+        An id is good unless it is negative, in that row of `banned`, or with `unique` a repeat.
+        """
+        return sift_ids(self.xp, ids, banned, count, unique)
 
     def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
         """Return `sqrt(sum(grad**2 + regularization * hess**2))` for each row of `(n, targets)`.

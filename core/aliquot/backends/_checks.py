@@ -2,12 +2,29 @@
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends._base import Array
+from aliquot.backends._ids import TRY_BITS, IdTable
 
 Pair = tuple[Array, Array] | None
 
 
 def draw_rows(start: int, stop: int, chances: Array) -> None:
     _require(0 <= start < stop and chances.shape in ((1,), (stop - start,)), "draw_rows")
+
+
+def draw_ids(table: IdTable, sets: Array, start: int, count: int) -> None:
+    kind, size, values = table
+    _require(sets.ndim == 1 and 0 <= start <= start + count <= 1 << TRY_BITS, "draw_ids")
+    if kind == "alias":
+        _require(values.shape == (size,) and values.dtype == "i8" and 0 < size < 2**32, "draw_ids")
+    elif kind == "tree":
+        nodes = 2 << (size - 1).bit_length()
+        _require(values.shape == (nodes,) and values.dtype == "f8", "draw_ids")
+    else:
+        _require(kind in ("uniform", "log_uniform") and 0 < size <= 2**62, "draw_ids")
+
+
+def sift_ids(ids: Array, banned: Array) -> None:
+    _require(ids.ndim == banned.ndim == 2 and len(ids) == len(banned), "sift_ids")
 
 
 def gradient_norms(grad: Array, hess: Array) -> None:

@@ -1,5 +1,6 @@
 """Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): random bits as a function of position."""
 
+import functools
 import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,8 +30,13 @@ class Stream:
     @property
     def key(self) -> int:
         """The 64-bit Philox key."""
-        digest = hashlib.blake2b(f"{self.seed}:{self.purpose}".encode(), digest_size=8).digest()
-        return int.from_bytes(digest, "little")
+        return _key(self.seed, self.purpose)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _key(seed: int, purpose: str) -> int:
+    digest = hashlib.blake2b(f"{seed}:{purpose}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
 
 
 def philox(xp: Any, positions: Any, step: int, key: int) -> Any:

@@ -78,7 +78,7 @@ def _level_noise(backend: Backend, clusters: Clusters, reach: float) -> Array:
     for i in range(near.shape[1]):  # nearest first, so most rows drop out at once
         others = near[rows, i]
         steps = points[others] - points[rows]
-        close = backend.squared_lengths(steps) / reach <= noise[rows] + noise[others]
+        close = xp.flatnonzero(backend.squared_lengths(steps) / reach <= noise[rows] + noise[others])
         rows, others = rows[close], others[close]
         alike[rows, i] = count[others]
         pull[rows] += alike[rows, i, None] * steps[close]
@@ -108,7 +108,7 @@ def _carve(
     by_size = np.argsort(-sizes, kind="stable")
     spare = [j for j in by_size if sizes[j] < mean / 2]
     for j in by_size[: np.count_nonzero(_gross(sizes))]:
-        members = rows[labels == j]
+        members = rows[xp.flatnonzero(labels == j)]
         if (pieces := min(int(sizes[j] / mean), len(spare) + 1, len(members))) < 2:
             continue
         middle = xp.median(members[:: len(members) // 1000 + 1], axis=0)

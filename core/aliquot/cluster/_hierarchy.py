@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from aliquot.backends import Array
 from aliquot.cluster._flat import NEIGHBOURS, STRIDE, Job, flat_kmeans
 from aliquot.cluster._inputs import unit_length
-from aliquot.cluster._piles import Piles, Reader
+from aliquot.cluster._piles import Piles, Reader, RowNumbers
 
 _GROUP_CENTROIDS = 512  # with fewer there are more seams, and little time is saved
 _COARSE_ROWS = 1024  # for each group
@@ -38,9 +38,11 @@ def grouped_kmeans(
 
     # Rows that do not all fit go to disk, and leave the room to the group at hand.
     room = reader.room if reader.n_rows <= reader.most_rows else 0
-    with closing(Piles(backend, room)) as piles:
+    piles = Piles(backend, room) if reader.take is None else RowNumbers(reader.take)
+    with closing(piles):
         for chunk in reader.chunks():
-            for number, rows in enumerate(_by_nearest(chunk, coarse, job)):
+            numbers = xp.arange(len(chunk)) + sum(piles.counts.values()) if reader.take else None
+            for number, rows in enumerate(_by_nearest(chunk, coarse, job, numbers)):
                 if len(rows):
                     piles.add(number, rows)
         reader.close()
@@ -70,12 +72,12 @@ def grouped_kmeans(
     return centroids, counts
 
 
-def _by_nearest(rows: Array, points: Array, job: Job) -> list[Array]:
-    """Return the rows that are nearest to each point."""
+def _by_nearest(rows: Array, points: Array, job: Job, numbers: Array = None) -> list[Array]:
+    """Return the rows that are nearest to each point, or else their `numbers`."""
     backend = job.backend
     labels = backend.nearest(rows, points)[:, 0]
     order, edges = backend.partition(backend.xp.arange(len(rows)), labels, len(points))
-    rows = rows[order]
+    rows = (rows if numbers is None else numbers)[order]
     return [rows[low:high] for low, high in pairwise(backend.to_host(edges).tolist())]
 
 

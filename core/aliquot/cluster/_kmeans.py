@@ -48,8 +48,8 @@ def kmeans(
     all alike. `progress` is called with the share of the work that is done.
 
     Above 8,192 centroids, or where the rows take over a quarter of `memory_limit`, rows are split
-    into groups, which wait in the temporary folder if need be. On a GPU the default limit is the
-    card's memory.
+    into groups. Those that are not on the device already wait in the temporary folder if need be.
+    On a GPU the default limit is the card's memory.
     """
     registry = registry or Registry.default()
     backend = registry.backend(device, None if isinstance(rows, Iterator) else rows)

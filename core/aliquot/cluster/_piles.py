@@ -3,7 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,25 @@ class Piles:
             self._file.close()
 
 
+class RowNumbers:
+    """Piles of the rows of a matrix that is on the device already, and so need not be copied."""
+
+    def __init__(self, take: Callable[[Array], Array]) -> None:
+        self._take = take
+        self._parts: defaultdict[int, list[Array]] = defaultdict(list)
+        self.counts: defaultdict[int, int] = defaultdict(int)
+
+    def add(self, pile: int, numbers: Array) -> None:
+        self.counts[pile] += len(numbers)
+        self._parts[pile].append(numbers)
+
+    def parts(self, pile: int) -> Iterator[Array]:
+        return map(self._take, self._parts[pile])
+
+    def close(self) -> None:
+        self._parts.clear()
+
+
 @dataclass(frozen=True)
 class Reader:
     """Checked rows that can be read again and again, in parts of any lengths."""
@@ -71,6 +90,8 @@ class Reader:
     """The bytes of rows that may be held at once."""
     parts: Callable[[], Iterable[Array]]
     close: Callable[[], None] = lambda: None
+    take: Callable[[Array], Array] | None = None
+    """Gives the rows of some numbers, if they are all on the device."""
 
     @property
     def most_rows(self) -> int:
@@ -122,9 +143,12 @@ def read_rows(rows: Any, backend: Backend, room: int, *, unit: bool = False) -> 
         n_rows, dim = (rows := as_matrix("rows", rows)).shape
         step = n_rows if n_rows * row_bytes(dim) <= room else _chunk_rows(room, dim)
         starts = range(0, n_rows, step)
-        return Reader(
+        reader = Reader(
             backend, n_rows, dim, room, lambda: (checked(rows[i : i + step], i) for i in starts)
         )
+        if not isinstance(rows, backend.xp.ndarray) or rows.device != backend.xp.empty(0).device:
+            return reader
+        return replace(reader, take=lambda numbers: checked(rows[numbers], 0))
     piles, dim = Piles(backend, room // 2), 0
     try:
         for part in filter(len, rows):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._errors import AliquotWarning, InvalidTypeError, InvalidValueError
+from aliquot._registry import Registry
 from aliquot.backends import Array
 from aliquot.backends._base import at_home
 from aliquot.sources import Batch, Source, holds_numbers
@@ -16,6 +17,8 @@ _LIGHTEST, _HEAVIEST = 1e-280, 1e280  # so that sums and their reciprocals stay 
 
 def check_weights(weights: Any, first_row: int = 0) -> Array:
     """Return weights as float64, on their own device, or name the first row whose weight is bad."""
+    if hasattr(weights, "__cuda_array_interface__") and not hasattr(weights, "get"):  # not CuPy's
+        weights = Registry.default().backend("auto", weights).to_device(weights)
     with at_home(weights):
         return _checked(weights, first_row)
 

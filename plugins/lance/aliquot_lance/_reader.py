@@ -106,7 +106,8 @@ class Reader:
         aimless = (lengths < _SHORTEST) & (self.metric == "cosine")
         faults = np.select([null, ~np.isfinite(lengths), lengths > _LONGEST, aimless], [1, 2, 3, 4])
         if faults.any():
-            values, lengths = values[backend.to_device(faults == 0)], lengths[faults == 0]
+            usable = np.flatnonzero(faults == 0)
+            values, lengths = values[backend.to_device(usable)], lengths[usable]
         if self.metric == "cosine":
             values = values * backend.to_device(1 / lengths[:, None], np.float32)
         return values, faults

@@ -117,7 +117,7 @@ def on_host(values: Any) -> NDArray[Any]:
     """Return an array of any library or device as NumPy's, with NaN where it is masked."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
-    return np.asarray(values.get() if hasattr(values, "__cuda_array_interface__") else values)
+    return aliquot.backends.Backend().to_host(values)
 
 
 def _checked(role: str, given: Any) -> NDArray[np.float64]:

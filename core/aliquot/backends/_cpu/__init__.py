@@ -8,12 +8,15 @@ import numpy as np
 
 from aliquot.backends import _checks
 from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, Result
-from aliquot.backends._cpu import _codes, _draws, _nearest, _partition, _scores, _summaries, _sums
+from aliquot.backends._cpu import _codes, _draws, _ids, _nearest, _partition, _scores, _summaries, _sums
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
+from aliquot.backends._ids import KINDS, IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
 from aliquot.backends._threads import in_order, spread, thread_count
+
+_NO_VALUES = frozen([], np.int64)
 
 
 class CpuBackend(Backend):
@@ -46,6 +49,25 @@ class CpuBackend(Backend):
         rows = np.empty(np.cumsum(ends, out=ends)[-1], np.int64)
         spread(partial(_draws.list_rows, start, marks, ends, rows), spans, 4 * len(rows))
         return rows
+
+    def draw_ids(
+        self, stream: Stream, table: IdTable, sets: Array, start: int, count: int
+    ) -> Array:
+        _checks.draw_ids(table, sets, start, count)
+        out, values = np.empty((len(sets), count), np.int64), table.values
+        values = _NO_VALUES if values is None else frozen(values, values.dtype).view(np.int64)
+        inputs = KINDS.index(table.kind), table.size, values, np.uint64(stream.step)
+        draw = partial(_ids.draw_ids, *inputs, np.uint64(stream.key), frozen(sets, np.int64), start)
+        cycles = out.size * (200 if table.kind == "tree" else 20)
+        spread(partial(draw, out), -(-out.size // _ids.BLOCK), cycles)
+        return out
+
+    def sift_ids(self, ids: Array, banned: Array, count: int, unique: bool) -> Array:
+        _checks.sift_ids(ids, banned)
+        kept = np.empty((len(ids), count), np.int64)
+        sift = partial(_ids.sift_ids, frozen(ids, np.int64), frozen(banned, np.int64), unique, kept)
+        spread(sift, len(ids), 10 * (kept.size + banned.size))
+        return kept
 
     def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
         _checks.gradient_norms(grad, hess)

@@ -1,4 +1,4 @@
-"""Philox on sixteen positions at once, and the rows that its words choose.
+"""Random words, and the rows that they choose.
 
 Rows are drawn in two passes. The first marks them, a bit each, and counts the marks; the second
 turns marks into row numbers, written straight to their place in an array of the right size.
@@ -18,23 +18,9 @@ from aliquot.backends._cpu._simd import (
     splat,
     store,
 )
-from aliquot.backends._philox import KEY_STEPS, LOW, MULTIPLIERS, ROUNDS
+from aliquot.backends._cpu._words import philox
 
 SPAN = 4 * LANES  # rows to a word of marks
-
-
-@helper
-def _philox(positions: Array, step: np.uint64, key: np.uint64) -> tuple[Array, Array, Array, Array]:
-    """Return four vectors of words. Lanes are 64 bits wide, and only their low halves count."""
-    low, half = splat(np.uint64(LOW)), splat(np.uint64(32))
-    a, b, c, d = positions, positions >> half, splat(step), splat(step) >> half
-    key_low, key_high = key, key >> np.uint64(32)
-    for _ in range(ROUNDS):
-        p = (a & low) * splat(np.uint64(MULTIPLIERS[0]))
-        q = (c & low) * splat(np.uint64(MULTIPLIERS[1]))
-        a, b, c, d = (q >> half) ^ b ^ splat(key_low), q, (p >> half) ^ d ^ splat(key_high), p
-        key_low, key_high = key_low + np.uint64(KEY_STEPS[0]), key_high + np.uint64(KEY_STEPS[1])
-    return a & low, b & low, c & low, d & low
 
 
 @helper
@@ -53,7 +39,7 @@ def random_words(
     """Fill the columns of `words`, `(4, n)`, for vectors `[first, last)` of positions."""
     n = len(positions)
     for at in range(first * LANES, last * LANES, LANES):
-        a, b, c, d = _philox(load(positions, at), step, key)
+        a, b, c, d = philox(load(positions, at), step, key)
         store(words, at, convert(a, np.uint32))
         store(words, at + n, convert(b, np.uint32))
         store(words, at + 2 * n, convert(c, np.uint32))
@@ -79,7 +65,7 @@ def mark_rows(
     words = np.empty(SPAN, np.int64)
     for span in range(first, last):
         base = (start // SPAN + span) * SPAN
-        a, b, c, d = _philox(counting(np.uint64(base // 4)), step, key)
+        a, b, c, d = philox(counting(np.uint64(base // 4)), step, key)
         bits = 0
         if len(chances) == 1 and chances[0] > 0 and start <= base <= stop - SPAN:
             most = splat(np.uint32(np.ceil(min(chances[0], 1.0) * 2.0**32) - 1))

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SIMD_DIGEST = zlib.crc32(Path(__file__).with_name("_simd.py").read_bytes())
+_SHARED = ("_simd.py", "_words.py")
+_DIGEST = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call, and keep the machine code on disk."""
     # Numba names the cache for the function, and notices edits to its own file alone.
-    function.__qualname__ += f"_{_SIMD_DIGEST:x}"
+    function.__qualname__ += f"_{_DIGEST:x}"
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # neither the install nor the home folder is writable
@@ -26,7 +27,7 @@ def kernel(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """Compile `function` into the kernels that call it, which must be in the same file.
+    """Compile `function` into the kernels that call it. It must be in their file, or a shared one.
 
     A helper allocates nothing, so it is built without reference counting.
     """
@@ -36,6 +37,7 @@ def helper(function: Function) -> Function:
 
 def frozen(array: Any, dtype: Any) -> NDArray[Any]:
     """Return a read-only C-ordered view, the one kind of input that kernels are compiled for."""
-    view: NDArray[Any] = np.require(array, dtype, ["C", "A"]).view()
-    view.flags.writeable = False
+    view: NDArray[Any] = np.asarray(array, dtype, order="C")
+    view = view.view() if view.flags.aligned else view.copy()
+    view.setflags(write=False)
     return view

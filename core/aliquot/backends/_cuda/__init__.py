@@ -12,6 +12,7 @@ from aliquot.backends import _checks
 from aliquot.backends._base import Array, Backend, ClusterSums, Item, Memory, Result
 from aliquot.backends._cuda import _nearest, _rows, _summaries, _vectors
 from aliquot.backends._cuda._card import Card
+from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
 from aliquot.backends._threads import in_order
@@ -44,12 +45,14 @@ class CudaBackend(Backend):
         free += pool.free_bytes()
         if limit := pool.get_limit():
             total, free = min(total, limit), min(free, limit - pool.used_bytes())
-        return Memory(total, free, pool.total_bytes())
+        return Memory(total, free, max(self._card.peak, pool.total_bytes()))
 
     @_on_card
     def to_device(self, values: Any, dtype: Any = None) -> Array:
         if hasattr(values, "__cuda_array_interface__"):
-            return self.xp.asarray(values, dtype=dtype)
+            if not hasattr(values, "__dlpack__"):
+                values = self.xp.asarray(values)
+            return self._card.adopt(values, dtype)
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
             values = np.asarray(values, dtype)
         if values.dtype.kind not in "biuf":  # text and dates, which CuPy cannot hold
@@ -76,6 +79,7 @@ class CudaBackend(Backend):
         return in_order(in_stream, items)
 
     random_integers = _on_card(Backend.random_integers)
+    sift_ids = _on_card(Backend.sift_ids)  # a sort, which suits one long row as well as many
     transpose = _on_card(Backend.transpose)
 
     @_on_card
@@ -89,6 +93,13 @@ class CudaBackend(Backend):
         limits = self.xp.atleast_1d(self.to_device(chances, np.float64))
         _checks.draw_rows(start, stop, limits)
         return _rows.draw_rows(self._card, stream, start, stop, limits)
+
+    @_on_card
+    def draw_ids(
+        self, stream: Stream, table: IdTable, sets: Array, start: int, count: int
+    ) -> Array:
+        _checks.draw_ids(table, sets, start, count)
+        return _rows.draw_ids(self._card, stream, table, sets, start, count)
 
     @_on_card
     def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:

@@ -68,7 +68,7 @@ class Card:
 
     def __init__(self, cupy: Any, index: int) -> None:
         self.xp, self.index = cupy, index
-        self.uploader = Uploader(cupy)
+        self.uploader, self.peak = Uploader(cupy), 0
         self._kernels: dict[str, tuple[Any, int]] = {}
 
     @contextmanager
@@ -78,13 +78,31 @@ class Card:
         try:
             with cuda.Device(self.index):
                 yield
-        except (cuda.memory.OutOfMemoryError, cuda.runtime.CUDARuntimeError) as error:
-            if getattr(error, "status", _NO_HOST_MEMORY) != _NO_HOST_MEMORY:
+                self.peak = max(self.peak, self.xp.get_default_memory_pool().total_bytes())
+        except (MemoryError, cuda.runtime.CUDARuntimeError) as error:
+            in_a_sort = "bad_alloc" in str(error)  # Thrust hides CuPy's error behind its own
+            in_pinning = getattr(error, "status", None) == _NO_HOST_MEMORY
+            if not (isinstance(error, cuda.memory.OutOfMemoryError) or in_a_sort or in_pinning):
                 raise
             raise UnavailableError(
                 f"'cuda:{self.index}' has no memory left ({error}); free some, "
                 "set a lower memory_limit, or use device='cpu'"
             ) from error
+
+    def adopt(self, values: Any, dtype: Any) -> Array:
+        """Return a CUDA array of any library, on this card or another, as CuPy's on this one."""
+        xp = self.xp
+        if (source := values.__dlpack_device__()[1]) == self.index:
+            own = isinstance(values, xp.ndarray)  # DLPack makes our stream wait for another's work
+            return xp.asarray(values if own else xp.from_dlpack(values), dtype=dtype)
+        # CuPy orders a copy between cards after nothing, and frees its source at once.
+        with xp.cuda.Device(source):
+            values = values if isinstance(values, xp.ndarray) else xp.from_dlpack(values)
+            values = xp.asarray(values, dtype=dtype, order="C")
+            xp.cuda.get_current_stream().synchronize()
+        copy = xp.asarray(values)
+        xp.cuda.get_current_stream().synchronize()
+        return copy
 
     def packed(self, array: Array, dtype: Any) -> Array:
         """Return an array as a kernel reads it: of this type, and in C order."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from aliquot.backends._base import BUCKETS, Array
 from aliquot.backends._cuda._card import Card
+from aliquot.backends._ids import KINDS, IdTable
 from aliquot.backends._philox import Stream
 
 MOST_PARTS = 256  # as in partition.cu
@@ -29,6 +30,18 @@ def draw_rows(card: Card, stream: Stream, start: int, stop: int, chances: Array)
     rows = xp.empty(int(ends[-1]), np.int64)
     card.run("draws.list_rows", start, marks, ends, n, rows, threads=n)
     return rows
+
+
+def draw_ids(
+    card: Card, stream: Stream, table: IdTable, sets: Array, start: int, count: int
+) -> Array:
+    (kind, size, values), out = table, card.xp.empty((len(sets), count), np.int64)
+    bits = (size if kind == "log_uniform" else size - 1).bit_length()
+    values = None if values is None else card.packed(values, values.dtype)
+    given = KINDS.index(kind), size, bits, values, stream.step, stream.key
+    draws = card.packed(sets, np.int64), start, count, out.size
+    card.run("draws.draw_ids", *given, *draws, out, threads=out.size)
+    return out
 
 
 def gradient_norms(card: Card, grad: Array, hess: Array, regularization: float) -> Array:

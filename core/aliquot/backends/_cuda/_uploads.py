@@ -37,7 +37,7 @@ class Uploader:
     def send(self, values: NDArray[Any], dtype: np.dtype) -> Array:
         """Return a copy on the current device. `values` may be changed as soon as it returns."""
         if values.size * dtype.itemsize <= _SMALL_BYTES:
-            return self._xp.asarray(np.asarray(values, dtype, order="C"))
+            return self._xp.asarray(np.array(values, dtype, order="C"))  # ours, if theirs is pinned
         out = self._xp.empty(values.shape, dtype)
         self._fill(out, values)
         return out

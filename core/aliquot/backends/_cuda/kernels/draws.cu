@@ -1,4 +1,4 @@
-// Philox4x32-10, and the rows that it chooses.
+// Philox4x32-10, and the rows and ids that it chooses.
 
 struct Words {
   u32 at[4];
@@ -47,4 +47,47 @@ KERNEL(256) list_rows(i64 start, const u32* marks, const i64* ends, i64 n_marks,
   i64 at = ends[i] - __popc(marks[i]);
   for (u32 left = marks[i]; left; left &= left - 1)
     rows[at++] = (start / 32 + i) * 32 + __ffsll(left) - 1;
+}
+
+constexpr int TRY_BITS = 36;
+enum Kind { UNIFORM, LOG_UNIFORM, ALIAS, TREE };
+
+// Turns 128 random bits into an id, or into -1 if it must be tried again. `bits` is the length of
+// `size` for LOG_UNIFORM, and else of `size - 1`. See _ids.py.
+HELPER i64 attempt(i64 kind, u64 size, int bits, const void* values, u64 x, u64 y) {
+  if (kind == UNIFORM) return x - x % size > 0 - size ? -1 : (i64)(x % size);
+  if (kind == LOG_UNIFORM) {
+    const u64 octave = (y & 0xffffffffu) * bits >> 32, mantissa = x >> 2 | 1ull << 62;
+    const u64 number = mantissa >> (62 - octave);
+    return (y >> 32) * (mantissa >> 31) < SIGN && number <= size ? (i64)number - 1 : -1;
+  }
+  if (kind == ALIAS) {
+    const i64 bucket = ((x >> 32) * size + ((x & 0xffffffffu) * size >> 32)) >> 32;
+    const i64 entry = ((const i64*)values)[bucket], mask = (1ll << bits) - 1;
+    return ((i64)(y >> 2) | mask) < entry ? bucket : entry & mask;
+  }
+  const double* sums = (const double*)values;
+  double rest = (x >> 11) * 0x1p-53 * sums[1];
+  const i64 leaves = 1ll << bits;
+  i64 node = 1;
+  while (node < leaves) {
+    node *= 2;
+    if (rest >= sums[node] && sums[node + 1] > 0) rest -= sums[node++];
+  }
+  return node - leaves;
+}
+
+// A thread for each of `n` draws, which are `count` to a set.
+KERNEL(256) draw_ids(i64 kind, u64 size, i64 bits, const void* values, u64 step, u64 key,
+                     const i64* sets, i64 start, i64 count, i64 n, i64* out) {
+  const i64 i = thread_number();
+  if (i >= n) return;
+  const u64 position = (u64)sets[i / count] << TRY_BITS | (start + i % count);
+  i64 id;
+  do {
+    const Words words = philox(position, step, key++);
+    const u64 x = words.at[0] | (u64)words.at[1] << 32, y = words.at[2] | (u64)words.at[3] << 32;
+    id = attempt(kind, size, bits, values, x, y);
+  } while (id < 0);
+  out[i] = id;
 }

@@ -1,0 +1,177 @@
+"""One request for candidates: the ids, and their expected counts.
+
+Ids are drawn from the whole table, and those that are excluded or repeated are thrown back. That
+stalls when little mass is left, so a set that is still short goes on in a tree of the remainder.
+
+For the counts, let each id arrive at a random time, exponential at the rate of its probability. The
+first `k` to arrive are the unique sample. If the next comes at `tau`, an id is in the sample with
+the chance `1 - exp(-p * tau)` given all the others' times, and so one over that is unbiased (Cohen
+and Kaplan, 2007). Given the order of arrival, each wait is exponential at the rate of the mass that
+is left. So `tau` is a sum of `k + 1` terms, and needs no further id.
+"""
+
+import math
+from functools import cached_property
+
+from aliquot._errors import InvalidValueError
+from aliquot.backends import Array, IdTable, Stream
+from aliquot.candidates import _trees
+from aliquot.candidates._law import Law
+
+_FRACTIONS = IdTable("uniform", 2**53)
+_LITTLE = math.exp(-2)  # of the mass; a number that no tidy request ties with
+_CANCELLED = 2.0**-20  # a difference of masses below this has lost too many digits
+_NOTHING = 2.0**-1000  # stands for no mass, and is far under the least probability
+
+
+class Draw:
+    """`count` ids for one set, or for each row of `own`, which holds the ids that it leaves out."""
+
+    def __init__(
+        self, law: Law, count: int, unique: bool, avoid: Array | None, own: Array | None
+    ) -> None:
+        self._law, self._count, self._unique = law, count, unique
+        self._backend, self._xp = law.backend, (xp := law.backend.xp)
+        self._avoid = xp.unique(avoid) if avoid is not None and avoid.size else None
+        self._own = xp.empty((1, 0), xp.int64) if own is None else own
+        self._open: Array | float = 1.0  # the mass that each set can draw from
+        self._choices: Array | int = law.support
+        if self._avoid is not None:
+            masses = law.probability(self._avoid)
+            self._open -= float(masses.sum())
+            self._choices -= int(xp.count_nonzero(masses))
+        self._mostly_avoided = self._open < _LITTLE
+        if own is not None:
+            self._own = self._backend.sift_ids(self._allowed(own), own[:, :0], own.shape[1], True)
+            masses = law.probability(xp.maximum(self._own, 0)) * (self._own >= 0)
+            self._open = self._open - masses.sum(axis=1, keepdims=True)
+            self._choices = self._choices - (masses > 0).sum(axis=1)
+        self._check()
+
+    def _check(self) -> None:
+        fewest, whose = self._choices, ""
+        if not isinstance(fewest, int):
+            if not len(fewest):
+                return
+            fewest, whose = int(fewest.min()), f" in row {int(fewest.argmin())}"
+        if fewest < (self._count if self._unique else 1):
+            asked = f"{self._count:,} unique ids" if self._unique else "ids"
+            raise InvalidValueError(
+                f"cannot draw {asked}{whose}: {fewest:,} have any weight and are not left out"
+            )
+
+    def run(
+        self, seed: int, step: int, true: Array | None, as_tensorflow: bool
+    ) -> tuple[Array, Array, Array | None]:
+        """Return the ids and their counts, with a row for each set, and the counts of `true`."""
+        ids = self._ids(Stream(seed, "candidates", step))
+        chances = self._law.probability(ids)
+        if not self._unique:
+            clock = self._count / self._left(ids[:, :0], chances[:, :0])
+        else:
+            left, stream = self._left(ids, chances), Stream(seed, "candidates/waits", step)
+            clock = (self._tries if as_tensorflow else self._tau)(stream, left)
+        counted = self._tensorflow if as_tensorflow and self._unique else self._unbiased
+        if true is None:
+            return ids, counted(chances, clock), None
+        by_set = true.reshape(self._own.shape if self._own.shape[1] else (1, -1))
+        true_expected = counted(self._law.probability(by_set), clock).reshape(true.shape)
+        return ids, counted(chances, clock), true_expected
+
+    def _ids(self, stream: Stream) -> Array:
+        backend, xp, count, own = self._backend, self._xp, self._count, self._own
+        table, sets = self._law.table, xp.arange(len(own))
+        if self._mostly_avoided and count:
+            table = IdTable("tree", table.size, self._pruned)
+        if not count or not (self._unique or own.shape[1] or self._avoid is not None):
+            return backend.draw_ids(stream, table, sets, 0, count)
+        tried = count + count // 4 + 8 + count // 2 * (self._unique and table.kind != "uniform")
+        tries = self._allowed(backend.draw_ids(stream, table, sets, 0, tried))
+        ids = backend.sift_ids(tries, own, count, self._unique)
+        while len(sets := (ids[:, -1] < 0).nonzero()[0]):
+            width = min(tried, 4 * count + 64)
+            if tried < 32 * count + 256:
+                tries = self._allowed(backend.draw_ids(stream, table, sets, tried, width))
+            else:
+                tries = self._from_remainder(stream.fork(tried), sets, ids[sets])
+            both = xp.concatenate([ids[sets], tries], axis=1)
+            ids[sets], tried = backend.sift_ids(both, own[sets], count, self._unique), tried + width
+        return ids
+
+    def _from_remainder(self, stream: Stream, sets: Array, held: Array) -> Array:
+        """Draw somewhat more than each set lacks, from the ids that it can still take."""
+        xp, wanted = self._xp, 2 * (held < 0).sum(axis=1, keepdims=True) + 8
+        fractions = self._backend.draw_ids(stream, _FRACTIONS, sets, 0, int(wanted.max()))
+        ids = self._remainder(sets, held if self._unique else held[:, :0]).draw(fractions / 2**53)
+        return xp.where(xp.arange(ids.shape[1]) < wanted, ids, -1)
+
+    def _left(self, ids: Array, chances: Array) -> Array:
+        """Return the mass that each set has left before each of its ids, and after the last."""
+        xp = self._xp
+        left = xp.zeros((len(ids), ids.shape[1] + 1))
+        chances.cumsum(axis=1, out=left[:, 1:])
+        left = self._open - left
+        if len(sets := (left[:, -1] < _CANCELLED).nonzero()[0]):  # add up what is there, instead
+            last = self._remainder(sets, ids[sets]).totals / self._law.tree()[1]
+            masses = xp.concatenate([chances[sets], xp.maximum(last, _NOTHING)[:, None]], axis=1)
+            left[sets] = masses[:, ::-1].cumsum(axis=1)[:, ::-1]
+        return left
+
+    def _log_fractions(self, stream: Stream, shape: tuple[int, int]) -> Array:
+        """Return the negatives of standard exponential variates, none of them 0."""
+        drawn = self._backend.draw_ids(stream, _FRACTIONS, self._xp.arange(shape[0]), 0, shape[1])
+        return self._xp.log((drawn | 1) * 2.0**-53)
+
+    def _tau(self, stream: Stream, left: Array) -> Array:
+        """Return minus the time at which the next id would arrive."""
+        return (self._log_fractions(stream, left.shape) / left).sum(axis=1, keepdims=True)
+
+    def _tries(self, stream: Stream, left: Array) -> Array:
+        """Return how many draws it would have taken to find the ids by throwing repeats back."""
+        xp = self._xp
+        rates = xp.log1p(-xp.minimum(left[:, :-1], 1 - 2.0**-53))
+        return xp.ceil(self._log_fractions(stream, rates.shape) / rates).sum(axis=1, keepdims=True)
+
+    def _unbiased(self, chances: Array, clock: Array) -> Array:
+        return 0.0 - self._xp.expm1(chances * clock) if self._unique else chances * clock
+
+    def _tensorflow(self, chances: Array, tries: Array) -> Array:
+        xp = self._xp
+        hit = 0.0 - xp.expm1(tries * xp.log1p(-xp.minimum(chances, 1 - 2.0**-53)))
+        return xp.where(tries == self._count, chances * tries, hit)
+
+    def _allowed(self, ids: Array) -> Array:
+        """Return the ids, with -1 for those that are avoided."""
+        if (avoid := self._avoid) is None:
+            return ids
+        places = self._xp.minimum(self._xp.searchsorted(avoid, ids), len(avoid) - 1)
+        return self._xp.where(avoid[places] == ids, -1, ids)
+
+    @cached_property
+    def _pruned(self) -> Array:
+        tree = self._law.tree()
+        return tree if self._avoid is None else _trees.without(self._xp, tree, self._avoid)
+
+    def _remainder(self, sets: Array, taken: Array) -> _trees.Remainder:
+        gone = self._xp.concatenate([self._own[sets], taken], axis=1)
+        return _trees.Remainder(self._xp, self._pruned, gone)
+
+
+class Everything(Draw):
+    """The draw that takes every id that it may, in order."""
+
+    def _check(self) -> None:
+        choices = self._xp.asarray(self._choices).reshape(-1)
+        if len(wrong := choices[choices != self._count]):
+            raise InvalidValueError(
+                f"All gives every id that is not left out, so num_sampled must be "
+                f"{int(wrong[0]):,}, not {self._count:,}"
+            )
+
+    def run(
+        self, seed: int, step: int, true: Array | None, as_tensorflow: bool
+    ) -> tuple[Array, Array, Array | None]:
+        xp, size = self._xp, self._law.support
+        every = xp.broadcast_to(self._allowed(xp.arange(size)), (len(self._own), size))
+        ids = self._backend.sift_ids(every, self._own, self._count, False)
+        return ids, xp.ones(ids.shape), None if true is None else xp.ones(true.shape)

@@ -1,0 +1,98 @@
+"""The sampler of given weights."""
+
+import functools
+import math
+import os
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
+from aliquot._registry import Registry
+from aliquot.backends import Backend, IdTable
+from aliquot.candidates import _trees
+from aliquot.candidates._alias import alias_entries
+from aliquot.candidates._law import MOST_WEIGHTS, Law
+from aliquot.candidates._sampler import Sampler
+from aliquot.candidates._series import relative_powers
+from aliquot.candidates._vocabulary import read_weights
+
+
+class FixedUnigram(Sampler):
+    """Each id in proportion to `weight**distortion`, in constant time. A weight of 0 stays 0.
+
+    Args:
+        weights: One for each id: finite, not negative, and up to 2**30 of them. Results are of
+            their kind, when a call has no array of its own.
+        distortion: 1 keeps the weights, 0 makes them even, and word2vec takes 0.75.
+        num_reserved_ids: So many ids of weight 0 come first.
+        num_shards, shard: Hold only the ids with `id % num_shards == shard`, renumbered from 0.
+    """
+
+    def __init__(
+        self,
+        weights: Any,
+        distortion: float = 1.0,
+        num_reserved_ids: int = 0,
+        num_shards: int = 1,
+        shard: int = 0,
+        seed: int = 0,
+        *,
+        device: str | Backend = "auto",
+        registry: Registry | None = None,
+    ) -> None:
+        if not (isinstance(distortion, Real) and math.isfinite(distortion)):
+            raise InvalidValueError(f"distortion must be a finite number, not {distortion!r}")
+        reserved = check_integer("num_reserved_ids", num_reserved_ids, 0, MOST_WEIGHTS)
+        shard = check_integer("shard", shard, 0, check_integer("num_shards", num_shards, 1) - 1)
+        super().__init__(0, seed, device, registry)
+        kind = self._kind_of(weights)
+        given = _checked(kind.home.to_host(kind.take(weights, "weights")))
+        held = np.append(np.zeros(reserved), given)[shard::num_shards]
+        if not held.any():
+            whose = f"shard {shard} has no id" if num_shards > 1 else "there is no id"
+            raise InvalidValueError(f"{whose} with a weight above 0")
+        self._probabilities = relative_powers(held, float(distortion))
+        self._probabilities /= self._probabilities.sum()
+        self._entries, self._range_max = alias_entries(self._probabilities), len(held)
+        self._usual = self._usual if kind.namespace is np else kind
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        distortion: float = 1.0,
+        *,
+        delimiter: str | None = None,
+        skip_rows: int = 0,
+        **options: Any,
+    ) -> Self:
+        """Read a vocabulary: an id to a line, with its weight as the last field.
+
+        Empty lines are skipped, and so are the first `skip_rows`. Fields are separated by commas,
+        unless every line ends in a tab, a semicolon or a space and then a number. The other
+        options are the constructor's.
+        """
+        return cls(read_weights(path, delimiter, skip_rows), distortion, **options)
+
+    def _place(self, backend: Backend) -> Law:
+        chances = backend.to_device(self._probabilities)
+        table = IdTable("alias", self.range_max, backend.to_device(self._entries))
+        tree = functools.cache(lambda: _trees.build(backend.xp, chances))
+        return Law(backend, table, int(np.count_nonzero(self._probabilities)), chances.take, tree)
+
+
+def _checked(weights: NDArray[Any]) -> NDArray[np.float64]:
+    if weights.dtype.kind not in "fiub" or weights.ndim != 1:
+        raise InvalidTypeError(
+            f"weights must be a list of numbers, not {weights.dtype} of shape {weights.shape}; "
+            "for a file, call FixedUnigram.from_file"
+        )
+    check_integer("the number of weights", len(weights), 1, MOST_WEIGHTS)
+    if len(bad := np.flatnonzero(~((weights >= 0) & np.isfinite(weights)))):
+        raise InvalidValueError(
+            f"weight {bad[0]} is {weights[bad[0]]}; it must be finite and not negative"
+        )
+    return weights.astype(np.float64)

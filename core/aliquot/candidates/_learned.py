@@ -1,0 +1,138 @@
+"""The sampler that learns its weights, and its stored form."""
+
+import os
+import zipfile
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
+from aliquot._registry import Registry
+from aliquot._storing import whole_or_not_at_all
+from aliquot.backends import Array, Backend, IdTable
+from aliquot.candidates import _trees
+from aliquot.candidates._kinds import Kind
+from aliquot.candidates._law import MOST_WEIGHTS, Law
+from aliquot.candidates._sampler import Sampler
+
+_FORMAT = "aliquot_learned_unigram"
+_VERSION = 1
+_MOST_WEIGHT = 2**53  # up to here, float64 adds whole numbers exactly, and so in any order
+
+
+class LearnedUnigram(Sampler):
+    """Each of up to 2**30 ids in proportion to 1 plus the times that `update` has seen it.
+
+    An update and a draw each cost `log(range_max)` for an id. Threads may do both at once: a draw
+    sees an update whole or not at all. The weights stay on `device`, by default the CPU.
+    """
+
+    def __init__(
+        self,
+        range_max: int,
+        seed: int = 0,
+        *,
+        device: str | Backend = "auto",
+        registry: Registry | None = None,
+    ) -> None:
+        size = check_integer("range_max", range_max, 1, MOST_WEIGHTS)
+        super().__init__(size, seed, device, registry)
+
+    def _open(self, device: str | Backend, registry: Registry | None) -> None:
+        super()._open(device, registry)
+        self._backend, self._total = self._usual.home, self.range_max
+        with self._backend.active():
+            self._sums = _trees.build(self._backend.xp, self._backend.xp.ones(self.range_max))
+
+    def update(self, ids: Any, counts: Any = None) -> None:
+        """Observe each of `ids` once, or as often as `counts` says. On an error, none is."""
+        backend, xp = self._backend, self._backend.xp
+        with backend.active():
+            seen = self._ids(ids, "ids", backend)
+            times = xp.ones(seen.shape) if counts is None else self._counts(counts, seen.shape)
+            nodes, times = seen.reshape(-1, 1) + len(self._sums) // 2, times.reshape(-1, 1)
+            added, levels = int(times.sum()), xp.arange(len(self._sums).bit_length() - 1)
+            with self._lock:
+                if self._total + added >= _MOST_WEIGHT:
+                    raise InvalidValueError("a LearnedUnigram holds under 2**53 observations")
+                self._total += added
+                for at in range(0, len(nodes), step := 1 << 16):
+                    paths, each = nodes[at : at + step] >> levels, times[at : at + step]
+                    xp.add.at(self._sums, paths.reshape(-1), xp.repeat(each, len(levels)))
+
+    def merge(self, other: "LearnedUnigram") -> None:
+        """Add the observations of another sampler of the same range. The initial 1s count once."""
+        if not isinstance(other, LearnedUnigram):
+            raise InvalidTypeError(f"only a LearnedUnigram can be merged, not {type(other)}")
+        if other.range_max != self.range_max:
+            raise InvalidValueError(f"cannot merge {other.range_max:,} ids into {self.range_max:,}")
+        self.update(*other._observed())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the observations, the seed and the step, whole or not at all, as an `.npz`."""
+        numbers = {_FORMAT: _VERSION, "range_max": self.range_max, "seed": self._seed}
+        with self._lock:
+            (ids, counts), numbers["step"] = self._observed(), self.step
+        arrays: dict[str, Any] = {name: np.uint64(number) for name, number in numbers.items()}
+        with whole_or_not_at_all(Path(path)) as draft, draft.open("wb") as file:
+            np.savez(file, **arrays, ids=ids, counts=counts)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        device: str | Backend = "auto",
+        registry: Registry | None = None,
+    ) -> Self:
+        """Return the sampler that `save` wrote, to go on where it was. Nothing in it is run."""
+        try:
+            with Path(path).open("rb") as file:
+                stored = np.lib.npyio.NpzFile(file, allow_pickle=False)
+                if (version := stored[_FORMAT].item()) != _VERSION:
+                    raise ValueError(f"its format is version {version}; upgrade aliquot")
+                size, seed, step = (stored[name].item() for name in ("range_max", "seed", "step"))
+                sampler = cls(size, seed, device=device, registry=registry)
+                sampler.update(stored["ids"], stored["counts"])
+                sampler.step = step
+        except (KeyError, OSError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            message = f"{os.fspath(path)!r} is not a LearnedUnigram that can be read: {error}"
+            raise InvalidValueError(message) from error
+        return sampler
+
+    def _counts(self, given: Any, shape: tuple[int, ...]) -> Array:
+        counts = self._backend.to_device(self._kind_of(given).take(given, "counts"))
+        whole = counts.dtype.kind in "iu" and counts.size and int(counts.min()) >= 0
+        if counts.shape != shape or (counts.size and not whole):
+            raise InvalidValueError("counts must be a whole number, not negative, for each id")
+        return counts.astype(np.float64)
+
+    def _observed(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return the ids that have been seen, and how often, on the host."""
+        backend, weights = self._backend, self._sums[len(self._sums) // 2 :]
+        with backend.active(), self._lock:
+            ids = backend.xp.flatnonzero(weights > 1)
+            return backend.to_host(ids), backend.to_host(weights[ids]).astype(np.int64) - 1
+
+    def _place(self, backend: Backend) -> Law:
+        sums, size = self._sums, self.range_max
+        weights, table = sums[len(sums) // 2 :], IdTable("tree", size, sums)
+        return Law(backend, table, size, lambda ids: weights.take(ids) / self._total, lambda: sums)
+
+    def _backend_for(self, kind: Kind) -> Backend:
+        return self._backend
+
+    def _steady(self) -> AbstractContextManager[Any]:
+        return self._lock
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__() | {"observed": self._observed()}
+        return {name: state[name] for name in state.keys() - {"_backend", "_sums", "_total"}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        observed = state.pop("observed")
+        super().__setstate__(state)
+        self.update(*observed)

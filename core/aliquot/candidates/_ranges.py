@@ -1,0 +1,60 @@
+"""The samplers that need only the size of the range."""
+
+import functools
+import math
+
+from aliquot._errors import check_integer
+from aliquot._registry import Registry
+from aliquot.backends import Array, Backend, IdTable
+from aliquot.candidates import _trees
+from aliquot.candidates._draw import Everything
+from aliquot.candidates._law import Law
+from aliquot.candidates._sampler import Sampler
+from aliquot.candidates._series import log_ratio
+
+
+class _OfRange(Sampler):
+    def __init__(
+        self,
+        range_max: int,
+        seed: int = 0,
+        *,
+        device: str | Backend = "auto",
+        registry: Registry | None = None,
+    ) -> None:
+        super().__init__(check_integer("range_max", range_max, 1, 2**62), seed, device, registry)
+
+
+class Uniform(_OfRange):
+    """Each of up to 2**62 ids with the same probability, exactly."""
+
+    def _place(self, backend: Backend) -> Law:
+        xp, size = backend.xp, self.range_max
+        tree = functools.cache(lambda: _trees.build(xp, xp.ones(size)))
+        table = IdTable("uniform", size)
+        return Law(backend, table, size, lambda ids: xp.full(ids.shape, 1 / size), tree)
+
+
+class All(Uniform):
+    """The whole range in order, with expected counts of 1: the full softmax, for checking.
+
+    `num_sampled` must be the number of ids that are not avoided or left out.
+    """
+
+    _request = Everything
+
+
+class LogUniform(_OfRange):
+    """Zipf's law, for ids in falling order of frequency: `ln((id + 2) / (id + 1)) / ln(n + 1)`.
+
+    Each of up to 2**62 ids is drawn with that probability, to within a part in 10**7 of it.
+    """
+
+    def _place(self, backend: Backend) -> Law:
+        xp, size, scale = backend.xp, self.range_max, 1 / math.log1p(self.range_max)
+
+        def probability(ids: Array) -> Array:
+            return xp.log1p(1 / (ids + 1.0)) * scale
+
+        tree = functools.cache(lambda: _trees.build(xp, log_ratio(1 / (2.0 * xp.arange(size) + 3))))
+        return Law(backend, IdTable("log_uniform", size), size, probability, tree)

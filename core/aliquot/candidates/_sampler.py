@@ -1,0 +1,161 @@
+"""What the built-in candidate samplers share: checking a request, and answering it in kind."""
+
+import threading
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from aliquot._errors import InvalidTypeError, InvalidValueError, check_choice, check_integer
+from aliquot._registry import Registry
+from aliquot.backends import Array, Backend
+from aliquot.candidates._draw import Draw
+from aliquot.candidates._kinds import Kind, checked_ids, namespace_of
+from aliquot.candidates._law import Law
+from aliquot.candidates._protocol import Candidates
+
+_MOST_SAMPLED = 2**30
+_MOST_ROWS = 2**27  # a row's number is part of a 63-bit position
+_COUNTS = ("unbiased", "tensorflow")
+
+
+class Sampler(ABC):
+    """Draws ids from `[0, range_max)`. Threads may share one, and it can be pickled."""
+
+    def __init__(
+        self, range_max: int, seed: int, device: str | Backend, registry: Registry | None
+    ) -> None:
+        self._range_max, self._seed = range_max, check_integer("seed", seed, 0, 2**64 - 1)
+        self._step = 0
+        self._open(device, registry)
+
+    def _open(self, device: str | Backend, registry: Registry | None) -> None:
+        self._registry, self._lock = registry or Registry.default(), threading.RLock()
+        self._device = device
+        self._fixed = None if device == "auto" else self._registry.backend(device)
+        self._homes: dict[object, Backend] = {}
+        self._laws: dict[Backend, Law] = {}
+        self._usual = Kind(self._fixed.xp, self._fixed) if self._fixed else self._kind_of(())
+
+    @property
+    def range_max(self) -> int:
+        """One more than the greatest id."""
+        return self._range_max
+
+    @property
+    def step(self) -> int:
+        """The step of the next call of `sample` that names none. Set it to resume a run."""
+        return self._step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._step = check_integer("step", step, 0, 2**64 - 1)
+
+    def probability(self, ids: Any) -> Any:
+        """Return the chance that one draw gives each of `ids`: float64, of the same shape."""
+        kind = self._kind_of(ids)
+        backend = self._backend_for(kind)
+        with backend.active(), self._steady():
+            checked = self._ids(ids, "ids", backend)
+            return kind.give(self._law(backend).probability(checked))
+
+    def sample(
+        self,
+        num_sampled: int,
+        true_ids: Any = None,
+        unique: bool = True,
+        avoid: Any = None,
+        step: int | None = None,
+        *,
+        per_row: bool = False,
+        counts: str = "unbiased",
+    ) -> Candidates:
+        """Draw `num_sampled` ids. The same seed and step give the same ids on every device.
+
+        Args:
+            true_ids: The right answers, `(rows,)` or `(rows, num_true)`, to be given counts too.
+            unique: Draw each id in proportion among those not yet drawn, or else with replacement.
+            avoid: Ids that are never drawn.
+            step: By default the sampler's next. Naming one leaves that as it is.
+            per_row: Draw a set for each row of `true_ids`, without that row's own.
+            counts: With `"unbiased"`, a sum over the drawn ids weighted by `1 / expected` is on
+                average the sum over all that could be drawn. `"tensorflow"` gives that library's
+                formula, which differs for unique ids.
+        """
+        count = check_integer("num_sampled", num_sampled, 0, _MOST_SAMPLED)
+        counts = counts if counts in _COUNTS else check_choice("counts", counts, _COUNTS)
+        step = None if step is None else check_integer("step", step, 0, 2**64 - 1)
+        if not isinstance(unique, bool | np.bool_):
+            raise InvalidTypeError(f"unique must be True or False, not {unique!r}")
+        lead = avoid if true_ids is None else true_ids
+        kind = self._kind_of(lead) if hasattr(lead, "__dlpack__") else self._usual
+        backend = self._backend_for(kind)
+        with backend.active(), self._steady():
+            true = None if true_ids is None else self._ids(true_ids, "true_ids", backend)
+            avoided = None if avoid is None else self._ids(avoid, "avoid", backend)
+            own = _by_row(true, per_row)
+            draw = self._request(self._law(backend), count, bool(unique), avoided, own)
+            if step is None:
+                with self._lock:
+                    step, self._step = self._step, (self._step + 1) % 2**64
+            ids, expected, true_expected = draw.run(self._seed, step, true, counts == "tensorflow")
+            drawn = [ids, expected] if per_row else [ids[0], expected[0]]
+            found = Candidates(*map(kind.give, drawn + [true, true_expected] * (true is not None)))
+        if self._range_max > 2**31 and found.ids.dtype.itemsize < 8:  # as in JAX by default
+            raise InvalidTypeError("this range needs ids of 64 bits; turn them on in the library")
+        return found
+
+    @abstractmethod
+    def _place(self, backend: Backend) -> Law:
+        """Return the distribution, with its tables on a device."""
+
+    _request = Draw
+
+    def _steady(self) -> AbstractContextManager[Any]:
+        """Return the context in which the distribution does not change."""
+        return nullcontext()
+
+    def _law(self, backend: Backend) -> Law:
+        if backend not in self._laws:
+            with self._lock:
+                self._laws[backend] = self._laws.get(backend) or self._place(backend)
+        return self._laws[backend]
+
+    def _backend_for(self, kind: Kind) -> Backend:
+        return self._fixed or kind.home
+
+    def _kind_of(self, given: Any) -> Kind:
+        namespace = namespace_of(given)
+        place = None if namespace is np else given.__dlpack_device__()
+        if place not in self._homes:
+            self._homes.setdefault(place, self._registry.backend("auto", given if place else ()))
+        return Kind(namespace, self._homes[place])
+
+    def _ids(self, given: Any, name: str, backend: Backend) -> Array:
+        array = self._kind_of(given).take(given, name)
+        return checked_ids(backend.to_device(array), name, self._range_max)
+
+    def __getstate__(self) -> dict[str, Any]:
+        opened = ("_registry", "_lock", "_fixed", "_homes", "_laws", "_usual")
+        state = {name: value for name, value in vars(self).items() if name not in opened}
+        return state | {"_device": self._device if isinstance(self._device, str) else "auto"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open(self._device, None)
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        return f"<{name} of {self._range_max:,} ids, seed={self._seed}, step={self._step}>"
+
+
+def _by_row(true: Array | None, per_row: bool) -> Array | None:
+    """Check the shape of the true ids, and return those that each row's set leaves out."""
+    if true is not None and (true.ndim > 2 or true.shape[1:] == (0,)):
+        raise InvalidValueError(f"true_ids must be (rows,) or (rows, num_true), not {true.shape}")
+    if not per_row:
+        return None
+    if true is None or true.ndim == 0 or len(true) > _MOST_ROWS:
+        raise InvalidValueError("per_row=True needs true_ids, with a row for each of 2**27 or fewer")
+    return true if true.ndim == 2 else true[:, None]
