@@ -63,14 +63,33 @@ BUILDERS = {
 
 
 def write(name, folder):
+    write_vectors(*datasets.load(name), folder)
+
+
+def write_vectors(rows, queries, folder):
     import lance
     import pyarrow as pa
 
-    rows, queries = datasets.load(name)
     table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
     lance.write_dataset(table, folder / "all")
     lance.write_dataset(table.slice(0, 512), folder / "few")
     np.save(folder / "queries.npy", queries)
+
+
+def sizes_of(dataset):
+    partitions = dataset.stats.index_stats("vector_idx")["indices"][0]["partitions"]
+    return np.array([partition["size"] for partition in partitions])
+
+
+def recall_at_shares(dataset, folder, shares):
+    """Return recall@10 where one row in each of `shares` is scanned."""
+    import aliquot_lance
+
+    sizes, queries = sizes_of(dataset), np.load(folder / "queries.npy")
+    around = [len(sizes) / share * side for share in shares for side in (0.6, 1.1)]
+    nprobes = [int(np.ceil(n) if i % 2 else n) or 1 for i, n in enumerate(around)]
+    curve = aliquot_lance.evaluate(dataset, "vector", queries, nprobes=nprobes)
+    return [curve.recall_at(sizes.sum() / share) for share in shares]
 
 
 def shape_of(name):
@@ -81,21 +100,11 @@ def build(builder, name, folder, seed):
     """Return the seconds of one build, its recalls, and its largest partition over the mean."""
     import lance
 
-    import aliquot_lance
-
     shape, dataset = shape_of(name), lance.dataset(folder / "all")
     BUILDERS[builder](lance.dataset(folder / "few"), seed, **{**shape, "num_partitions": 2})
     seconds = timed(lambda: BUILDERS[builder](dataset, seed, **shape))
-
-    partitions = dataset.stats.index_stats("vector_idx")["indices"][0]["partitions"]
-    sizes = np.array([partition["size"] for partition in partitions])
-    around = [len(sizes) / share * side for share in SHARES for side in (0.6, 1.1)]
-    nprobes = [int(np.ceil(n) if i % 2 else n) or 1 for i, n in enumerate(around)]
-    curve = aliquot_lance.evaluate(
-        dataset, "vector", np.load(folder / "queries.npy"), nprobes=nprobes
-    )
-    recalls = [curve.recall_at(sizes.sum() / share) for share in SHARES]
-    return seconds, *recalls, sizes.max() / sizes.mean()
+    sizes = sizes_of(dataset)
+    return seconds, *recall_at_shares(dataset, folder, SHARES), sizes.max() / sizes.mean()
 
 
 def profile(name, folder):
@@ -166,10 +175,25 @@ def compare(name, folder, repeats):
         )
 
 
+def plot(rows, names, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(4 * len(names), 3.2), layout="constrained")
+    for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
+        points = [(row[1], float(row[2]), float(row[5])) for row in rows if row[0] == name]
+        for builder, seconds, recall in points:
+            axes.plot(seconds, recall, "o", label=builder)
+        axes.set(title=name, xlabel="seconds to build", xlim=0, ymargin=0.5)
+        axes.set_ylabel(f"recall@10, 1/{SHARES[1]} of the rows scanned")
+    axes.legend()
+    figure.savefig(path, dpi=80)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--plot", help="where to draw recall against seconds")
     arguments = parser.parse_args()
     print_machine("pylance", "faiss-cpu", "numba", "numpy")
     with tempfile.TemporaryDirectory() as scratch:
@@ -178,10 +202,11 @@ def main():
             datasets.load(name)  # may take longer than a measurement is allowed
             isolated(write, name, folder)
         recalls = [f"recall@10 at 1/{share}" for share in SHARES]
-        print_table(
-            ["data", "built by", "seconds", "times aliquot's", *recalls, "largest / mean"],
-            (row for item in folders.items() for row in compare(*item, arguments.repeats)),
-        )
+        rows = [row for item in folders.items() for row in compare(*item, arguments.repeats)]
+        header = ["data", "built by", "seconds", "times aliquot's", *recalls, "largest / mean"]
+        print_table(header, rows)
+        if arguments.plot:
+            plot(rows, arguments.data, arguments.plot)
         print_table(
             ["data", "sample", "cluster", "codebook", "encode", "write", "peak, GFLOP/s"],
             ([name, *isolated(profile, name, folder)] for name, folder in folders.items()),

@@ -1,6 +1,6 @@
 """Measured portions that stand for the whole: fast, repeatable samples on any device."""
 
-from aliquot import backends, candidates, cluster, quantiles, rows, sources
+from aliquot import backends, candidates, cluster, hosts, quantiles, rows, sources
 from aliquot._errors import (
     AliquotError,
     AliquotWarning,
@@ -31,6 +31,7 @@ __all__ = [
     "candidates",
     "cluster",
     "hookimpl",
+    "hosts",
     "partition",
     "quantiles",
     "rows",

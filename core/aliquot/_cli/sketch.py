@@ -36,6 +36,7 @@ _BINS = 12
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Save the sketch here.")
 @click.option("--memory-limit", help="For reading.  [default: 64MB]")
 @click.option("--device", default="auto", show_default=True, help="Where to compute.")
+@click.option("--ray", "engine", flag_value="ray", help="Read on the running Ray cluster.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @file_options
 @click.pass_obj

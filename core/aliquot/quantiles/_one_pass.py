@@ -1,11 +1,14 @@
 """Sketching a whole source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from aliquot._engines import Engine
 from aliquot._errors import InvalidTypeError, InvalidValueError
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
@@ -43,6 +46,7 @@ def sketch(
     missing: float | None = None,
     sketcher: str | Sketcher = "quantile",
     memory_limit: int | str | None = None,
+    engine: str | None = None,
     device: str | Backend = "auto",
     registry: Registry | None = None,
 ) -> Any:
@@ -57,12 +61,14 @@ def sketch(
         missing: A value to skip, beside NaN and null.
         sketcher: A registered name, or an instance to add the rows to.
         memory_limit: For the batches being read, such as `"64MB"`, which is the default.
+        engine: `"ray"` sketches each file or fragment on a worker, and merges them in order.
         device: `"auto"` is where the data is; for data on disk, a GPU if one works.
     """
     registry = registry or Registry.default()
     source = open_source(data, registry=registry)
     if isinstance(sketcher, str):
-        on = device if device == "auto" and not source.on_disk else registry.backend(device)
+        here = "cpu" if engine else device
+        on = here if here == "auto" and not source.on_disk else registry.backend(here)
         made = registry._make("sketcher", sketcher, eps=eps, missing=missing, device=on)
     elif eps != _EPS or missing not in (None, getattr(sketcher, "missing", None)):
         raise InvalidValueError("a sketcher that is already made has its own eps and missing")
@@ -77,15 +83,50 @@ def sketch(
     extra = source.find(weight) if by_column else []
     names = numeric_columns(source, extra) if columns is None else source.find(columns)
     source = source.narrow([*names, *(name for name in extra if name not in names)], filter)
-    batches = source.read(memory_limit)
-    pairs = _unpacked(batches, source, names, extra[0]) if extra else beside(batches, weight)
+    add = partial(_add, names=names, weight=extra[0] if extra else weight, limit=memory_limit)
     with registry.phase("sketch") as phase:
         made.update(_nothing(source, names))  # so that a source with no rows leaves its columns
-        done = 0
-        for batch, weights in pairs:
-            made.update(batch, weights)
-            done += batch.shape[0]
-            phase.reach(done / source.n_rows if source.n_rows else 0)
+        if engine is None:
+            add(made, source, phase.reach)
+            return made
+        if not (isinstance(sketcher, str) and isinstance(device, str)) or not (weight is None or extra):
+            raise InvalidTypeError("with engine=, give sketcher, device and weight by name")
+        parts, cluster = source.split(), Engine(engine, gpus=device != "cpu")
+        make = partial(registry._find("sketcher", sketcher)[1], eps=eps, missing=missing)
+        work = partial(_on_worker, make, add, device.partition(":")[0])
+        with closing(cluster.map(work, enumerate(parts))) as sketches:
+            for done, part in enumerate(sketches, 1):
+                made.merge(part)
+                phase.reach(done / len(parts))
+    return made
+
+
+def _add(
+    made: Sketcher,
+    source: Source,
+    progress: Callable[[float], None],
+    *,
+    names: list[str],
+    weight: Any,
+    limit: int | str | None,
+) -> None:
+    batches, done = source.read(limit), 0
+    by_column = isinstance(weight, str)
+    pairs = _unpacked(batches, source, names, weight) if by_column else beside(batches, weight)
+    for batch, weights in pairs:
+        made.update(batch, weights)
+        done += batch.shape[0]
+        progress(done / source.n_rows if source.n_rows else 0)
+
+
+def _on_worker(
+    make: Callable[..., Sketcher], add: Callable[..., None], device: str, part: tuple[int, Source]
+) -> Sketcher:
+    made = make(device=Registry.default().backend(device))
+    try:
+        add(made, part[1], lambda done: None)
+    except InvalidValueError as error:
+        raise InvalidValueError(f"in part {part[0]} of the source, {error}") from error
     return made
 
 

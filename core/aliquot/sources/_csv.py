@@ -56,6 +56,12 @@ class Csv(Source):
         narrowed.names, narrowed.schema = list(columns), projected(self.schema, columns)
         return narrowed
 
+    def split(self) -> Sequence[Source]:
+        parts = [copy.copy(self) for _ in self._paths]
+        for part, path in zip(parts, self._paths, strict=True):
+            part._paths = [path.absolute()]
+        return parts
+
     def batches(self, rows: int) -> Iterator[Batch]:
         return (self.parse(batch, path, first) for path, first, batch in self.text())
 

@@ -1,5 +1,6 @@
 """Files and folders as sources."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,9 @@ import pyarrow.dataset as ds
 
 from aliquot._errors import InvalidValueError, check_choice
 from aliquot.sources._arrays import Dense
-from aliquot.sources._batches import Batches
 from aliquot.sources._csv import Csv
 from aliquot.sources._open import Files
-from aliquot.sources._source import Source
+from aliquot.sources._source import Batch, Source
 from aliquot.sources._tables import Dataset, reading
 
 _SUFFIXES = {
@@ -51,15 +51,34 @@ def open_files(files: Files) -> Source:
     if format == "csv":
         return Csv.open(paths, files)
     if format == "npy":
-        return _open_npy(root) if paths == [root] else Batches(paths, _open_npy)
+        return _Npy([path.absolute() for path in paths])
     with reading(root):
-        return _open_dataset(paths, root, format)
+        return _open_dataset([path.absolute() for path in paths], root.absolute(), format)
 
 
 def _contents(root: Path) -> list[Path]:
     """Return the files under a folder, less hidden ones and markers such as `_SUCCESS`."""
     found = (path for path in root.rglob("*") if path.is_file())
     return sorted(p for p in found if not any(x[0] in "._" for x in p.relative_to(root).parts))
+
+
+class _Npy(Source):
+    """Files of arrays with the same columns. Each is mapped only while it is read."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths, self.names, self.n_rows = paths, _open_npy(paths[0]).names, 0
+        for path in paths:
+            if len((part := _open_npy(path)).names) != len(self.names):
+                message = f"{path} has {len(part.names)} columns, but {paths[0]} {len(self.names)}"
+                raise InvalidValueError(message)
+            self.n_rows += part.n_rows or 0
+
+    def split(self) -> list[Source]:
+        return [_Npy([path]) for path in self._paths]
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        for path in self._paths:
+            yield from _open_npy(path).batches(rows)
 
 
 def _open_npy(path: Path) -> Source:

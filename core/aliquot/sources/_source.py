@@ -48,6 +48,12 @@ class Source(ABC):
             return self
         return _Narrowed(self, columns, filter)
 
+    def split(self) -> Sequence["Source"]:
+        """Return parts that hold the rows in order, and can be pickled and read on any machine."""
+        raise InvalidTypeError(
+            "this source cannot be shared among machines; give files or a Lance dataset"
+        )
+
     def read(self, memory_limit: int | str | None = None) -> Iterator[Batch]:
         """Yield batches, none empty, that keep reading under a limit such as `"64MB"`."""
         rows = max(
@@ -99,6 +105,9 @@ class _Narrowed(Source):
     @property
     def row_bytes(self) -> float:
         return self._whole.row_bytes
+
+    def split(self) -> list[Source]:
+        return [_Narrowed(part, self.names, self._filter) for part in self._whole.split()]
 
     def batches(self, rows: int) -> Iterator[Batch]:
         places = {name: place for place, name in enumerate(self._whole.names)}

@@ -1,5 +1,6 @@
 """Arrow streams, data frames and Arrow datasets as sources."""
 
+import copy
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -111,6 +112,16 @@ class Dataset(Source):
         both = filter is not None and self._filter is not None
         filters = filter & self._filter if both else self._filter if filter is None else filter
         return Dataset(self._dataset, columns, filters, self._recoded)
+
+    def split(self) -> Sequence[Source]:
+        whole, parts = self._dataset, []
+        if not hasattr(whole, "filesystem"):
+            return super().split()
+        for file in whole.get_fragments(self._filter):
+            parts.append(part := copy.copy(self))
+            part._dataset = type(whole)([file], whole.schema, whole.format, whole.filesystem)
+            part.n_rows = None
+        return parts
 
     def batches(self, rows: int) -> Iterator[Batch]:
         whole = self._dataset.schema

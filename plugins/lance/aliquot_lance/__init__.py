@@ -1,10 +1,8 @@
 """Lance vector indexes, trained by aliquot. What it writes is an ordinary Lance index."""
 
-import importlib
-import importlib.util
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import aliquot
+from aliquot.hosts import lazy_exports
 
 if TYPE_CHECKING:
     from aliquot_lance._create_index import create_index
@@ -45,17 +43,5 @@ _HOMES = {
     "train": "_train",
 }
 
-
-def __dir__() -> list[str]:
-    return __all__ if importlib.util.find_spec("lance") else []
-
-
 if not TYPE_CHECKING:  # a type checker would let this answer for every misspelt name
-
-    def __getattr__(name: str) -> Any:
-        """Import a public name on first use, so that the package loads without Lance."""
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        if importlib.util.find_spec("lance") is None:
-            raise aliquot.UnavailableError(f"{name} needs Lance; install it with: {_INSTALL}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__, __dir__ = lazy_exports(__name__, _HOMES, "lance", _INSTALL)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +46,8 @@ class VectorColumn:
     dtype: np.dtype[Any]
     multivector: bool
     n_rows: int
+    fragment_ids: tuple[int, ...] | None = None
+    """Those that are to be scanned and indexed, if not all."""
 
     @classmethod
     def find(cls, dataset: lance.LanceDataset, name: str | list[str]) -> "VectorColumn":
@@ -64,6 +66,15 @@ class VectorColumn:
             )
         dtype, several = np.dtype(kind.value_type.to_pandas_dtype()), pa.types.is_list(types[path])
         return cls(dataset, path, kind.list_size, dtype, several, dataset.count_rows())
+
+    @property
+    def fragments(self) -> list[lance.LanceFragment]:
+        return _host.fragments(self.dataset, self.fragment_ids)
+
+    def within(self, fragment_ids: tuple[int, ...]) -> "VectorColumn":
+        """Return the part of the column that lies in some fragments."""
+        n_rows = sum(part.count_rows() for part in _host.fragments(self.dataset, fragment_ids))
+        return replace(self, n_rows=n_rows, fragment_ids=fragment_ids)
 
     def is_indexed_by(self, index: Any) -> bool:
         """Return whether one of the dataset's `describe_indices()` is an index of this column."""

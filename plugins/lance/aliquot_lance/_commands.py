@@ -41,6 +41,7 @@ def _quieten_and_free_lance() -> None:
 @click.option("--model", type=_FILE, help="A saved model, to use as it is.")
 @click.option("--start", type=_FILE, help="A saved model, to train on from.")
 @click.option("--sampler", default="chunked", show_default=True, help="See `aliquot plugins`.")
+@click.option("--ray", "engine", flag_value="ray", help="Build on the running Ray cluster.")
 @_seed
 @_device
 @_json

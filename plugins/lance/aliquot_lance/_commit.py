@@ -1,8 +1,13 @@
-"""Having Lance write the index, and making it visible in one step."""
+"""Having Lance write an index's segments, and making them visible in one step.
+
+Lance cannot be interrupted while it writes. Writing and committing in two calls lets a Ctrl-C arrive
+between them, while nothing is yet visible.
+"""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -47,23 +52,9 @@ def check_segment_id(column: VectorColumn, index_uuid: object) -> str:
     return segment_id
 
 
-def commit(
-    column: VectorColumn,
-    name: str,
-    model: Model,
-    options: Options,
-    precomputed: Mapping[str, Any],
-    passed: Mapping[str, Any],
-) -> int:
-    """Write the index from the `precomputed` rows, commit it, and return the new version.
-
-    Lance cannot be interrupted while it writes. Writing and committing in two calls lets a Ctrl-C
-    arrive between them, while nothing is yet visible.
-    """
-    dataset, segment_id = column.dataset, passed["index_uuid"]
+def index_arguments(name: str, model: Model, options: Options, dim: int) -> dict[str, Any]:
+    """Return what tells Lance of the index and its model, which is the same for every segment."""
     arguments = {
-        **passed,
-        **precomputed,
         "index_type": options.index_type,
         "name": name,
         "metric": model.metric,
@@ -77,24 +68,10 @@ def commit(
         arguments["num_sub_vectors"] = options.num_sub_vectors
     if options.num_bits is not None:
         arguments["num_bits"] = options.num_bits
-    if options.index_type.endswith("RQ") and "rabitq_model" not in arguments:
+    if options.index_type.endswith("RQ"):
         signs = partial(_random_bytes, options.seed)
-        arguments["rabitq_model"] = _host.rotation(column.dim, options.num_bits, signs)
-    try:
-        # On a thread of its own, since Lance swallows a Ctrl-C that lands in a progress callback.
-        with ThreadPoolExecutor(1) as writer:
-            segment = writer.submit(_host.write_segment, dataset, column.name, **arguments).result()
-        dataset.commit_existing_index_segments(name, column.name, [segment])
-    except BaseException as error:
-        version = dataset.version
-        _discard(dataset, segment_id)
-        if isinstance(error, Exception) and _host.is_conflict(error):
-            raise aliquot.AliquotError(
-                f"the index was built on version {version}, and a later write conflicts with it "
-                "(a compaction, an overwrite or another index); call checkout_latest(), and retry"
-            ) from error
-        raise
-    return dataset.version
+        arguments["rabitq_model"] = _host.rotation(dim, options.num_bits, signs)
+    return arguments
 
 
 def _random_bytes(seed: int, count: int) -> list[int]:
@@ -102,7 +79,36 @@ def _random_bytes(seed: int, count: int) -> list[int]:
     return list(drawn.tolist())
 
 
-def _discard(dataset: lance.LanceDataset, segment_id: str) -> None:
-    dataset.checkout_latest()
-    if segment_id not in _host.segment_ids(dataset):  # an interrupt can follow a good commit
-        _host.delete_segment(dataset, segment_id)
+def write(column: VectorColumn, arguments: Mapping[str, Any]) -> lance.Index:
+    """Write the segment of the column's fragments, which nothing can see yet."""
+    segment = partial(_host.write_segment, column.dataset, column.name, column.fragments)
+    # On a thread of its own, since Lance swallows a Ctrl-C that lands in a progress callback.
+    with ThreadPoolExecutor(1) as writer:
+        return writer.submit(segment, **arguments).result()
+
+
+def commit(column: VectorColumn, name: str, segments: list[lance.Index]) -> None:
+    """Make the segments the index called `name`, and move the column to the new version."""
+    try:
+        column.dataset.commit_existing_index_segments(name, column.name, segments)
+    except Exception as error:
+        if not _host.is_conflict(error):
+            raise
+        raise aliquot.AliquotError(
+            f"the index was built on version {column.dataset.version}, and a later write conflicts "
+            "with it (a compaction, an overwrite or another index); call checkout_latest(), and "
+            "retry"
+        ) from error
+
+
+@contextmanager
+def tidied(dataset: lance.LanceDataset, segment_ids: Sequence[str]) -> Iterator[None]:
+    """Afterwards, delete whichever of these segments were written and not committed."""
+    try:
+        yield
+    except BaseException:
+        dataset.checkout_latest()  # an interrupt can follow a good commit
+        raise
+    finally:
+        for segment_id in set(segment_ids) - _host.segment_ids(dataset):
+            _host.delete_segment(dataset, segment_id)

@@ -1,15 +1,21 @@
 """The whole build."""
 
+import operator
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import aliquot
+from aliquot.hosts import Engine
 from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn, open_dataset
-from aliquot_lance._commit import check_name, check_segment_id, commit
-from aliquot_lance._encode import check_balance, encode
+from aliquot_lance._commit import check_name, check_segment_id, commit, index_arguments, tidied, write
+from aliquot_lance._distribute import RemoteReader, SegmentJob, share_out
+from aliquot_lance._encode import Tally, check_balance, encode
+from aliquot_lance._model import Model
 from aliquot_lance._options import Options, check_keywords, check_options
 from aliquot_lance._report import Journal, Report
 from aliquot_lance._train import fit
@@ -25,6 +31,7 @@ def create_index(
     num_partitions: int | None = None,
     *,
     storage_options: dict[str, str] | None = None,
+    engine: str | None = None,
     **options: Any,
 ) -> Report:
     """Build an ordinary Lance index of `column`, as `LanceDataset.create_index` does.
@@ -42,6 +49,7 @@ def create_index(
         replace: Whether to replace an index of the same name.
         num_partitions: By default Lance's count, which `target_partition_size` also sets.
         storage_options: For the object store, as in Lance.
+        engine: `"ray"` has the workers of a cluster read the sample and write the index.
 
     Keyword Args:
         num_sub_vectors: By default the fewest that spend a bit on each dimension.
@@ -62,7 +70,9 @@ def create_index(
     """
     given = {**options, "metric": metric, "num_partitions": num_partitions}
     build = Build.prepare(dataset, column, index_type, name, replace, storage_options, given)
-    return build.run()
+    if engine is None:
+        return build.run()
+    return build.run_on(engine, _device_for_workers(build.column, options))
 
 
 @dataclass(frozen=True, repr=False)  # `passed` may hold credentials
@@ -94,33 +104,75 @@ class Build:
         return cls(dataset, vectors, name, options, passed)
 
     def run(self) -> Report:
+        """Build on this machine."""
         column, options, journal = self.column, self.options, Journal(self.options.registry, 4)
         with options.backend.active(), tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
-            model = fit(column, options, journal)
-            encoded = encode(options.reader(column), model, options, journal, Path(scratch))
+            model = fit(reader := options.reader(column), options, journal)
+            with journal.phase("encode") as progress:
+                inputs, tally = encode(reader, model, Path(scratch), progress)
+            tally.check(column, model.metric, journal)
             journal.warn()  # before the commit, since the user may have made warnings errors
-            with journal.phase("write"):
-                version = commit(column, self.name, model, options, encoded.inputs, self.passed)
+            with journal.phase("write"), tidied(column.dataset, [self.passed["index_uuid"]]):
+                commit(column, self.name, [write(column, self._arguments(model) | inputs)])
+        return self._finish(model, tally, journal)
 
+    def run_on(self, engine_name: str, device: str) -> Report:
+        """Train here, on a sample that workers read, and have each of them write a segment."""
+        column, options, journal = self.column, self.options, Journal(self.options.registry, 4)
+        engine = Engine(engine_name, gpus=device != "cpu")
+        shares = share_out(column, engine)
+        reader = RemoteReader(**vars(options.reader(column)), engine=engine, shares=shares)
+        with options.backend.active():
+            model = fit(reader, options, journal)
+        job = SegmentJob(column, model, self._arguments(model), device, options.memory_limit)
+        with tidied(column.dataset, [id for share in shares for id in share.segment_ids]):
+            segments, tallies = [], []
+            with journal.phase("encode") as progress, closing(engine.map(job, shares)) as done:
+                for segment, tally in done:
+                    segments.append(segment)
+                    tallies.append(tally)
+                    progress(len(segments) / len(shares))
+            (tally := reduce(operator.add, tallies)).check(column, model.metric, journal)
+            journal.warn()
+            with journal.phase("write"):
+                commit(column, self.name, segments)
+        return self._finish(model, tally, journal)
+
+    def _arguments(self, model: Model) -> dict[str, Any]:
+        return index_arguments(self.name, model, self.options, self.column.dim) | self.passed
+
+    def _finish(self, model: Model, tally: Tally, journal: Journal) -> Report:
+        column, options = self.column, self.options
         if hasattr(self.handle, "checkout_latest"):
             self.handle.checkout_latest()
-        if (sizes := encoded.partition_sizes) is None:
+        if (sizes := tally.sizes) is None:
             check_balance(sizes := _host.partition_sizes(column.dataset, self.name), journal)
-            journal.warn()
+            journal.warn(deeper=1)
         return Report(
             name=self.name,
             index_type=options.index_type,
-            version=version,
+            version=column.dataset.version,
             model=model,
             seconds=journal.seconds,
             rows_sampled=journal.rows_sampled,
             sample_reads=int(journal.reads[0]),
             sample_bytes=int(journal.reads[1]),
-            rows_indexed=column.n_rows - sum(encoded.left_out.values()),
-            rows_left_out=encoded.left_out,
+            rows_indexed=column.n_rows - tally.left_out.total(),
+            rows_left_out=dict(tally.left_out),
             partition_sizes=sizes,
-            device_peak_bytes=memory.peak if (memory := options.backend.memory()) else None,
+            device_peak_bytes=tally.device_peak or None,
         )
+
+
+def _device_for_workers(column: VectorColumn, options: dict[str, Any]) -> str:
+    """Refuse what cannot be sent to another machine, and return the name of the device."""
+    device = options.get("accelerator") or options.get("device") or "auto"
+    local = [name for name in ("index_uuid", "progress_callback") if options.get(name) is not None]
+    if local or isinstance(device, aliquot.backends.Backend):
+        raise aliquot.InvalidValueError(f"{[*local, 'a Backend'][0]} cannot go with engine=")
+    if "memory:" in column.dataset.uri.partition("/")[0]:
+        raise aliquot.InvalidValueError("workers cannot open a dataset that is in memory")
+    return str(device).partition(":")[0]  # Ray chooses each worker's card
 
 
 def _for_lance(options: dict[str, Any]) -> dict[str, Any]:

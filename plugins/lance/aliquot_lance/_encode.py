@@ -1,10 +1,11 @@
 """Giving every row its partition and its codes, in a scratch dataset for Lance to read."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,72 +13,99 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot_lance import _host
-from aliquot_lance._column import values_in
+from aliquot_lance._column import VectorColumn, values_in
 from aliquot_lance._model import Model
-from aliquot_lance._options import Options
 from aliquot_lance._reader import Reader, Vectors
 from aliquot_lance._report import Journal, describe_left_out
 
 _LOPSIDED = 5  # times the mean size
 
 
-class Encoded(NamedTuple):
-    inputs: dict[str, Any]
-    """The options that hand Lance the finished rows."""
-    partition_sizes: NDArray[np.int64] | None
-    """`None` where Lance is left to assign the rows."""
-    left_out: dict[str, int]
+@dataclass
+class Tally:
+    """What became of the rows that were encoded."""
 
+    sizes: NDArray[np.int64] | None
+    """Of the partitions; `None` where Lance is left to assign the rows."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    dropped: int = 0
+    device_peak: int = 0
 
-class _Tally:
-    """Counts the rows that go by, and says what was wrong with them."""
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            None if self.sizes is None or other.sizes is None else self.sizes + other.sizes,
+            self.left_out + other.left_out,
+            self.dropped + other.dropped,
+            max(self.device_peak, other.device_peak),
+        )
 
-    def __init__(self, reader: Reader, journal: Journal) -> None:
-        self._reader, self._journal = reader, journal
-        self.left_out, self._dropped = Counter[str](), 0
-
-    def over(self, batches: Iterator[tuple[Vectors, Any]]) -> Generator[Any, None, None]:
-        column, rows_read = self._reader.column, 0
-        with self._journal.phase("encode") as progress:
-            for batch, result in batches:
-                self.left_out += batch.left_out
-                self._dropped += batch.dropped
-                yield result
-                progress((rows_read := rows_read + batch.rows_read) / column.n_rows)
-
-    def check(self) -> None:
-        column, metric = self._reader.column, self._reader.metric
+    def check(self, column: VectorColumn, metric: str, journal: Journal) -> None:
+        """Refuse an index of nothing, and note what else was wrong with the rows."""
         summary = describe_left_out(self.left_out)
         if self.left_out.total() == column.n_rows:
             raise aliquot.InvalidValueError(f"{column.name!r} has no usable vector: {summary}")
         if self.left_out.keys() - {"null"}:  # a null says that there is no vector; these are faults
-            self._journal.warnings.append(
+            journal.warnings.append(
                 f"some rows of {column.name!r} have no vector that {metric} can measure, and no "
                 f"search will find them: {summary}"
             )
-        if self._dropped:
-            self._journal.warnings.append(
-                f"{self._dropped:,} vectors of {column.name!r} are null, zero or not finite; "
+        if self.dropped:
+            journal.warnings.append(
+                f"{self.dropped:,} vectors of {column.name!r} are null, zero or not finite; "
                 "their rows are indexed by their other vectors"
             )
+        if self.sizes is not None:
+            check_balance(self.sizes, journal)
 
 
 def encode(
-    reader: Reader, model: Model, options: Options, journal: Journal, scratch: Path
-) -> Encoded:
+    reader: Reader,
+    model: Model,
+    scratch: Path,
+    progress: Callable[[float], None] = lambda done: None,
+) -> tuple[dict[str, Any], Tally]:
     """Write each usable vector's row id, partition and codes to a new dataset under `scratch`.
 
-    Without codes Lance takes one partition for each row, so it assigns multivectors itself. It
-    assigns bits too, since it counts them faster than they can be multiplied.
+    Return the options that hand it to Lance. Without codes Lance takes one partition for each row,
+    so it assigns multivectors itself. It assigns bits too, since it counts them faster than they
+    can be multiplied.
     """
-    tally, column, has_codes = _Tally(reader, journal), reader.column, model.codebook is not None
-    if column.binary or (column.multivector and not has_codes):
-        for _ in tally.over(reader.tables(lambda table: (_counted(reader, table), None))):
-            pass
-        tally.check()
-        return Encoded({}, None, dict(tally.left_out))
+    column, backend, has_codes = reader.column, reader.backend, model.codebook is not None
+    tally = Tally(None)
 
-    backend, dot = options.backend, model.metric == "dot"
+    def counting(batches: Iterator[tuple[Vectors, Any]]) -> Generator[Any, None, None]:
+        rows_read = 0
+        for batch, result in batches:
+            tally.left_out += batch.left_out
+            tally.dropped += batch.dropped
+            yield result
+            progress((rows_read := rows_read + batch.rows_read) / column.n_rows)
+        tally.device_peak = memory.peak if (memory := backend.memory()) else 0
+
+    if column.binary or (column.multivector and not has_codes):
+        for _ in counting(reader.tables(lambda table: (_counted(reader, table), None))):
+            pass
+        return {}, tally
+
+    # The rows wait in a file of our own, since Lance would swallow an error raised as it reads.
+    tally.sizes, waiting = np.zeros(len(model.centroids), np.int64), scratch / "rows.arrow"
+    with ExitStack() as stack:
+        writer = None
+        for rows in stack.enter_context(closing(counting(reader.scan(_finisher(reader, model))))):
+            writer = writer or stack.enter_context(pa.ipc.new_stream(str(waiting), rows.schema))
+            writer.write(rows)
+            np.add.at(tally.sizes, rows.column(1).to_numpy(), 1)
+    if not tally.sizes.any():  # there is nothing to hand over
+        return {}, tally
+    with pa.OSFile(str(waiting)) as file:
+        inputs = _host.write_precomputed(pa.ipc.open_stream(file), scratch / "rows", has_codes)
+    waiting.unlink()
+    return inputs, tally
+
+
+def _finisher(reader: Reader, model: Model) -> Callable[[Vectors], tuple[Vectors, pa.RecordBatch]]:
+    """Return the function that assigns and encodes a batch, and lets its vectors go."""
+    backend, dot = reader.backend, model.metric == "dot"
     centroids = backend.to_device(model.centroids, np.float32)
     codebook = None if model.codebook is None else backend.to_device(model.codebook, np.float32)
 
@@ -85,24 +113,11 @@ def encode(
         labels, codes = backend.nearest(batch.values, centroids, dot=dot)[:, 0], None
         if codebook is not None:
             codes = backend.codes(batch.values, codebook, None if dot else (centroids, labels))
-            codes = backend.to_host(_host.pack_codes(codes, options.num_bits))
+            codes = backend.to_host(_host.pack_codes(codes, codebook.shape[1]))
         rows = _host.precomputed_rows(batch.row_ids, backend.to_host(labels), codes)
         return batch._replace(values=None), rows
 
-    # The rows wait in a file of our own, since Lance would swallow an error raised as it reads.
-    sizes, waiting = np.zeros(len(centroids), np.int64), scratch / "rows.arrow"
-    with ExitStack() as stack:
-        writer = None
-        for rows in stack.enter_context(closing(tally.over(reader.scan(finish)))):
-            writer = writer or stack.enter_context(pa.ipc.new_stream(str(waiting), rows.schema))
-            writer.write(rows)
-            np.add.at(sizes, rows.column(1).to_numpy(), 1)
-    tally.check()
-    check_balance(sizes, journal)
-    with pa.OSFile(str(waiting)) as file:
-        inputs = _host.write_precomputed(pa.ipc.open_stream(file), scratch / "rows", has_codes)
-    waiting.unlink()
-    return Encoded(inputs, sizes, dict(tally.left_out))
+    return finish
 
 
 def _counted(reader: Reader, table: pa.Table) -> Vectors:

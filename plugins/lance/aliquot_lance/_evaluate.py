@@ -7,7 +7,7 @@ from typing import Any
 import aliquot
 from aliquot.backends import Backend
 from aliquot_lance import _host
-from aliquot_lance._checks import choice, count
+from aliquot.hosts import check_choice, check_integer
 from aliquot_lance._column import VectorColumn, open_dataset
 from aliquot_lance._drift import measure_drift
 from aliquot_lance._evaluation import Evaluation, OperatingPoint
@@ -45,10 +45,10 @@ def evaluate(
     registry = registry or aliquot.Registry.default()
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
     index = _find_index(vectors)
-    metric = choice("the index's metric", index.details["metric_type"], METRICS)
+    metric = check_choice("the index's metric", index.details["metric_type"], METRICS)
     sizes = _host.partition_sizes(vectors.dataset, index.name)
-    k, seed, ladder = count("k", k), count("seed", seed, least=0), _ladder(nprobes, len(sizes))
-    refine_factor = None if refine_factor is None else count("refine_factor", refine_factor)
+    k, seed, ladder = check_integer("k", k, 1), check_integer("seed", seed, 0, 2**64 - 1), _ladder(nprobes, len(sizes))
+    refine_factor = None if refine_factor is None else check_integer("refine_factor", refine_factor, 1)
     if not (target_recall is None or (isinstance(target_recall, Real) and 0 < target_recall <= 1)):
         message = f"target_recall must be above 0 and at most 1, not {target_recall!r}"
         raise aliquot.InvalidValueError(message)
@@ -57,7 +57,7 @@ def evaluate(
     with reader.backend.active():
         with registry.phase("exact search") as phase:
             if queries is None:
-                asked = Queries.drawn(reader, count("num_queries", num_queries), seed)
+                asked = Queries.drawn(reader, check_integer("num_queries", num_queries, 1), seed)
             else:
                 asked = Queries.given(reader, queries)
             limits = asked.kth_distances(k, phase.reach)
@@ -105,7 +105,7 @@ def _ladder(nprobes: int | Iterable[int] | None, partitions: int) -> list[int]:
     if nprobes is None:
         nprobes = [2**power for power in range(partitions.bit_length() + 1)]
     asked = nprobes if isinstance(nprobes, Iterable) else [nprobes]
-    if not (ladder := sorted({min(count("nprobes", n), partitions) for n in asked})):
+    if not (ladder := sorted({min(check_integer("nprobes", n, 1), partitions) for n in asked})):
         raise aliquot.InvalidValueError("nprobes is empty")
     return ladder
 

@@ -103,6 +103,13 @@ def pinned(dataset: lance.LanceDataset) -> lance.LanceDataset:
     return handle
 
 
+def fragments(dataset: lance.LanceDataset, ids: Sequence[int] | None) -> list[lance.LanceFragment]:
+    """Return the fragments of these ids, or else all, in order."""
+    if ids is None:
+        return dataset.get_fragments()
+    return [fragment for id in ids if (fragment := dataset.get_fragment(id)) is not None]
+
+
 class Span(NamedTuple):
     """`length` live rows of some fragments, from the one at `offset`."""
 
@@ -111,7 +118,7 @@ class Span(NamedTuple):
     length: int
 
 
-def spans(dataset: lance.LanceDataset, most: int) -> Iterator[Span]:
+def spans(parts: Sequence[lance.LanceFragment], most: int) -> Iterator[Span]:
     """Cover the live rows in order, with parts of large fragments and groups of small ones.
 
     A scan of the whole column reads a page at a time, and a page can be as large as its file.
@@ -119,7 +126,7 @@ def spans(dataset: lance.LanceDataset, most: int) -> Iterator[Span]:
     """
     group: list[lance.LanceFragment] = []
     held = 0
-    for fragment in dataset.get_fragments():
+    for fragment in parts:
         rows = fragment.count_rows()
         if held and held + rows > most:
             yield Span(group, 0, held)
@@ -207,9 +214,9 @@ def precomputed_rows(
     )
 
 
-def pack_codes(codes: Any, num_bits: int | None) -> Any:
+def pack_codes(codes: Any, codewords: int) -> Any:
     """Return codes as Lance stores them: with 4 bits, two to a byte, the first in the low half."""
-    return codes if num_bits == 8 else codes[:, 0::2] | (codes[:, 1::2] << 4)
+    return codes if codewords == 256 else codes[:, 0::2] | (codes[:, 1::2] << 4)
 
 
 def write_precomputed(rows: pa.RecordBatchReader, folder: Path, has_codes: bool) -> dict[str, Any]:
@@ -226,20 +233,20 @@ def write_precomputed(rows: pa.RecordBatchReader, folder: Path, has_codes: bool)
     }
 
 
-def write_segment(dataset: lance.LanceDataset, column: str, **options: Any) -> lance.Index:
-    """Write an index of all the fragments from a finished model, and do not commit it.
+def write_segment(
+    dataset: lance.LanceDataset, column: str, covered: Sequence[lance.LanceFragment], **options: Any
+) -> lance.Index:
+    """Write an index of some fragments from a finished model, and do not commit it.
 
     Even with a codebook supplied, Lance reads a sample for one and assigns it to partitions, which
     can take longer than all of aliquot's training. `sample_rate=1` makes that sample tiny. Lance
     records the rate for later retraining, so its default is put back in the record. Under SQ the
     sample sets the range of the codes, and is left alone.
     """
-    fragments = [fragment.fragment_id for fragment in dataset.get_fragments()]
+    options["fragment_ids"] = [fragment.fragment_id for fragment in covered]
     if not options["index_type"].endswith("PQ"):
-        return dataset.create_index_uncommitted(column, **options, fragment_ids=fragments)
-    segment = dataset.create_index_uncommitted(
-        column, **options, fragment_ids=fragments, sample_rate=1
-    )
+        return dataset.create_index_uncommitted(column, **options)
+    segment = dataset.create_index_uncommitted(column, **options, sample_rate=1)
     assert segment.index_details is not None
     kind, details = segment.index_details
     for key in (b"lance.ivf.sample_rate", b"lance.pq.sample_rate"):

@@ -10,7 +10,7 @@ import pyarrow as pa
 import aliquot
 from aliquot.rows import Sample, SamplerLike, as_sampler
 from aliquot_lance import _host
-from aliquot_lance._checks import count
+from aliquot.hosts import check_choice, check_integer
 from aliquot_lance._column import open_dataset, values_in
 from aliquot_lance._population import Population, check_filter, suited
 
@@ -50,12 +50,12 @@ class Sampler(lance.sampler.Sampler):
         world_size: int = 1,
         registry: aliquot.Registry | None = None,
     ) -> None:
-        self._size = None if size is None else count("size", size, least=0)
+        self._size = None if size is None else check_integer("size", size)
         self._sampler, self._rate = as_sampler(sampler, registry), rate
-        self._seed, self._epoch, self._weights_as = count("seed", seed, least=0), 0, weights_as
+        self._seed, self._epoch, self._weights_as = check_integer("seed", seed, 0, 2**64 - 1), 0, weights_as
         named = {"label": label, "group": group, "weight": weight, "grad": grad, "hess": hess}
         self._named = {role: name for role, name in named.items() if name is not None}
-        self._rank, self._world_size = count("rank", rank, 0), count("world_size", world_size)
+        self._rank, self._world_size = check_integer("rank", rank), check_integer("world_size", world_size, 1)
         if rank >= world_size:
             raise aliquot.InvalidValueError(
                 f"rank must be under world_size={world_size}, not {rank}"
@@ -64,7 +64,7 @@ class Sampler(lance.sampler.Sampler):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose which of the seed's independent samples the next pass yields."""
-        self._epoch = count("epoch", epoch, least=0)
+        self._epoch = check_integer("epoch", epoch, 0, 2**64 - 1)
 
     def __call__(
         self,
@@ -78,7 +78,7 @@ class Sampler(lance.sampler.Sampler):
         **kwargs: Any,
     ) -> Generator[pa.RecordBatch, None, None]:
         """Yield the sample in batches of `batch_size` rows; the last may be shorter."""
-        dataset, batch_size = open_dataset(ds, None), count("batch_size", batch_size)
+        dataset, batch_size = open_dataset(ds, None), check_integer("batch_size", batch_size, 1)
         before, schema = _host.reads_so_far(dataset), _schema_of(dataset, columns)
         row_bytes = max(sum(_width(field.type) for field in schema), 8)
         population = Population(dataset, check_filter(dataset, filter))

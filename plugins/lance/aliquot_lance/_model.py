@@ -1,7 +1,6 @@
 """A trained model, and its stored form."""
 
 import os
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,10 +32,8 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to `path`, whole or not at all, as a NumPy `.npz` archive."""
         arrays: dict[str, Any] = {_FORMAT: _VERSION, **vars(self)}
-        with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-            draft = Path(folder, "model.npz")
-            np.savez(draft, **{name: part for name, part in arrays.items() if part is not None})
-            draft.replace(path)
+        with aliquot.hosts.whole_or_not_at_all(Path(path)) as draft, draft.open("wb") as file:
+            np.savez(file, **{name: part for name, part in arrays.items() if part is not None})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":

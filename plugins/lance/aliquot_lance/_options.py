@@ -13,7 +13,7 @@ import aliquot
 from aliquot.backends import Backend
 from aliquot.rows import RowSampler, SamplerLike
 from aliquot_lance import _host
-from aliquot_lance._checks import choice, count
+from aliquot.hosts import check_choice, check_integer
 from aliquot_lance._column import VectorColumn
 from aliquot_lance._model import Model
 from aliquot_lance._population import check_filter
@@ -130,9 +130,9 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
     given = _with_model(given)
 
     def optional(name: str) -> int | None:
-        return count(name, given[name]) if name in given else None
+        return check_integer(name, given[name], 1) if name in given else None
 
-    index_type = choice("index_type", index_type, _host.INDEX_TYPES)
+    index_type = check_choice("index_type", index_type, _host.INDEX_TYPES)
     metric = _metric(given.get("metric"), index_type, column)
 
     partitions, centroids = optional("num_partitions"), None
@@ -179,7 +179,7 @@ def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, 
         start=start,
         filter=check_filter(column.dataset, given.get("filter")),
         sampler=aliquot.rows.as_sampler(given.get("sampler", "chunked"), registry),
-        seed=count("seed", given.get("seed", 0), least=0),
+        seed=check_integer("seed", given.get("seed", 0), 0, 2**64 - 1),
         memory_limit=_memory_limit(given.get("memory_limit"), partitions, column),
         backend=registry.backend(device),
         registry=registry,
@@ -200,7 +200,7 @@ def _metric(given: Any, index_type: str, column: VectorColumn) -> str:
     """Check the metric. Lance panics on some of what this refuses."""
     only = "hamming" if column.binary else "cosine" if column.multivector else None
     given = only or "l2" if given is None else given
-    metric = "l2" if str(given).lower() == "euclidean" else choice("metric", given, METRICS)
+    metric = "l2" if str(given).lower() == "euclidean" else check_choice("metric", given, METRICS)
     holds = f"column {column.name!r} holds {'lists of ' * column.multivector}{column.dtype} vectors"
     if only and metric != only:
         raise aliquot.InvalidValueError(f"{holds}, which Lance indexes by {only}, not {metric}")

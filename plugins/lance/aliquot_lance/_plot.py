@@ -1,6 +1,5 @@
 """An evaluation as a picture."""
 
-import io
 import os
 from pathlib import Path
 from typing import Any
@@ -43,5 +42,5 @@ def draw(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
     curves[0].legend()
     balance.hist(evaluation.partition_sizes, bins=30)
     balance.set(xlabel="rows in a partition", ylabel="partitions")
-    figure.savefig(picture := io.BytesIO(), format=Path(path).suffix[1:].lower())
-    Path(path).write_bytes(picture.getvalue())
+    with aliquot.hosts.whole_or_not_at_all(Path(path)) as draft:
+        figure.savefig(draft)

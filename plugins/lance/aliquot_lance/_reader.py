@@ -58,7 +58,7 @@ class Reader:
     def tables(self, work: Callable[[pa.Table], Result]) -> Iterator[Result]:
         """Read every live row in batches, and yield what `work` makes of each, in order."""
         dataset, names = self.column.dataset, [self.column.name]
-        spans = _host.spans(dataset, self.batch_rows)
+        spans = _host.spans(self.column.fragments, self.batch_rows)
         return self.backend.map(lambda span: work(_host.read_span(dataset, names, span)), spans)
 
     def scan(self, work: Callable[[Vectors], Result]) -> Iterator[Result]:
@@ -76,6 +76,10 @@ class Reader:
             return self.decode(column.dataset.take(wanted, [column.name, "_rowid"]))
 
         return self.backend.map(read, range(0, len(rows), step))
+
+    def reads_so_far(self) -> NDArray[np.int64]:
+        """Return a running count of the reads of storage, and of their bytes."""
+        return _host.reads_so_far(self.column.dataset)
 
     def decode(self, batch: pa.Table) -> Vectors:
         """Return the usable vectors of a batch whose first column is this one."""

@@ -33,10 +33,10 @@ class Journal:
             yield phase.reach
         self.seconds[name] = phase.seconds
 
-    def warn(self) -> None:
+    def warn(self, deeper: int = 0) -> None:
         """Issue the warnings that have gathered."""
         while self.warnings:
-            warnings.warn(self.warnings.pop(0), aliquot.AliquotWarning, stacklevel=self.depth)
+            warnings.warn(self.warnings.pop(0), aliquot.AliquotWarning, stacklevel=self.depth + deeper)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -60,7 +60,7 @@ class Report:
     partition_sizes: NDArray[np.int64]
     """The vectors in each partition."""
     device_peak_bytes: int | None
-    """The most memory that the process has held on the GPU, if one was used."""
+    """The most memory that a process which encoded rows has held on its GPU, if any did."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as JSON's types, with the model's shape in place of the model."""

@@ -14,6 +14,7 @@ from aliquot_lance._column import VectorColumn, open_dataset
 from aliquot_lance._model import Model
 from aliquot_lance._options import Options, Training, check_keywords, check_options
 from aliquot_lance._population import Population
+from aliquot_lance._reader import Reader
 from aliquot_lance._report import Journal
 from aliquot_lance._sample import Sampling
 
@@ -39,21 +40,18 @@ def train(
     checked = check_options(vectors, index_type, options)
     journal = Journal(checked.registry, depth=3)
     with checked.backend.active():
-        model = fit(vectors, checked, journal)
+        model = fit(checked.reader(vectors), checked, journal)
     journal.warn()
     return model
 
 
-def fit(column: VectorColumn, options: Options, journal: Journal) -> Model:
+def fit(reader: Reader, options: Options, journal: Journal) -> Model:
     """Train the parts of the model that the user has not supplied."""
-    centroids, codebook, reader = options.centroids, options.codebook, options.reader(column)
+    centroids, codebook, column = options.centroids, options.codebook, reader.column
     if centroids is not None and not options.codebook_rows:
         return Model(options.metric, centroids, codebook)
 
-    size, before = (
-        max(options.cluster_rows, options.codebook_rows),
-        _host.reads_so_far(column.dataset),
-    )
+    size, before = max(options.cluster_rows, options.codebook_rows), reader.reads_so_far()
     with journal.phase("sample") as progress:
         population = Population(column.dataset, options.filter)
         sampling = Sampling(reader, population, options.sampler, options.seed)
@@ -67,7 +65,7 @@ def fit(column: VectorColumn, options: Options, journal: Journal) -> Model:
 
     if centroids is None:
         centroids = reader.as_stored(_cluster(rows, sampling, streamed, options, journal))
-    journal.reads = _host.reads_so_far(column.dataset) - before
+    journal.reads = reader.reads_so_far() - before
     if options.codebook_rows:
         quantizer = _train_codebook(rows, centroids, options, journal)
         codebook = reader.as_stored(quantizer.codebook)

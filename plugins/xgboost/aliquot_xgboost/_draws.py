@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import xgboost as xgb
 from numpy.typing import NDArray
 
@@ -14,7 +12,9 @@ from aliquot.backends import Array, Backend
 from aliquot.rows import Balanced, Bernoulli, Block, RowSampler, draw
 from aliquot_xgboost import _host
 from aliquot_xgboost._gradients import FORMULAS, Pair, by_row, gradients
+from aliquot_xgboost._groups import Groups, by_id, by_query
 from aliquot_xgboost._targets import on_host
+from aliquot_xgboost._team import Team
 
 _GENTLE = Balanced(floor=0.1)  # thinner, and leaves that get none of a class overshoot
 
@@ -84,19 +84,23 @@ class Draws:
     """Draws from one matrix, round after round.
 
     Where rows are in groups, from the matrix's queries or the user's ids, the sampler sees a row
-    for each group: its id, its greatest label, its weight, and the norm of its gradients.
+    for each group: its id, its greatest label, its weight, and the norm of its gradients. In
+    distributed training, rows and queries are numbered through the workers in order of rank.
     """
 
     def __init__(self, sampling: Sampling, settings: _host.Settings, matrix: xgb.DMatrix) -> None:
         self._sampling, self._settings, backend = sampling, settings, sampling.backend
+        self.team = team = Team.current()
         self.n_rows: int = matrix.num_row()
-        self.queries: NDArray[Any] = np.diff(
-            on_host(matrix.get_uint_info("group_ptr")).astype(np.int64)
-        )
+        edges = on_host(matrix.get_uint_info("group_ptr")).astype(np.int64)
+        self.queries: NDArray[Any] = np.diff(edges) if self.n_rows else edges[:0]
         """The number of rows in each of the matrix's queries, if it has any."""
         label = on_host(matrix.get_label())
         label = label if label.size else on_host(matrix.get_float_info("label_lower_bound"))
-        label = by_row(label, self.n_rows)
+        # A worker with no rows cannot tell these from its own matrix.
+        shapes = team.everyones((label.size // max(self.n_rows, 1), len(self.queries)))
+        n_targets, self._has_queries = np.max(shapes, axis=0).tolist()
+        label = label.reshape(self.n_rows, n_targets)
         weight = on_host(matrix.get_weight())
         if len(self.queries) and len(weight) == len(self.queries):
             weight = np.repeat(weight, self.queries)
@@ -105,46 +109,30 @@ class Draws:
         """The user's weight for each row, or for its query."""
 
         weight = weight if len(weight) else np.ones(self.n_rows, np.float32)
-        ids, owners = self._groups()
-        if owners is not None:
-            label, weight = _by_group(label, weight, owners, len(ids), sampling.group is None)
-        elif "group" in sampling.sampler.needs:
-            raise aliquot.InvalidValueError(
-                f"the sampler {sampling.name} needs group= ids, or a matrix that has a qid"
-            )
-        self._owners = None if owners is None else backend.to_device(owners)
-        label = label[:, 0] if label.shape[1] == 1 else label
-        columns = {
-            "label": label if label.shape[1:] != (0,) else None,
-            "weight": weight,
-            "group": ids,
-        }
+        self._groups, ids = self._find_groups(label, weight), None
+        if self._groups is not None:
+            ids, owners, label, weight, _ = self._groups
+            self._owners = backend.to_device(owners)
+        label = None if not n_targets else label[:, 0] if n_targets == 1 else label
+        columns = {"label": label, "weight": weight, "group": ids}
         held = {name: backend.to_device(c) for name, c in columns.items() if c is not None}
-        self._block = Block(0, len(weight), **held)
+        self._sharers = team if sampling.group is None else Team(0, 1)  # else each has every group
+        first, self._n_sampled = self._sharers.place(len(weight))
+        self._block = Block(first, first + len(weight), **held)
 
-    def _groups(self) -> tuple[Any, NDArray[Any] | None]:
-        """Return the ids of the groups, and each row's place among them."""
-        numbers = np.arange(len(self.queries))
-        if self._sampling.group is None:
-            return (numbers, np.repeat(numbers, self.queries)) if len(numbers) else (None, None)
-        ids = pa.array(on_host(self._sampling.group).reshape(-1), from_pandas=True)
-        if len(ids) != self.n_rows:
+    def _find_groups(self, label: NDArray[Any], weight: NDArray[Any]) -> Groups | None:
+        if self._sampling.group is not None:
+            return by_id(self._sampling.group, self.queries, label, weight, self.team)
+        if self._has_queries:
+            return by_query(self.queries, label, weight, self.team)
+        if "group" in self._sampling.sampler.needs:
             raise aliquot.InvalidValueError(
-                f"group has {len(ids):,} rows, the training matrix {self.n_rows:,}; "
-                "it takes an id for each row, and so cannot follow the folds of a cross-validation"
+                f"the sampler {self._sampling.name} needs group= ids, or a matrix that has a qid"
             )
-        if ids.null_count:
-            row = pc.index(ids.is_null(), True)
-            raise aliquot.InvalidValueError(f"the group of row {row} is missing")
-        coded = ids.dictionary_encode()
-        owners = coded.indices.to_numpy()
-        inside = np.setdiff1d(np.flatnonzero(np.diff(owners)) + 1, np.cumsum(self.queries))
-        if len(numbers) and len(inside):
-            raise aliquot.InvalidValueError(f"group changes inside a query, at row {inside[0]}")
-        return coded.dictionary.to_numpy(zero_copy_only=False), owners
+        return None
 
     def require_queries(self) -> None:
-        if not len(self.queries):
+        if not self._has_queries:
             message = f"{self._settings.objective} is sampled by whole queries, so it needs a qid"
             raise aliquot.InvalidValueError(message)
 
@@ -163,33 +151,23 @@ class Draws:
             block = replace(block, grad=grad, hess=hess)
         seed = self._settings.seed if sampling.seed is None else sampling.seed
         sampler = _GENTLE if rate is None and sampling.sampler == Balanced() else sampling.sampler
-        sample = draw(sampler, block, backend, rate=rate, seed=seed, step=step)
-        rows, factors = sample.indices, sample.weights
-        if len(rows) == len(block) and (factors == 1).all():
-            return None
-        if self._owners is not None:
+        whole: dict[str, Any] = {"n_rows": self._n_sampled, "exchange": self._sharers.exchange}
+        sample = draw(sampler, block, backend, rate=rate, seed=seed, step=step, **whole)
+        rows, factors = sample.indices - block.start, sample.weights
+        changes = len(rows) < len(block) or bool((factors != 1).any())
+        if self._groups is not None:
             by_group = backend.xp.zeros(len(block))
             by_group[rows] = factors
             factors = by_group[self._owners]
             factors = factors[rows := backend.xp.flatnonzero(factors)]
         counted = factors if self.weight is None else factors * self.weight[rows]
-        return Drawn(rows, factors) if len(rows) and counted.max() > 0 else None
+        votes = np.array([changes, bool(len(rows) and counted.max() > 0)], np.int64)
+        return Drawn(rows, factors) if self.team.total(votes).all() else None
 
     def _of_groups(self, values: Array) -> Array:
-        values, backend = by_row(values, self.n_rows), self._sampling.backend
-        if self._owners is None:
+        values, backend, groups = by_row(values, self.n_rows), self._sampling.backend, self._groups
+        if groups is None:
             return values[:, 0] if values.shape[1] == 1 else values
         squares = (backend.to_host(values).astype(np.float64) ** 2).sum(axis=1)
-        return backend.to_device(np.sqrt(np.bincount(backend.to_host(self._owners), squares)))
-
-
-def _by_group(
-    label: NDArray[Any], weight: NDArray[Any], owners: NDArray[Any], count: int, queries: bool
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return each group's greatest label, and its weight: a query's own, or its rows' sum."""
-    greatest = np.full((count, label.shape[1]), label.min(initial=0))
-    np.maximum.at(greatest, owners, label)
-    total = np.bincount(owners, weight, count)
-    return greatest, total / np.maximum(
-        np.bincount(owners, minlength=count), 1
-    ) if queries else total
+        sums = np.bincount(groups.owners, squares, len(groups.ids)).astype(np.float64)
+        return backend.to_device(np.sqrt(groups.holders.total(sums)))

@@ -1,7 +1,6 @@
 """Building a `QuantileDMatrix` from any source."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import xgboost as xgb
@@ -10,6 +9,7 @@ import aliquot
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
 from aliquot_xgboost._binning import Binning, Reading
+from aliquot_xgboost._team import Team
 
 
 def matrix(
@@ -55,6 +55,7 @@ def matrix(
         eps: The sketch's rank error; by default half a bin, and 0.002 at most.
         nthread: XGBoost's threads.
     """
+    Team.current().require_alone()
     max_bin = _check_options(max_bin, ref, cuts)
     reading = Reading(
         missing, external_memory, memory_limit, nthread, device, registry, eps, sketcher
@@ -72,8 +73,7 @@ def _check_options(max_bin: Any, ref: Any, cuts: Any) -> int:
     usual = (ref and ref.max_bin) or 256
     if max_bin is None:
         return usual
-    if not isinstance(max_bin, Integral) or int(max_bin) < 2:
-        raise aliquot.InvalidValueError(f"max_bin must be a whole number from 2, not {max_bin!r}")
-    if ref is not None and int(max_bin) != usual:
+    bins = aliquot.hosts.check_integer("max_bin", max_bin, 2)
+    if ref is not None and bins != usual:
         raise aliquot.InvalidValueError(f"max_bin is {max_bin}, but that of ref is {usual}")
-    return int(max_bin)
+    return bins

@@ -18,6 +18,7 @@ from aliquot_xgboost._rotation import Rotation
 from aliquot_xgboost._shards import Disjoint
 from aliquot_xgboost._subsample import Subsample
 from aliquot_xgboost._targets import names_columns
+from aliquot_xgboost._team import Team
 
 _LEAST_RATE = 1e-6
 
@@ -69,6 +70,7 @@ def train(
             that has the columns named here as `label`, `weight`, `qid` and `base_margin`.
         obj: It must take its labels from the matrix that it is given, which has the sample's rows.
     """
+    Team.current().require_alone()
     registry = registry or aliquot.Registry.default()
     chosen = Disjoint() if sampler is None else as_sampler(sampler, registry)
     _check(data, label, rate, callbacks)

@@ -1,0 +1,8 @@
+"""What a plugin for a host library needs beside the algorithms, so that all behave alike."""
+
+from aliquot._engines import Engine
+from aliquot._errors import check_choice, check_integer
+from aliquot._lazy import lazy_exports
+from aliquot._storing import whole_or_not_at_all
+
+__all__ = ["Engine", "check_choice", "check_integer", "lazy_exports", "whole_or_not_at_all"]

@@ -1,0 +1,63 @@
+"""Rows that are in or out together, and the one row that a sampler sees for each group of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot_xgboost._targets import on_host
+from aliquot_xgboost._team import Team
+
+
+class Groups(NamedTuple):
+    ids: NDArray[Any]
+    owners: NDArray[Any]
+    """The place among `ids` of each of this worker's rows."""
+    label: NDArray[Any]
+    """Each group's greatest."""
+    weight: NDArray[Any]
+    """A query's own, or else the sum of a group's rows'."""
+    holders: Team
+    """The workers that have rows of these same groups. A query lies with one worker alone."""
+
+
+def by_query(sizes: NDArray[Any], label: NDArray[Any], weight: NDArray[Any], team: Team) -> Groups:
+    """Return this worker's queries, numbered on from those of the workers before it."""
+    first, _ = team.place(len(sizes))
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    mean = np.bincount(owners, weight, len(sizes)) / np.maximum(sizes, 1)
+    greatest = _greatest(label, owners, len(sizes))
+    return Groups(first + np.arange(len(sizes)), owners, greatest, mean, Team(0, 1))
+
+
+def by_id(
+    given: Any, queries: NDArray[Any], label: NDArray[Any], weight: NDArray[Any], team: Team
+) -> Groups:
+    """Return the groups of every worker, since the rows of one may lie with several."""
+    ids, (first, n_rows) = on_host(given).reshape(-1), team.place(len(label))
+    if len(ids) not in (len(label), n_rows):
+        raise aliquot.InvalidValueError(
+            f"group has {len(ids):,} rows, the training matrix {n_rows:,}; "
+            "it takes an id for each row, and so cannot follow the folds of a cross-validation"
+        )
+    own = pa.array(ids if len(ids) == len(label) else ids[first:][: len(label)], from_pandas=True)
+    if own.null_count:
+        row = first + pc.index(own.is_null(), True).as_py()
+        raise aliquot.InvalidValueError(f"the group of row {row} is missing")
+    distinct = pa.concat_arrays(filter(len, team.everyones(own.unique()))).unique()
+    owners = pc.index_in(own.cast(distinct.type), distinct).to_numpy()
+    inside = np.setdiff1d(np.flatnonzero(np.diff(owners)) + 1, np.cumsum(queries))
+    if len(queries) and len(inside):
+        raise aliquot.InvalidValueError(f"group changes inside a query, at row {first + inside[0]}")
+    greatest = np.max(team.everyones(_greatest(label, owners, len(distinct))), axis=0)
+    total = team.total(np.bincount(owners, weight, len(distinct)).astype(np.float64))
+    return Groups(distinct.to_numpy(zero_copy_only=False), owners, greatest, total, team)
+
+
+def _greatest(label: NDArray[Any], owners: NDArray[Any], count: int) -> NDArray[Any]:
+    greatest = np.full((count, label.shape[1]), label.min(initial=0))
+    np.maximum.at(greatest, owners, label)
+    return greatest

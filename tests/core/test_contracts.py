@@ -1,0 +1,138 @@
+"""The built-ins pass `aliquot.testing`, and each kind of broken plugin does not."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import aliquot
+from aliquot import candidates, testing
+from aliquot.backends import Backend
+from aliquot.rows import Bernoulli, RowSampler, Sample
+from test_samplers import NAMES
+
+
+@pytest.mark.parametrize("name", sorted({*NAMES, "uniform", "bernoulli", "chunked", "reservoir"}))
+def test_every_row_sampler_keeps_the_contract(name):
+    testing.check_row_sampler(name)
+
+
+class Spoilt(RowSampler):
+    def __init__(self, spoil):
+        self.spoil = spoil
+
+    def plan(self, request):
+        select = Bernoulli().plan(request)
+        return lambda block: Sample(*self.spoil(select(block).indices, select(block).weights, block))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda rows, weights, block: (rows + 1, weights), "inside the block"),
+        (lambda rows, weights, block: (rows // 2, weights), "no repeats"),
+        (lambda rows, weights, block: (rows, weights * 1.08), "biased"),
+        (lambda rows, weights, block: (rows, np.where(rows == 9, 1.5, weights)), "row 9"),
+        (lambda rows, weights, block: (rows[1:], weights[1:]), "its block"),
+        (lambda rows, weights, block: (rows, weights[:1]), "a weight for each"),
+    ],
+)
+def test_a_broken_row_sampler_is_caught(spoil, cause):
+    with pytest.raises(AssertionError, match=cause):
+        testing.check_row_sampler(Spoilt(spoil))
+
+
+def test_a_row_sampler_with_a_generator_of_its_own_is_caught():
+    rng = np.random.default_rng(0)
+
+    def spoil(rows, weights, block):
+        return (rows := np.flatnonzero(rng.random(len(block)) < 0.25)), np.full(len(rows), 4.0)
+
+    with pytest.raises(AssertionError, match="same seed"):
+        testing.check_row_sampler(Spoilt(spoil))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "count"),
+    [
+        ("all", 6, 6),
+        ("uniform", 12, 4),
+        ("log_uniform", 12, 4),
+        ("learned_unigram", 12, 4),
+        ("fixed_unigram", [5, 0, 1, 30, 2, 2, 9], 4),
+    ],
+)
+def test_every_candidate_sampler_keeps_the_contract(name, given, count):
+    sampler = aliquot.Registry.default().candidate_sampler(name, given, seed=1)
+    testing.check_candidate_sampler(sampler, count)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda sample, k, t, u, a, s: sample(k, t, u, a, s, counts="tensorflow"), "biased"),
+        (lambda sample, k, t, u, a, s: sample(k, t, u, None, s), "avoided"),
+        (lambda sample, k, t, u, a, s: sample(k, t, u, a), "same step"),
+        (lambda sample, k, t, u, a, s: sample(k, t, False, a, s), "not repeat"),
+        (lambda sample, *given: replace(drawn := sample(*given), ids=drawn.ids + 8), "inside"),
+    ],
+)
+def test_a_broken_candidate_sampler_is_caught(change, cause):
+    class Broken(candidates.LogUniform):
+        def sample(self, k, true_ids=None, unique=True, avoid=None, step=None):
+            return change(super().sample, k, true_ids, unique, avoid, step)
+
+    with pytest.raises(AssertionError, match=cause):
+        testing.check_candidate_sampler(Broken(8))
+
+
+def test_the_sketchers_keep_the_contract_and_broken_ones_do_not():
+    testing.check_sketcher("quantile", 0.002)
+    testing.check_sketcher("exact", 0)
+
+    class Unweighted(aliquot.QuantileSketch):
+        def update(self, batch, weights=None):
+            super().update(batch)
+
+    for broken in Unweighted, lambda eps, **rest: aliquot.QuantileSketch(0.5, **rest):
+        with pytest.raises(AssertionError, match="rank error"):
+            testing.check_sketcher(broken, 0.001)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "batches", "cause"),
+    [
+        (8, lambda rows: [np.ones((9, 2))], "n_rows is 8"),
+        (9, lambda rows: [np.ones((9, 3))], "a column for each"),
+        (None, lambda rows: [np.full((9, 2), rows)], "same rows"),
+    ],
+)
+def test_a_broken_source_is_caught(n_rows, batches, cause):
+    members = {"names": ["a", "b"], "n_rows": n_rows, "batches": staticmethod(batches)}
+    with pytest.raises(AssertionError, match=cause):
+        testing.check_source(type("Broken", (aliquot.sources.Source,), members)())
+
+
+def test_every_backend_keeps_the_contract(backend):
+    testing.check_backend(backend)
+
+
+def test_the_contract_calls_every_kernel():
+    called = set()
+
+    class Watched(Backend):
+        def __getattribute__(self, name):
+            called.add(name)
+            return super().__getattribute__(name)
+
+    testing.check_backend(Watched())
+    assert {name for name in vars(Backend) if name[0] != "_"} - called == {"memory", "batch_bytes"}
+
+
+def test_a_broken_backend_is_caught():
+    class Unstable(Backend):
+        def partition(self, values, keys, n_parts):
+            return super().partition(values[::-1], keys[::-1], n_parts)
+
+    with pytest.raises(AssertionError, match="partition must agree"):
+        testing.check_backend(Unstable())
