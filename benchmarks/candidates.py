@@ -2,8 +2,8 @@
 
 python benchmarks/candidates.py
 
-Each of aliquot's calls gives the ids and their expected counts. TensorFlow's run as traced functions,
-which is its quickest way.
+Each of aliquot's calls gives the ids and their expected counts. TensorFlow's run as traced
+functions, which is its quickest way.
 """
 
 import functools
@@ -39,7 +39,11 @@ def shown(seconds):
 
 
 def against_numpy():
-    ours, rng, p = candidates.FixedUnigram(WEIGHTS), np.random.default_rng(0), WEIGHTS / WEIGHTS.sum()
+    ours, rng, p = (
+        candidates.FixedUnigram(WEIGHTS),
+        np.random.default_rng(0),
+        WEIGHTS / WEIGHTS.sum(),
+    )
     urn = DiscreteAliasUrn(p, random_state=rng)
     jobs = {
         ("1,000,000 weighted draws", "SciPy's alias table"): (

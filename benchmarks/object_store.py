@@ -31,7 +31,9 @@ def storage(port):
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [server.getsockname()[1] for server in servers]
 
 
@@ -60,13 +62,18 @@ def servers(folder):
     direct, slow, *spare = free_ports(9)
     identity = {"name": "benchmark", "credentials": [KEYS], "actions": ["Admin", "Read", "Write"]}
     (config := folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
+    names = [
+        f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
+    ]
     options = dict(zip([*names, "s3.port.grpc"], spare, strict=True))
     options |= {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "master.telemetry": "false"}
     options |= {"dir": folder, "s3": "true", "s3.port": direct, "s3.config": config}
+    options |= {"s3.port.iceberg": 0, "master.volumeSizeLimitMB": 1024}
     command = ["weed", "server", *(f"-{name}={value}" for name, value in options.items())]
     proxy = multiprocessing.get_context("spawn").Process(target=delay_requests, args=(slow, direct))
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as store:
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as store:
         try:
             proxy.start()
             while store.poll() is None and socket.socket().connect_ex(("127.0.0.1", direct)):
@@ -80,7 +87,9 @@ def servers(folder):
 def upload(folder, port):
     import lance
 
-    lance.write_dataset(lance.dataset(folder / "all"), "s3://bench/all", storage_options=storage(port))
+    lance.write_dataset(
+        lance.dataset(folder / "all"), "s3://bench/all", storage_options=storage(port)
+    )
 
 
 def sample(by, port, seed):
@@ -91,7 +100,9 @@ def sample(by, port, seed):
 
     def take(size):
         if by == "aliquot":
-            return list(aliquot_lance.Sampler(size, seed=seed)(dataset, columns=["vector"], batch_size=size))
+            return list(
+                aliquot_lance.Sampler(size, seed=seed)(dataset, columns=["vector"], batch_size=size)
+            )
         return list(lance.sampler.maybe_sample(dataset, size, ["vector"]))
 
     dataset = lance.dataset("s3://bench/all", storage_options=storage(port))
@@ -110,7 +121,9 @@ def recall(sampler, folder, port, seed):
     local, shape = lance.dataset(folder / "all"), shape_of("sift")
     options = {"sampler": sampler, "seed": seed, "sample_rate": SIZE // shape["num_partitions"]}
     source = lance.dataset("s3://bench/all", storage_options=storage(port)) if port else local
-    model = aliquot_lance.train(source, "vector", **options, **{k: shape[k] for k in shape if k != "replace"})
+    model = aliquot_lance.train(
+        source, "vector", **options, **{k: shape[k] for k in shape if k != "replace"}
+    )
     aliquot_lance.create_index(local, "vector", model=model, replace=True)
     return recall_at_shares(local, folder, SHARES)
 
@@ -119,12 +132,18 @@ def main():
     if not shutil.which("weed"):
         raise SystemExit("`weed` is missing: install seaweedfs, as from conda-forge")
     print_machine("pylance")
-    with tempfile.TemporaryDirectory() as scratch, servers(folder := Path(scratch)) as (direct, slow):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        servers(folder := Path(scratch)) as (direct, slow),
+    ):
         isolated(write, "sift", folder)
         isolated(upload, folder, direct)
         sides = "aliquot", "`maybe_sample`"
         runs = [[isolated(sample, by, slow, seed) for by in sides] for seed in range(REPEATS)]
-        medians = [list(map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True)]
+        medians = [
+            list(map(statistics.median, zip(*side, strict=True)))
+            for side in zip(*runs, strict=True)
+        ]
         print_table(
             ["sampled by", "seconds", "times aliquot's", "requests", "MB"],
             (

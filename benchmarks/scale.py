@@ -1,4 +1,4 @@
-"""Large builds: ten million rows under a memory limit, many partitions, and the rates at 768 values.
+"""Large builds: ten million rows under a memory limit, many partitions, and wide vectors.
 
 python benchmarks/scale.py [--only memory partitions rates]
 """
@@ -22,7 +22,9 @@ def write(batches, folder):
     import pyarrow as pa
 
     def lists(rows):
-        return pa.record_batch({"v": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
+        return pa.record_batch(
+            {"v": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])}
+        )
 
     schema = lists(first := next(batches)).schema
     lance.write_dataset(lists(first[:600]), folder / "few")
@@ -81,11 +83,25 @@ def memory(scratch):
     for copies in 1, 10:
         isolated(write_sift, copies, folder := scratch / str(copies))
         runs = [isolated(build, folder, LIMIT) for _ in range(3 if copies == 1 else 1)]
-        rows.append((copies, statistics.median(sum(run[0].values()) for run in runs), *runs[-1][1:3]))
+        rows.append(
+            (copies, statistics.median(sum(run[0].values()) for run in runs), *runs[-1][1:3])
+        )
     print_table(
-        ["rows", "seconds", "times the first", "MB added by aliquot's phases", "with Lance's write"],
+        [
+            "rows",
+            "seconds",
+            "times the first",
+            "MB added by aliquot's phases",
+            "with Lance's write",
+        ],
         (
-            (f"{copies},000,000", f"{s:.1f}", f"{s / rows[0][1]:.1f}", f"{ours:.0f}", f"{whole:.0f}")
+            (
+                f"{copies},000,000",
+                f"{s:.1f}",
+                f"{s / rows[0][1]:.1f}",
+                f"{ours:.0f}",
+                f"{whole:.0f}",
+            )
             for copies, s, ours, whole in rows
         ),
     )
@@ -98,7 +114,9 @@ def cluster(k, memory_limit):
     rows = rows[aliquot.sample(len(rows), 30 * k).indices]
     aliquot.cluster.kmeans(rows[:5000], 50, memory_limit="2MB")
     found = []
-    seconds = timed(lambda: found.append(aliquot.cluster.kmeans(rows, k, memory_limit=memory_limit)))
+    seconds = timed(
+        lambda: found.append(aliquot.cluster.kmeans(rows, k, memory_limit=memory_limit))
+    )
     points = found[0].centroids
     nearest = points[aliquot.Registry.default().backend("cpu").nearest(held_out, points)[:, 0]]
     return f"{seconds:.1f}", f"{((held_out - nearest) ** 2).sum(axis=1).mean():,.0f}"

@@ -103,7 +103,9 @@ def show_neighbours(words, vectors):
     lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), DIM)
     with tempfile.TemporaryDirectory() as folder:
         dataset = lance.write_dataset(pa.table({"word": words, "vector": lists}), folder)
-        aliquot_lance.create_index(dataset, "vector", "IVF_FLAT", metric="cosine", num_partitions=16)
+        aliquot_lance.create_index(
+            dataset, "vector", "IVF_FLAT", metric="cosine", num_partitions=16
+        )
         for word in "red", "river", "three", "music":
             query = {"column": "vector", "q": vectors[words.index(word)], "k": 6, "nprobes": 4}
             found = dataset.to_table(["word", "_distance"], nearest=query)["word"].to_pylist()
@@ -120,7 +122,9 @@ def main():
     sampler.sample(NEGATIVES)  # compiles the kernels
 
     train("full softmax", Model.full_step, *data)
-    train(f"{NEGATIVES} negatives, uncorrected", lambda m, r: m.sampled_step(r, sampler, False), *data)
+    train(
+        f"{NEGATIVES} negatives, uncorrected", lambda m, r: m.sampled_step(r, sampler, False), *data
+    )
     model = train(f"{NEGATIVES} negatives", lambda m, r: m.sampled_step(r, sampler, True), *data)
     show_neighbours(words, model.inputs * (np.arange(DIM) < DIM - 1))
 

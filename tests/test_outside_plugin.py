@@ -26,7 +26,10 @@ def python(tmp_path_factory):
 
 
 def test_it_is_short_and_the_tutorial_shows_all_of_it():
-    texts = [(PLUGIN / name).read_text() for name in ("aliquot_recent.py", "test_recent.py", "pyproject.toml")]
+    texts = [
+        (PLUGIN / name).read_text()
+        for name in ("aliquot_recent.py", "test_recent.py", "pyproject.toml")
+    ]
     assert sum(text.count("\n") for text in texts) < 100
     tutorial = (PLUGIN.parents[1] / "docs" / "tutorial.md").read_text()
     assert all(text in tutorial for text in texts)
@@ -34,7 +37,9 @@ def test_it_is_short_and_the_tutorial_shows_all_of_it():
 
 def test_its_own_tests_pass(python):
     own = PLUGIN / "test_recent.py"
-    assert "2 passed" in python("-m", "pytest", "-p", "no:cacheprovider", "--import-mode=importlib", own)
+    assert "2 passed" in python(
+        "-m", "pytest", "-p", "no:cacheprovider", "--import-mode=importlib", own
+    )
 
 
 def test_the_command_line_lists_it_and_samples_with_it(python, tmp_path):
@@ -58,7 +63,7 @@ def test_lance_trains_on_it(python, tmp_path):
 def test_xgboost_trains_on_it(python):
     pytest.importorskip("xgboost")
     code = (
-        "import numpy as np, xgboost as xgb, aliquot_xgboost as ax; x = np.arange(20_000.)[:, None];"
+        "import numpy as np, xgboost as xgb, aliquot_xgboost as ax; x = np.arange(2e4)[:, None];"
         "xgb.train({}, xgb.DMatrix(x, x), 1, callbacks=[c := ax.Subsample('recent', 0.2)]);"
         "print(np.mean(c.used() >= 10_000))"
     )

@@ -80,7 +80,9 @@ def _join() -> Any:
     try:
         ray = importlib.import_module("ray")
     except ImportError as error:
-        raise UnavailableError("engine='ray' needs Ray; install it with: pip install ray") from error
+        raise UnavailableError(
+            "engine='ray' needs Ray; install it with: pip install ray"
+        ) from error
     if not ray.is_initialized():
         address = os.environ.get("RAY_ADDRESS") or "auto"
         try:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-HELPERS = [str(Path(__file__).parents[1] / name) for name in ("clusters", "lance_plugin", "xgboost_plugin")]
+HELPERS = [
+    str(Path(__file__).parents[1] / name) for name in ("clusters", "lance_plugin", "xgboost_plugin")
+]
 sys.path += HELPERS
 
 
@@ -32,7 +34,11 @@ def ray():
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         patch.setenv("HOME", home)
         patch.setenv("PYTHONPATH", os.pathsep.join([*HELPERS, os.environ.get("PYTHONPATH", "")]))
-        for switch in "ENABLE_WINDOWS_OR_OSX_CLUSTER", "USAGE_STATS_ENABLED", "ENABLE_UV_RUN_RUNTIME_ENV":
+        for switch in (
+            "ENABLE_WINDOWS_OR_OSX_CLUSTER",
+            "USAGE_STATS_ENABLED",
+            "ENABLE_UV_RUN_RUNTIME_ENV",
+        ):
             patch.setenv(f"RAY_{switch}", "0")
         patch.delenv("RAY_USE_TLS", raising=False)
         with warnings.catch_warnings(action="ignore"):
@@ -61,7 +67,13 @@ def ray():
 def dask():
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 3, "threads_per_worker": 1, "processes": True}
-    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False}}
-    with distributed.LocalCluster(host="127.0.0.1", **options, **quiet) as cluster, distributed.Client(cluster) as client:
+    quiet = {
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    }
+    with (
+        distributed.LocalCluster(host="127.0.0.1", **options, **quiet) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         assert_on_loopback(children() | {os.getpid()})
         yield client

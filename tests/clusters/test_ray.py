@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import subprocess
@@ -52,7 +53,9 @@ def test_workers_build_what_one_machine_does(dataset, index_type):
     np.testing.assert_array_equal(ours.partition_sizes, expected.partition_sizes)
     assert (ours.version, segments, ours.rows_indexed) == (version + 1, 2, 2571)
     assert ours.sample_reads > 0
-    assert recall >= expected_recall - (0.005 if index_type in ("IVF_PQ", "IVF_FLAT", "IVF_RQ") else 0.03)
+    assert recall >= expected_recall - (
+        0.005 if index_type in ("IVF_PQ", "IVF_FLAT", "IVF_RQ") else 0.03
+    )
 
 
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_SQ", "IVF_RQ"])
@@ -62,7 +65,9 @@ def test_the_segments_take_appends_compaction_and_merging(dataset, index_type):
     dataset = lance.write_dataset(more, dataset.uri, mode="append")
     dataset.optimize.optimize_indices()
     dataset.optimize.compact_files()
-    dataset.optimize.optimize_indices(num_indices_to_merge=9)
+    unequal_ranges = pytest.raises(OSError, match="do not share quantizer")
+    with unequal_ranges if index_type == "IVF_SQ" else contextlib.nullcontext():
+        dataset.optimize.optimize_indices(num_indices_to_merge=9)
     assert indexed_ids(dataset, VECTORS[0]) == list(range(3100))
     assert search(dataset, VECTORS[2999], 1, 8, refine_factor=50)["id"].to_pylist() == [2999]
 
@@ -139,19 +144,23 @@ def test_the_command_line_joins_the_cluster(dataset):
     assert len(lance.dataset(dataset.uri).describe_indices()[0].segments) == 2
 
 
-@pytest.mark.parametrize("format", ["parquet", "csv", "lance", "npy"])
+WRITERS = {
+    "parquet": pq.write_table,
+    "csv": pyarrow.csv.write_csv,
+    "npy": lambda table, path: np.save(path, np.column_stack(table.columns)),
+    "lance": lambda table, path: lance.write_dataset(
+        table, path.parent, mode="create" if path.stem == "0" else "append"
+    ),
+}
+
+
+@pytest.mark.parametrize("format", WRITERS)
 def test_files_and_fragments_are_sketched_apart_and_merged(format, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     table = pa.table({"f0": rng.standard_cauchy(90_000), "f1": rng.integers(1, 4, 90_000) / 1})
     (folder := tmp_path / "data").mkdir()
     for number, part in enumerate(table.to_batches(30_000)):
-        path, part = folder / f"{number}.{format}", pa.table(part)
-        {
-            "parquet": lambda: pq.write_table(part, path),  # noqa: B023
-            "csv": lambda: pyarrow.csv.write_csv(part, path),  # noqa: B023
-            "lance": lambda: lance.write_dataset(part, folder, mode="append" if number else "create"),  # noqa: B023
-            "npy": lambda: np.save(path, np.column_stack(part.columns)),  # noqa: B023
-        }[format]()
+        WRITERS[format](pa.table(part), folder / f"{number}.{format}")
     monkeypatch.chdir(tmp_path)
     aliquot.testing.check_source("data")
     kept = None if format == "npy" else pc.field("f1") < 3

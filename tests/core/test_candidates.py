@@ -50,7 +50,9 @@ def many_sets(sampler, k, **options):
 
 def test_probabilities_are_the_known_ones():
     ids = np.arange(10)
-    assert LogUniform(10).probability(ids) == pytest.approx(np.log((ids + 2) / (ids + 1)) / np.log(11))
+    assert LogUniform(10).probability(ids) == pytest.approx(
+        np.log((ids + 2) / (ids + 1)) / np.log(11)
+    )
     assert taught(10, [3] * 10).probability([3, 4]) == pytest.approx([0.55, 0.05])
     assert taught(10, np.repeat(ids, ids)).probability(ids) == pytest.approx((ids + 1) / 55)
     fixed = FixedUnigram(2 ** ids[:9], distortion=0.8)
@@ -84,7 +86,9 @@ def test_draws_with_replacement_follow_the_probabilities(make):
     chances[avoid] = 0
     drawn = sampler.sample(ROWS, np.arange(50), unique=False, avoid=avoid)
     expected, hits = ROWS * chances / chances.sum(), np.bincount(drawn.ids, minlength=50)
-    assert stats.poisson.cdf(hits, expected).min() > 1e-5 < stats.poisson.sf(hits - 1, expected).min()
+    assert (
+        stats.poisson.cdf(hits, expected).min() > 1e-5 < stats.poisson.sf(hits - 1, expected).min()
+    )
     np.testing.assert_allclose(drawn.expected, expected[drawn.ids])
     np.testing.assert_allclose(drawn.true_expected[drawn.ids], drawn.expected)
 
@@ -120,7 +124,9 @@ def test_tensorflows_counts_have_its_known_bias():
     ],
 )
 def test_what_is_left_after_a_giant_keeps_its_proportions_and_its_counts(weights, avoid):
-    drawn = FixedUnigram(weights).sample(3, np.full(20_000, len(weights) - 1), True, avoid, per_row=True)
+    drawn = FixedUnigram(weights).sample(
+        3, np.full(20_000, len(weights) - 1), True, avoid, per_row=True
+    )
     left = np.array(weights, float)
     left[[-1, *(avoid or [])]] = 0
     ids, n = drawn.ids.ravel(), len(left)
@@ -133,7 +139,9 @@ def test_what_is_left_after_a_giant_keeps_its_proportions_and_its_counts(weights
 @given(data=st.data(), unique=st.booleans())
 def test_each_row_gets_ids_that_it_may_have_or_else_an_error(make, data, unique):
     some = st.integers(0, 49)
-    avoid = data.draw(st.sets(some, max_size=50) | st.builds(set(range(50)).difference, st.sets(some)))
+    avoid = data.draw(
+        st.sets(some, max_size=50) | st.builds(set(range(50)).difference, st.sets(some))
+    )
     true = np.array(data.draw(st.lists(st.tuples(some, some), min_size=1, max_size=4)))
     k = data.draw(st.integers(1, 50))
     allowed = [set(range(50)) - avoid - set(row) for row in true]
@@ -192,7 +200,9 @@ def test_steps_repeat_and_advance(make, monkeypatch):
     first, named, second = (sampler.sample(9, step=step).ids for step in (None, 0, None))
     assert (first.tolist(), sampler.step) == (named.tolist(), 2)
     assert second.tolist() != first.tolist() != make(seed=4).sample(9).ids.tolist()
-    assert pickle.loads(pickle.dumps(sampler)).sample(9).ids.tolist() == sampler.sample(9).ids.tolist()
+    assert (
+        pickle.loads(pickle.dumps(sampler)).sample(9).ids.tolist() == sampler.sample(9).ids.tolist()
+    )
     found = []
     for threads in "1", "7":
         monkeypatch.setenv("ALIQUOT_NUM_THREADS", threads)
@@ -203,7 +213,9 @@ def test_steps_repeat_and_advance(make, monkeypatch):
 @each_sampler
 @pytest.mark.parametrize("options", [{}, {"per_row": True}, {"unique": False}, {"avoid": range(8)}])
 def test_every_device_draws_the_same(make, options, backend):
-    ours, expected = (make(device=d).sample(30, [[1, 2], [49, 49]], **options) for d in (backend, "cpu"))
+    ours, expected = (
+        make(device=d).sample(30, [[1, 2], [49, 49]], **options) for d in (backend, "cpu")
+    )
     np.testing.assert_array_equal(backend.to_host(ours.ids), expected.ids)
     for field in "expected", "true_expected":
         np.testing.assert_allclose(backend.to_host(getattr(ours, field)), getattr(expected, field))
@@ -280,7 +292,10 @@ def test_a_saved_sampler_goes_on_where_it_was(tmp_path):
     expected = sampler.sample(6)
     for file in path, Path(__file__).with_name("learned-v1.npz"):
         drawn = LearnedUnigram.load(file).sample(6)
-        assert (drawn.ids.tolist(), drawn.expected.tolist()) == (expected.ids.tolist(), expected.expected.tolist())
+        assert (drawn.ids.tolist(), drawn.expected.tolist()) == (
+            expected.ids.tolist(),
+            expected.expected.tolist(),
+        )
     stored = dict(np.load(path))
     for change in {"aliquot_learned_unigram": 2}, {"ids": [3, 10]}, {"ids": np.array([3, None])}:
         np.savez(bad := tmp_path / "bad.npz", **stored | change)

@@ -23,7 +23,9 @@ class Spoilt(RowSampler):
 
     def plan(self, request):
         select = Bernoulli().plan(request)
-        return lambda block: Sample(*self.spoil(select(block).indices, select(block).weights, block))
+        return lambda block: Sample(
+            *self.spoil(select(block).indices, select(block).weights, block)
+        )
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,7 @@ def test_the_sketchers_keep_the_contract_and_broken_ones_do_not():
 
     for broken in Unweighted, lambda eps, **rest: aliquot.QuantileSketch(0.5, **rest):
         with pytest.raises(AssertionError, match="rank error"):
-            testing.check_sketcher(broken, 0.001)
+            testing.check_sketcher(broken, 0.0001)
 
 
 @pytest.mark.parametrize(

@@ -153,6 +153,9 @@ class _Function:
         real = getattr(real_cupy(), name)
         self._signature = inspect.signature(real) if inspect.isfunction(real) else None
 
+    def at(self, array, places, values):
+        compute(self._numpy.at, array, places, values)
+
     def __call__(self, *arguments, **keywords):
         if self._signature:
             self._signature.bind(*arguments, **keywords)

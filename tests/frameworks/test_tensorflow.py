@@ -41,7 +41,9 @@ def test_unique_ids_and_their_counts_have_the_same_distribution(name):
     tf.random.set_seed(0)
     expected = [theirs(name, 4, True, **options) for _ in range(4000)]
     drawn = [ours.sample(4, IDS, counts="tensorflow") for _ in range(4000)]
-    hits = [np.bincount(np.ravel(ids))[2:] for ids in ([d.ids for d in drawn], [e[0] for e in expected])]
+    hits = [
+        np.bincount(np.ravel(ids))[2:] for ids in ([d.ids for d in drawn], [e[0] for e in expected])
+    ]
     assert stats.chi2_contingency(hits).pvalue > 1e-3
     counts = [d.true_expected[5, 0] for d in drawn], [e[1][5, 0] for e in expected]
     assert stats.ks_2samp(*np.round(counts, 4)).pvalue > 1e-3
@@ -49,7 +51,9 @@ def test_unique_ids_and_their_counts_have_the_same_distribution(name):
 
 def test_learning_gives_the_same_probabilities():
     ours, seen = candidates.LearnedUnigram(12), np.array([[3], [3], [7]])
-    sample = tf.function(lambda true: tf.random.learned_unigram_candidate_sampler(true, 1, 1, False, 12))
+    sample = tf.function(
+        lambda true: tf.random.learned_unigram_candidate_sampler(true, 1, 1, False, 12)
+    )
     for _ in range(4):
         np.testing.assert_allclose(ours.probability(seen), sample(seen)[1], rtol=1e-5)
         ours.update(seen)

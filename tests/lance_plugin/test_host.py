@@ -49,6 +49,9 @@ def test_every_argument_of_lances_create_index_is_accounted_for():
 def test_spans_cover_the_live_rows_in_order(write, per_file, most, gone):
     dataset = write(np.ones((90, 1), "f4"), mode="overwrite", max_rows_per_file=per_file)
     dataset.delete(f"id IN ({', '.join(map(str, [-1, *gone]))})")
-    parts = [_host.read_span(dataset, ["id"], span)["id"] for span in _host.spans(dataset.get_fragments(), most)]
+    parts = [
+        _host.read_span(dataset, ["id"], span)["id"]
+        for span in _host.spans(dataset.get_fragments(), most)
+    ]
     assert all(len(part) <= most for part in parts)
     assert [i for part in parts for i in part.to_pylist()] == sorted(set(range(90)) - gone)

@@ -1,9 +1,9 @@
 """An alias table (Walker, 1977), built in linear time by one merge, in integers.
 
-Every bucket holds the same mass. Lay the light ids' shortfalls end to end, and beside them the heavy
-ids' surpluses. A light id is topped up by the heavy one beside the start of its shortfall. That may
-overdraw the heavy one, whose own bucket the next heavy one then tops up (Hübschle-Schneider and
-Sanders, 2019).
+Every bucket holds the same mass. Lay the light ids' shortfalls end to end, and beside them the
+heavy ids' surpluses. A light id is topped up by the heavy one beside the start of its shortfall.
+That may overdraw the heavy one, whose own bucket the next heavy one then tops up
+(Hübschle-Schneider and Sanders, 2019).
 """
 
 import numpy as np

@@ -157,5 +157,7 @@ def _by_row(true: Array | None, per_row: bool) -> Array | None:
     if not per_row:
         return None
     if true is None or true.ndim == 0 or len(true) > _MOST_ROWS:
-        raise InvalidValueError("per_row=True needs true_ids, with a row for each of 2**27 or fewer")
+        raise InvalidValueError(
+            "per_row=True needs true_ids, with a row for each of 2**27 or fewer"
+        )
     return true if true.ndim == 2 else true[:, None]

@@ -78,7 +78,9 @@ def _level_noise(backend: Backend, clusters: Clusters, reach: float) -> Array:
     for i in range(near.shape[1]):  # nearest first, so most rows drop out at once
         others = near[rows, i]
         steps = points[others] - points[rows]
-        close = xp.flatnonzero(backend.squared_lengths(steps) / reach <= noise[rows] + noise[others])
+        close = xp.flatnonzero(
+            backend.squared_lengths(steps) / reach <= noise[rows] + noise[others]
+        )
         rows, others = rows[close], others[close]
         alike[rows, i] = count[others]
         pull[rows] += alike[rows, i, None] * steps[close]

@@ -89,7 +89,9 @@ def sketch(
         if engine is None:
             add(made, source, phase.reach)
             return made
-        if not (isinstance(sketcher, str) and isinstance(device, str)) or not (weight is None or extra):
+        if not (isinstance(sketcher, str) and isinstance(device, str)) or not (
+            weight is None or extra
+        ):
             raise InvalidTypeError("with engine=, give sketcher, device and weight by name")
         parts, cluster = source.split(), Engine(engine, gpus=device != "cpu")
         make = partial(registry._find("sketcher", sketcher)[1], eps=eps, missing=missing)

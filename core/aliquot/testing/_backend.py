@@ -13,7 +13,7 @@ from aliquot.testing._verdicts import require
 
 
 def check_backend(device: str | Backend, *, registry: Registry | None = None) -> None:
-    """Check that every kernel repeats, leaves its arguments alone, and agrees with the plain one."""
+    """Check that each kernel repeats, leaves its arguments, and agrees with the plain one."""
     backend, plain = (registry or Registry.default()).backend(device), Backend()
     for name, arguments in _calls(plain):
         with backend.active():

@@ -23,7 +23,9 @@ def check_sketcher(
     `sketcher` is a registered name, or a factory as `aliquot_sketchers` gives.
     """
     registry = registry or Registry.default()
-    factory = partial(registry._make, "sketcher", sketcher) if isinstance(sketcher, str) else sketcher
+    factory = (
+        partial(registry._make, "sketcher", sketcher) if isinstance(sketcher, str) else sketcher
+    )
     rng, ramp = np.random.default_rng(0), np.arange(_ROWS, dtype=np.float64)
     columns = {
         "sorted": ramp,
@@ -36,7 +38,9 @@ def check_sketcher(
     rows = np.column_stack(list(columns.values()))
 
     def sketched(weights: NDArray[np.float64] | None, n_parts: int) -> Sketcher:
-        parts = [factory(eps=eps, missing=None, device=registry.backend("cpu")) for _ in range(n_parts)]
+        parts = [
+            factory(eps=eps, missing=None, device=registry.backend("cpu")) for _ in range(n_parts)
+        ]
         for number, at in enumerate(range(0, _ROWS, step := 7001)):
             some = slice(at, at + step)
             parts[number % n_parts].update(rows[some], None if weights is None else weights[some])

@@ -1,7 +1,7 @@
 """Having Lance write an index's segments, and making them visible in one step.
 
-Lance cannot be interrupted while it writes. Writing and committing in two calls lets a Ctrl-C arrive
-between them, while nothing is yet visible.
+Lance cannot be interrupted while it writes. Writing and committing in two calls lets a Ctrl-C
+arrive between them, while nothing is yet visible.
 """
 
 import uuid

@@ -12,7 +12,14 @@ import aliquot
 from aliquot.hosts import Engine
 from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn, open_dataset
-from aliquot_lance._commit import check_name, check_segment_id, commit, index_arguments, tidied, write
+from aliquot_lance._commit import (
+    check_name,
+    check_segment_id,
+    commit,
+    index_arguments,
+    tidied,
+    write,
+)
 from aliquot_lance._distribute import RemoteReader, SegmentJob, share_out
 from aliquot_lance._encode import Tally, check_balance, encode
 from aliquot_lance._model import Model

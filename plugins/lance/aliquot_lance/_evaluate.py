@@ -6,8 +6,8 @@ from typing import Any
 
 import aliquot
 from aliquot.backends import Backend
-from aliquot_lance import _host
 from aliquot.hosts import check_choice, check_integer
+from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn, open_dataset
 from aliquot_lance._drift import measure_drift
 from aliquot_lance._evaluation import Evaluation, OperatingPoint
@@ -47,8 +47,14 @@ def evaluate(
     index = _find_index(vectors)
     metric = check_choice("the index's metric", index.details["metric_type"], METRICS)
     sizes = _host.partition_sizes(vectors.dataset, index.name)
-    k, seed, ladder = check_integer("k", k, 1), check_integer("seed", seed, 0, 2**64 - 1), _ladder(nprobes, len(sizes))
-    refine_factor = None if refine_factor is None else check_integer("refine_factor", refine_factor, 1)
+    k, seed, ladder = (
+        check_integer("k", k, 1),
+        check_integer("seed", seed, 0, 2**64 - 1),
+        _ladder(nprobes, len(sizes)),
+    )
+    refine_factor = (
+        None if refine_factor is None else check_integer("refine_factor", refine_factor, 1)
+    )
     if not (target_recall is None or (isinstance(target_recall, Real) and 0 < target_recall <= 1)):
         message = f"target_recall must be above 0 and at most 1, not {target_recall!r}"
         raise aliquot.InvalidValueError(message)

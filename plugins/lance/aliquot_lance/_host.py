@@ -97,8 +97,13 @@ def default_name(column: str) -> str:
 
 
 def pinned(dataset: lance.LanceDataset) -> lance.LanceDataset:
-    """Return a handle that stays at this version, and whose scans leave no row out."""
+    """Return a handle that stays at this version, and whose scans leave no row out.
+
+    Its pickle opens in a process that has another working folder.
+    """
     handle = copy.copy(dataset)
+    if ":" not in dataset.uri.partition("/")[0]:
+        handle._uri = str(Path(dataset.uri).expanduser().absolute())
     handle._default_scan_options = None
     return handle
 

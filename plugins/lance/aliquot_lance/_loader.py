@@ -8,9 +8,9 @@ import lance.sampler
 import pyarrow as pa
 
 import aliquot
+from aliquot.hosts import check_integer
 from aliquot.rows import Sample, SamplerLike, as_sampler
 from aliquot_lance import _host
-from aliquot.hosts import check_choice, check_integer
 from aliquot_lance._column import open_dataset, values_in
 from aliquot_lance._population import Population, check_filter, suited
 
@@ -52,10 +52,17 @@ class Sampler(lance.sampler.Sampler):
     ) -> None:
         self._size = None if size is None else check_integer("size", size)
         self._sampler, self._rate = as_sampler(sampler, registry), rate
-        self._seed, self._epoch, self._weights_as = check_integer("seed", seed, 0, 2**64 - 1), 0, weights_as
+        self._seed, self._epoch, self._weights_as = (
+            check_integer("seed", seed, 0, 2**64 - 1),
+            0,
+            weights_as,
+        )
         named = {"label": label, "group": group, "weight": weight, "grad": grad, "hess": hess}
         self._named = {role: name for role, name in named.items() if name is not None}
-        self._rank, self._world_size = check_integer("rank", rank), check_integer("world_size", world_size, 1)
+        self._rank, self._world_size = (
+            check_integer("rank", rank),
+            check_integer("world_size", world_size, 1),
+        )
         if rank >= world_size:
             raise aliquot.InvalidValueError(
                 f"rank must be under world_size={world_size}, not {rank}"

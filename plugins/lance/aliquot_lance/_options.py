@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Backend
+from aliquot.hosts import check_choice, check_integer
 from aliquot.rows import RowSampler, SamplerLike
 from aliquot_lance import _host
-from aliquot.hosts import check_choice, check_integer
 from aliquot_lance._column import VectorColumn
 from aliquot_lance._model import Model
 from aliquot_lance._population import check_filter

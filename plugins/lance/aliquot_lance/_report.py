@@ -36,7 +36,9 @@ class Journal:
     def warn(self, deeper: int = 0) -> None:
         """Issue the warnings that have gathered."""
         while self.warnings:
-            warnings.warn(self.warnings.pop(0), aliquot.AliquotWarning, stacklevel=self.depth + deeper)
+            warnings.warn(
+                self.warnings.pop(0), aliquot.AliquotWarning, stacklevel=self.depth + deeper
+            )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -268,7 +268,7 @@ def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
 def query_weights(weight: NDArray[Any], sizes: NDArray[Any], own: NDArray[Any]) -> NDArray[Any]:
     """Return rows' weights by query, with the sum of the user's `own`, which XGBoost caches."""
     by_query = np.where(sizes > 0, weight[np.cumsum(sizes) - 1], 0).astype(np.float64)
-    by_query *= (own.sum(dtype=np.float64) if len(own) else len(sizes)) / by_query.sum()
+    by_query *= (own.sum(dtype=np.float64) if len(own) else len(sizes)) / (by_query.sum() or 1)
     return by_query
 
 

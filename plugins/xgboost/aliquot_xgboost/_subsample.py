@@ -159,17 +159,23 @@ class _Run:
         step: int,
         rate: Rate,
     ) -> None:
+        first, self._started = not self._started, True
+
         def factors(slopes: Pair | None) -> Array | None:
             wanted = slopes if self._sampling.reads_gradients else None
-            return self._spread(step, self._draws.draw(step, rate, wanted))
+            drawn = self._draws.draw(step, rate, wanted)
+            # A worker's ranking objective divides by its first round's weight ever after.
+            if first and self._settings.ranks and drawn is not None and not len(drawn.rows):
+                drawn = None
+            return self._spread(step, drawn)
 
         if objective is not None:
             objective = Scaled(objective, factors, self.backend, on_gpu=self._settings.on_gpu)
             booster.update(matrix, iteration, objective)
             return
         start = _host.started_from(booster, self._settings, matrix)
-        with nullcontext() if self._started else start:
-            self._started, slopes = True, None
+        with start if first else nullcontext():
+            slopes = None
             if self._sampling.reads_gradients:
                 _host.ready_to_predict(booster, matrix)
                 margin = booster.predict(matrix, output_margin=True, validate_features=False)

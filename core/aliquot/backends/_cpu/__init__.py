@@ -8,7 +8,16 @@ import numpy as np
 
 from aliquot.backends import _checks
 from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, Result
-from aliquot.backends._cpu import _codes, _draws, _ids, _nearest, _partition, _scores, _summaries, _sums
+from aliquot.backends._cpu import (
+    _codes,
+    _draws,
+    _ids,
+    _nearest,
+    _partition,
+    _scores,
+    _summaries,
+    _sums,
+)
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
 from aliquot.backends._ids import KINDS, IdTable

@@ -141,8 +141,10 @@ def sift_ids(ids: Array, banned: Array, unique: bool, kept: Array, first: int, l
         for id in ids[row]:
             if filled == count:
                 break
-            if id >= 0 and item(seen, slot := _slot(seen, 64 - bits, id)) < 0:
-                put(seen, slot, id if unique else -1)
-                put(kept, row * count + filled, id)
-                filled += 1
+            slot = _slot(seen, 64 - bits, id)
+            good = (id >= 0) & (item(seen, slot) < 0)
+            if good & unique:
+                put(seen, slot, id)
+            put(kept, row * count + filled, id)
+            filled += good
         kept[row, filled:] = -1
