@@ -129,7 +129,7 @@ class Bench:
             return torch_kmeans(self.torch, self.torch.from_dlpack(rows), k)
 
         calls = {
-            "aliquot": lambda: kmeans(rows, k, iterations=ITERATIONS).centroids,
+            "aliquot": lambda: kmeans(rows, k, max_iters=ITERATIONS).centroids,
             "CuPy": partial(cupy_kmeans, xp, rows, k),
             "PyTorch": partial(with_torch, "highest"),
             "PyTorch, TF32": partial(with_torch, "high"),

@@ -3,6 +3,13 @@
 from aliquot._engines import Engine
 from aliquot._errors import check_choice, check_integer
 from aliquot._lazy import lazy_exports
-from aliquot._storing import whole_or_not_at_all
+from aliquot._storing import stored_arrays, whole_or_not_at_all
 
-__all__ = ["Engine", "check_choice", "check_integer", "lazy_exports", "whole_or_not_at_all"]
+__all__ = [
+    "Engine",
+    "check_choice",
+    "check_integer",
+    "lazy_exports",
+    "stored_arrays",
+    "whole_or_not_at_all",
+]

@@ -40,7 +40,9 @@ def train(case, start, stop):
     if "qid" not in info:
         info["weight"] = np.linspace(0.1, 2, N)
     matrix = xgb.DMatrix(x[start:stop], **{name: v[start:stop] for name, v in info.items()})
-    callback = aliquot_xgboost.Subsample(*arguments, **options)
+    callback = aliquot_xgboost.Subsample(
+        *arguments, **{k: v[start:stop] for k, v in options.items()}
+    )
     obj = squared_error if case == "custom" else None
     booster = xgb.train(params | {"nthread": 1}, matrix, ROUNDS, obj=obj, callbacks=[callback])
     return [start + callback.used(round) for round in range(ROUNDS)], booster.inplace_predict(x)

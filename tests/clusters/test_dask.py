@@ -48,3 +48,7 @@ def test_the_callback_is_all_that_dask_training_adds(dask):
     callback = aliquot_xgboost.Subsample("uniform", 0.25, reweight=False)
     trained = dxgb.train(dask, params, data, 3, callbacks=[callback], coll_cfg=config)
     assert root_covers(trained["booster"]).tolist() == [1000] * 3
+    if len(set(data.worker_map)) > 1:  # the order of the rows is then Dask's to choose
+        callback = aliquot_xgboost.Subsample("group", 0.5, group=np.arange(4000))
+        with pytest.raises(ValueError, match="ids of its own rows"):
+            dxgb.train(dask, params, data, 1, callbacks=[callback], coll_cfg=config)

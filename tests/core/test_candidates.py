@@ -1,5 +1,7 @@
 import itertools
+import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -14,7 +16,7 @@ from scipy import stats
 import aliquot
 import emulator
 from aliquot.backends import IdTable, Stream
-from aliquot.candidates import All, FixedUnigram, LearnedUnigram, LogUniform, Uniform
+from aliquot.candidates import All, FixedUnigram, LearnedUnigram, LogUniform, Uniform, _trees
 from aliquot.candidates._alias import alias_entries
 
 ROWS = 100_000
@@ -57,7 +59,9 @@ def test_probabilities_are_the_known_ones():
     assert taught(10, np.repeat(ids, ids)).probability(ids) == pytest.approx((ids + 1) / 55)
     fixed = FixedUnigram(2 ** ids[:9], distortion=0.8)
     assert fixed.probability(ids[:9]) == pytest.approx(2 ** (0.8 * ids[:9]) / 197.05, rel=1e-4)
-    assert Uniform(2**62).probability(2**62 - 1) == All(2**62).probability([[5]])[0, 0] == 2.0**-62
+    assert (
+        Uniform(2**62).probability(2**62 - 1) == All(4).probability([[3]])[0, 0] / 2**60 == 2.0**-62
+    )
 
 
 @given(st.lists(st.just(0) | st.floats(1e-30, 1e30), min_size=1).filter(any), st.floats(-2, 2))
@@ -93,8 +97,9 @@ def test_draws_with_replacement_follow_the_probabilities(make):
     np.testing.assert_allclose(drawn.true_expected[drawn.ids], drawn.expected)
 
 
-def test_unique_log_uniform_ids_have_the_known_rates_and_only_our_counts_are_unbiased():
-    sampler = FixedUnigram(np.append(LogUniform(8).probability(np.arange(8)), 0.3))
+@pytest.mark.parametrize("zeros", [0, 20], ids=["sorted by time", "thrown back"])
+def test_unique_log_uniform_ids_have_the_known_rates_and_only_our_counts_are_unbiased(zeros):
+    sampler = FixedUnigram([*LogUniform(8).probability(np.arange(8)), *[0] * zeros, 0.3])
     means = {}
     for counts in "unbiased", "tensorflow":
         drawn = many_sets(sampler, 4, counts=counts)
@@ -113,6 +118,7 @@ def test_tensorflows_counts_have_its_known_bias():
     assert [totals.min(), totals.max()] == pytest.approx([8900, 11_100], abs=400)
 
 
+@pytest.mark.parametrize("zeros", [0, 20], ids=["sorted by time", "thrown back"])
 @pytest.mark.parametrize(
     ("weights", "avoid"),
     [
@@ -123,7 +129,8 @@ def test_tensorflows_counts_have_its_known_bias():
         ([2000, 1, 2, 3, 0, 5, 1], [3]),
     ],
 )
-def test_what_is_left_after_a_giant_keeps_its_proportions_and_its_counts(weights, avoid):
+def test_what_is_left_after_a_giant_keeps_its_proportions_and_its_counts(weights, avoid, zeros):
+    weights = [*weights[:-1], *[0] * zeros, weights[-1]]
     drawn = FixedUnigram(weights).sample(
         3, np.full(20_000, len(weights) - 1), True, avoid, per_row=True
     )
@@ -212,9 +219,10 @@ def test_steps_repeat_and_advance(make, monkeypatch):
 
 @each_sampler
 @pytest.mark.parametrize("options", [{}, {"per_row": True}, {"unique": False}, {"avoid": range(8)}])
-def test_every_device_draws_the_same(make, options, backend):
+@pytest.mark.parametrize("k", [16, 30])
+def test_every_device_draws_the_same(make, options, k, backend):
     ours, expected = (
-        make(device=d).sample(30, [[1, 2], [49, 49]], **options) for d in (backend, "cpu")
+        make(device=d).sample(k, [[1, 2], [49, 49]], **options) for d in (backend, "cpu")
     )
     np.testing.assert_array_equal(backend.to_host(ours.ids), expected.ids)
     for field in "expected", "true_expected":
@@ -285,6 +293,49 @@ def test_draws_see_whole_updates_while_other_threads_learn():
     assert (sampler.step, sampler.probability(7)) == (800, 40_001 / 80_100)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_in_the_midst_of_an_update_gives_a_child_that_can_draw():
+    sampler, stop = LearnedUnigram(10**5), threading.Event()
+
+    def learn():
+        while not stop.wait(0.001):
+            sampler.update(np.arange(10**5))
+
+    sampler.sample(4)
+    (thread := threading.Thread(target=learn)).start()
+    try:
+        for _ in range(3):
+            if not (child := os.fork()):
+                signal.alarm(20)
+                os._exit(int(sampler.sample(1, [7], unique=False).true_expected[0] != 1e-5))
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_an_interrupted_update_is_undone(monkeypatch):
+    sampler, add = taught(4, [1]), _trees.add
+
+    def interrupted(xp, sums, ids, amounts):
+        add(xp, sums, ids[:1], amounts[:1])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_trees, "add", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        sampler.update([3, 3, 0])
+    np.testing.assert_array_equal(sampler._sums, [0, 5, 3, 2, 1, 2, 1, 1])
+
+
+@pytest.mark.parametrize("unique", [False, True])
+def test_a_few_ids_are_drawn_from_a_large_range_with_its_giant_avoided(unique):
+    sampler = taught(2**16, [0, 5], [10**15, 2**16 - 3])
+    drawn = [sampler.sample(2, [5], unique, avoid=[0]) for _ in range(300)]
+    assert min(each.ids.min() for each in drawn) > 0
+    assert np.mean([each.ids[0] == 5 for each in drawn]) == pytest.approx(0.5, abs=0.1)
+    assert np.mean([(1 / d.expected[d.ids == 5]).sum() for d in drawn]) == pytest.approx(1, abs=0.2)
+
+
 def test_a_saved_sampler_goes_on_where_it_was(tmp_path):
     sampler = taught(10, [3, 9], [10, 2**40], seed=2**63 + 1)
     sampler.sample(2)
@@ -310,6 +361,7 @@ def test_a_saved_sampler_goes_on_where_it_was(tmp_path):
         '\ufeff"a,b","1"\r\n,\r\nb, 2.5 \r\nc,0\r\nd,.5\r\n',
         "a,b\t1\nb\t2.5\nc d\t0\nd\t0.5\n",
         "a;1\n;\nb;2.5\nc,9;0\nd;0.5\n",
+        "route 66,1\nb 1,2.5\nc 2,0\nd 3,0.5\n",
         "the 1\nof 2.5\n, 0\nin 0.5\n",
         "\ufeff1\n2.5\n0\n0.5",
     ],
@@ -327,6 +379,8 @@ def test_a_vocabulary_is_read_however_it_was_saved(tmp_path, text):
         ("a,1\nb,-1\n", "line 2"),
         ("a,1\nb,nan\n", "line 2"),
         ("a,1\nb\n", "line 2"),
+        ("a,1\n1984\nb,2\n", "line 2"),
+        ("a,1\n;\nb,2\n", "line 2"),
         ("a;1,5\nb;2,5\n", "decimal point"),
         ("a,1,000\nb,2\n", "thousands"),
         ("word,count\na,1\n", "skip_rows=1"),
@@ -354,6 +408,10 @@ def test_a_bad_vocabulary_is_refused_by_line(tmp_path, text, cause):
         (lambda: Uniform(5).sample(1, counts="tf"), "unknown counts"),
         (lambda: Uniform(5).sample(1).accidental_hits(), "true_ids"),
         (lambda: Uniform(5).sample(2, [1]).correct(np.ones(1), np.ones(3)), "do not fit"),
+        (lambda: Uniform(5).sample(2, [1]).correct(np.ones(1), np.ones(2, int)), "floats"),
+        (lambda: Uniform(5).sample(1, [0], avoid=[[1]], per_row=True), "one list for all"),
+        (lambda: FixedUnigram({5, 1}), "list of numbers"),
+        (lambda: LearnedUnigram(3).save(3), "path must be"),
         (lambda: Uniform(2**62 + 1), "range_max"),
         (lambda: LearnedUnigram(2**40), "range_max"),
         (lambda: All(5).sample(4), "must be 5"),

@@ -149,7 +149,7 @@ def test_a_start_is_refined_and_grown(limit):
 
 def test_a_codebook_of_4_bits_nears_the_best_scalar_quantiser():
     rows = np.random.default_rng(0).normal(size=(60_000, 3)).astype(np.float32)
-    error = ((decode(rows, train_pq(rows, 3, bits=4)) - rows) ** 2).mean()
+    error = ((decode(rows, train_pq(rows, 3, num_bits=4)) - rows) ** 2).mean()
     assert error < 1.25 * 0.009497  # the least there is, by Max (1960)
 
 
@@ -162,7 +162,7 @@ def test_a_codebook_of_8_bits_is_as_close_as_scipy_run_for_longer():
 
 def test_few_distinct_sub_vectors_are_encoded_without_loss(backend):
     rows = np.random.default_rng(0).integers(3, size=(600, 6)).astype(np.float32)
-    quantizer = train_pq(rows, 3, bits=4, keep_variance=True, device=backend)
+    quantizer = train_pq(rows, 3, num_bits=4, keep_variance=True, device=backend)
     quantizer = replace(quantizer, codebook=backend.to_host(quantizer.codebook))
     np.testing.assert_allclose(decode(rows, quantizer), rows, atol=1e-5)
 
@@ -171,7 +171,8 @@ def test_adapting_the_centroids_lowers_the_error():
     rows = np.abs(blobs([300] * 40, apart=1)[0]) ** 2
     centroids = kmeans(rows, 40).centroids
     fixed, adapted = (
-        train_pq(rows, 4, bits=4, centroids=centroids, adapt_centroids=adapt) for adapt in (0, 1)
+        train_pq(rows, 4, num_bits=4, centroids=centroids, adapt_centroids=adapt)
+        for adapt in (0, 1)
     )
     np.testing.assert_array_equal(fixed.centroids, centroids)
     errors = [((decode(rows, each) - rows) ** 2).mean() for each in (fixed, adapted)]
@@ -200,7 +201,7 @@ def test_keep_variance_undoes_part_of_the_shrinking():
         (lambda x: kmeans(iter([]), 2), "needs at least that many rows, not 0"),
         (lambda x: train_pq(x, 2, memory_limit="9kB"), "memory_limit leaves room for 31"),
         (lambda x: train_pq(x, 3), "must divide the dimension, 8"),
-        (lambda x: train_pq(x, 2, bits=5), "bits must be 8 or 4"),
+        (lambda x: train_pq(x, 2, num_bits=5), "bits must be 8 or 4"),
         (lambda x: train_pq(x[:100], 2), "needs 256 rows, not 100"),
         (lambda x: train_pq(x, 2, centroids=x[:, :4]), "centroids have 4 columns"),
     ],

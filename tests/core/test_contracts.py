@@ -44,6 +44,22 @@ def test_a_broken_row_sampler_is_caught(spoil, cause):
         testing.check_row_sampler(Spoilt(spoil))
 
 
+@pytest.mark.parametrize(
+    ("plan", "cause"),
+    [
+        (lambda r: r.independently("a", lambda b: 0.9), "size is biased"),
+        (lambda r: replace(r, seed=0).independently("a", lambda b: r.rate), "another seed"),
+        (lambda r: replace(r, step=0).independently("a", lambda b: r.rate), "another step"),
+        (lambda r: r.independently("a", lambda b: np.arange(b.start, b.stop) % 2 / 2), "never"),
+        (lambda r: r.independently("a", lambda b: sum(map(len, r.blocks)) / 800), "its worker"),
+    ],
+)
+def test_a_row_sampler_that_ignores_its_request_is_caught(plan, cause):
+    broken = type("Broken", (RowSampler,), {"needs": ["rate"], "plan": staticmethod(plan)})
+    with pytest.raises(AssertionError, match=cause):
+        testing.check_row_sampler(broken())
+
+
 def test_a_row_sampler_with_a_generator_of_its_own_is_caught():
     rng = np.random.default_rng(0)
 
@@ -76,7 +92,7 @@ def test_every_candidate_sampler_keeps_the_contract(name, given, count):
         (lambda sample, k, t, u, a, s: sample(k, t, u, None, s), "avoided"),
         (lambda sample, k, t, u, a, s: sample(k, t, u, a), "same step"),
         (lambda sample, k, t, u, a, s: sample(k, t, False, a, s), "not repeat"),
-        (lambda sample, *given: replace(drawn := sample(*given), ids=drawn.ids + 8), "inside"),
+        (lambda sample, *given: (drawn := sample(*given))._replace(ids=drawn.ids + 8), "inside"),
     ],
 )
 def test_a_broken_candidate_sampler_is_caught(change, cause):

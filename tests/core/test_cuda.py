@@ -112,7 +112,7 @@ def test_kmeans_and_codebooks_are_as_close_as_the_cpus_and_repeat(gpu, cpu):
     def fit(backend):
         centroids = kmeans(rows, 100, device=backend).centroids
         options = {"adapt_centroids": True, "keep_variance": True, "device": backend}
-        found = train_pq(rows, 2, bits=4, centroids=centroids, **options)
+        found = train_pq(rows, 2, num_bits=4, centroids=centroids, **options)
         return type(found)(backend.to_host(found.codebook), backend.to_host(found.centroids))
 
     ours, again, expected = fit(gpu), fit(gpu), fit(cpu)
@@ -176,7 +176,9 @@ def test_device_columns_are_sampled_where_they_are(machine, name):
 
 def test_device_rows_are_sketched_and_clustered_where_they_are(machine):
     rows = on_card(1, blobs([2000] * 4, dim=4)[0])
-    assert kmeans(rows, 4).centroids.device.id == train_pq(rows, 2, bits=4).codebook.device.id == 1
+    assert (
+        kmeans(rows, 4).centroids.device.id == train_pq(rows, 2, num_bits=4).codebook.device.id == 1
+    )
     sketch = aliquot.sketch(iter([rows] * 5), columns=[2, 0])
     assert machine.downloaded < rows.nbytes / 20
     assert {device for device, _ in machine.launches} == {1}

@@ -15,6 +15,7 @@ from scipy import sparse
 
 import aliquot
 from aliquot.sources import Source, open_source
+from aliquot.testing import check_source
 
 ROWS = np.random.default_rng(0).integers(1, 5000, (3000, 3)).astype(float)
 TABLE = pa.table(dict(zip("abc", ROWS.T, strict=True)))
@@ -81,6 +82,11 @@ def test_every_kind_of_source_gives_the_same_quantiles(kind, tmp_path):
     sketch = aliquot.sketch(make(tmp_path), memory_limit="100kB")
     np.testing.assert_array_equal(sketch.quantiles([0.1234, 0.9876]), EXPECTED)
     assert sketch.names == (tuple("abc") if kind in TABLES else None)
+
+
+@pytest.mark.parametrize("kind", ARRAYS | TABLES)
+def test_every_kind_of_source_keeps_the_contract(kind, tmp_path):
+    check_source((ARRAYS | TABLES)[kind](tmp_path))
 
 
 @pytest.mark.parametrize("kind", ARRAYS | TABLES)

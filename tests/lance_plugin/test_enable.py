@@ -136,3 +136,10 @@ def test_lancedb_keeps_what_is_its_own(tmp_path, heard):
     with pytest.raises(ValueError, match="specific version is checked out"):
         table.create_index("v", config=IvfFlat())
     assert not heard
+
+
+def test_an_option_that_the_host_would_ignore_is_never_dropped(write):
+    dataset = write(clustered(600))
+    with aliquot_lance.enable(memory_limit="1MB"), pytest.raises(ValueError, match="at least"):
+        dataset.create_index("v", "IVF_FLAT")
+    assert not dataset.describe_indices()

@@ -66,7 +66,7 @@ def test_duplicates_cost_no_recall(write):
         ({"queries": "near"}, "array of numbers"),
         ({"k": 50}, "k=50 is more than the rows"),
         ({"k": 10**12}, "is more than the rows"),
-        ({"nprobes": 0}, "nprobes must be from 1"),
+        ({"nprobes": 0}, "nprobes must be at least 1"),
     ],
 )
 def test_a_bad_request_names_its_fault(write, arguments, message):
@@ -141,3 +141,14 @@ def test_drift_is_found_whatever_upkeep_came_after(write, upkeep, added, retrain
 
     aliquot_lance.create_index(dataset, column, "IVF_FLAT", "v_idx", replace=True)
     assert aliquot_lance.evaluate(dataset, column, num_queries=2, nprobes=1).drift is None
+
+
+def test_vectors_that_are_rewritten_in_place_count_as_new(write):
+    dataset = write(clustered(1200), max_rows_per_file=600)
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", num_partitions=4)
+    moved = table_of(clustered(600) + 9)
+    fragment, fields = dataset.get_fragment(0).update_columns(moved, left_on="id")
+    change = lance.LanceOperation.Update(updated_fragments=[fragment], fields_modified=fields)
+    dataset = lance.LanceDataset.commit(dataset.uri, change, dataset.version)
+    drift = aliquot_lance.evaluate(dataset, "v", num_queries=5, nprobes=1).drift
+    assert (drift.rows_added, drift.retrain) == (600, True)

@@ -151,3 +151,12 @@ def test_a_build_on_a_gpu_is_as_good_and_reports_its_memory(write, gpu, kind):
         found.append(recall(dataset, device=device))
         dataset.delete("_rowid >= 700")
     assert found[0] == pytest.approx(found[1], abs=0.05)
+
+
+def test_an_outlier_that_would_take_the_levels_of_sq_is_reported(write):
+    (vectors := clustered(600))[7] *= 100
+    with pytest.warns(aliquot.AliquotWarning, match=r"only \d of its 256 levels"):
+        aliquot_lance.create_index(write(vectors), "v", "IVF_SQ")
+    vectors[7] = 1e20
+    with pytest.raises(aliquot.InvalidValueError, match="no levels for the rest"):
+        aliquot_lance.create_index(write(vectors, name="worse"), "v", "IVF_SQ")

@@ -38,7 +38,7 @@ def test_it_yields_the_samplers_rows_among_those_that_pass(dataset, name, filter
     expected = passing.take(aliquot.sample(len(passing), 300, name, 4, 2).indices)
     assert pa.Table.from_batches(batches).to_pydict() == expected.to_pydict()
     assert {len(batch) for batch in batches[:-1]} == {64}
-    assert sampler.reads > 0 < sampler.bytes_read
+    assert sampler.sample_reads > 0 < sampler.sample_bytes
 
 
 def test_a_sampler_reads_its_columns_and_gives_its_weights(dataset):
@@ -55,10 +55,13 @@ def test_a_sampler_reads_its_columns_and_gives_its_weights(dataset):
 @settings(max_examples=10)
 def test_workers_share_the_sample(dataset, size, world_size):
     samplers = [Sampler(size, rank=rank, world_size=world_size) for rank in range(world_size)]
-    parts = [read(sampler, dataset, columns=["id"]) for sampler in samplers]
-    assert pa.concat_tables(parts) == read(Sampler(size), dataset, columns=["id"])
-    assert sum(map(len, parts)) == min(size, dataset.count_rows())
-    assert np.ptp([len(part) for part in parts]) <= 1
+    parts = [read(sampler, dataset, columns=["id"])["id"].to_pylist() for sampler in samplers]
+    whole = read(Sampler(size), dataset, columns=["id"])["id"].to_pylist()
+    assert {len(part) for part in parts} == {len(whole) // world_size}
+    assert sorted(id for part in parts for id in part) == sorted(
+        whole[: len(parts[0]) * world_size]
+    )
+    assert all(whole.index(part[0]) <= len(whole) / 100 + world_size for part in parts)
 
 
 def test_a_filter_that_nothing_passes_yields_nothing(dataset):
@@ -72,6 +75,7 @@ def test_a_filter_that_nothing_passes_yields_nothing(dataset):
         (lambda: Sampler(5), {"columns": ["no"]}, "bad columns"),
         (lambda: Sampler(5, "stratified"), {}, "needs label="),
         (lambda: Sampler(5, "stratified", label="no"), {}, "bad columns"),
+        (lambda: Sampler(5, weights_as="id"), {}, "a column already"),
         (lambda: Sampler(), {}, "needs a size or rate"),
         (lambda: Sampler(5, rank=2, world_size=2), {}, "rank must be under"),
     ],

@@ -134,3 +134,16 @@ def test_a_sample_larger_than_the_memory_limit_trains_under_it(write, scratch):
     errors = [vq(vectors[::10], each.model.centroids)[1].mean() for each in (limited, free)]
     assert errors[0] < 1.02 * errors[1]
     assert not list(scratch.iterdir())
+
+
+def test_a_model_or_its_file_brings_its_kind_of_index(write, tmp_path):
+    dataset, shape = write(clustered(600)), {"num_sub_vectors": 8, "num_bits": 4}
+    aliquot_lance.train(dataset, "v", metric="cosine", **shape).save(path := tmp_path / "m.npz")
+    again = aliquot_lance.train(dataset, "v", start=path)
+    assert (again.index_type, again.metric, again.codebook.shape) == (
+        "IVF_PQ",
+        "cosine",
+        (8, 16, 2),
+    )
+    plain = aliquot_lance.train(dataset, "v", "IVF_SQ", start=again)
+    assert aliquot_lance.create_index(dataset, "v", model=plain).index_type == "IVF_SQ"

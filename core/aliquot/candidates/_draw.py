@@ -1,7 +1,8 @@
 """One request for candidates: the ids, and their expected counts.
 
 Ids are drawn from the whole table, and those that are excluded or repeated are thrown back. That
-stalls when little mass is left, so a set that is still short goes on in a tree of the remainder.
+stalls when little mass is left, so a set that is still short goes on in a tree of the remainder. A
+set that takes much of the range is found by sorting the ids by their times, as below.
 
 For the counts, let each id arrive at a random time, exponential at the rate of its probability. The
 first `k` to arrive are the unique sample. If the next comes at `tau`, an id is in the sample with
@@ -17,10 +18,12 @@ from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, IdTable, Stream
 from aliquot.candidates import _trees
 from aliquot.candidates._law import Law
+from aliquot.candidates._series import log2
 
 _FRACTIONS = IdTable("uniform", 2**53)
 _LITTLE = math.exp(-2)  # of the mass; a number that no tidy request ties with
 _CANCELLED = 2.0**-20  # a difference of masses below this has lost too many digits
+_OVERLAY_COST = 256  # of an id in a `Remainder`, over that of a leaf in a new tree
 _NOTHING = 2.0**-1000  # stands for no mass, and is far under the least probability
 
 
@@ -47,13 +50,17 @@ class Draw:
             self._open = self._open - masses.sum(axis=1, keepdims=True)
             self._choices = self._choices - (masses > 0).sum(axis=1)
         self._check()
+        # Avoided ids are either cut from a copy of the whole tree, or kept beside it for each set.
+        work = len(self._own) * (count + (0 if self._avoid is None else len(self._avoid)))
+        self._prunes = _OVERLAY_COST * work >= law.table.size
 
     def _check(self) -> None:
         fewest, whose = self._choices, ""
         if not isinstance(fewest, int):
             if not len(fewest):
                 return
-            fewest, whose = int(fewest.min()), f" in row {int(fewest.argmin())}"
+            row = int(fewest.argmin())
+            fewest, whose = int(fewest[row]), f" in row {row}"
         if fewest < (self._count if self._unique else 1):
             asked = f"{self._count:,} unique ids" if self._unique else "ids"
             raise InvalidValueError(
@@ -64,7 +71,11 @@ class Draw:
         self, seed: int, step: int, true: Array | None, as_tensorflow: bool
     ) -> tuple[Array, Array, Array | None]:
         """Return the ids and their counts, with a row for each set, and the counts of `true`."""
-        ids = self._ids(Stream(seed, "candidates", step))
+        if not len(self._own):
+            none = self._xp.empty((0, self._count))
+            return none.astype("i8"), none, self._xp.empty(self._xp.shape(true))
+        dense = self._unique and 3 * self._count >= self._law.table.size
+        ids = (self._earliest if dense else self._ids)(Stream(seed, "candidates", step))
         chances = self._law.probability(ids)
         if not self._unique:
             clock = self._count / self._left(ids[:, :0], chances[:, :0])
@@ -81,7 +92,7 @@ class Draw:
     def _ids(self, stream: Stream) -> Array:
         backend, xp, count, own = self._backend, self._xp, self._count, self._own
         table, sets = self._law.table, xp.arange(len(own))
-        if self._mostly_avoided and count:
+        if self._mostly_avoided and self._prunes and count:
             table = IdTable("tree", table.size, self._pruned)
         if not count or not (self._unique or own.shape[1] or self._avoid is not None):
             return backend.draw_ids(stream, table, sets, 0, count)
@@ -98,6 +109,15 @@ class Draw:
             ids[sets], tried = backend.sift_ids(both, own[sets], count, self._unique), tried + width
         return ids
 
+    def _earliest(self, stream: Stream) -> Array:
+        """Give every id its time of arrival, and return the first."""
+        xp, size, own = self._xp, self._law.table.size, self._own
+        weights = self._pruned[len(self._pruned) // 2 :][:size]
+        drawn = self._backend.draw_ids(stream, _FRACTIONS, xp.arange(len(own)), 0, size)
+        waits = xp.maximum(-log2(xp, (drawn | 1) * 2.0**-53), 2.0**-53)
+        order = xp.argsort(-weights / waits, axis=1, kind="stable")
+        return self._backend.sift_ids(order, own, self._count, False)
+
     def _from_remainder(self, stream: Stream, sets: Array, held: Array) -> Array:
         """Draw somewhat more than each set lacks, from the ids that it can still take."""
         xp, wanted = self._xp, 2 * (held < 0).sum(axis=1, keepdims=True) + 8
@@ -112,7 +132,11 @@ class Draw:
         chances.cumsum(axis=1, out=left[:, 1:])
         left = self._open - left
         if len(sets := (left[:, -1] < _CANCELLED).nonzero()[0]):  # add up what is there, instead
-            last = self._remainder(sets, ids[sets]).totals / self._law.tree()[1]
+            last, choices = xp.zeros(len(sets)), self._choices + xp.zeros(len(ids), xp.int64)
+            if len(more := (choices[sets] > ids.shape[1]).nonzero()[0]):
+                last[more] = (
+                    self._remainder(sets[more], ids[sets[more]]).totals / self._law.tree()[1]
+                )
             masses = xp.concatenate([chances[sets], xp.maximum(last, _NOTHING)[:, None]], axis=1)
             left[sets] = masses[:, ::-1].cumsum(axis=1)[:, ::-1]
         return left
@@ -153,8 +177,11 @@ class Draw:
         return tree if self._avoid is None else _trees.without(self._xp, tree, self._avoid)
 
     def _remainder(self, sets: Array, taken: Array) -> _trees.Remainder:
-        gone = self._xp.concatenate([self._own[sets], taken], axis=1)
-        return _trees.Remainder(self._xp, self._pruned, gone)
+        xp, gone = self._xp, [self._own[sets], taken]
+        if self._prunes or self._avoid is None:
+            return _trees.Remainder(xp, self._pruned, xp.concatenate(gone, axis=1))
+        gone.append(xp.broadcast_to(self._avoid, (len(sets), len(self._avoid))))
+        return _trees.Remainder(xp, self._law.tree(), xp.concatenate(gone, axis=1))
 
 
 class Everything(Draw):

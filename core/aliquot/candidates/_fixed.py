@@ -54,9 +54,9 @@ class FixedUnigram(Sampler):
         if not held.any():
             whose = f"shard {shard} has no id" if num_shards > 1 else "there is no id"
             raise InvalidValueError(f"{whose} with a weight above 0")
-        self._probabilities = relative_powers(held, float(distortion))
-        self._probabilities /= self._probabilities.sum()
-        self._entries, self._range_max = alias_entries(self._probabilities), len(held)
+        powers, self._range_max = relative_powers(held, float(distortion)), len(held)
+        self._probabilities: NDArray[np.float64] = powers / powers.sum()
+        self._entries: NDArray[np.int64] = alias_entries(self._probabilities)
         self._usual = self._usual if kind.namespace is np else kind
 
     @classmethod
@@ -72,7 +72,7 @@ class FixedUnigram(Sampler):
         """Read a vocabulary: an id to a line, with its weight as the last field.
 
         Empty lines are skipped, and so are the first `skip_rows`. Fields are separated by commas,
-        unless every line ends in a tab, a semicolon or a space and then a number. The other
+        unless most lines end in a tab, a semicolon or a space and then a number. The other
         options are the constructor's.
         """
         return cls(read_weights(path, delimiter, skip_rows), distortion, **options)

@@ -13,7 +13,8 @@ from aliquot.backends import Array, Backend
 
 def namespace_of(array: Any) -> Any:
     """Return the module that makes arrays like this one, or NumPy if there is none."""
-    return _namespace(type(array)) or getattr(array, "__array_namespace__", lambda: np)()
+    kind: Any = type(array)
+    return _namespace(kind) or getattr(array, "__array_namespace__", lambda: np)()
 
 
 @functools.lru_cache(maxsize=64)
@@ -37,11 +38,15 @@ class Kind(NamedTuple):
             raise InvalidValueError(f"{name} has masked values")
         try:
             if self.namespace is np:
-                return np.asarray(sorted(given) if isinstance(given, Set) else given)
+                return np.asarray(
+                    list(given) if name == "avoid" and isinstance(given, Set) else given
+                )
             with self.home.active():
                 return xp.from_dlpack(given.detach() if hasattr(given, "detach") else given)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise InvalidTypeError(f"{name} cannot be read as an array: {error}") from error
+            raise InvalidTypeError(
+                f"{name} cannot be read as an array of NumPy's types: {error}"
+            ) from error
 
     def give(self, array: Array) -> Any:
         """Return an array of any backend as one of this kind."""

@@ -1,9 +1,7 @@
 """The sampler that learns its weights, and its stored form."""
 
 import os
-import zipfile
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +9,7 @@ from numpy.typing import NDArray
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
 from aliquot._registry import Registry
-from aliquot._storing import whole_or_not_at_all
+from aliquot._storing import stored_arrays, whole_or_not_at_all
 from aliquot.backends import Array, Backend, IdTable
 from aliquot.candidates import _trees
 from aliquot.candidates._kinds import Kind
@@ -47,21 +45,24 @@ class LearnedUnigram(Sampler):
         with self._backend.active():
             self._sums = _trees.build(self._backend.xp, self._backend.xp.ones(self.range_max))
 
-    def update(self, ids: Any, counts: Any = None) -> None:
-        """Observe each of `ids` once, or as often as `counts` says. On an error, none is."""
-        backend, xp = self._backend, self._backend.xp
-        with backend.active():
-            seen = self._ids(ids, "ids", backend)
-            times = xp.ones(seen.shape) if counts is None else self._counts(counts, seen.shape)
-            nodes, times = seen.reshape(-1, 1) + len(self._sums) // 2, times.reshape(-1, 1)
-            added, levels = int(times.sum()), xp.arange(len(self._sums).bit_length() - 1)
+    def update(self, ids: Any, times: Any = None) -> None:
+        """Observe each of `ids` once, or as often as `times` says. On an error, none is."""
+        xp, weights = self._backend.xp, self._sums[len(self._sums) // 2 :]
+        with self._backend.active():
+            seen = self._ids(ids, "ids", self._backend)
+            often = xp.ones(seen.shape) if times is None else self._times(times, seen.shape)
+            seen, often = seen.reshape(-1), often.reshape(-1)
             with self._lock:
-                if self._total + added >= _MOST_WEIGHT:
+                if (total := self._total + int(often.sum())) >= _MOST_WEIGHT:
                     raise InvalidValueError("a LearnedUnigram holds under 2**53 observations")
-                self._total += added
-                for at in range(0, len(nodes), step := 1 << 16):
-                    paths, each = nodes[at : at + step] >> levels, times[at : at + step]
-                    xp.add.at(self._sums, paths.reshape(-1), xp.repeat(each, len(levels)))
+                before = weights[seen]
+                try:
+                    _trees.add(xp, self._sums, seen, often)
+                    self._total = total
+                except BaseException:  # such as Ctrl-C
+                    weights[seen] = before
+                    self._sums[:] = _trees.build(xp, weights)
+                    raise
 
     def merge(self, other: "LearnedUnigram") -> None:
         """Add the observations of another sampler of the same range. The initial 1s count once."""
@@ -77,7 +78,7 @@ class LearnedUnigram(Sampler):
         with self._lock:
             (ids, counts), numbers["step"] = self._observed(), self.step
         arrays: dict[str, Any] = {name: np.uint64(number) for name, number in numbers.items()}
-        with whole_or_not_at_all(Path(path)) as draft, draft.open("wb") as file:
+        with whole_or_not_at_all(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays, ids=ids, counts=counts)
 
     @classmethod
@@ -89,25 +90,18 @@ class LearnedUnigram(Sampler):
         registry: Registry | None = None,
     ) -> Self:
         """Return the sampler that `save` wrote, to go on where it was. Nothing in it is run."""
-        try:
-            with Path(path).open("rb") as file:
-                stored = np.lib.npyio.NpzFile(file, allow_pickle=False)
-                if (version := stored[_FORMAT].item()) != _VERSION:
-                    raise ValueError(f"its format is version {version}; upgrade aliquot")
-                size, seed, step = (stored[name].item() for name in ("range_max", "seed", "step"))
-                sampler = cls(size, seed, device=device, registry=registry)
-                sampler.update(stored["ids"], stored["counts"])
-                sampler.step = step
-        except (KeyError, OSError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            message = f"{os.fspath(path)!r} is not a LearnedUnigram that can be read: {error}"
-            raise InvalidValueError(message) from error
+        with stored_arrays(path, "a LearnedUnigram", _FORMAT, _VERSION) as stored:
+            size, seed, step = (stored[name].item() for name in ("range_max", "seed", "step"))
+            sampler = cls(size, seed, device=device, registry=registry)
+            sampler.update(stored["ids"], stored["counts"])
+            sampler.step = step
         return sampler
 
-    def _counts(self, given: Any, shape: tuple[int, ...]) -> Array:
-        counts = self._backend.to_device(self._kind_of(given).take(given, "counts"))
+    def _times(self, given: Any, shape: tuple[int, ...]) -> Array:
+        counts = self._backend.to_device(self._kind_of(given).take(given, "times"))
         whole = counts.dtype.kind in "iu" and counts.size and int(counts.min()) >= 0
         if counts.shape != shape or (counts.size and not whole):
-            raise InvalidValueError("counts must be a whole number, not negative, for each id")
+            raise InvalidValueError("times must be a whole number, not negative, for each id")
         return counts.astype(np.float64)
 
     def _observed(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -1,18 +1,16 @@
 """What every candidate sampler offers, and what it returns."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from aliquot._errors import InvalidValueError
+from aliquot._errors import InvalidTypeError, InvalidValueError
 from aliquot.backends._base import at_home
 from aliquot.candidates._kinds import namespace_of
 
 _LEAST_COUNT = 1e-37  # float32 holds it, and its logarithm
 
 
-@dataclass(frozen=True, eq=False)
-class Candidates:
+class Candidates(NamedTuple):
     """One draw. Its arrays are of the library, and on the device, that the inputs were."""
 
     ids: Any
@@ -21,12 +19,13 @@ class Candidates:
     """The expected count of each of `ids`: float64."""
     true_ids: Any = None
     true_expected: Any = None
-    """The expected count of each of `true_ids`, as if it were neither avoided nor left out."""
+    """The count that the drawn ids' formula gives each of `true_ids`, even one that is left out."""
 
     def accidental_hits(self) -> Any:
         """Return where a drawn id is one of a row's true ids: bool `(rows, num_sampled)`.
 
-        Set those logits to minus infinity, so that a right answer is not punished as a wrong one.
+        With unique ids, set those logits to minus infinity. With replacement, leave them: the
+        correction allows for hits, and to remove them favours the frequent ids.
         """
         true = self._true_ids("accidental_hits")
         with at_home(true):
@@ -39,18 +38,22 @@ class Candidates:
     def correct(self, true_logits: Any, sampled_logits: Any) -> tuple[Any, Any]:
         """Return both sets of logits, each less the logarithm of its id's expected count.
 
-        A softmax over the results then trains the model that the full softmax would. They keep
-        their type and their gradients. A true id that is never drawn gets a finite correction.
+        A softmax over the results trains the model that the full softmax would, though its loss is
+        another number. They keep their type, device and gradients. A true id that is never drawn
+        gets a finite correction.
         """
-        n_true, drawn = math.prod(self._true_ids("correct").shape), tuple(self.ids.shape)
-        if math.prod(true_logits.shape) != n_true or sampled_logits.shape[-len(drawn) :] != drawn:
+        true, drawn = tuple(self._true_ids("correct").shape), tuple(self.ids.shape)
+        shapes = [_shape_of(logits) for logits in (true_logits, sampled_logits)]
+        wanted = [n for n in true if n != 1], [n for n in (*true[:1], drawn[-1]) if n != 1]
+        if tuple([n for n in shape if n != 1] for shape in shapes) != wanted:
             raise InvalidValueError(
-                f"the logits have shapes {tuple(true_logits.shape)} and "
-                f"{tuple(sampled_logits.shape)}, which do not fit true_ids of shape "
-                f"{tuple(self.true_ids.shape)} and drawn ids of shape {drawn}"
+                f"the logits have shapes {shapes[0]} and {shapes[1]}, which do not fit true_ids of "
+                f"shape {true} and drawn ids of shape {drawn}"
             )
         true_expected = self.true_expected.reshape(true_logits.shape)
-        return _less_log(true_logits, true_expected), _less_log(sampled_logits, self.expected)
+        one_each = math.prod(shapes[1]) == math.prod(drawn)
+        expected = self.expected.reshape(shapes[1]) if one_each else self.expected
+        return _less_log(true_logits, true_expected), _less_log(sampled_logits, expected)
 
     def _true_ids(self, call: str) -> Any:
         if self.true_ids is None:
@@ -58,10 +61,18 @@ class Candidates:
         return self.true_ids
 
 
+def _shape_of(logits: Any) -> tuple[int, ...]:
+    if not hasattr(logits, "reshape") or "float" not in str(logits.dtype):
+        raise InvalidTypeError("logits must be floats, in an array of NumPy, CuPy, PyTorch or JAX")
+    return tuple(logits.shape)
+
+
 def _less_log(logits: Any, counts: Any) -> Any:
     with at_home(counts):
         logs = namespace_of(counts).log(counts + _LEAST_COUNT * (counts == 0))
-        return logits - namespace_of(logits).asarray(logs, dtype=logits.dtype)
+    with at_home(logits):
+        logs = namespace_of(logits).asarray(logs, dtype=logits.dtype)
+        return logits - (logs.to(logits.device) if hasattr(logs, "to") else logs)
 
 
 class CandidateSampler(Protocol):
@@ -79,4 +90,7 @@ class CandidateSampler(Protocol):
         unique: bool = True,
         avoid: Any = None,
         step: int | None = None,
+        *,
+        per_row: bool = False,
+        counts: str = "unbiased",
     ) -> Candidates: ...

@@ -8,12 +8,14 @@ from aliquot._registry import Registry
 from aliquot.backends import Array, Backend, IdTable
 from aliquot.candidates import _trees
 from aliquot.candidates._draw import Everything
-from aliquot.candidates._law import Law
+from aliquot.candidates._law import MOST_WEIGHTS, Law
 from aliquot.candidates._sampler import Sampler
 from aliquot.candidates._series import log_ratio
 
 
 class _OfRange(Sampler):
+    _largest = 2**62
+
     def __init__(
         self,
         range_max: int,
@@ -22,26 +24,33 @@ class _OfRange(Sampler):
         device: str | Backend = "auto",
         registry: Registry | None = None,
     ) -> None:
-        super().__init__(check_integer("range_max", range_max, 1, 2**62), seed, device, registry)
+        size = check_integer("range_max", range_max, 1, self._largest)
+        super().__init__(size, seed, device, registry)
 
 
 class Uniform(_OfRange):
     """Each of up to 2**62 ids with the same probability, exactly."""
 
     def _place(self, backend: Backend) -> Law:
-        xp, size = backend.xp, self.range_max
-        tree = functools.cache(lambda: _trees.build(xp, xp.ones(size)))
-        table = IdTable("uniform", size)
-        return Law(backend, table, size, lambda ids: xp.full(ids.shape, 1 / size), tree)
+        return _even(backend, self.range_max)
 
 
-class All(Uniform):
-    """The whole range in order, with expected counts of 1: the full softmax, for checking.
+class All(_OfRange):
+    """Up to 2**30 ids, all in order, with expected counts of 1: the full softmax, for checking.
 
     `num_sampled` must be the number of ids that are not avoided or left out.
     """
 
-    _request = Everything
+    _largest, _request = MOST_WEIGHTS, Everything
+
+    def _place(self, backend: Backend) -> Law:
+        return _even(backend, self.range_max)
+
+
+def _even(backend: Backend, size: int) -> Law:
+    xp, table = backend.xp, IdTable("uniform", size)
+    tree = functools.cache(lambda: _trees.build(xp, xp.ones(size)))
+    return Law(backend, table, size, lambda ids: xp.full(ids.shape, 1 / size), tree)
 
 
 class LogUniform(_OfRange):

@@ -1,6 +1,9 @@
 """What the built-in candidate samplers share: checking a request, and answering it in kind."""
 
+import os
+import sys
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -18,6 +21,7 @@ from aliquot.candidates._protocol import Candidates
 _MOST_SAMPLED = 2**30
 _MOST_ROWS = 2**27  # a row's number is part of a 63-bit position
 _COUNTS = ("unbiased", "tensorflow")
+_FLAGS = (bool, np.bool_)
 
 
 class Sampler(ABC):
@@ -26,13 +30,13 @@ class Sampler(ABC):
     def __init__(
         self, range_max: int, seed: int, device: str | Backend, registry: Registry | None
     ) -> None:
-        self._range_max, self._seed = range_max, check_integer("seed", seed, 0, 2**64 - 1)
-        self._step = 0
+        self._range_max, self.seed, self.step = range_max, seed, 0
         self._open(device, registry)
 
     def _open(self, device: str | Backend, registry: Registry | None) -> None:
         self._registry, self._lock = registry or Registry.default(), threading.RLock()
         self._device = device
+        _samplers.add(self)
         self._fixed = None if device == "auto" else self._registry.backend(device)
         self._homes: dict[object, Backend] = {}
         self._laws: dict[Backend, Law] = {}
@@ -42,6 +46,15 @@ class Sampler(ABC):
     def range_max(self) -> int:
         """One more than the greatest id."""
         return self._range_max
+
+    @property
+    def seed(self) -> int:
+        """Set it to give a copy of a sampler draws of its own."""
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._seed = check_integer("seed", seed, 0, 2**64 - 1)
 
     @property
     def step(self) -> int:
@@ -84,17 +97,18 @@ class Sampler(ABC):
                 formula, which differs for unique ids.
         """
         count = check_integer("num_sampled", num_sampled, 0, _MOST_SAMPLED)
-        counts = counts if counts in _COUNTS else check_choice("counts", counts, _COUNTS)
+        if type(counts) is not str or counts not in _COUNTS:
+            counts = check_choice("counts", counts, _COUNTS)
         step = None if step is None else check_integer("step", step, 0, 2**64 - 1)
-        if not isinstance(unique, bool | np.bool_):
-            raise InvalidTypeError(f"unique must be True or False, not {unique!r}")
+        if not (isinstance(unique, _FLAGS) and isinstance(per_row, _FLAGS)):
+            raise InvalidTypeError(f"unique and per_row are True or False: {unique!r}, {per_row!r}")
         lead = avoid if true_ids is None else true_ids
         kind = self._kind_of(lead) if hasattr(lead, "__dlpack__") else self._usual
         backend = self._backend_for(kind)
         with backend.active(), self._steady():
             true = None if true_ids is None else self._ids(true_ids, "true_ids", backend)
             avoided = None if avoid is None else self._ids(avoid, "avoid", backend)
-            own = _by_row(true, per_row)
+            own = _by_row(true, avoided, per_row)
             draw = self._request(self._law(backend), count, bool(unique), avoided, own)
             if step is None:
                 with self._lock:
@@ -127,7 +141,12 @@ class Sampler(ABC):
 
     def _kind_of(self, given: Any) -> Kind:
         namespace = namespace_of(given)
-        place = None if namespace is np else given.__dlpack_device__()
+        try:
+            place = None if namespace is np else given.__dlpack_device__()
+        except (AttributeError, BufferError) as error:
+            raise InvalidTypeError(
+                "ids must be an array on one device, and so cannot be traced; draw outside jit"
+            ) from error
         if place not in self._homes:
             self._homes.setdefault(place, self._registry.backend("auto", given if place else ()))
         return Kind(namespace, self._homes[place])
@@ -139,23 +158,48 @@ class Sampler(ABC):
     def __getstate__(self) -> dict[str, Any]:
         opened = ("_registry", "_lock", "_fixed", "_homes", "_laws", "_usual")
         state = {name: value for name, value in vars(self).items() if name not in opened}
+        state["library"] = self._usual.namespace.__name__ if self._usual.home.xp is np else None
         return state | {"_device": self._device if isinstance(self._device, str) else "auto"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        library = sys.modules.get(state.pop("library"))
         vars(self).update(state)
         self._open(self._device, None)
+        self._usual = self._usual._replace(namespace=library or self._usual.namespace)
 
     def __repr__(self) -> str:
         name = type(self).__name__
         return f"<{name} of {self._range_max:,} ids, seed={self._seed}, step={self._step}>"
 
 
-def _by_row(true: Array | None, per_row: bool) -> Array | None:
+_samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
+_held: list[Sampler] = []
+
+
+def _hold_all() -> None:
+    """Let a fork wait for each sampler's work, so that the child gets whole weights, unlocked."""
+    for sampler in list(_samplers):
+        sampler._lock.acquire()
+        _held.append(sampler)
+
+
+def _release_all() -> None:
+    while _held:
+        _held.pop()._lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)
+
+
+def _by_row(true: Array | None, avoid: Array | None, per_row: bool) -> Array | None:
     """Check the shape of the true ids, and return those that each row's set leaves out."""
     if true is not None and (true.ndim > 2 or true.shape[1:] == (0,)):
         raise InvalidValueError(f"true_ids must be (rows,) or (rows, num_true), not {true.shape}")
     if not per_row:
         return None
+    if avoid is not None and avoid.ndim > 1:
+        raise InvalidValueError("avoid is one list for all rows; put a row's own in true_ids")
     if true is None or true.ndim == 0 or len(true) > _MOST_ROWS:
         raise InvalidValueError(
             "per_row=True needs true_ids, with a row for each of 2**27 or fewer"

@@ -29,12 +29,14 @@ def relative_powers(weights: NDArray[np.float64], power: float) -> NDArray[np.fl
         scaled = np.maximum(np.ldexp(weights, -math.frexp(top)[1]), 2.0**_LEAST_EXPONENT)
     else:
         blocks = (weights[at : at + _BLOCK] for at in range(0, len(weights), _BLOCK))
-        scaled = np.concatenate([_exp2(power * (_log2(block) - _log2(top))) for block in blocks])
+        scaled = np.concatenate(
+            [_exp2(power * (log2(np, block) - log2(np, top))) for block in blocks]
+        )
     return np.where(weights > 0, scaled, 0.0)
 
 
-def _log2(values: Any) -> Any:
-    mantissas, exponents = np.frexp(values)
+def log2(xp: Any, values: Any) -> Any:
+    mantissas, exponents = xp.frexp(values)
     return exponents + log_ratio((mantissas - 1) / (mantissas + 1)) / _LN2
 
 

@@ -9,6 +9,8 @@ from typing import Any
 from aliquot.backends import Array
 from aliquot.backends._ids import descend
 
+_BLOCK = 1 << 16
+
 
 def build(xp: Any, weights: Array) -> Array:
     """Return the tree over these weights, in linear time."""
@@ -19,6 +21,14 @@ def build(xp: Any, weights: Array) -> Array:
         level = sums[width : 2 * width]
         sums[width // 2 : width], width = level[::2] + level[1::2], width // 2
     return sums
+
+
+def add(xp: Any, sums: Array, ids: Array, amounts: Array) -> None:
+    """Add to some ids' weights, in place. The amounts are whole, so their order leaves no trace."""
+    levels = xp.arange(len(sums).bit_length() - 1)
+    for at in range(0, len(ids), _BLOCK):
+        paths = ids[at : at + _BLOCK, None] + len(sums) // 2 >> levels
+        xp.add.at(sums, paths.reshape(-1), xp.repeat(amounts[at : at + _BLOCK], len(levels)))
 
 
 def without(xp: Any, sums: Array, ids: Array) -> Array:

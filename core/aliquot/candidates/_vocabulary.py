@@ -28,24 +28,31 @@ def read_weights(
         text = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
     except (OSError, TypeError) as error:
         raise InvalidValueError(f"cannot read the vocabulary {path!r}: {error}") from error
-    if b"\0" in text[:64]:
+    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InvalidValueError(f"{path} is not UTF-8 text; save it as that")
     numbered = enumerate(text.splitlines()[skip:], skip + 1)
-    lines = {number: line.rstrip() for number, line in numbered if line.strip(b" \t,;\x1a")}
+    lines = {number: line.strip(b" \x1a") for number, line in numbered if line.strip()}
+    some = list(lines.values())[:: len(lines) // 1000 + 1]
+    mark = _delimiter_of(some) if delimiter is None else delimiter.encode()
+    # A spreadsheet saves an empty row as its delimiters.
+    lines = {number: line for number, line in lines.items() if line.strip(mark + b" ")}
     if not lines:
         raise InvalidValueError(f"{path} has no words")
-    mark = _delimiter_of(list(lines.values())) if delimiter is None else delimiter.encode()
+    has_words = 2 * sum(mark in line for line in some) >= len(some)
 
     weights = np.empty(len(lines))
     for id, (number, line) in enumerate(lines.items()):
-        field = line.rpartition(mark)[2].strip()
+        field = line.rpartition(mark)[2].strip() if mark in line or not has_words else b""
         try:
             weight = float(field[1:-1] if field[:1] == field[-1:] == b'"' else field)
         except ValueError:
             weight = math.nan
         grouped = delimiter is None and field[:1] == b"0" and _GROUPED.search(line)
         if not 0 <= weight < math.inf or grouped or (id == 0 and line == _PANDAS_HEADER):
-            hint = f"; if it is a title or a header, give skip_rows={number}" * (id == 0)
+            hint = (
+                f"; if it is a title or a header, give skip_rows={number}; or give delimiter="
+                * (id == 0)
+            )
             raise InvalidValueError(
                 f"line {number} of {path}, {line[-80:].decode(errors='replace')!r}, must end in "
                 f"{mark.decode()!r} and a weight: a finite number that is not negative, with a "
@@ -57,9 +64,10 @@ def read_weights(
 
 def _delimiter_of(lines: list[bytes]) -> bytes:
     """Go by most of the lines, so that a bad one is reported and does not turn the choice."""
-    some = lines[:: len(lines) // 1000 + 1]
     for mark in b"\t", b";", b" ":
-        ends = [line.rpartition(mark) for line in some]
-        if 2 * sum(bool(found and _NUMBER.fullmatch(end)) for _, found, end in ends) > len(some):
+        cuts = [line.rpartition(mark) for line in lines if line.strip(mark)]
+        # After a space, a comma more likely ends a word such as "route 66" than lies in a number.
+        ends = [end for _, found, end in cuts if found and (mark != b" " or b"," not in end)]
+        if 2 * sum(bool(_NUMBER.fullmatch(end)) for end in ends) > len(cuts):
             return mark
     return b","

@@ -62,7 +62,7 @@ def grouped_kmeans(
             progress(_DEALT + (_CLUSTERED - _DEALT) * shares[: number + 1].sum() / k)
 
         edges = np.cumsum([0, *map(len, found)])
-        centroids, middles = xp.concatenate(found), coarse[backend.to_device(sizes > 0)]
+        centroids, middles = xp.concatenate(found), coarse[backend.to_device(np.flatnonzero(sizes))]
         del found, rows
         near = backend.to_host(backend.nearest(middles, middles, min(_NEAR_GROUPS, len(groups))))
         for done in range(1, _MENDING_PASSES + 1):

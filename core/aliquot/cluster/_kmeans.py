@@ -31,7 +31,7 @@ def kmeans(
     k: int,
     *,
     metric: str = "l2",
-    iterations: int | None = None,
+    max_iters: int | None = None,
     start: Any = None,
     seed: int = 0,
     memory_limit: int | str | None = None,
@@ -43,7 +43,7 @@ def kmeans(
 
     `rows` is a matrix, or an iterator of matrices. Under `"cosine"` and `"dot"`, rows are clustered
     by direction and centroids have unit length. Centroids are seeded by splitting, from one or from
-    up to `k` given in `start`. Then there are at most `iterations` passes over all the rows, 6 by
+    up to `k` given in `start`. Then there are at most `max_iters` passes over all the rows, 6 by
     default. A cluster that is empty, or far over the mean size, is repaired unless its rows are
     all alike. `progress` is called with the share of the work that is done.
 
@@ -55,7 +55,7 @@ def kmeans(
     backend = registry.backend(device, None if isinstance(rows, Iterator) else rows)
     spherical = check_choice("metric", metric, ("l2", "cosine", "dot")) != "l2"
     k = check_integer("k", k, 1)
-    iterations = check_integer("iterations", ITERATIONS if iterations is None else iterations, 1)
+    iterations = check_integer("max_iters", ITERATIONS if max_iters is None else max_iters, 1)
     job = Job(backend, spherical, iterations, check_integer("seed", seed, 0, 2**64 - 1))
     room = room_for(memory_limit, backend)
     with backend.active(), closing(read_rows(rows, backend, room, unit=spherical)) as reader:

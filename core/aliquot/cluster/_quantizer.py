@@ -28,7 +28,7 @@ class Quantizer:
     """What `train_pq` found, on the backend's device. `Backend.codes` encodes with it."""
 
     codebook: Array
-    """float32 `(num_sub_vectors, 2**bits, dim // num_sub_vectors)`."""
+    """float32 `(num_sub_vectors, 2**num_bits, dim // num_sub_vectors)`."""
     centroids: Array
     """The centroids that residuals are taken from, or `None`."""
 
@@ -37,7 +37,7 @@ def train_pq(
     rows: Any,
     num_sub_vectors: int,
     *,
-    bits: int = 8,
+    num_bits: int = 8,
     centroids: Any = None,
     adapt_centroids: bool = False,
     keep_variance: bool = False,
@@ -47,7 +47,7 @@ def train_pq(
     registry: Registry | None = None,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Quantizer:
-    """Train a codebook of `2**bits` words for each sub-vector of `rows`; `bits` is 8 or 4.
+    """Train a codebook of `2**num_bits` words for each sub-vector of `rows`: 256, or 16.
 
     It makes about one pass over the rows, in batches that double, because fresh rows teach more
     than old ones seen again. The same rows and seed give the same bits.
@@ -65,13 +65,13 @@ def train_pq(
     reader = read_rows(as_matrix("rows", rows), backend, room_for(memory_limit, backend))
     n, dim = min(reader.n_rows, reader.most_rows), reader.dim
     m = check_integer("num_sub_vectors", num_sub_vectors, 1)
-    if check_integer("bits", bits) not in (4, 8):
-        raise InvalidValueError(f"bits must be 8 or 4, not {bits}")
+    if check_integer("num_bits", num_bits) not in (4, 8):
+        raise InvalidValueError(f"num_bits must be 8 or 4, not {num_bits}")
     if dim % m:
         raise InvalidValueError(f"num_sub_vectors must divide the dimension, {dim}; {m} does not")
-    if n < (k := 2**bits):
+    if n < (k := 2**num_bits):
         held = "not" if n == reader.n_rows else "and memory_limit leaves room for"
-        raise InvalidValueError(f"a codebook of {bits} bits needs {k} rows, {held} {n}")
+        raise InvalidValueError(f"a codebook of {num_bits} bits needs {k} rows, {held} {n}")
     with backend.active():
         rows, origins = reader.some(n, seed), backend.xp.zeros((1, dim), np.float32)
         if centroids is not None:

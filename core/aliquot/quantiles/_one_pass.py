@@ -13,13 +13,16 @@ from aliquot._errors import InvalidTypeError, InvalidValueError
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.quantiles._inputs import beside, check_weights, numeric_columns
-from aliquot.sources import Batch, Source, as_numbers, open_source
+from aliquot.sources import Batch, Source, as_bytes, as_numbers, open_source
 
 _EPS = 0.002
 
 
 class Sketcher(Protocol):
-    """What aliquot and its hosts ask of a sketch. `QuantileSketch` documents each member."""
+    """What aliquot and its hosts ask of a sketch. `QuantileSketch` documents each member.
+
+    A batch is an array or an Arrow table, and may be empty. For a cluster, a sketch must pickle.
+    """
 
     def update(self, batch: Any, weights: Any = None) -> None: ...
 
@@ -74,8 +77,10 @@ def sketch(
         raise InvalidValueError("a sketcher that is already made has its own eps and missing")
     else:
         made = sketcher
-    if not all(hasattr(type(made), member) for member in vars(Sketcher) if member[0] != "_"):
-        raise InvalidTypeError(f"sketcher must be a name or a Sketcher, not {sketcher!r}")
+    if lacks := [m for m in vars(Sketcher) if m[0] != "_" and m not in dir(made)]:
+        message = f"sketcher must be a name or a Sketcher, and {sketcher!r} has no {lacks[0]}"
+        raise InvalidTypeError(message)
+    memory_limit = None if memory_limit is None else as_bytes(memory_limit)
     by_column = isinstance(weight, str)
     if filter is not None and weight is not None and not by_column:
         raise InvalidTypeError("with filter=, give weight as a column, so that it is filtered too")
@@ -128,7 +133,9 @@ def _on_worker(
     try:
         add(made, part[1], lambda done: None)
     except InvalidValueError as error:
-        raise InvalidValueError(f"in part {part[0]} of the source, {error}") from error
+        raise InvalidValueError(
+            f"in file or fragment {part[0]}, counting from 0, {error}"
+        ) from error
     return made
 
 

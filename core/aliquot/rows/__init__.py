@@ -5,7 +5,7 @@ from aliquot.rows._bernoulli import Bernoulli
 from aliquot.rows._chunked import Chunked
 from aliquot.rows._group import Group
 from aliquot.rows._importance import GOSS, MVS, Weighted
-from aliquot.rows._protocol import Block, Plan, Request, RowSampler, Sample
+from aliquot.rows._protocol import Block, Exchange, Plan, Request, RowSampler, Sample
 from aliquot.rows._reservoir import Reservoir
 from aliquot.rows._sample import SamplerLike, as_sampler, draw
 from aliquot.rows._stratified import Stratified
@@ -18,6 +18,7 @@ __all__ = [
     "Bernoulli",
     "Block",
     "Chunked",
+    "Exchange",
     "Group",
     "Plan",
     "Request",

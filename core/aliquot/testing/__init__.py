@@ -1,7 +1,7 @@
 """The contract checks that aliquot's own samplers, sketcher, sources and backends pass.
 
 Each takes what a plugin offers, and raises an `AssertionError` that says which promise it broke.
-They are seeded, need no test framework, and wrongly fail a sound sampler about once in a billion.
+They are seeded, and need no test framework. A statistical check allows seven standard deviations.
 """
 
 from aliquot.testing._backend import check_backend

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aliquot._errors import AliquotError, check_integer
+from aliquot._errors import AliquotError, InvalidTypeError, check_integer
 from aliquot.backends import Backend
 from aliquot.candidates import CandidateSampler
 from aliquot.testing._verdicts import require, require_mean, require_rates
@@ -15,6 +15,8 @@ def check_candidate_sampler(sampler: CandidateSampler, num_sampled: int = 4) -> 
 
     Every id is looked at, so give it a sampler of up to 1,000 ids; a dozen make a sharper test.
     """
+    if not hasattr(sampler, "range_max"):
+        raise InvalidTypeError(f"give a candidate sampler that is already made, not {sampler!r}")
     on_host, size = Backend().to_host, check_integer("range_max", sampler.range_max, 2, 1000)
     chances = on_host(sampler.probability(np.arange(size)))
     require((chances >= 0).all() and abs(chances.sum() - 1) < 1e-6, "probabilities must add to 1")

@@ -4,10 +4,12 @@ import pickle
 from collections.abc import Iterable
 from typing import Any
 
+import pyarrow.compute as pc
+
 from aliquot._errors import InvalidTypeError
 from aliquot._registry import Registry
 from aliquot.backends import Backend
-from aliquot.sources import Batch, Source, open_source
+from aliquot.sources import Batch, Source, holds_numbers, open_source
 from aliquot.testing._verdicts import require
 
 Columns = dict[str, list[str]]
@@ -30,6 +32,9 @@ def check_source(data: Any, *, registry: Registry | None = None) -> None:
     require(list(narrowed.names) == some, "narrow must give the columns in the order asked")
     kept = {name: first[name] for name in some}
     require(_cells(narrowed, narrowed.batches(1000)) == kept, "narrow must keep the values")
+    if source.schema is not None:
+        none = source.narrow(some, pc.field(names[0]).is_null() & pc.field(names[0]).is_valid())
+        require(not _cells(none, none.batches(1000))[some[0]], "narrow must apply its filter")
     try:
         parts = [pickle.loads(pickle.dumps(part)) for part in narrowed.split()]
     except InvalidTypeError:
@@ -42,9 +47,15 @@ def _cells(source: Source, batches: Iterable[Batch]) -> Columns:
     """Return every value as text, in which NaN equals itself."""
     cells: Columns = {name: [] for name in source.names}
     for batch in batches:
+        require(hasattr(batch, "shape"), f"a batch must be an array or Arrow's, not {type(batch)}")
+        require(
+            hasattr(batch, "schema") == (source.schema is not None), "set schema just for Arrow"
+        )
         require(batch.shape[1] == len(cells), "each batch must have a column for each name")
         if source.schema is not None:
             require(batch.schema.names == list(cells), "each batch must have the source's names")
+            kinds = [list(map(holds_numbers, each.schema.types)) for each in (batch, source)]
+            require(kinds[0] == kinds[1], "a batch's types must be of the kinds in the schema")
             columns = [column.to_pylist() for column in batch.columns]
         else:
             dense = batch.toarray() if hasattr(batch, "toarray") else Backend().to_host(batch)

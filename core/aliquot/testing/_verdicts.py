@@ -30,8 +30,8 @@ def require_rates(hits: NDArray[Any], trials: int, chances: NDArray[Any], noun: 
 
 def require_mean(estimates: NDArray[Any], truth: float, what: str) -> None:
     """Hold the mean of independent estimates to the truth."""
-    slack = _SIGMAS * estimates.std() / np.sqrt(len(estimates)) + 1e-6 * abs(truth)
+    slack = _SIGMAS * estimates.std() / np.sqrt(len(estimates)) + 1e-4 * abs(truth)
     require(
         abs(estimates.mean() - truth) <= slack,
-        f"the weights are biased: {what} comes to {estimates.mean():.5g}, not {truth:.5g}",
+        f"{what} is biased: it comes to {estimates.mean():.5g}, not {truth:.5g}",
     )

@@ -26,7 +26,7 @@ def _quieten_and_free_lance() -> None:
 @click.command()
 @click.argument("dataset")
 @click.argument("column")
-@click.option("--index-type", default="IVF_PQ", show_default=True, help="Or any other IVF type.")
+@click.option("--index-type", help="Any IVF type.  [default: IVF_PQ, or the model's]")
 @click.option("--metric", help="l2, cosine, dot or hamming.  [default: l2, if the column takes it]")
 @click.option("--name", help="The index's name.  [default: COLUMN_idx]")
 @click.option("--replace", is_flag=True, help="Replace an index of that name.")
@@ -36,6 +36,8 @@ def _quieten_and_free_lance() -> None:
 @click.option("--num-bits", type=int, help="Of a code.  [default: 8 for PQ]")
 @click.option("--sample-rate", type=int, help="Rows sampled for each centroid.")
 @click.option("--max-iters", type=int, help="Passes over the sample.")
+@click.option("--m", type=int, help="Neighbours of a node, in an HNSW graph.")
+@click.option("--ef-construction", type=int, help="The effort of building that graph.")
 @click.option("--filter", help="SQL that limits the sample, and not the index.")
 @click.option("--memory-limit", help="Such as 1GB.")
 @click.option("--model", type=_FILE, help="A saved model, to use as it is.")
@@ -49,8 +51,6 @@ def _quieten_and_free_lance() -> None:
 def index(registry: aliquot.Registry, /, as_json: bool, **options: Any) -> None:
     """Build a vector index on COLUMN of the Lance DATASET."""
     _quieten_and_free_lance()
-    for name in "model", "start":
-        options[name] = options[name] and aliquot_lance.Model.load(options[name])
     report = aliquot_lance.create_index(**options, registry=registry)
     click.echo(json.dumps(report.to_dict()) if as_json else report)
 

@@ -90,7 +90,7 @@ def write(column: VectorColumn, arguments: Mapping[str, Any]) -> lance.Index:
 def commit(column: VectorColumn, name: str, segments: list[lance.Index]) -> None:
     """Make the segments the index called `name`, and move the column to the new version."""
     try:
-        column.dataset.commit_existing_index_segments(name, column.name, segments)
+        column.dataset.commit_existing_index_segments(name, column.name, [*segments])
     except Exception as error:
         if not _host.is_conflict(error):
             raise

@@ -31,7 +31,7 @@ from aliquot_lance._train import fit
 def create_index(
     dataset: Any,
     column: str,
-    index_type: str = "IVF_PQ",
+    index_type: str | None = None,
     name: str | None = None,
     metric: str | None = None,
     replace: bool = False,
@@ -50,7 +50,8 @@ def create_index(
         dataset: A `LanceDataset`, a URI or a local LanceDB table. A handle is indexed at its own
             version, and afterwards moved to the latest.
         column: Fixed-size lists of floats, lists of those, or bits packed into uint8.
-        index_type: `"IVF_"` or `"IVF_HNSW_"`, and then `"PQ"`, `"FLAT"`, `"SQ"` or `"RQ"`.
+        index_type: `"IVF_"` or `"IVF_HNSW_"`, and then `"PQ"`, `"FLAT"`, `"SQ"` or `"RQ"`. By
+            default it is the model's, or else `"IVF_PQ"`, or for bits `"IVF_FLAT"`.
         name: The index's name; by default the column's, followed by `_idx`.
         metric: `"l2"`, `"cosine"`, `"dot"` or `"hamming"`; by default the first that fits.
         replace: Whether to replace an index of the same name.
@@ -63,9 +64,9 @@ def create_index(
         num_bits: For PQ 8, the default, or 4. For RQ, Lance's.
         sample_rate: Rows sampled for each centroid; by default 128, and 16,384 in all or more.
         max_iters: The most passes of k-means over its sample; 6 by default.
-        model: A `Model` to use in place of training; it brings its metric and its shape.
+        model: A `Model` or its file, to use in place of training. It brings its type and shape.
         ivf_centroids, pq_codebook: Parts of a model to use as they are.
-        start: A `Model`, or centroids, to train on from.
+        start: The same, or centroids, to train on from.
         filter: SQL or a pyarrow expression. It limits the sample, and never what is indexed.
         memory_limit: For sampling, training and encoding, such as `"1GB"`.
         sampler: A name, a `RowSampler` or a function; `"chunked"` by default.
@@ -97,7 +98,7 @@ class Build:
         cls,
         dataset: Any,
         column: str,
-        index_type: str,
+        index_type: str | None,
         name: str | None,
         replace: bool,
         storage_options: dict[str, str] | None,
@@ -177,7 +178,7 @@ def _device_for_workers(column: VectorColumn, options: dict[str, Any]) -> str:
     local = [name for name in ("index_uuid", "progress_callback") if options.get(name) is not None]
     if local or isinstance(device, aliquot.backends.Backend):
         raise aliquot.InvalidValueError(f"{[*local, 'a Backend'][0]} cannot go with engine=")
-    if "memory:" in column.dataset.uri.partition("/")[0]:
+    if _host.is_in_memory(column.dataset):
         raise aliquot.InvalidValueError("workers cannot open a dataset that is in memory")
     return str(device).partition(":")[0]  # Ray chooses each worker's card
 
@@ -195,6 +196,9 @@ def _for_lance(options: dict[str, Any]) -> dict[str, Any]:
         raise aliquot.InvalidValueError(
             "index_file_version must be V3; Lance needs it for our rows"
         )
+    for name in "m", "ef_construction", "max_level":
+        if options.get(name) is not None:
+            aliquot.hosts.check_integer(name, options[name], 1, 2**16 - 1)
     if not callable(options.get("progress_callback") or print):
         raise aliquot.InvalidTypeError("progress_callback must be a function")
     return {name: options[name] for name in _host.PASSED_THROUGH if options.get(name) is not None}

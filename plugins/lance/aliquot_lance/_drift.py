@@ -25,6 +25,9 @@ _SAMPLE_ROWS = 8192  # of each kind
 _ENOUGH_ADDED = 0.1  # of the rows that there are now
 _FARTHER, _MORE_CROWDED = 1.2, 2.0
 
+_Home = tuple[int, str | None]
+"""A fragment, and its file of vectors, which is another once they are rewritten in place."""
+
 
 class _Run(NamedTuple):
     """Some fragments of one version."""
@@ -57,7 +60,9 @@ def measure_drift(reader: Reader, name: str, seed: int) -> Drift | None:
     trained = dataset.checkout_version(versions[0])
     (index,) = (index for index in trained.describe_indices() if index.name == name)
     covered = {id for segment in index.segments for id in segment.fragment_ids}
-    added = list(_added(dataset, versions, covered))
+    added = list(
+        _added(dataset, versions, _homes(trained, index.fields[0], covered), index.fields[0])
+    )
     if not (rows_added := sum(int(run.lengths.sum()) for run in added)):
         return None
 
@@ -81,18 +86,24 @@ def measure_drift(reader: Reader, name: str, seed: int) -> Drift | None:
     )
 
 
-def _added(dataset: lance.LanceDataset, versions: list[int], known: set[int]) -> Iterator[_Run]:
+def _added(
+    dataset: lance.LanceDataset, versions: list[int], known: set[_Home], field: int
+) -> Iterator[_Run]:
     """Yield the new fragments as they stood before each compaction, and as they stand now."""
     for before, version in pairwise(versions):
         if _host.is_compaction(dataset, version):
             then = dataset.checkout_version(before)
-            yield _Run.of(then, _fragment_ids(then) - known)
-            known = _fragment_ids(dataset.checkout_version(version))
-    yield _Run.of(dataset, _fragment_ids(dataset) - known)
+            yield _Run.of(then, {id for id, _ in _homes(then, field) - known})
+            known = _homes(dataset.checkout_version(version), field)
+    yield _Run.of(dataset, {id for id, _ in _homes(dataset, field) - known})
 
 
-def _fragment_ids(dataset: lance.LanceDataset) -> set[int]:
-    return {fragment.fragment_id for fragment in dataset.get_fragments()}
+def _homes(dataset: lance.LanceDataset, field: int, among: set[int] | None = None) -> set[_Home]:
+    return {
+        (part.fragment_id, next((f.path for f in part.data_files() if field in f.fields), None))
+        for part in dataset.get_fragments()
+        if among is None or part.fragment_id in among
+    }
 
 
 def _fit(

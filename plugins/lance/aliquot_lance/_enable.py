@@ -17,6 +17,7 @@ from aliquot_lance._options import Defaults, Training
 
 _SUPPLIED = ("ivf_centroids", "pq_codebook", *_host.NOT_A_WHOLE_BUILD)
 _REQUEST = ("column", "index_type", "name", "replace", "storage_options")
+_OURS_ALONE = ("filter", "memory_limit", "model", "start")  # the host would ignore them
 _KNOWN = {*Training.__annotations__, *_host.PASSED_THROUGH}
 
 _stock: dict[type, Callable[..., Any]] = {}  # each patched class's own method
@@ -41,8 +42,9 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
     """Have `LanceDataset.create_index`, and that of local LanceDB tables, train with aliquot.
 
     It holds for the whole process, until `disable()` or the end of a `with` block. Calls keep their
-    signatures and return values. A scalar index, a supplied model and a partial build go to the
-    host untouched. So does a request that aliquot refuses, with a warning if the host takes it.
+    signatures and return values. A scalar index, supplied centroids and a partial build go to the
+    host untouched. So does a request that aliquot refuses before reading a row, with a warning,
+    unless it has an option that the host would ignore, such as `memory_limit`.
 
     Keyword Args:
         sampler, seed, memory_limit, device, registry: As in `create_index`, for every build.
@@ -111,6 +113,8 @@ def _route_dataset(stock: Callable[..., Any]) -> Callable[..., Any]:
         try:
             build = Build.prepare(given.pop("self"), **request, keywords=options)
         except aliquot.AliquotError as refusal:
+            if any(options.get(name) is not None for name in _OURS_ALONE):
+                raise
             message = f"Lance built this index without aliquot: {refusal}"
         else:
             build.passed.update({k: given[k] for k in given.keys() - _KNOWN - {"train"}})

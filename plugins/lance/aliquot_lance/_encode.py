@@ -19,6 +19,7 @@ from aliquot_lance._reader import Reader, Vectors
 from aliquot_lance._report import Journal, describe_left_out
 
 _LOPSIDED = 5  # times the mean size
+_FEW_LEVELS = 16
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Tally:
     left_out: Counter[str] = field(default_factory=Counter)
     dropped: int = 0
     device_peak: int = 0
+    spans: list[tuple[float, float, float]] = field(default_factory=list)
+    """Under SQ, each batch's least and greatest value, and the range within a usual vector."""
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -37,6 +40,7 @@ class Tally:
             self.left_out + other.left_out,
             self.dropped + other.dropped,
             max(self.device_peak, other.device_peak),
+            self.spans + other.spans,
         )
 
     def check(self, column: VectorColumn, metric: str, journal: Journal) -> None:
@@ -54,8 +58,25 @@ class Tally:
                 f"{self.dropped:,} vectors of {column.name!r} are null, zero or not finite; "
                 "their rows are indexed by their other vectors"
             )
+        if self.spans:
+            self._check_spans(column, journal)
         if self.sizes is not None:
             check_balance(self.sizes, journal)
+
+    def _check_spans(self, column: VectorColumn, journal: Journal) -> None:
+        """SQ spreads 256 levels over the least and greatest of any rows that Lance samples."""
+        least, greatest, usual = np.array(self.spans).T
+        advice = "remove the outliers, or use PQ, RQ or FLAT"
+        if self.left_out["too long"]:
+            raise aliquot.InvalidValueError(
+                f"{self.left_out['too long']:,} vectors of {column.name!r} are so long that they "
+                f"would leave SQ no levels for the rest; {advice}"
+            )
+        if 0 < (levels := 256 * np.median(usual) / (np.ptp([least, greatest]) or 1)) < _FEW_LEVELS:
+            journal.warnings.append(
+                f"{column.name!r} has values from {least.min():g} to {greatest.max():g}, so SQ may "
+                f"give a usual vector only {levels:.0f} of its 256 levels; {advice}"
+            )
 
 
 def encode(
@@ -91,7 +112,9 @@ def encode(
     tally.sizes, waiting = np.zeros(len(model.centroids), np.int64), scratch / "rows.arrow"
     with ExitStack() as stack:
         writer = None
-        for rows in stack.enter_context(closing(counting(reader.scan(_finisher(reader, model))))):
+        for rows in stack.enter_context(
+            closing(counting(reader.scan(_finisher(reader, model, tally))))
+        ):
             writer = writer or stack.enter_context(pa.ipc.new_stream(str(waiting), rows.schema))
             writer.write(rows)
             np.add.at(tally.sizes, rows.column(1).to_numpy(), 1)
@@ -103,7 +126,9 @@ def encode(
     return inputs, tally
 
 
-def _finisher(reader: Reader, model: Model) -> Callable[[Vectors], tuple[Vectors, pa.RecordBatch]]:
+def _finisher(
+    reader: Reader, model: Model, tally: Tally
+) -> Callable[[Vectors], tuple[Vectors, pa.RecordBatch]]:
     """Return the function that assigns and encodes a batch, and lets its vectors go."""
     backend, dot = reader.backend, model.metric == "dot"
     centroids = backend.to_device(model.centroids, np.float32)
@@ -114,6 +139,10 @@ def _finisher(reader: Reader, model: Model) -> Callable[[Vectors], tuple[Vectors
         if codebook is not None:
             codes = backend.codes(batch.values, codebook, None if dot else (centroids, labels))
             codes = backend.to_host(_host.pack_codes(codes, codebook.shape[1]))
+        if model.index_type.endswith("SQ") and len(values := batch.values):
+            some = backend.to_host(values[:: len(values) // 16 + 1])
+            usual = float(np.median(np.ptp(some, axis=1)))
+            tally.spans.append((float(values.min()), float(values.max()), usual))
         rows = _host.precomputed_rows(batch.row_ids, backend.to_host(labels), codes)
         return batch._replace(values=None), rows
 
@@ -133,5 +162,6 @@ def check_balance(sizes: NDArray[np.int64], journal: Journal) -> None:
     if not journal.warnings and sizes.max() > _LOPSIDED * max(sizes.mean(), 32):
         journal.warnings.append(
             f"the largest partition has {sizes.max():,} rows, {sizes.max() / sizes.mean():.0f} "
-            "times the mean, and searches that probe it will be slow; are many vectors alike?"
+            "times the mean, and searches that probe it will be slow; are many vectors alike, or "
+            "was the model trained on other data?"
         )

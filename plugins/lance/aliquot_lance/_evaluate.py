@@ -76,18 +76,18 @@ def evaluate(
         if target_recall is not None:
             choices = range(1, len(sizes) + 1) if nprobes is None else ladder
             factors = _REFINE_FACTORS if refine_factor is None else [refine_factor]
-            best = trials.reaching(target_recall, choices, factors)
+            best = trials.reaching(target_recall, choices, factors, "HNSW" in index.index_type)
         with registry.phase("drift"):
             drift = measure_drift(reader, index.name, seed)
     return Evaluation(
         name=index.name,
         k=k,
         num_queries=len(limits),
-        num_rows=vectors.n_rows,
+        n_rows=vectors.n_rows,
         points=tuple(points),
         target_recall=target_recall,
         recommended=best,
-        partition_sizes=tuple(sizes.tolist()),
+        partition_sizes=sizes,
         drift=drift,
     )
 

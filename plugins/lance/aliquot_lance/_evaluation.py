@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aliquot_lance._report import describe_sizes
 
@@ -34,22 +35,22 @@ class Drift:
     retrain: bool
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Evaluation:
     """What `evaluate` measured. It prints as a table."""
 
     name: str
     k: int
     num_queries: int
-    num_rows: int
+    n_rows: int
     points: tuple[OperatingPoint, ...]
     """By `nprobes`, at the `refine_factor` that was given."""
     target_recall: float | None
     recommended: OperatingPoint | None
     """The quickest setting found that reaches the target, if one does."""
-    partition_sizes: tuple[int, ...]
+    partition_sizes: NDArray[np.int64]
     drift: Drift | None
-    """`None` if no vector has been added since training."""
+    """`None` if the dataset's history shows no vector added since training."""
 
     def recall_at(self, rows_scanned: float) -> float:
         """Interpolate the recall at a cost that lies between two points; elsewhere it is NaN."""
@@ -58,7 +59,7 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the evaluation as JSON's types."""
-        return asdict(self)
+        return asdict(self) | {"partition_sizes": self.partition_sizes.tolist()}
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw recall against cost, and the partitions' sizes, in the format of the suffix."""
@@ -69,18 +70,18 @@ class Evaluation:
     def __repr__(self) -> str:
         recall = f"recall@{self.k}"
         lines = [
-            f"{self.name}: {self.num_queries:,} queries over {self.num_rows:,} rows",
+            f"{self.name}: {self.num_queries:,} queries over {self.n_rows:,} rows",
             f"{'nprobes':>8}{'rows scanned':>14}{'of all':>9}{'ms':>9}{recall:>12}",
         ]
         for p in self.points:
-            share = min(p.rows_scanned / max(self.num_rows, sum(self.partition_sizes)), 1)
+            share = min(p.rows_scanned / max(self.n_rows, self.partition_sizes.sum()), 1)
             lines.append(
                 f"{p.nprobes:>8,}{p.rows_scanned:>14,.0f}{share:>9.1%}"
                 f"{p.milliseconds:>9.2f}{p.recall:>12.4f}"
             )
         if self.target_recall is not None:
             lines.append(f"target      {self.target_recall:g}: {_advice(self.recommended)}")
-        lines.append(f"partitions  {describe_sizes(np.array(self.partition_sizes))}")
+        lines.append(f"partitions  {describe_sizes(self.partition_sizes)}")
         lines.append(f"drift       {_verdict(self.drift)}")
         return "\n".join(lines)
 
@@ -96,7 +97,7 @@ def _advice(point: OperatingPoint | None) -> str:
 
 def _verdict(drift: Drift | None) -> str:
     if drift is None:
-        return "no vectors added since training"
+        return "the dataset's history shows no vectors added since training"
     return (
         f"{drift.rows_added:,} rows added since version {drift.trained_version} are "
         f"{drift.distance_ratio:.2f} times as far from their centroids, and {drift.crowding:.2f} "

@@ -177,6 +177,11 @@ def is_remote(dataset: lance.LanceDataset) -> bool:
     return bool(found) and not scheme.startswith("file") and not scheme.endswith("memory")
 
 
+def is_in_memory(dataset: lance.LanceDataset) -> bool:
+    """Return whether no other process can open the dataset."""
+    return dataset.uri.partition("/")[0].endswith("memory:")
+
+
 def reads_so_far(dataset: lance.LanceDataset) -> NDArray[np.int64]:
     """Return the reads and the bytes of every handle that shares this one's store."""
     stats = dataset.io_stats_snapshot()

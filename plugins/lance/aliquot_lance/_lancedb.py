@@ -36,6 +36,8 @@ def route(
             try:
                 build = _prepare(await self.to_lance(), column, keywords, defaults)
             except aliquot.AliquotError as refusal:
+                if defaults.get("memory_limit") is not None:  # which LanceDB would not keep
+                    raise
                 message = f"LanceDB built this index without aliquot: {refusal}"
         if build is not None:
             await asyncio.to_thread(build.run)
@@ -66,7 +68,9 @@ def _prepare(
     if (index_type := _TYPES.get(type(config).__name__)) is None:
         return None
     replace = keywords.get("replace") is not False
-    if keywords.get("exist_ok") and dataset.describe_indices():
+    vectors, name = VectorColumn.find(dataset, column), keywords.get("name")
+    rivals = (i.name == name or vectors.is_indexed_by(i) for i in dataset.describe_indices())
+    if keywords.get("exist_ok") and any(rivals):
         return None
     if dataset.version != dataset.latest_version:
         raise aliquot.InvalidValueError("the table is not at its latest version")
@@ -77,8 +81,7 @@ def _prepare(
         if name not in _EFFORT or value != usual[name]
     }
     if index_type.endswith("PQ") and options["num_sub_vectors"] is None:  # as LanceDB chooses
-        dim = VectorColumn.find(dataset, column).dim
+        dim = vectors.dim
         count = next((dim // width for width in (16, 8) if dim % width == 0), 1)
         options["num_sub_vectors"] = count if count * options["num_bits"] % 8 == 0 else None
-    name = keywords.get("name")
     return Build.prepare(dataset, column, index_type, name, replace, None, defaults | options)

@@ -5,6 +5,7 @@ from typing import Any
 
 import lance
 import lance.sampler
+import numpy as np
 import pyarrow as pa
 
 import aliquot
@@ -15,6 +16,7 @@ from aliquot_lance._column import open_dataset, values_in
 from aliquot_lance._population import Population, check_filter, suited
 
 _TAKE_BYTES = 32 << 20
+_RUNS = 256  # of each worker
 _GUESSED_BYTES = 1024  # for a value whose type has no fixed size
 
 
@@ -27,10 +29,10 @@ class Sampler(lance.sampler.Sampler):
         sampler: A name, a `RowSampler` or a function.
         label, group, weight, grad, hess: Names of columns, for a sampler that reads them.
         weights_as: Add a column of this name, with one over each row's inclusion probability.
-        rank, world_size: Yield only this worker's run of the sample. Runs differ in length by at
-            most a row, and every worker must have the same seed.
+        rank, world_size: Yield only this worker's share, which spans the whole table. Shares are
+            of one length, so up to `world_size - 1` rows go to none. Give all the same seed.
 
-    After a pass, `reads` and `bytes_read` say what it cost.
+    After a pass, `sample_reads` and `sample_bytes` say what it cost.
     """
 
     def __init__(
@@ -67,7 +69,7 @@ class Sampler(lance.sampler.Sampler):
             raise aliquot.InvalidValueError(
                 f"rank must be under world_size={world_size}, not {rank}"
             )
-        self.reads = self.bytes_read = 0
+        self.sample_reads = self.sample_bytes = 0
 
     def set_epoch(self, epoch: int) -> None:
         """Choose which of the seed's independent samples the next pass yields."""
@@ -86,14 +88,18 @@ class Sampler(lance.sampler.Sampler):
     ) -> Generator[pa.RecordBatch, None, None]:
         """Yield the sample in batches of `batch_size` rows; the last may be shorter."""
         dataset, batch_size = open_dataset(ds, None), check_integer("batch_size", batch_size, 1)
-        before, schema = _host.reads_so_far(dataset), _schema_of(dataset, columns)
+        before, schema = _host.reads_so_far(dataset), _schema_of(dataset, columns or None)
         row_bytes = max(sum(_width(field.type) for field in schema), 8)
         population = Population(dataset, check_filter(dataset, filter))
         drawn = self._draw(dataset, population.n_rows, filter, row_bytes)
-        low, high = (len(drawn) * (self._rank + i) // self._world_size for i in (0, 1))
-        rows, weights = population.positions(drawn.indices[low:high]), drawn.weights[low:high]
+        own = _dealt(len(drawn), self._rank, self._world_size)
+        rows, weights = population.positions(drawn.indices[own]), drawn.weights[own]
+        if self._weights_as in schema.names:
+            raise aliquot.InvalidValueError(f"weights_as={self._weights_as!r} is a column already")
 
-        columns = columns or dataset.schema.names
+        columns = dataset.schema.names if columns is None else columns
+        if kwargs.get("with_row_address"):
+            raise aliquot.InvalidValueError("for row addresses, name _rowaddr in columns")
         if with_row_id and "_rowid" not in columns:
             is_dict = isinstance(columns, dict)
             columns = {**columns, "_rowid": "_rowid"} if is_dict else [*columns, "_rowid"]  # type: ignore[dict-item]
@@ -102,7 +108,7 @@ class Sampler(lance.sampler.Sampler):
             table = dataset.take(pa.array(rows[start : start + step]), columns)
             if self._weights_as is not None:
                 table = table.append_column(self._weights_as, [weights[start : start + step]])
-            self.reads, self.bytes_read = (_host.reads_so_far(dataset) - before).tolist()
+            self.sample_reads, self.sample_bytes = (_host.reads_so_far(dataset) - before).tolist()
             yield from table.combine_chunks().to_batches(batch_size)
 
     def _draw(
@@ -115,6 +121,15 @@ class Sampler(lance.sampler.Sampler):
         return aliquot.sample(
             n_rows, size, sampler, self._seed, self._epoch, rate=self._rate, **read
         )
+
+
+def _dealt(size: int, rank: int, world_size: int) -> Any:
+    """Return one worker's places in the sample: a run of neighbours from each part of it."""
+    if world_size == 1:
+        return slice(None)
+    edges = np.linspace(0, size // world_size, _RUNS + 1).astype(np.int64)
+    lengths = np.diff(edges)
+    return np.arange(edges[-1]) + np.repeat(edges[:-1] * (world_size - 1) + rank * lengths, lengths)
 
 
 def _schema_of(dataset: lance.LanceDataset, columns: Any) -> pa.Schema:

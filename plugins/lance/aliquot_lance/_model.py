@@ -1,24 +1,24 @@
 """A trained model, and its stored form."""
 
 import os
-import zipfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import aliquot
+from aliquot.hosts import stored_arrays, whole_or_not_at_all
 
 _FORMAT = "aliquot_lance_model"
 _VERSION = 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """Centroids and a codebook in the column's dtype, as `LanceDataset.create_index` takes them."""
 
+    index_type: str
+    """What it was trained for, and builds unless another type is asked for."""
     metric: str
     centroids: NDArray[Any]
     """`(num_partitions, dim)`; of unit length under `dot`, and packed bits under `hamming`."""
@@ -27,27 +27,23 @@ class Model:
 
     def __repr__(self) -> str:
         codebook = None if self.codebook is None else self.codebook.shape
-        return f"Model({self.metric}, centroids {self.centroids.shape}, codebook {codebook})"
+        return (
+            f"Model({self.index_type}, {self.metric}, {self.centroids.shape}, codebook {codebook})"
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to `path`, whole or not at all, as a NumPy `.npz` archive."""
         arrays: dict[str, Any] = {_FORMAT: _VERSION, **vars(self)}
-        with aliquot.hosts.whole_or_not_at_all(Path(path)) as draft, draft.open("wb") as file:
+        with whole_or_not_at_all(path) as draft, draft.open("wb") as file:
             np.savez(file, **{name: part for name, part in arrays.items() if part is not None})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         """Read a model that `save` wrote. Nothing in the file is run."""
-        with Path(path).open("rb") as file:
-            try:
-                stored = np.lib.npyio.NpzFile(file, allow_pickle=False)
-                if (version := int(stored[_FORMAT])) != _VERSION:
-                    raise ValueError(f"its format is version {version}; upgrade aliquot")
-                model = cls(str(stored["metric"]), stored["centroids"], stored.get("codebook"))
-                model._check()
-            except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
-                message = f"{os.fspath(path)!r} is not a model that can be read: {error}"
-                raise aliquot.InvalidValueError(message) from error
+        with stored_arrays(path, "a model", _FORMAT, _VERSION) as stored:
+            names: dict[str, Any] = {name: str(stored[name]) for name in ("index_type", "metric")}
+            model = cls(**names, centroids=stored["centroids"], codebook=stored.get("codebook"))
+            model._check()
         return model
 
     def _check(self) -> None:

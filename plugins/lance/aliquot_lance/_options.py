@@ -1,6 +1,7 @@
 """The options of training: checked once, before any work, and then carried as one value."""
 
 import difflib
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -49,7 +50,7 @@ class Training(Defaults, total=False):
     num_bits: int | None
     sample_rate: int | None
     max_iters: int | None
-    model: Model | None
+    model: Model | str | os.PathLike[str] | None
     ivf_centroids: Any
     pq_codebook: Any
     start: Any
@@ -124,14 +125,18 @@ def check_keywords(given: Collection[str], known: Collection[str]) -> None:
             raise aliquot.InvalidTypeError(f"unknown keyword {keyword!r}; {hint}")
 
 
-def check_options(column: VectorColumn, index_type: str, keywords: Mapping[str, Any]) -> Options:
+def check_options(
+    column: VectorColumn, index_type: str | None, keywords: Mapping[str, Any]
+) -> Options:
     """Return the options that `keywords` give, with the defaults for this column filled in."""
-    given = {name: value for name, value in keywords.items() if value is not None}
-    given = _with_model(given)
+    asked = {**keywords, "index_type": index_type}
+    given = {name: value for name, value in asked.items() if value is not None}
+    given = _with_start(_with_model(given))
 
     def optional(name: str) -> int | None:
         return check_integer(name, given[name], 1) if name in given else None
 
+    index_type = given.get("index_type", "IVF_FLAT" if column.binary else "IVF_PQ")
     index_type = check_choice("index_type", index_type, _host.INDEX_TYPES)
     metric = _metric(given.get("metric"), index_type, column)
 
@@ -226,8 +231,7 @@ def _start(given: Mapping[str, Any], column: VectorColumn, most: int | None) -> 
         return None
     if "ivf_centroids" in given:
         raise aliquot.InvalidValueError("start is trained on, and a model is not; give only one")
-    start = given["start"].centroids if isinstance(given["start"], Model) else given["start"]
-    centroids = _supplied({"start": start}, "start", column, (-1, column.dim))
+    centroids = _supplied(given, "start", column, (-1, column.dim))
     if most is not None and len(centroids) > most:
         raise aliquot.InvalidValueError(
             f"start has {len(centroids):,} centroids, more than num_partitions={most}"
@@ -251,7 +255,7 @@ def _memory_limit(given: Any, partitions: int, column: VectorColumn) -> int | No
 
 def _with_model(given: dict[str, Any]) -> dict[str, Any]:
     """Spell out the options that a `model`, or the shape of a codebook, implies."""
-    if (model := given.get("model")) is not None:
+    if (model := _loaded(given.get("model"))) is not None:
         if not isinstance(model, Model):
             raise aliquot.InvalidTypeError(f"model must be a Model, not {type(model).__name__}")
         if given.keys() & {"ivf_centroids", "pq_codebook"}:
@@ -262,6 +266,7 @@ def _with_model(given: dict[str, Any]) -> dict[str, Any]:
             )
         parts = {"ivf_centroids": model.centroids, "pq_codebook": model.codebook}
         given = {
+            "index_type": model.index_type,
             "metric": model.metric,
             **given,
             **{k: v for k, v in parts.items() if v is not None},
@@ -269,6 +274,21 @@ def _with_model(given: dict[str, Any]) -> dict[str, Any]:
     if len(shape := list(getattr(given.get("pq_codebook"), "shape", []))) == 3:
         given = {"num_sub_vectors": shape[0], "num_bits": 4 if shape[1] == 16 else 8, **given}
     return given
+
+
+def _with_start(given: dict[str, Any]) -> dict[str, Any]:
+    """Retrain the kind of index that a `start` model is, except where an option says otherwise."""
+    if not isinstance(model := _loaded(given.get("start")), Model):
+        return given
+    kind: dict[str, Any] = {"index_type": model.index_type, "metric": model.metric}
+    if model.codebook is not None and str(given.get("index_type", "PQ")).upper().endswith("PQ"):
+        sub_vectors, words, _ = model.codebook.shape
+        kind |= {"num_sub_vectors": sub_vectors, "num_bits": words.bit_length() - 1}
+    return kind | given | {"start": model.centroids}
+
+
+def _loaded(model: Any) -> Any:
+    return Model.load(model) if isinstance(model, str | os.PathLike) else model
 
 
 def _sub_vectors(dim: int, bits: int, asked: int | None) -> int:

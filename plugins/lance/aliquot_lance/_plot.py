@@ -42,5 +42,5 @@ def draw(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
     curves[0].legend()
     balance.hist(evaluation.partition_sizes, bins=30)
     balance.set(xlabel="rows in a partition", ylabel="partitions")
-    with aliquot.hosts.whole_or_not_at_all(Path(path)) as draft:
+    with aliquot.hosts.whole_or_not_at_all(path) as draft:
         figure.savefig(draft)

@@ -34,11 +34,12 @@ class Trials:
         return self._known[key]
 
     def reaching(
-        self, target: float, probes: Sequence[int], factors: Sequence[int | None]
+        self, target: float, probes: Sequence[int], factors: Sequence[int | None], graph: bool
     ) -> OperatingPoint | None:
         """Return the quickest setting found with the target's recall, among ascending choices.
 
-        The least factor that can reach it needs the most probes, so the next is tried too.
+        The least factor that can reach it needs the most probes, so the next is tried too. In
+        a `graph`, a factor widens the search too, but only once it passes Lance's own width.
         """
         found: list[OperatingPoint] = []
         before = -1.0
@@ -46,7 +47,11 @@ class Trials:
             if (best := self._ceiling(target, probes, factor)).recall >= target:
                 enough = probes[: probes.index(best.nprobes) + 1]
                 found.append(self._fewest_probes(target, enough, factor))
-            if len(found) == 2 or best.recall == 1 or (not found and best.recall <= before):
+            if (
+                len(found) == 2
+                or best.recall == 1
+                or (not (found or graph) and best.recall <= before)
+            ):
                 break
             before = best.recall
         return min(found, key=lambda point: point.milliseconds, default=None)

@@ -36,7 +36,9 @@ class LanceSource(Source):
         filter = self._filter if filter is None else check_filter(self._dataset, filter)
         return LanceSource(self._dataset, columns, filter, self._ids)
 
-    def split(self) -> list[Source]:
+    def split(self) -> Sequence[Source]:
+        if _host.is_in_memory(self._dataset):
+            return super().split()
         ids = [fragment.fragment_id for fragment in _host.fragments(self._dataset, self._ids)]
         step = len(ids) // _MOST_PARTS + 1
         runs = (ids[at : at + step] for at in range(0, len(ids), step))

@@ -25,7 +25,7 @@ _CHECKED_ROWS = 16_384  # held beside a sample that is streamed
 def train(
     dataset: Any,
     column: str,
-    index_type: str = "IVF_PQ",
+    index_type: str | None = None,
     *,
     storage_options: dict[str, str] | None = None,
     **options: Unpack[Training],
@@ -49,7 +49,7 @@ def fit(reader: Reader, options: Options, journal: Journal) -> Model:
     """Train the parts of the model that the user has not supplied."""
     centroids, codebook, column = options.centroids, options.codebook, reader.column
     if centroids is not None and not options.codebook_rows:
-        return Model(options.metric, centroids, codebook)
+        return _model(options, centroids, codebook)
 
     size, before = max(options.cluster_rows, options.codebook_rows), reader.reads_so_far()
     with journal.phase("sample") as progress:
@@ -71,7 +71,12 @@ def fit(reader: Reader, options: Options, journal: Journal) -> Model:
         codebook = reader.as_stored(quantizer.codebook)
         if options.centroids is None and quantizer.centroids is not None:
             centroids = reader.as_stored(quantizer.centroids)
-    return Model(options.metric, centroids, codebook)
+    return _model(options, centroids, codebook)
+
+
+def _model(options: Options, centroids: Array, codebook: Array) -> Model:
+    kind = {"index_type": options.index_type, "metric": options.metric}
+    return Model(**kind, centroids=centroids, codebook=codebook)
 
 
 def _most_rows(column: VectorColumn, options: Options) -> int:
@@ -118,7 +123,7 @@ def _cluster(
             options.num_partitions,
             # Under cosine the rows are of unit length by now, and Lance probes by L2.
             metric="dot" if options.metric == "dot" else "l2",
-            iterations=options.max_iters,
+            max_iters=options.max_iters,
             start=None if options.start is None else sampling.reader.on_device(options.start),
             seed=options.seed,
             memory_limit=options.memory_limit,
@@ -145,7 +150,7 @@ def _train_codebook(rows: Array, centroids: Array, options: Options, journal: Jo
         return aliquot.cluster.train_pq(
             _at_most(rows, options.codebook_rows, options),
             options.num_sub_vectors,
-            bits=options.num_bits,
+            num_bits=options.num_bits,
             centroids=centroids if by_distance else None,
             adapt_centroids=options.centroids is None,
             keep_variance=by_distance,

@@ -44,6 +44,7 @@ class Queries:
     def given(cls, reader: Reader, queries: Any) -> "Queries":
         column = reader.column
         try:
+            queries = queries.to_pylist() if hasattr(queries, "to_pylist") else queries
             parts = queries if column.multivector else [queries]
             parts = [np.array(part, np.float64, ndmin=2) for part in parts]
         except (TypeError, ValueError) as error:

@@ -100,6 +100,10 @@ class Draws:
         # A worker with no rows cannot tell these from its own matrix.
         shapes = team.everyones((label.size // max(self.n_rows, 1), len(self.queries)))
         n_targets, self._has_queries = np.max(shapes, axis=0).tolist()
+        if n_targets > 1 and not min(shapes)[0]:
+            raise aliquot.InvalidValueError(
+                "with several targets XGBoost needs training rows on every worker; rebalance them"
+            )
         label = label.reshape(self.n_rows, n_targets)
         weight = on_host(matrix.get_weight())
         if len(self.queries) and len(weight) == len(self.queries):
@@ -113,8 +117,8 @@ class Draws:
         if self._groups is not None:
             ids, owners, label, weight, _ = self._groups
             self._owners = backend.to_device(owners)
-        label = None if not n_targets else label[:, 0] if n_targets == 1 else label
-        columns = {"label": label, "weight": weight, "group": ids}
+        label = label[:, 0] if n_targets == 1 else label
+        columns = {"label": label if n_targets else None, "weight": weight, "group": ids}
         held = {name: backend.to_device(c) for name, c in columns.items() if c is not None}
         self._sharers = team if sampling.group is None else Team(0, 1)  # else each has every group
         first, self._n_sampled = self._sharers.place(len(weight))

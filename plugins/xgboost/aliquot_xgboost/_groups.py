@@ -37,13 +37,16 @@ def by_id(
     given: Any, queries: NDArray[Any], label: NDArray[Any], weight: NDArray[Any], team: Team
 ) -> Groups:
     """Return the groups of every worker, since the rows of one may lie with several."""
-    ids, (first, n_rows) = on_host(given).reshape(-1), team.place(len(label))
-    if len(ids) not in (len(label), n_rows):
-        raise aliquot.InvalidValueError(
-            f"group has {len(ids):,} rows, the training matrix {n_rows:,}; "
+    own, (first, _) = pa.array(on_host(given).reshape(-1), from_pandas=True), team.place(len(label))
+    if misfits := [(a, b) for a, b in team.everyones((len(own), len(label))) if a != b]:
+        hint = (
             "it takes an id for each row, and so cannot follow the folds of a cross-validation"
+            if team.size == 1
+            else "give each worker the ids of its own rows, or under Dask give the matrix a qid"
         )
-    own = pa.array(ids if len(ids) == len(label) else ids[first:][: len(label)], from_pandas=True)
+        raise aliquot.InvalidValueError(
+            "group has {:,} rows, the training matrix {:,}; ".format(*misfits[0]) + hint
+        )
     if own.null_count:
         row = first + pc.index(own.is_null(), True).as_py()
         raise aliquot.InvalidValueError(f"the group of row {row} is missing")

@@ -74,7 +74,8 @@ class Subsample(xgb.callback.TrainingCallback):
     def _flags(self, round: int, fold: int) -> NDArray[np.bool_]:
         if fold not in self._histories:
             cause = f"there is no fold {fold}" if self._histories else "nothing has been trained"
-            raise aliquot.InvalidValueError(f"{cause} with this callback")
+            hint = "; in distributed training the record is on the workers" * (not self._histories)
+            raise aliquot.InvalidValueError(f"{cause} with this callback{hint}")
         return self._histories[fold].flags(round)
 
     def before_training(self, model: Any) -> Any:

@@ -22,9 +22,8 @@ class Team:
     def current(cls) -> "Team":
         return cls(collective.get_rank(), collective.get_world_size())
 
-    def total(self, values: Any) -> NDArray[Any]:
+    def total(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return the sum of every worker's array."""
-        values = np.asarray(values)
         if self.size == 1 or not values.size:
             return values
         return collective.allreduce(values, collective.Op.SUM).reshape(values.shape)
