@@ -9,6 +9,7 @@ functions, which is its quickest way.
 import functools
 import importlib.util
 import os
+import warnings
 
 import numpy as np
 from scipy.stats.sampling import DiscreteAliasUrn
@@ -101,6 +102,7 @@ def against_tensorflow():
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", ".*round-off error")  # SciPy's, as it builds its table
     print_machine("numba", "numpy", "scipy")
     print_table(["job", "aliquot", "peer", "its time", "times aliquot's"], against_numpy())
     header = ["sampler", "ids", "aliquot", "with 256 true ids", "TensorFlow", "times aliquot's"]

@@ -104,17 +104,18 @@ def test_a_broken_candidate_sampler_is_caught(change, cause):
         testing.check_candidate_sampler(Broken(8))
 
 
+class Unweighted(aliquot.QuantileSketch):
+    def update(self, batch, weights=None):
+        super().update(batch)
+
+
 def test_the_sketchers_keep_the_contract_and_broken_ones_do_not():
     testing.check_sketcher("quantile", 0.002)
     testing.check_sketcher("exact", 0)
 
-    class Unweighted(aliquot.QuantileSketch):
-        def update(self, batch, weights=None):
-            super().update(batch)
-
     for broken in Unweighted, lambda eps, **rest: aliquot.QuantileSketch(0.5, **rest):
         with pytest.raises(AssertionError, match="rank error"):
-            testing.check_sketcher(broken, 0.0001)
+            testing.check_sketcher(broken, 0.0002)
 
 
 @pytest.mark.parametrize(

@@ -214,7 +214,7 @@ def test_rows_larger_than_the_card_go_through_it(machine):
 
 
 def test_device_rows_over_the_limit_are_grouped_where_they_are(machine):
-    rows = on_card(0, blobs([3000] * 6, dim=4)[0])
+    rows = on_card(0, blobs([3000] * 6, dim=32)[0])
     assert kmeans(rows, 6, memory_limit=2 * rows.nbytes).counts.tolist() == [3000] * 6
     assert machine.downloaded < rows.nbytes / 10
 

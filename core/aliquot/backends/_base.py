@@ -137,6 +137,10 @@ class Backend:
         """
         return draw_ids(self.xp, stream, table, sets, start, count)
 
+    def look_up(self, values: Array, ids: Array, scale: float) -> Array:
+        """Return `values[ids] * scale`, for float64 values and int64 ids of any shape."""
+        return values.take(ids) if scale == 1 else values.take(ids) * scale
+
     def sift_ids(self, ids: Array, banned: Array, count: int, unique: bool) -> Array:
         """Return the first `count` good ids of each row, in order, and then -1: `(n, count)`.
 

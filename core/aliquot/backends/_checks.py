@@ -1,10 +1,14 @@
 """Tuned kernels check no bounds, so what each relies on is checked before it runs."""
 
+import numpy as np
+
 from aliquot._errors import InvalidValueError
 from aliquot.backends._base import Array
 from aliquot.backends._ids import TRY_BITS, IdTable
 
 Pair = tuple[Array, Array] | None
+
+_INT, _FLOAT = np.dtype(np.int64), np.dtype(np.float64)
 
 
 def draw_rows(start: int, stop: int, chances: Array) -> None:
@@ -15,10 +19,10 @@ def draw_ids(table: IdTable, sets: Array, start: int, count: int) -> None:
     kind, size, values = table
     _require(sets.ndim == 1 and 0 <= start <= start + count <= 1 << TRY_BITS, "draw_ids")
     if kind == "alias":
-        _require(values.shape == (size,) and values.dtype == "i8" and 0 < size < 2**32, "draw_ids")
+        _require(values.shape == (size,) and values.dtype == _INT and 0 < size < 2**32, "draw_ids")
     elif kind == "tree":
         nodes = 2 << (size - 1).bit_length()
-        _require(values.shape == (nodes,) and values.dtype == "f8", "draw_ids")
+        _require(values.shape == (nodes,) and values.dtype == _FLOAT, "draw_ids")
     else:
         _require(kind in ("uniform", "log_uniform") and 0 < size <= 2**62, "draw_ids")
 

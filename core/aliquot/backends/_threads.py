@@ -44,11 +44,10 @@ def spread(task: Callable[[int, int], object], size: int, cycles: float, shares:
 
     `cycles` is a rough cost of the whole. Where the ranges fall must not change the result.
     """
-    threads = thread_count() if cycles >= 2 * _WORTH_A_TASK else 1  # asking takes a microsecond
-    tasks = min(size, threads * shares, int(cycles // _WORTH_A_TASK))
-    if threads == 1 or tasks <= 1:
+    if size <= 1 or cycles < 2 * _WORTH_A_TASK or (threads := thread_count()) == 1:
         task(0, size)
         return
+    tasks = min(size, threads * shares, int(cycles // _WORTH_A_TASK))
     edges = [size * i // tasks for i in range(tasks + 1)]
     pending = iter(range(tasks))
 

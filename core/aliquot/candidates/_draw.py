@@ -50,6 +50,7 @@ class Draw:
             self._open = self._open - masses.sum(axis=1, keepdims=True)
             self._choices = self._choices - (masses > 0).sum(axis=1)
         self._check()
+        self._sets = xp.arange(len(self._own))
         # Avoided ids are either cut from a copy of the whole tree, or kept beside it for each set.
         work = len(self._own) * (count + (0 if self._avoid is None else len(self._avoid)))
         self._prunes = _OVERLAY_COST * work >= law.table.size
@@ -76,22 +77,25 @@ class Draw:
             return none.astype("i8"), none, self._xp.empty(self._xp.shape(true))
         dense = self._unique and 3 * self._count >= self._law.table.size
         ids = (self._earliest if dense else self._ids)(Stream(seed, "candidates", step))
-        chances = self._law.probability(ids)
         if not self._unique:
-            clock = self._count / self._left(ids[:, :0], chances[:, :0])
+            clock = self._count / self._left(ids[:, :0], self._law.probability(ids[:, :0]))
+            counted, one_set = self._xp.multiply, len(ids) == 1
+            expected = self._law.scaled(ids, float(clock[0, 0]) if one_set else 1.0)
+            expected = expected if one_set else expected * clock
         else:
-            left, stream = self._left(ids, chances), Stream(seed, "candidates/waits", step)
-            clock = (self._tries if as_tensorflow else self._tau)(stream, left)
-        counted = self._tensorflow if as_tensorflow and self._unique else self._unbiased
+            left = self._left(ids, chances := self._law.probability(ids))
+            wait, counted = (
+                (self._tries, self._hit) if as_tensorflow else (self._tau, self._arrived)
+            )
+            expected = counted(chances, clock := wait(Stream(seed, "candidates/waits", step), left))
         if true is None:
-            return ids, counted(chances, clock), None
+            return ids, expected, None
         by_set = true.reshape(self._own.shape if self._own.shape[1] else (1, -1))
-        true_expected = counted(self._law.probability(by_set), clock).reshape(true.shape)
-        return ids, counted(chances, clock), true_expected
+        return ids, expected, counted(self._law.probability(by_set), clock).reshape(true.shape)
 
     def _ids(self, stream: Stream) -> Array:
         backend, xp, count, own = self._backend, self._xp, self._count, self._own
-        table, sets = self._law.table, xp.arange(len(own))
+        table, sets = self._law.table, self._sets
         if self._mostly_avoided and self._prunes and count:
             table = IdTable("tree", table.size, self._pruned)
         if not count or not (self._unique or own.shape[1] or self._avoid is not None):
@@ -113,7 +117,7 @@ class Draw:
         """Give every id its time of arrival, and return the first."""
         xp, size, own = self._xp, self._law.table.size, self._own
         weights = self._pruned[len(self._pruned) // 2 :][:size]
-        drawn = self._backend.draw_ids(stream, _FRACTIONS, xp.arange(len(own)), 0, size)
+        drawn = self._backend.draw_ids(stream, _FRACTIONS, self._sets, 0, size)
         waits = xp.maximum(-log2(xp, (drawn | 1) * 2.0**-53), 2.0**-53)
         order = xp.argsort(-weights / waits, axis=1, kind="stable")
         return self._backend.sift_ids(order, own, self._count, False)
@@ -143,7 +147,7 @@ class Draw:
 
     def _log_fractions(self, stream: Stream, shape: tuple[int, int]) -> Array:
         """Return the negatives of standard exponential variates, none of them 0."""
-        drawn = self._backend.draw_ids(stream, _FRACTIONS, self._xp.arange(shape[0]), 0, shape[1])
+        drawn = self._backend.draw_ids(stream, _FRACTIONS, self._sets, 0, shape[1])
         return self._xp.log((drawn | 1) * 2.0**-53)
 
     def _tau(self, stream: Stream, left: Array) -> Array:
@@ -156,12 +160,12 @@ class Draw:
         rates = xp.log1p(-xp.minimum(left[:, :-1], 1 - 2.0**-53))
         return xp.ceil(self._log_fractions(stream, rates.shape) / rates).sum(axis=1, keepdims=True)
 
-    def _unbiased(self, chances: Array, clock: Array) -> Array:
-        return 0.0 - self._xp.expm1(chances * clock) if self._unique else chances * clock
+    def _arrived(self, chances: Array, minus_tau: Array) -> Array:
+        return abs(self._xp.expm1(chances * minus_tau))
 
-    def _tensorflow(self, chances: Array, tries: Array) -> Array:
+    def _hit(self, chances: Array, tries: Array) -> Array:
         xp = self._xp
-        hit = 0.0 - xp.expm1(tries * xp.log1p(-xp.minimum(chances, 1 - 2.0**-53)))
+        hit = abs(xp.expm1(tries * xp.log1p(-xp.minimum(chances, 1 - 2.0**-53))))
         return xp.where(tries == self._count, chances * tries, hit)
 
     def _allowed(self, ids: Array) -> Array:

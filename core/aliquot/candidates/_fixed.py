@@ -81,7 +81,8 @@ class FixedUnigram(Sampler):
         chances = backend.to_device(self._probabilities)
         table = IdTable("alias", self.range_max, backend.to_device(self._entries))
         tree = functools.cache(lambda: _trees.build(backend.xp, chances))
-        return Law(backend, table, int(np.count_nonzero(self._probabilities)), chances.take, tree)
+        support = int(np.count_nonzero(self._probabilities))
+        return Law(backend, table, support, functools.partial(backend.look_up, chances), tree)
 
 
 def _checked(weights: NDArray[Any]) -> NDArray[np.float64]:

@@ -14,7 +14,11 @@ class Law(NamedTuple):
     table: IdTable
     support: int
     """How many ids have any weight."""
-    probability: Callable[[Array], Array]
+    scaled: Callable[[Array, float], Array]
+    """Gives the probabilities of some ids, times a number."""
     tree: Callable[[], Array]
     """Gives the weights as a tree of sums. It is asked only when nearly all the mass is out of
     reach, so for a range without a table it is about as small as the request."""
+
+    def probability(self, ids: Array) -> Array:
+        return self.scaled(ids, 1.0)

@@ -114,7 +114,13 @@ class LearnedUnigram(Sampler):
     def _place(self, backend: Backend) -> Law:
         sums, size = self._sums, self.range_max
         weights, table = sums[len(sums) // 2 :], IdTable("tree", size, sums)
-        return Law(backend, table, size, lambda ids: weights.take(ids) / self._total, lambda: sums)
+
+        def scaled(ids: Array, scale: float) -> Array:
+            chances = backend.look_up(weights, ids, scale)
+            chances /= self._total
+            return chances
+
+        return Law(backend, table, size, scaled, lambda: sums)
 
     def _backend_for(self, kind: Kind) -> Backend:
         return self._backend

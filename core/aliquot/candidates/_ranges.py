@@ -50,7 +50,7 @@ class All(_OfRange):
 def _even(backend: Backend, size: int) -> Law:
     xp, table = backend.xp, IdTable("uniform", size)
     tree = functools.cache(lambda: _trees.build(xp, xp.ones(size)))
-    return Law(backend, table, size, lambda ids: xp.full(ids.shape, 1 / size), tree)
+    return Law(backend, table, size, lambda ids, scale: xp.full(ids.shape, scale / size), tree)
 
 
 class LogUniform(_OfRange):
@@ -60,10 +60,10 @@ class LogUniform(_OfRange):
     """
 
     def _place(self, backend: Backend) -> Law:
-        xp, size, scale = backend.xp, self.range_max, 1 / math.log1p(self.range_max)
+        xp, size, whole = backend.xp, self.range_max, math.log1p(self.range_max)
 
-        def probability(ids: Array) -> Array:
-            return xp.log1p(1 / (ids + 1.0)) * scale
+        def scaled(ids: Array, scale: float) -> Array:
+            return xp.log1p(1 / (ids + 1.0)) * (scale / whole)
 
         tree = functools.cache(lambda: _trees.build(xp, log_ratio(1 / (2.0 * xp.arange(size) + 3))))
-        return Law(backend, IdTable("log_uniform", size), size, probability, tree)
+        return Law(backend, IdTable("log_uniform", size), size, scaled, tree)

@@ -47,6 +47,7 @@ def _calls(plain: Backend) -> Iterator[tuple[str, tuple[Any, ...]]]:
         IdTable("tree", n, _trees.build(np, chances)),
     ):
         yield "draw_ids", (stream, table, np.array([0, 7, 2**26]), 5, n)
+    yield "look_up", (chances, rng.integers(n, size=(3, 200)), 0.3)
     for unique in False, True:
         yield "sift_ids", (rng.integers(-1, 30, (9, 25)), rng.integers(-1, 30, (9, 3)), 16, unique)
     yield "gradient_norms", (rows, rows[::-1].copy(), 0.1)

@@ -25,7 +25,8 @@ from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
 from aliquot.backends._threads import in_order, spread, thread_count
 
-_NO_VALUES = frozen([], np.int64)
+_NO_VALUES = np.empty(0, np.int64)
+_packed = np.ascontiguousarray  # for calls of microseconds, in which `frozen` would show
 
 
 class CpuBackend(Backend):
@@ -63,18 +64,26 @@ class CpuBackend(Backend):
         self, stream: Stream, table: IdTable, sets: Array, start: int, count: int
     ) -> Array:
         _checks.draw_ids(table, sets, start, count)
-        out, values = np.empty((len(sets), count), np.int64), table.values
-        values = _NO_VALUES if values is None else frozen(values, values.dtype).view(np.int64)
-        inputs = KINDS.index(table.kind), table.size, values, np.uint64(stream.step)
-        draw = partial(_ids.draw_ids, *inputs, np.uint64(stream.key), frozen(sets, np.int64), start)
-        cycles = out.size * (200 if table.kind == "tree" else 20)
-        spread(partial(draw, out), -(-out.size // _ids.BLOCK), cycles)
+        out, (kind, size, values) = np.empty((len(sets), count), np.int64), table
+        values = _NO_VALUES if values is None else _packed(values).view(np.int64)
+        source = KINDS.index(kind), size, values, np.uint64(stream.step), np.uint64(stream.key)
+        draw = partial(_ids.draw_ids, *source, _packed(sets, np.int64), start, out)
+        spread(draw, -(-out.size // _ids.BLOCK), out.size * (200 if kind == "tree" else 20))
+        return out
+
+    def look_up(self, values: Array, ids: Array, scale: float) -> Array:
+        if ids.size < _ids.BLOCK or not len(values):
+            return super().look_up(values, ids, scale)
+        out, inputs = np.empty(ids.shape), (_packed(values, np.float64), _packed(ids, np.int64))
+        spread(partial(_ids.look_up, *inputs, float(scale), out), out.size, 10 * out.size)
         return out
 
     def sift_ids(self, ids: Array, banned: Array, count: int, unique: bool) -> Array:
         _checks.sift_ids(ids, banned)
         kept = np.empty((len(ids), count), np.int64)
-        sift = partial(_ids.sift_ids, frozen(ids, np.int64), frozen(banned, np.int64), unique, kept)
+        sift = partial(
+            _ids.sift_ids, _packed(ids, np.int64), _packed(banned, np.int64), unique, kept
+        )
         spread(sift, len(ids), 10 * (kept.size + banned.size))
         return kept
 

@@ -14,6 +14,7 @@ from aliquot.backends._ids import TRY_BITS
 
 BLOCK = 256
 
+_AHEAD = 32
 _U = np.uint64
 _GOLDEN = 0x1E3779B97F4A7C15
 
@@ -115,6 +116,14 @@ def draw_ids(
                 put(places, again, places[i])
                 again += found[i] < 0
             n, attempt_key = again, attempt_key + _U(1)
+
+
+@kernel
+def look_up(values: Array, ids: Array, scale: float, out: Array, first: int, last: int) -> None:
+    """Fill `out[first:last]`, read flat, asking early for each value. No read leaves `values`."""
+    for i in range(first, last):
+        prefetch(values, item(ids, min(i + _AHEAD, last - 1)))
+        put(out, i, item(values, min(max(item(ids, i), 0), len(values) - 1)) * scale)
 
 
 @helper

@@ -79,6 +79,7 @@ class CudaBackend(Backend):
         return in_order(in_stream, items)
 
     random_integers = _on_card(Backend.random_integers)
+    look_up = _on_card(Backend.look_up)
     sift_ids = _on_card(Backend.sift_ids)  # a sort, which suits one long row as well as many
     transpose = _on_card(Backend.transpose)
 
