@@ -1,9 +1,11 @@
 """Run tox, first installing it into `.tox/`. Needs nothing but Python 3.11 or newer.
 
-python3 run.py               the tests, ruff, mypy and import-linter
-python3 run.py -e example    photo patches, indexed and classified beside the stock calls
-python3 run.py -e bench      the benchmarks
-python3 run.py -e cuda13     on a GPU, the core's tests and benchmark; or cuda12
+python3 run.py                             the tests, ruff, mypy, import-linter and the manual
+python3 run.py -e example                  photo patches, indexed and classified
+python3 run.py -e example -- word_vectors  word vectors from a sampled softmax, indexed
+python3 run.py -e bench                    the benchmarks
+python3 run.py -e frameworks               candidates against TensorFlow, PyTorch and JAX
+python3 run.py -e cuda13                   on a GPU, the core's tests and benchmark; or cuda12
 """
 
 import os

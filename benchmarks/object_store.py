@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import json
 import multiprocessing
+import os
 import shutil
 import socket
 import statistics
@@ -86,7 +87,11 @@ def servers(folder):
 
 def upload(folder, port):
     import lance
+    from pyarrow.fs import S3FileSystem
 
+    place = {"endpoint_override": storage(port)["endpoint"], "region": "local"}
+    keys = {"access_key": KEYS["accessKey"], "secret_key": KEYS["secretKey"]}
+    S3FileSystem(**place, **keys, allow_bucket_creation=True).create_dir("bench")
     lance.write_dataset(
         lance.dataset(folder / "all"), "s3://bench/all", storage_options=storage(port)
     )
@@ -131,6 +136,7 @@ def recall(sampler, folder, port, seed):
 def main():
     if not shutil.which("weed"):
         raise SystemExit("`weed` is missing: install seaweedfs, as from conda-forge")
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1")
     print_machine("pylance")
     with (
         tempfile.TemporaryDirectory() as scratch,
