@@ -364,6 +364,8 @@ def test_a_saved_sampler_goes_on_where_it_was(tmp_path):
         "route 66,1\nb 1,2.5\nc 2,0\nd 3,0.5\n",
         "the 1\nof 2.5\n, 0\nin 0.5\n",
         "\ufeff1\n2.5\n0\n0.5",
+        "a,1,\nb,2.5,\n,,\nc,0,\nd,0.5,\n",
+        "a;1;;\nb;2.5;;\nc;0;;\nd;0.5;;\n",
     ],
 )
 def test_a_vocabulary_is_read_however_it_was_saved(tmp_path, text):
@@ -379,6 +381,8 @@ def test_a_vocabulary_is_read_however_it_was_saved(tmp_path, text):
         ("a,1\nb,-1\n", "line 2"),
         ("a,1\nb,nan\n", "line 2"),
         ("a,1\nb\n", "line 2"),
+        ("a,1\nb,2,\n", "line 2"),
+        ("a,\nb,\n", "line 1"),
         ("a,1\n1984\nb,2\n", "line 2"),
         ("a,1\n;\nb,2\n", "line 2"),
         ("a;1,5\nb;2,5\n", "decimal point"),

@@ -32,6 +32,9 @@ def read_weights(
         raise InvalidValueError(f"{path} is not UTF-8 text; save it as that")
     numbered = enumerate(text.splitlines()[skip:], skip + 1)
     lines = {number: line.strip(b" \x1a") for number, line in numbered if line.strip()}
+    for end in b",", b";", b"\t":  # a spreadsheet's empty columns
+        if all(line.endswith(end) for line in lines.values()):
+            lines = {number: line.rstrip(end) for number, line in lines.items()}
     some = list(lines.values())[:: len(lines) // 1000 + 1]
     mark = _delimiter_of(some) if delimiter is None else delimiter.encode()
     # A spreadsheet saves an empty row as its delimiters.
