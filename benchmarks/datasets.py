@@ -102,7 +102,7 @@ def flights() -> np.ndarray:
     joined = flown.merge(weather, how="left", on=["origin", "time_hour"])
     for name in ("carrier", "origin", "dest", "tailnum"):
         joined[name] = joined[name].astype("category").cat.codes
-    joined["weekday"] = pd.to_datetime(joined[["year", "month", "day"]]).dt.weekday
+    joined["weekday"] = pd.to_datetime(joined[["year", "month", "day"]]).dt.day_of_week
     known = ["month", "day", "weekday", "sched_dep_time", "sched_arr_time", "flight", "distance"]
     known += ["carrier", "origin", "dest", "tailnum", *weather.select_dtypes("number")]
     return np.column_stack([joined[known], joined["arr_delay"] > 15]).astype(np.float32)

@@ -64,7 +64,8 @@ class VectorColumn:
                 f"column {path!r} of the dataset holds {types[path]}, not fixed-size lists of "
                 f"float16, float32, float64 or uint8; {choices}"
             )
-        dtype, several = np.dtype(kind.value_type.to_pandas_dtype()), pa.types.is_list(types[path])
+        dtype = pa.array([], kind.value_type).to_numpy().dtype  # `to_pandas_dtype` may need pandas
+        several = pa.types.is_list(types[path])
         return cls(dataset, path, kind.list_size, dtype, several, dataset.count_rows())
 
     @property
