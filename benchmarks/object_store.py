@@ -2,12 +2,12 @@
 
 python benchmarks/object_store.py
 
-It needs SeaweedFS's `weed` on the PATH, which it starts on 127.0.0.1 with its telemetry off.
+It needs `minio` on the PATH, which it starts on 127.0.0.1 with its console and update check off.
+SeaweedFS spends some 90 ms of processor time on each request, which would hide the latency.
 """
 
 import asyncio
 import contextlib
-import json
 import multiprocessing
 import os
 import shutil
@@ -22,11 +22,11 @@ from harness import isolated, print_machine, print_table, timed
 from index import SHARES, recall_at_shares, shape_of, write
 
 SIZE, DELAY, REPEATS = 65_536, 0.03, 3
-KEYS = {"accessKey": "benchmark", "secretKey": "benchmark"}
+KEY = "benchmark"
 
 
 def storage(port):
-    keys = {"access_key_id": KEYS["accessKey"], "secret_access_key": KEYS["secretKey"]}
+    keys = {"access_key_id": KEY, "secret_access_key": KEY}
     return {"endpoint": f"http://127.0.0.1:{port}", "region": "local", "allow_http": "true", **keys}
 
 
@@ -60,21 +60,13 @@ def delay_requests(port, target):
 @contextlib.contextmanager
 def servers(folder):
     """Yield the port of the store, and that of a slow way to it."""
-    direct, slow, *spare = free_ports(9)
-    identity = {"name": "benchmark", "credentials": [KEYS], "actions": ["Admin", "Read", "Write"]}
-    (config := folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [
-        f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
-    ]
-    options = dict(zip([*names, "s3.port.grpc"], spare, strict=True))
-    options |= {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "master.telemetry": "false"}
-    options |= {"dir": folder, "s3": "true", "s3.port": direct, "s3.config": config}
-    options |= {"s3.port.iceberg": 0, "master.volumeSizeLimitMB": 1024}
-    command = ["weed", "server", *(f"-{name}={value}" for name, value in options.items())]
+    direct, slow = free_ports(2)
+    settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": KEY, "BROWSER": "off", "UPDATE": "off"}
+    environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
+    command = ["minio", "server", "--quiet", f"--address=127.0.0.1:{direct}"]
+    command += ["--certs-dir", folder / "certs", folder / "store"]
     proxy = multiprocessing.get_context("spawn").Process(target=delay_requests, args=(slow, direct))
-    with subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as store:
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as store:
         try:
             proxy.start()
             while store.poll() is None and socket.socket().connect_ex(("127.0.0.1", direct)):
@@ -90,7 +82,7 @@ def upload(folder, port):
     from pyarrow.fs import S3FileSystem
 
     place = {"endpoint_override": storage(port)["endpoint"], "region": "local"}
-    keys = {"access_key": KEYS["accessKey"], "secret_key": KEYS["secretKey"]}
+    keys = {"access_key": KEY, "secret_key": KEY}
     S3FileSystem(**place, **keys, allow_bucket_creation=True).create_dir("bench")
     lance.write_dataset(
         lance.dataset(folder / "all"), "s3://bench/all", storage_options=storage(port)
@@ -134,8 +126,8 @@ def recall(sampler, folder, port, seed):
 
 
 def main():
-    if not shutil.which("weed"):
-        raise SystemExit("`weed` is missing: install seaweedfs, as from conda-forge")
+    if not shutil.which("minio"):
+        raise SystemExit("`minio` is missing: install minio-server, as from conda-forge")
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1")
     print_machine("pylance")
     with (
