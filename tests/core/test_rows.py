@@ -35,7 +35,7 @@ def rates_fit(draw, chances, trials=2000):
 
 
 @pytest.mark.parametrize(
-    "sampler", ["uniform", "reservoir", "chunked", Chunked(4), Chunked(100)], ids=str
+    "sampler", ["uniform", "reservoir", "chunked", Chunked(4), Chunked(100), Chunked(5, 3)], ids=str
 )
 def test_every_small_request_gets_exactly_its_size(sampler):
     for n_rows in range(71):
@@ -58,6 +58,14 @@ def test_chunked_takes_one_window_from_each_stratum(backend, n_rows, share, wind
         assert (stratum != np.roll(stratum, 1)).sum() <= 2  # one run, around the circle
 
 
+def test_a_spaced_window_takes_every_third_row_or_as_near_as_fits(backend):
+    for size, step in (100, 3), (500, 2), (1000, 1):
+        drawn = aliquot.sample(1000, size, Chunked(size // 5, spacing=3), device=backend)
+        gaps = np.diff(backend.to_host(drawn.indices))
+        assert gaps.min() >= 1
+        assert np.count_nonzero(gaps != step) < 10  # five windows, each of which may wrap
+
+
 def test_chunked_takes_few_reads():
     sample = aliquot.sample(1_000_003, 65_536, "chunked")
     assert len(sample) == 65_536
@@ -65,7 +73,9 @@ def test_chunked_takes_few_reads():
     assert len(sample.ranges) < 9000
 
 
-@pytest.mark.parametrize("sampler", [*NAMES, "reservoir", Chunked(4), Chunked(13)], ids=str)
+@pytest.mark.parametrize(
+    "sampler", [*NAMES, "reservoir", Chunked(4), Chunked(13), Chunked(5, 3)], ids=str
+)
 @pytest.mark.parametrize("size", [5, 30, 80])
 def test_every_row_is_equally_likely(sampler, size):
     chances = np.full(103, size / 103)

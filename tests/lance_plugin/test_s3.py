@@ -85,7 +85,7 @@ def test_windows_are_long_on_an_object_store_and_short_on_a_disk(storage, write)
     vectors, runs = clustered(60_000, dim=4), []
     for dataset in lance.dataset(upload(vectors, storage), storage_options=storage), write(vectors):
         ids = pa.Table.from_batches(aliquot_lance.Sampler(9000)(dataset, columns=["id"]))["id"]
-        runs.append(np.count_nonzero(np.diff(ids) > 1))
+        runs.append(np.count_nonzero(np.diff(ids) > 2))
     assert runs[0] < 400 < 4000 < runs[1]
 
 

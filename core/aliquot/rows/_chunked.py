@@ -18,16 +18,19 @@ class Chunked(RowSampler):
     reaches the end of its stratum goes on from its start. Time and memory follow the sample.
 
     `window` is about how many rows a window has. By default there are some 8,192 windows. Longer
-    ones take fewer reads, but tell less about a table whose neighbouring rows are alike.
+    ones take fewer reads, but tell less about a table whose neighbouring rows are alike. With
+    a `spacing` of 2 a window takes every other row, if its stratum has room for that.
     """
 
     window: int | None = None
+    spacing: int = 1
 
     needs = ("n_rows", "rate")
 
     def __post_init__(self) -> None:
         if self.window is not None:
             check_integer("window", self.window, 1)
+        check_integer("spacing", self.spacing, 1)
 
     def plan(self, request: Request) -> Plan:
         n_rows, size = exact_size(request)
@@ -43,9 +46,12 @@ class Chunked(RowSampler):
         quotas = taken[1:] - taken[:-1]  # quota <= length, since size <= n_rows
 
         offsets = backend.random_integers(stream, xp.arange(len(starts)), lengths)
-        wrapped = xp.maximum(offsets + quotas - lengths, 0)
+        steps = xp.minimum(lengths // xp.maximum(quotas, 1), int(self.spacing))
+        ahead = xp.minimum(-(-(lengths - offsets) // steps), quotas)
         # Two runs a stratum: the rows that wrapped round, and then the rest of the window.
-        firsts = xp.stack([starts, starts + offsets], axis=1).reshape(-1)
-        counts = xp.stack([wrapped, quotas - wrapped], axis=1).reshape(-1)
-        before = xp.cumsum(counts) - counts
-        return fixed_plan(request, xp.repeat(firsts - before, counts) + xp.arange(size))
+        wrapped = starts + offsets + ahead * steps - lengths
+        firsts = xp.stack([wrapped, starts + offsets], axis=1).reshape(-1)
+        counts = xp.stack([quotas - ahead, ahead], axis=1).reshape(-1)
+        origins = firsts - (xp.cumsum(counts) - counts) * xp.repeat(steps, 2)
+        strides = xp.repeat(steps, quotas) if self.spacing > 1 else 1
+        return fixed_plan(request, xp.repeat(origins, counts) + xp.arange(size) * strides)

@@ -13,6 +13,7 @@ from aliquot_lance import _host
 
 _REQUEST_BYTES = 128 << 10  # a request for less than this takes as long
 _WINDOWS = (256, 8192)  # with fewer, a sample of sorted rows misses whole regions
+_FEW_WINDOWS = 2048  # under this, rows are spaced out: twice the bytes, and no more requests
 _CHUNK_BYTES = 1 << 17
 
 
@@ -33,7 +34,7 @@ def suited(
     if sampler != Chunked() or not _host.is_remote(dataset):
         return sampler
     windows = int(np.clip(size * row_bytes / _REQUEST_BYTES, *_WINDOWS))
-    return Chunked(max(-(-size // windows), 1))
+    return Chunked(max(-(-size // windows), 1), spacing=2 if windows < _FEW_WINDOWS else 1)
 
 
 class Population:
