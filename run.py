@@ -19,5 +19,6 @@ home = root / ".tox" / "runner"
 scripts = home / ("Scripts" if os.name == "nt" else "bin")
 if not any(scripts.glob("tox*")):
     venv.create(home, with_pip=True, symlinks=os.name != "nt")
-    subprocess.run([scripts / "python", "-m", "pip", "install", "--quiet", "tox"], check=True)
-sys.exit(subprocess.run([scripts / "python", "-m", "tox", *sys.argv[1:]], cwd=root).returncode)
+    subprocess.run([scripts / "python", "-m", "pip", "install", "-q", "tox", "tox-uv"], check=True)
+arguments = sys.argv[1:] or ["run-parallel", "--parallel=2", "--parallel-no-spinner"]
+sys.exit(subprocess.run([scripts / "python", "-m", "tox", *arguments], cwd=root).returncode)

@@ -185,7 +185,7 @@ def test_map_keeps_order_and_runs_only_a_little_ahead(backend, monkeypatch):
 def test_a_bad_thread_count_is_named(cpu, monkeypatch):
     monkeypatch.setenv("ALIQUOT_NUM_THREADS", "many")
     with pytest.raises(aliquot.InvalidValueError, match=r"ALIQUOT_NUM_THREADS .* 'many'"):
-        cpu.squared_lengths(np.ones((1, 1), np.float32))
+        cpu.squared_lengths(np.ones((100_000, 64), np.float32))  # enough to want threads
 
 
 def threaded_count():

@@ -81,7 +81,7 @@ def test_a_model_of_format_1_loads():
     ("change", "message"),
     [
         ({"aliquot_lance_model": 2}, "version 2; upgrade aliquot"),
-        ({"centroids": np.array([print], object)}, "allow_pickle"),
+        ({"centroids": np.array([{}], object)}, "allow_pickle"),
         ({"centroids": np.full((3, 4), np.nan)}, "not finite"),
         ({"codebook": np.ones((3, 16, 2))}, "do not fit together"),
         (None, "not a zip file"),
