@@ -74,7 +74,7 @@ class Evaluation:
             f"{'nprobes':>8}{'rows scanned':>14}{'of all':>9}{'ms':>9}{recall:>12}",
         ]
         for p in self.points:
-            share = min(p.rows_scanned / max(self.n_rows, self.partition_sizes.sum()), 1)
+            share = min(p.rows_scanned / max(self.n_rows, int(self.partition_sizes.sum())), 1)
             lines.append(
                 f"{p.nprobes:>8,}{p.rows_scanned:>14,.0f}{share:>9.1%}"
                 f"{p.milliseconds:>9.2f}{p.recall:>12.4f}"
