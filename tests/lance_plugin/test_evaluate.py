@@ -125,7 +125,8 @@ def test_drift_is_found_whatever_upkeep_came_after(write, upkeep, added, retrain
         "of one kind": new[cdist(new[:1], new)[0].argsort()[:80]].repeat(25, axis=0),
     }.get(added, new)
     dataset, column = write(old, max_rows_per_file=1500), "v"
-    dataset.create_index("v", "IVF_FLAT", num_partitions=20)
+    centroids = aliquot.cluster.kmeans(old, 20).centroids  # Lance's own training takes no seed
+    dataset.create_index("v", "IVF_FLAT", num_partitions=20, ivf_centroids=centroids)
     assert aliquot_lance.evaluate(dataset, "v", num_queries=2, nprobes=1).drift is None
     for part in np.split(new, 2):
         dataset.insert(table_of(part))
