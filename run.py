@@ -9,6 +9,7 @@ python3 run.py -e cuda13                   on a GPU, the core's tests and benchm
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -20,5 +21,8 @@ scripts = home / ("Scripts" if os.name == "nt" else "bin")
 if not any(scripts.glob("tox*")):
     venv.create(home, with_pip=True, symlinks=os.name != "nt")
     subprocess.run([scripts / "python", "-m", "pip", "install", "-q", "tox", "tox-uv"], check=True)
+for folder in home.parent.glob("py3*"):
+    if not (folder / "pyvenv.cfg").exists():  # a skipped Python leaves one that tox then refuses
+        shutil.rmtree(folder)
 arguments = sys.argv[1:] or ["run-parallel", "--parallel=2", "--parallel-no-spinner"]
 sys.exit(subprocess.run([scripts / "python", "-m", "tox", *arguments], cwd=root).returncode)
