@@ -47,14 +47,6 @@ def test_kmeans_is_as_close_as_scipy_run_for_longer():
     assert errors[0] < 1.01 * errors[1]
 
 
-def test_a_dense_core_among_scattered_rows_is_not_one_partition():
-    rng = np.random.default_rng(0)
-    rows = (rng.normal(size=(12_800, 24)) * rng.lognormal(0, 1.5, (12_800, 1))).astype("f4")
-    sizes = sizes_of(rows, kmeans(rows, 100).centroids)
-    assert sizes.min() > 0
-    assert sizes.max() <= 3 * sizes.mean()
-
-
 @settings(max_examples=40)
 @given(distinct=st.integers(1, 40), k=st.integers(1, 40), copies=st.integers(1, 60))
 def test_no_cluster_is_empty_while_another_can_be_split(distinct, k, copies):

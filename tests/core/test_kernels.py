@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import aliquot
+from aliquot.backends._ranking import Partitions
 
 KINDS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -148,6 +149,43 @@ def test_nearest_and_codes_cross_the_edges_of_tiles(kernels, dot):
     np.testing.assert_array_equal(codes.T, [np.arange(256), np.arange(256)[::-1]])
 
 
+@pytest.mark.parametrize("kind", ["normal", "ties", "every length"])
+@pytest.mark.parametrize("dot", [False, True])
+def test_the_best_few_of_very_many_points_are_exact(kernels, kind, dot):
+    rows, points = vectors(kind, 1, 5, 6), vectors(kind, 2, 2100, 6)
+    found, exact = kernels.nearest(rows, points, 11, dot=dot), scores(rows, points, dot)
+    np.testing.assert_allclose(np.take_along_axis(exact, found, 1), np.sort(exact)[:, :11], 1e-12)
+    if kind == "ties":
+        np.testing.assert_array_equal(found, np.argsort(exact, kind="stable")[:, :11])
+
+
+@given(n=st.integers(1, 50), k=st.integers(1, 70), width=st.integers(1, 13))
+def test_bits_are_compared_and_counted_as_if_unpacked(kernels, n, k, width):
+    rng = np.random.default_rng([n, k])
+    rows, points = (rng.integers(256, size=(size, width), dtype=np.uint8) for size in (n, k))
+    bits, labels = np.unpackbits(rows, axis=1), kernels.nearest_bits(rows, points)
+    expected = cdist(bits, np.unpackbits(points, axis=1), "hamming").argmin(axis=1)
+    np.testing.assert_array_equal(labels, expected)
+    np.testing.assert_array_equal(kernels.bit_counts(rows, labels, k), np.eye(k)[labels].T @ bits)
+
+
+@given(shape=st.tuples(*[st.integers(1, 70)] * 3), orders=st.tuples(*[st.sampled_from("CF")] * 2))
+def test_matmul_multiplies_any_layout(kernels, shape, orders):
+    a, b = (np.asarray(vectors("normal", i, *shape[i : i + 2]), order=orders[i]) for i in (0, 1))
+    np.testing.assert_allclose(kernels.matmul(a, b), a.astype(float) @ b, atol=1e-4)
+
+
+@given(k=st.integers(2, 70), dim=st.integers(2, 40), dot=st.booleans())
+def test_the_tuned_ranking_gradient_is_the_plain_one(cpu, plain, k, dim, dot):
+    rng, given = np.random.default_rng(k), vectors("normal", 1, 4, 9, dim)
+    points, squares = vectors("normal", 2, k, dim), (given**2).sum(axis=2) + (np.inf if dot else 0)
+    state = (1 - dot) * (points**2).sum(axis=1) / 2, rng.dirichlet(np.ones(k)), rng.random(k)
+    arguments = given, squares, Partitions(points, *np.float32(state)), 2
+    pairs = zip(*(each._ranking_gradient(*arguments) for each in (cpu, plain)), strict=True)
+    for found, expected in pairs:
+        np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
 @given(
     n=st.sampled_from([0, 1, 700, 70_000]),
     targets=st.integers(1, 3),
@@ -215,6 +253,19 @@ def test_a_forked_child_has_threads_of_its_own(monkeypatch):
 def test_kernels_refuse_what_would_lead_them_out_of_bounds(tuned, call):
     with pytest.raises(aliquot.InvalidValueError, match="shapes and ranges"):
         call(tuned, np.ones((4, 8), np.float32))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda b, x: b.matmul(x.astype("f4"), x.astype("f4")),
+        lambda b, x: b.nearest_bits(x, x[:, :4]),
+        lambda b, x: b.bit_counts(x, np.arange(4), 3),
+    ],
+)
+def test_the_kernels_that_only_the_cpu_tunes_refuse_it_too(cpu, call):
+    with pytest.raises(aliquot.InvalidValueError, match="shapes and ranges"):
+        call(cpu, np.ones((4, 8), np.uint8))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

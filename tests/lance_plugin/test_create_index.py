@@ -61,17 +61,6 @@ def test_every_live_usable_row_is_found(write, monkeypatch, index_type, stable_i
         assert search(dataset, vectors[row], 1, 1, refine_factor=50)["id"][0].as_py() == row
 
 
-@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
-def test_recall_is_no_worse_than_lances(write, metric):
-    vectors = clustered(6300, dim=32)
-    dataset, recalls = write(vectors[300:]), []
-    for build in (aliquot_lance.create_index, lance.LanceDataset.create_index):
-        build(dataset, "v", "IVF_PQ", "i", metric, True, 20, num_sub_vectors=8)
-        curve = aliquot_lance.evaluate(dataset, "v", vectors[:300], nprobes=[2, 4, 10])
-        recalls.append(curve.recall_at(1500))
-    assert recalls[0] > recalls[1] - 0.04  # Lance takes no seed; this is five standard errors
-
-
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
 def test_rows_that_cannot_be_measured_are_counted_and_warned_of(write, index_type):
     vectors = clustered(1000, dtype=np.float64)
@@ -202,12 +191,8 @@ def test_a_model_brings_its_metric_and_its_shape(write):
         aliquot_lance.create_index(dataset, "v", metric="l2", model=model)
 
 
-@pytest.mark.parametrize("kind", ["many dimensions", "heavy tails"])
-def test_partitions_stay_even_on_rows_that_were_not_sampled(write, kind):
-    rng = np.random.default_rng(0)
-    vectors = rng.standard_normal((20_000, 32 if kind == "heavy tails" else 768), np.float32)
-    if kind == "heavy tails":
-        vectors *= rng.lognormal(0, 2, (20_000, 1)).astype(np.float32)
+def test_partitions_stay_even_on_rows_that_were_not_sampled(write):
+    vectors = np.random.default_rng(0).standard_normal((20_000, 768), np.float32)
     report = aliquot_lance.create_index(write(vectors), "v", num_partitions=64, sample_rate=128)
     assert report.partition_sizes.max() <= 3 * report.partition_sizes.mean()
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from aliquot.backends._ids import IdTable, draw_ids, sift_ids
 from aliquot.backends._philox import Stream, philox
+from aliquot.backends._ranking import Partitions, ranking_gradient
 from aliquot.backends._summary import Segments, Summary, compact, merge_column, sort_column
 
 Array: TypeAlias = Any
@@ -215,6 +216,37 @@ class Backend:
             found[block] = xp.take_along_axis(xp.broadcast_to(ids, scores.shape), ranks, axis=1)
         return found
 
+    def nearest_bits(self, rows: Array, points: Array) -> Array:
+        """Return the first point of least Hamming distance from each row: int32 `(n,)`.
+
+        Both are bits packed into uint8.
+        """
+        xp, found = self.xp, self.xp.empty(len(rows), np.int32)
+        wide, height = _unpacked(xp, points), max(1, _BLOCK_VALUES // (8 * rows.shape[1]))
+        for low in range(0, len(rows), height):
+            block = slice(low, low + height)
+            found[block] = self.nearest(_unpacked(xp, rows[block]), wide)[:, 0]
+        return found
+
+    def bit_counts(self, rows: Array, labels: Array, k: int) -> Array:
+        """Return how many rows of each of `k` labels have each bit set: int32 `(k, 8 * bytes)`.
+
+        Bits are numbered as `numpy.unpackbits` does, from the highest of each byte.
+        """
+        xp, height = self.xp, max(1, _BLOCK_VALUES // (8 * rows.shape[1]))
+        counts = xp.zeros((k, 8 * rows.shape[1]), np.int32)
+        for low in range(0, len(rows), height):
+            block = slice(low, low + height)
+            xp.add.at(counts, labels[block], _unpacked(xp, rows[block]).astype(np.int32))
+        return counts
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Return the float32 product of two float32 matrices of any layout.
+
+        It may differ from the exact one by float32's rounding, in the same way on every run.
+        """
+        return self.xp.matmul(a.astype(np.float64), b.astype(np.float64)).astype(np.float32)
+
     def codes(
         self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
     ) -> Array:
@@ -286,6 +318,19 @@ class Backend:
             self.xp, [merge_column(self.xp, a, b, c) for c in range(len(a.starts))], size
         )
 
+    def _ranking_gradient(
+        self, vectors: Array, squares: Array, partitions: Partitions, drawn: int
+    ) -> tuple[Array, Array, Array, Array]:
+        """Return the ranking loss's gradient by points and by biases, then shares and prices.
+
+        `vectors` is `(groups, n, dim)`. This kernel is private, since the loss is free to change.
+        """
+        rows, (points, bias, shares, prices) = vectors.reshape(-1, vectors.shape[2]), partitions
+        scores = (self.matmul(rows, points.T) - bias).reshape(*vectors.shape[:2], -1)
+        gradient, shares, prices = ranking_gradient(self.xp, scores, squares, shares, prices, drawn)
+        gradient = gradient.reshape(len(rows), -1)
+        return self.matmul(gradient.T, rows), -gradient.sum(axis=0), shares, prices
+
     def _sum_by(self, slots: Array, values: Array, size: int) -> Array:
         """Sum `values` by slot, in fixed point, so that the order of the additions is free."""
         xp = self.xp
@@ -295,6 +340,11 @@ class Backend:
         totals = xp.zeros((size, values.shape[1]), xp.int64)
         xp.add.at(totals, slots, xp.rint(values * scales[slots]).astype(xp.int64))
         return totals / scales
+
+
+def _unpacked(xp: Any, rows: Array) -> Array:
+    """Return packed bits as float32 zeros and ones, whose squared distance is Hamming's."""
+    return xp.unpackbits(rows.reshape(-1)).reshape(len(rows), -1).astype(np.float32)
 
 
 def _off_gpu(values: Any) -> Any:

@@ -52,6 +52,20 @@ def nearest(rows: Array, points: Array, count: int, among: Pair) -> None:
     _require(1 <= count <= (len(points) if among is None else among[1].shape[1]), "nearest")
 
 
+def nearest_bits(rows: Array, points: Array) -> None:
+    alike = rows.ndim == 2 and rows.shape[1:] == points.shape[1:]
+    _require(alike and points.size and rows.dtype == points.dtype == np.uint8, "nearest_bits")
+
+
+def bit_counts(rows: Array, labels: Array, k: int) -> None:
+    _require(rows.ndim == 2 and rows.dtype == np.uint8, "bit_counts")
+    _require(_are_places(labels, (len(rows),), k), "bit_counts")
+
+
+def matmul(a: Array, b: Array) -> None:
+    _require(a.ndim == b.ndim == 2 and a.shape[1] == len(b), "matmul")
+
+
 def codes(rows: Array, codebook: Array, origins: Pair) -> None:
     m, k, width = codebook.shape
     _require(rows.shape[1:] == (m * width,) and 0 < k <= 256, "codes")

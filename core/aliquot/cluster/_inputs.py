@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
+from aliquot._errors import InvalidTypeError, InvalidValueError
 from aliquot.backends import Array, Backend, Stream
-from aliquot.sources import as_bytes
 
 _LONGEST = 1e18  # past this length, squared distances overflow float32
 
@@ -35,13 +34,11 @@ def check_vectors(name: str, values: Any, backend: Backend, first_row: int = 0) 
     return rows
 
 
-def room_for(memory_limit: int | str | None, backend: Backend) -> int:
-    """Return the bytes that rows may take, which leaves enough for the work on them.
-
-    It goes by a card's whole memory and not by what is free, so that results repeat.
-    """
-    limits = [2**62] if (memory := backend.memory()) is None else [memory.total]
-    return min(limits if memory_limit is None else [*limits, as_bytes(memory_limit)]) // 4
+def check_bits(name: str, values: Any, backend: Backend, first_row: int = 0) -> Array:
+    """Return the argument `name` as a uint8 matrix on the device."""
+    if (rows := as_matrix(name, values)).dtype != np.uint8:
+        raise InvalidTypeError(f"{name} must be bits packed into uint8, not {rows.dtype}")
+    return backend.xp.ascontiguousarray(backend.to_device(rows))
 
 
 def unit_length(rows: Array, backend: Backend) -> Array:
@@ -50,9 +47,8 @@ def unit_length(rows: Array, backend: Backend) -> Array:
     return rows / backend.xp.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
 
 
-def random_order(n_rows: int, seed: int, purpose: str, backend: Backend) -> Array:
-    """Return a permutation of the rows, so that any run of it is a fair sample."""
-    xp, stream = backend.xp, Stream(check_integer("seed", seed, 0, 2**64 - 1), purpose)
-    rows, bits = xp.arange(n_rows), n_rows.bit_length()
-    keys = backend.random_integers(stream, rows, 2 ** (62 - bits))
-    return xp.sort(keys << bits | rows) & (2**bits - 1)
+def random_rows(n_rows: int, size: int, seed: int, step: int, backend: Backend) -> Array:
+    """Return the first `size` of a permutation of the rows, so that any run is a fair sample."""
+    xp, rows, bits = backend.xp, backend.xp.arange(n_rows), n_rows.bit_length()
+    keys = backend.random_words(Stream(seed, "cluster", step), rows)[:, 0].astype(np.int64)
+    return xp.sort(keys >> max(bits - 31, 0) << bits | rows)[:size] & (2**bits - 1)

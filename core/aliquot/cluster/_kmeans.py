@@ -1,19 +1,21 @@
-"""k-means for partitioning: close clusters, of like size."""
+"""k-means: centroids that make the squared error small."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from aliquot._errors import InvalidValueError, check_choice, check_integer
+import numpy as np
+
+from aliquot._errors import check_choice
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
-from aliquot.cluster._flat import ITERATIONS, Job, flat_kmeans
-from aliquot.cluster._hierarchy import grouped_kmeans
-from aliquot.cluster._inputs import check_vectors, room_for
-from aliquot.cluster._piles import Reader, read_rows, row_bytes
+from aliquot.cluster._clusters import STRIDE, Clusters
+from aliquot.cluster._inputs import unit_length
+from aliquot.cluster._lloyd import Lloyd
+from aliquot.cluster._rows import open_rows
 
-_MOST_FLAT = 8192  # centroids; to try each row against them all takes time quadratic in them
+_MOST_COMPARED = 8192  # centroids that are all tried against each other
+_MARGIN = 0.6  # of what a split should gain, since it takes passes to gain it all
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,41 +44,50 @@ def kmeans(
     """Cluster `rows` around `k` centroids. The same arguments give the same bits.
 
     `rows` is a matrix, or an iterator of matrices. Under `"cosine"` and `"dot"`, rows are clustered
-    by direction and centroids have unit length. Centroids are seeded by splitting, from one or from
-    up to `k` given in `start`. Then there are at most `max_iters` passes over all the rows, 6 by
-    default. A cluster that is empty, or far over the mean size, is repaired unless its rows are
-    all alike. `progress` is called with the share of the work that is done.
+    by direction and centroids have unit length. Centroids start as random rows, or as up to `k`
+    given in `start`, and are first trained on small batches. Then there are at most `max_iters`
+    passes over all the rows, 4 by default. A centroid that is empty, or lowers the error little,
+    moves to split a cluster of large error. `progress` is called with the share of the work done.
 
-    Above 8,192 centroids, or where the rows take over a quarter of `memory_limit`, rows are split
-    into groups. Those that are not on the device already wait in the temporary folder if need be.
-    On a GPU the default limit is the card's memory.
+    Above 1,024 centroids, a row is tried only against those near it. Rows that take over a quarter
+    of `memory_limit` are read in chunks, and those of an iterator are then spilled to the temporary
+    directory. On a GPU the default limit is its memory.
     """
     registry = registry or Registry.default()
     backend = registry.backend(device, None if isinstance(rows, Iterator) else rows)
     spherical = check_choice("metric", metric, ("l2", "cosine", "dot")) != "l2"
-    k = check_integer("k", k, 1)
-    iterations = check_integer("max_iters", ITERATIONS if max_iters is None else max_iters, 1)
-    job = Job(backend, spherical, iterations, check_integer("seed", seed, 0, 2**64 - 1))
-    room = room_for(memory_limit, backend)
-    with backend.active(), closing(read_rows(rows, backend, room, unit=spherical)) as reader:
-        if k > reader.n_rows:
-            raise InvalidValueError(f"k={k} needs at least that many rows, not {reader.n_rows:,}")
-        if k > 2 * reader.most_rows // 3:
-            raise InvalidValueError(
-                f"{k:,} centroids of {reader.dim:,} values need a memory_limit of at least "
-                f"{6 * k * row_bytes(reader.dim) // 10**6 + 1:,}MB"
-            )
-        if start is not None:
-            start = _check_start(start, k, reader, backend)
-        if k <= _MOST_FLAT and reader.n_rows <= reader.most_rows:
-            return Clustering(*flat_kmeans(reader.whole(), k, job, start, progress))
-        return Clustering(*grouped_kmeans(reader, k, job, start, progress))
+    metric = "cosine" if spherical else "l2"
+    with backend.active(), open_rows(rows, backend, memory_limit, metric) as opened:
+        job = Lloyd.checked(opened, k, max_iters, seed, start, progress)
+        return Clustering(*job.run(opened.held(job.seed), _SquaredError(backend, spherical)))
 
 
-def _check_start(start: Any, k: int, reader: Reader, backend: Backend) -> Array:
-    points = check_vectors("start", start, backend)
-    if len(points) > k or points.shape[1] != reader.dim:
-        raise InvalidValueError(
-            f"start must be up to {k:,} centroids of {reader.dim:,} values, not {points.shape}"
-        )
-    return points
+@dataclass(frozen=True)
+class _SquaredError:
+    backend: Backend
+    spherical: bool
+    dot = False
+
+    @property
+    def stride(self) -> float:
+        return 1 if self.spherical else STRIDE
+
+    def place(self, points: Array, clusters: Clusters | None) -> Array:
+        return unit_length(points, self.backend) if self.spherical else points
+
+    def worth(self, clusters: Clusters) -> tuple[Array, Array]:
+        """A centroid costs what merging it with the nearest would add to the error (Ward, 1963).
+
+        A split is a merge undone, so it gains the share of a cluster's error that merges cost.
+        """
+        backend, xp = self.backend, self.backend.xp
+        means, count, error = clusters.means[0], clusters.count[0], clusters.error[0]
+        if not 1 < len(means) <= _MOST_COMPARED:
+            return clusters.error, clusters.error / 4
+        own, near = xp.arange(len(means)), backend.nearest(means, means, 2)
+        other = xp.where(near[:, 0] == own, near[:, 1], near[:, 0])
+        pair = count * count[other] / xp.maximum(count + count[other], 1)
+        cost = pair * backend.squared_lengths(means - means[other])
+        share = float(xp.median(cost / xp.maximum(error + error[other], 1e-100)))
+        stays = (cost[other] < cost) | ((cost[other] == cost) & (other < own))  # as the other goes
+        return xp.where(stays, np.inf, cost)[None], _MARGIN * min(share, 0.5) * clusters.error

@@ -1,79 +1,205 @@
-"""The steps that k-means and codebook training share, on `m` sub-spaces at once.
+"""Lloyd's algorithm, from random rows: first on small fresh batches, and then on all the rows.
 
-Centroids are seeded by splitting. One becomes two, and each round the worst clusters are cut in
-half, on a sample that grows with their number. That costs a fraction of one pass over the rows,
-and puts centroids where the rows are, not on outliers. The same cut repairs empty and oversized
-clusters later on.
+An `Objective` says where centroids stand, and which are better spent on splitting another cluster.
 """
 
-import math
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
-from aliquot.backends import Array, Backend
+from aliquot._errors import InvalidValueError, check_integer
+from aliquot.backends import Array, Backend, ClusterSums
+from aliquot.cluster._clusters import Clusters, clusters_of, pair_up, split
+from aliquot.cluster._inputs import check_bits, check_vectors, random_rows
+from aliquot.cluster._rows import Rows
 
-_GROWTH = 1.5
-_FEWEST_ROWS = 512
-_PARTING = 0.4  # how far each half starts from the cut, as a share of the cluster's radius
+PASSES = 4
+BATCHES = (16, 16, 32, 32, 64, 64)  # rows for each centroid
+_FEWEST_BATCHED = 64  # centroids that a batch is sized for; a small one costs next to nothing
+SETTLING = 2  # passes that a moved centroid needs
 
-
-class Clusters(NamedTuple):
-    """The outcome of one pass. Each field is `(m, k, ...)`."""
-
-    centroids: Array
-    count: Array
-    error: Array
-    """The sum of squared distances to the mean; 0 where the rows are all alike."""
-    farthest: Array
-
-
-def seeding_passes(k: int, rows_each: int, n_rows: int, first: int = 1) -> list[tuple[int, int]]:
-    """Return the centroids and the rows of each pass, from `first` centroids up to `k`."""
-    sizes = [k]
-    while sizes[-1] > first:
-        sizes.append(max(min(sizes[-1] - 1, math.ceil(sizes[-1] / _GROWTH)), first))
-    passes = [(size, min(max(rows_each * size, _FEWEST_ROWS), n_rows)) for size in sizes[::-1]]
-    return [each for each in passes for _ in range(2)]
+_MOST_EXACT = 1024  # centroids that a row is tried against, all of them
+_MOST_LISTED = 8192  # centroids that are all tried against each other
+_RANKS = 4  # anchors whose lists a centroid may be on
+_GROUP_SIZE, _GROUP_CANDIDATES, _OWN_CANDIDATES = 64, 256, 128  # each in centroids
 
 
-def move(backend: Backend, rows: Array, labels: Array, centroids: Array, stride: float) -> Clusters:
-    """Move each centroid `stride` times the way to the mean of its rows."""
-    xp, sums = backend.xp, backend.cluster_sums(rows, labels, centroids)
-    shift = sums.offset / xp.maximum(sums.count, 1).astype(np.float32)[..., None]
-    squares = backend.squared_lengths(shift.reshape(-1, shift.shape[2])).reshape(sums.count.shape)
-    error = sums.error - sums.count * squares
-    error = xp.where(error > 1e-4 * sums.error, error, 0)  # what is less is rounding
-    # Rows that are all alike have found their place, and a longer step would only leave it.
-    strides = xp.where(error > 0, stride, min(stride, 1)).astype(np.float32)[..., None]
-    return Clusters(centroids + strides * shift, sums.count, error, sums.farthest)
+class Objective(Protocol):
+    @property
+    def dot(self) -> bool:
+        """Whether a row goes to the largest inner product, and not to the least distance."""
+
+    @property
+    def stride(self) -> float:
+        """How far a centroid goes towards its mean in all passes but the last: 1 is to it."""
+
+    def place(self, points: Array, clusters: Clusters | None) -> Array:
+        """Return the centroids that stand for `points`, the means of `clusters` or the seeds."""
+
+    def worth(self, clusters: Clusters) -> tuple[Array, Array]:
+        """Return what it costs to remove each centroid, and what splitting its cluster gains."""
 
 
-def split(
-    backend: Backend, rows: Array, clusters: Clusters, k: int, need: Array, spare: Array = None
-) -> Array:
-    """Return `k` centroids, with the new and the empty ones spent on halving needy clusters.
+@dataclass(frozen=True)
+class Lloyd:
+    """A request for `k` centroids."""
 
-    The cluster with the `i`-th greatest `need` is paired with the `i`-th smallest, and takes its
-    centroid if that one has at most `spare` rows; `spare` is given by cluster in need.
+    rows: Rows
+    k: int
+    passes: int
+    seed: int
+    start: Array
+    progress: Callable[[float], None]
+
+    @classmethod
+    def checked(
+        cls, rows: Rows, k: Any, max_iters: Any, seed: Any, start: Any, progress: Any
+    ) -> "Lloyd":
+        if (k := check_integer("k", k, 1)) > rows.n_rows:
+            raise InvalidValueError(f"k={k} needs at least that many rows, not {rows.n_rows:,}")
+        if k > 2 * rows.most_rows // 3:
+            raise InvalidValueError(
+                f"{k:,} centroids of {rows.dim:,} values need a memory_limit of at least "
+                f"{6 * k * rows.row_bytes // 10**6 + 1:,}MB"
+            )
+        if start is not None:
+            start = (check_bits if rows.dtype == np.uint8 else check_vectors)(
+                "start", start, rows.backend
+            )
+            if len(start) > k or start.shape[1] != rows.dim:
+                raise InvalidValueError(
+                    f"start must be up to {k:,} centroids of {rows.dim:,} values, not {start.shape}"
+                )
+        passes = check_integer("max_iters", PASSES if max_iters is None else max_iters, 1)
+        return cls(rows, k, passes, check_integer("seed", seed, 0, 2**64 - 1), start, progress)
+
+    @property
+    def grows(self) -> bool:
+        """Whether any centroid is new. Small batches and moves would only blur a full start."""
+        return self.start is None or len(self.start) < self.k
+
+    def seeds(self, held: Array) -> Array:
+        seeds = held[random_rows(len(held), self.k, self.seed, 0, self.rows.backend)]
+        if self.start is not None:
+            seeds[: len(self.start)] = self.start
+        return seeds
+
+    def run(self, held: Array, objective: Objective) -> tuple[Array, Array]:
+        """Return the centroids, and their counts in the last pass. `held` is `rows.held(seed)`."""
+        rows, backend, k, progress = self.rows, self.rows.backend, self.k, self.progress
+        state = _State(backend, objective, objective.place(self.seeds(held), None))
+        if k > _MOST_EXACT:
+            state.anchors = self._anchors(held, objective)
+        if self.grows:
+            self._warm_up(held, state, lambda done: progress(done / (1 + self.passes)))
+
+        # Where rows far outnumber those held, even their labels would pass the limit.
+        groups: dict[int, Array] = {}
+        remembers = 8 * rows.n_rows <= rows.budget
+        for done in range(1, self.passes + 1):
+            before, labels = state.centroids, groups if remembers else None
+            chunks = [held] if len(held) == rows.n_rows else rows.chunks()
+            relabels = remembers and _MOST_EXACT < k <= _MOST_LISTED
+            moves = self.grows and self.passes - done >= SETTLING
+            stride = objective.stride if done < self.passes else 1
+            clusters = state.step(chunks, labels, moves=moves, relabels=relabels, stride=stride)
+            progress((1 + done) / (1 + self.passes))
+            if bool((state.centroids == before).all()):
+                break
+        return state.centroids, clusters.count[0]
+
+    def _warm_up(self, held: Array, state: "_State", progress: Callable[[float], None]) -> None:
+        backend, groups = self.rows.backend, state.groups_of(held)
+        for step, rate in enumerate(BATCHES, 1):
+            size = rate * max(len(state.centroids), _FEWEST_BATCHED)
+            batch, picks = held, slice(None)
+            if size < len(held):
+                picks = backend.xp.sort(random_rows(len(held), size, self.seed, step, backend))
+                batch = _take(backend, held, picks)
+            state.step([batch], None if groups is None else {0: groups[picks]}, moves=True)
+            progress(sum(BATCHES[:step]) / sum(BATCHES))
+
+    def _anchors(self, held: Array, objective: Objective) -> Array:
+        backend = self.rows.backend
+        seeds = held[random_rows(len(held), self.k // _GROUP_SIZE, self.seed, 0, backend)]
+        self._warm_up(held, coarse := _State(backend, objective, seeds), lambda done: None)
+        return coarse.centroids
+
+
+@dataclass
+class _State:
+    """Centroids between passes.
+
+    With many of them, a row is tried only against those nearest to its anchor. That is a coarse
+    centroid at first, and later where its own centroid was, so a row's cost does not follow `k`.
     """
-    xp, (m, have, width) = backend.xp, clusters.centroids.shape
-    centroids = xp.concatenate([clusters.centroids, clusters.centroids[:, [0] * (k - have)]], 1)
-    count = xp.concatenate([clusters.count, xp.zeros((m, k - have), np.int64)], 1)
-    if spare is None and count.all():
-        return centroids
-    parts = xp.arange(m)[:, None]
-    needy = xp.argsort(xp.where(clusters.error > 0, -need, 0), axis=1, kind="stable")
-    small = xp.argsort(count, axis=1, kind="stable")[:, :have]
-    most = 0 if spare is None else spare[parts, needy]
-    part, pair = xp.nonzero((clusters.error[parts, needy] > 0) & (count[parts, small] <= most))
-    parent, child = (part, needy[part, pair]), (part, small[part, pair])
 
-    # Cut across the line to the farthest row, which leans to the cluster's longest axis.
-    axis = rows.reshape(-1, m, width)[clusters.farthest[parent], part] - centroids[parent]
-    variance = clusters.error[parent] / clusters.count[parent]
-    scale = _PARTING * xp.sqrt(variance / xp.maximum(backend.squared_lengths(axis), variance))
-    axis *= scale.astype(np.float32)[:, None]
-    centroids[child] = centroids[parent] + axis
-    centroids[parent] -= axis
-    return centroids
+    backend: Backend
+    objective: Objective
+    centroids: Array
+    anchors: Array = None
+
+    def groups_of(self, rows: Array) -> Array:
+        """Return each row's anchor, or `None` if there are none."""
+        if self.anchors is None:
+            return None
+        return self.backend.nearest(rows, self.anchors, dot=self.objective.dot)[:, 0]
+
+    def _lists(self) -> Array:
+        """Return each anchor's candidates."""
+        backend, xp, dot = self.backend, self.backend.xp, self.objective.dot
+        if len(self.anchors) == len(self.centroids):
+            near = backend.nearest(self.anchors, self.centroids, _OWN_CANDIDATES, dot=dot)
+            return xp.sort(near, axis=1)
+        # First those centroids to which it is the nearest anchor, then the second nearest, and on.
+        ranked = backend.nearest(self.centroids, self.anchors, _RANKS, dot=dot).T.reshape(-1)
+        numbers = xp.arange(len(ranked)) % len(self.centroids)
+        numbers, edges = backend.partition(numbers, ranked, len(self.anchors))
+        places = (edges[:-1, None] + xp.arange(_GROUP_CANDIDATES)) % len(numbers)
+        return xp.sort(numbers[places], axis=1).astype(np.int32)
+
+    def step(
+        self,
+        chunks: Iterable[Array],
+        groups: dict[int, Array] | None,
+        *,
+        moves: bool,
+        relabels: bool = False,
+        stride: float = 1,
+    ) -> Clusters:
+        """Make one pass. `groups` keeps each chunk's anchors, which `relabels` makes its labels."""
+        backend, xp, dot, points = self.backend, self.backend.xp, self.objective.dot, self.centroids
+        lists = None if self.anchors is None else self._lists()
+        total, farthest = None, points
+        for i, rows in enumerate(chunks):
+            group = groups[i] if groups and i in groups else self.groups_of(rows)
+            among = None if group is None else (group, lists)
+            labels = backend.nearest(rows, points, dot=dot, among=among)
+            if groups is not None:
+                groups[i] = labels[:, 0] if relabels else group
+            sums = backend.cluster_sums(rows, labels, points[None])
+            farthest = xp.where(sums.count[0, :, None] > 0, rows[sums.farthest[0]], farthest)
+            total = sums if total is None else ClusterSums(*map(xp.add, total, sums))
+        assert total is not None
+        clusters = clusters_of(backend, points[None], total, farthest[None])
+        if relabels:
+            self.anchors = self.objective.place(clusters.means[0], clusters)
+
+        if stride != 1:
+            clusters = clusters._replace(means=points + stride * (clusters.means - points))
+        cost, gain = self.objective.worth(clusters) if moves else (np.inf, clusters.error)
+        cost, gain = (
+            xp.where(clusters.count > 0, cost, -1.0),
+            xp.where(clusters.error > 0, gain, -1),
+        )
+        means = split(backend, clusters, pair_up(backend, cost, gain))
+        self.centroids = self.objective.place(means[0], clusters)
+        return clusters
+
+
+def _take(backend: Backend, rows: Array, picks: Array) -> Array:
+    """Return `rows[picks]`, gathered on all threads."""
+    zeros = backend.xp.zeros((len(picks), 1), np.int32)
+    return backend.residuals(rows, picks, zeros, backend.xp.zeros_like(rows[:1])[None])

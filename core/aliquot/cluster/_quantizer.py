@@ -9,14 +9,13 @@ import numpy as np
 from aliquot._errors import InvalidValueError, check_integer
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
-from aliquot.cluster._inputs import as_matrix, check_vectors, random_order, room_for
-from aliquot.cluster._lloyd import Clusters, move, seeding_passes, split
-from aliquot.cluster._piles import read_rows
+from aliquot.cluster._clusters import STRIDE, Clusters, clusters_of, evenness, pair_up, split
+from aliquot.cluster._inputs import as_matrix, check_vectors, random_rows
+from aliquot.cluster._rows import open_rows
 
-_SEEDING_ROWS = 16  # for each codeword
-_SHARES = (8, 8, 4, 2)  # of the sample, in each batch
-_STRIDE = 1.3  # past the mean, to converge sooner; a longer step would follow a batch's noise
-_FIRST_BATCH = 8192
+_BATCHES = (8, 8, 16, 16, 32, 32, 64, 64, 128, 256)  # in 256ths of the rows
+_SETTLING = 4  # the last batches, in which no codeword is moved to split another
+_UNEVEN = 12  # a cluster is split with the codeword of one that has this many times less distance
 _PRIOR_ROWS = 8  # a centroid with this few rows in a batch follows them only half way
 _MOST_STEP = 0.1  # of the gap to the next centroid, in one batch
 _MOST_STRETCH = 1.1
@@ -49,7 +48,7 @@ def train_pq(
 ) -> Quantizer:
     """Train a codebook of `2**num_bits` words for each sub-vector of `rows`: 256, or 16.
 
-    It makes about one pass over the rows, in batches that double, because fresh rows teach more
+    It makes under three passes over the rows, in batches that double, because fresh rows teach more
     than old ones seen again. The same rows and seed give the same bits.
 
     With `centroids`, what is encoded is a row less its nearest centroid. `adapt_centroids` then
@@ -62,25 +61,25 @@ def train_pq(
     Rows that take over a quarter of `memory_limit`, or of a GPU's memory, are thinned to that.
     """
     backend = (registry or Registry.default()).backend(device, rows)
-    reader = read_rows(as_matrix("rows", rows), backend, room_for(memory_limit, backend))
-    n, dim = min(reader.n_rows, reader.most_rows), reader.dim
+    n_rows, dim = (rows := as_matrix("rows", rows)).shape
+    seed = check_integer("seed", seed, 0, 2**64 - 1)
     m = check_integer("num_sub_vectors", num_sub_vectors, 1)
     if check_integer("num_bits", num_bits) not in (4, 8):
         raise InvalidValueError(f"num_bits must be 8 or 4, not {num_bits}")
     if dim % m:
         raise InvalidValueError(f"num_sub_vectors must divide the dimension, {dim}; {m} does not")
-    if n < (k := 2**num_bits):
-        held = "not" if n == reader.n_rows else "and memory_limit leaves room for"
-        raise InvalidValueError(f"a codebook of {num_bits} bits needs {k} rows, {held} {n}")
-    with backend.active():
-        rows, origins = reader.some(n, seed), backend.xp.zeros((1, dim), np.float32)
+    with backend.active(), open_rows(rows, backend, memory_limit) as opened:
+        if (n := min(n_rows, opened.most_rows)) < (k := 2**num_bits):
+            held = "not" if n == n_rows else "and memory_limit leaves room for"
+            raise InvalidValueError(f"a codebook of {num_bits} bits needs {k} rows, {held} {n}")
+        rows, origins = opened.held(seed), backend.xp.zeros((1, dim), np.float32)
         if centroids is not None:
             origins = check_vectors("centroids", centroids, backend)
         if origins.shape[1] != dim:
             raise InvalidValueError(f"centroids have {origins.shape[1]} columns, and rows {dim}")
         adapts = adapt_centroids and centroids is not None and len(origins) <= _MOST_ADAPTED
-        clusters, origins, evenness = _train(backend, rows, m, k, origins, adapts, seed, progress)
-        codebook = _stretch(backend, clusters, evenness) if keep_variance else clusters.centroids
+        clusters, origins, even = _train(backend, rows, m, k, origins, adapts, seed, progress)
+        codebook = _stretch(backend, clusters, even) if keep_variance else clusters.means
     return Quantizer(codebook, None if centroids is None else origins)
 
 
@@ -96,50 +95,30 @@ def _train(
 ) -> tuple[Clusters, Array, float]:
     """Return the codewords' clusters, the origins, and the residuals' evenness."""
     xp, n = backend.xp, len(rows)
-    order, labels = random_order(n, seed, "codebook", backend), backend.nearest(rows, origins)
-    picks = order[-seeding_passes(k, _SEEDING_ROWS, n)[-1][1] :]
-    batch = backend.residuals(rows, picks, labels[picks], origins[None])
-    codebook, evenness = _seed(backend, batch, m, k), _evenness(backend.squared_lengths(batch))
-
-    batches, done = _batches(n), 0
-    for i, size in enumerate(batches):
-        is_last = i == len(batches) - 1
+    order, labels = random_rows(n, n, seed, 0, backend), backend.nearest(rows, origins)
+    seeds = backend.residuals(rows, order[-k:], labels[order[-k:]], origins[None])
+    codebook = xp.ascontiguousarray(seeds.reshape(k, m, -1).transpose(1, 0, 2))
+    sizes, done = [min(rate * max(n // 256, 256), n) for rate in _BATCHES], 0
+    for left, size in zip(reversed(range(len(sizes))), sizes, strict=True):
         picks = xp.sort(order[(done + xp.arange(size)) % n])
         batch = backend.residuals(rows, picks, labels[picks], origins[None])
+        even = evenness(backend.squared_lengths(batch))  # both refinements fade with it
         codes = backend.codes(batch, codebook)
-        clusters = move(backend, batch, codes, codebook, 1.0 if is_last else _STRIDE)
-        codebook = clusters.centroids
-        if adapts:
-            steps = _mean_errors(backend, batch, codes, codebook, labels[picks], origins)
-            origins = origins + _shortened(backend, steps, origins, _MOST_STEP * evenness)
-        if not is_last:
-            codebook = split(backend, batch, clusters, k, _need(backend, clusters))
-        progress((done := done + size) / sum(batches))
-    return clusters, origins, evenness
-
-
-def _seed(backend: Backend, rows: Array, m: int, k: int) -> Array:
-    passes = seeding_passes(k, _SEEDING_ROWS, len(rows))
-    codebook = rows[0].reshape(m, 1, -1)
-    for (_, n), (size, _) in zip(passes, [*passes[1:], passes[-1]], strict=True):
-        clusters = move(backend, rows[:n], backend.codes(rows[:n], codebook), codebook, 1.0)
-        codebook = split(backend, rows[:n], clusters, size, _need(backend, clusters))
-    return codebook
-
-
-def _need(backend: Backend, clusters: Clusters) -> Array:
-    """Rank clusters by rows times the root of their radius.
-
-    Squared error would spend codewords on the few wide rows. Recall counts each row once, and a
-    row in a dense region needs the finer code to be told from its neighbours.
-    """
-    sqrt = backend.xp.sqrt
-    return clusters.count * sqrt(sqrt(clusters.error / backend.xp.maximum(clusters.count, 1)))
-
-
-def _batches(n_rows: int) -> list[int]:
-    """Return the sizes of the batches. A sample too small to fill them is read several times."""
-    return [min(max(n_rows // share, _FIRST_BATCH * 8 // share), n_rows) for share in _SHARES]
+        sums = backend.cluster_sums(batch, codes, codebook)
+        farthest = batch.reshape(size, m, -1)[sums.farthest, xp.arange(m)[:, None]]
+        clusters = clusters_of(backend, codebook, sums, farthest)
+        if adapts and left < _SETTLING:
+            steps = _mean_errors(backend, batch, codes, clusters.means, labels[picks], origins)
+            origins = origins + _shortened(backend, steps, origins, _MOST_STEP * even)
+        if 0 < left < _SETTLING:
+            clusters = clusters._replace(means=codebook + STRIDE * (clusters.means - codebook))
+        need = xp.sqrt(clusters.count * clusters.error)  # about the sum of the rows' distances
+        cost = xp.where(clusters.count > 0, _UNEVEN * need if left >= _SETTLING else np.inf, -1)
+        cost = xp.where((clusters.count > 0) & (clusters.error == 0), np.inf, cost)
+        pairs = pair_up(backend, cost, xp.where(clusters.error > 0, need, -1))
+        codebook = split(backend, clusters, pairs)
+        progress((done := done + size) / sum(sizes))
+    return clusters._replace(means=codebook), origins, even
 
 
 def _mean_errors(
@@ -159,19 +138,11 @@ def _shortened(backend: Backend, steps: Array, origins: Array, most: float) -> A
     return steps * backend.xp.sqrt(backend.xp.minimum(room, 1)).astype(np.float32)[:, None]
 
 
-def _evenness(squares: Array) -> float:
-    """Return 1 if the rows are of one length, and towards 0 as a few long ones outweigh the rest.
-
-    Both refinements apply one correction to many rows, so they fade with it.
-    """
-    return float(squares.mean()) ** 2 / (float((squares**2).mean()) or 1)
-
-
-def _stretch(backend: Backend, clusters: Clusters, evenness: float) -> Array:
+def _stretch(backend: Backend, clusters: Clusters, even: float) -> Array:
     """Stretch each sub-space's codewords towards the variance of its rows: theirs and the error."""
-    xp, words, count = backend.xp, clusters.centroids, clusters.count[..., None]
+    xp, words, count = backend.xp, clusters.means, clusters.count[..., None]
     mean = (count * words).sum(axis=1, keepdims=True) / count.sum(axis=1, keepdims=True)
     kept = (count * (words - mean) ** 2).sum(axis=(1, 2))
     lost = clusters.error.sum(axis=1)
     gain = xp.minimum(xp.sqrt(1 + lost / xp.where(kept > 0, kept, np.inf)), _MOST_STRETCH) - 1
-    return (words + evenness**2 * gain[:, None, None] * (words - mean)).astype(np.float32)
+    return (words + even**2 * gain[:, None, None] * (words - mean)).astype(np.float32)

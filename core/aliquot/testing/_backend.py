@@ -56,6 +56,11 @@ def _calls(plain: Backend) -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield "squared_lengths", (rows,)
     yield "nearest", (rows, points, 3)
     yield "nearest", (rows, points)
+    bits, whole = np.packbits(rows > 0, axis=1), rows.round()  # whose products need no rounding
+    yield "nearest_bits", (bits, np.packbits(points > 0, axis=1))
+    yield "bit_counts", (bits, rng.integers(7, size=n, dtype=np.int32), 8)
+    yield "matmul", (whole, points.round().T)
+    yield "matmul", (whole.T, whole)
     codebook = rng.normal(size=(3, 16, 4)).astype(np.float32)
     labels = rng.integers(16, size=(n, 3), dtype=np.int32)
     near_codewords = codebook[np.arange(3), labels].reshape(n, 12) + rows / 100

@@ -16,9 +16,8 @@ from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn, values_in
 from aliquot_lance._model import Model
 from aliquot_lance._reader import Reader, Vectors
-from aliquot_lance._report import Journal, describe_left_out
+from aliquot_lance._report import Journal, describe_left_out, is_lopsided
 
-_LOPSIDED = 5  # times the mean size
 _FEW_LEVELS = 16
 
 
@@ -159,9 +158,9 @@ def _counted(reader: Reader, table: pa.Table) -> Vectors:
 
 def check_balance(sizes: NDArray[np.int64], journal: Journal) -> None:
     """Note a partition that is far too large, unless something else has explained it."""
-    if not journal.warnings and sizes.max() > _LOPSIDED * max(sizes.mean(), 32):
+    if not journal.warnings and not journal.split_evenly and is_lopsided(sizes):
         journal.warnings.append(
             f"the largest partition has {sizes.max():,} rows, {sizes.max() / sizes.mean():.0f} "
             "times the mean, and searches that probe it will be slow; are many vectors alike, or "
-            "was the model trained on other data?"
+            "far shorter than the rest, or was the model trained on other data?"
         )

@@ -23,8 +23,8 @@ from aliquot_lance._reader import Reader
 METRICS = ("l2", "cosine", "dot", "hamming")
 
 _CODEBOOK_ROWS = 65_536
-_SAMPLE_RATE = 128
-_FEWEST_CLUSTER_ROWS = 16_384  # by default; a few centroids cost little, however many rows they get
+_SAMPLE_RATE = 256
+_FEWEST_CLUSTER_ROWS = 65_536  # by default; a few centroids cost little, however many rows they get
 _WORKING_BYTES = 32 << 20
 _CENTROID_COPIES = 8
 _FEWEST_HELD = 16_384  # rows, of which a quarter are a sample that can train a codebook

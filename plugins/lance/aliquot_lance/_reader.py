@@ -29,7 +29,7 @@ class Vectors(NamedTuple):
     """The usable vectors of one batch."""
 
     values: Array
-    """float32 `(n, width)` on the device; of unit length under cosine."""
+    """`n` of `Reader.row_type` on the device; of unit length under cosine."""
     row_ids: NDArray[np.uint64]
     """For each vector. Those of one row are together."""
     left_out: Counter[str]
@@ -45,6 +45,14 @@ class Reader:
     backend: Backend
     metric: str
     memory_limit: int | None = None
+    packed: bool = False
+    """Whether bits stay in their bytes, and do not each become a float32."""
+
+    @property
+    def row_type(self) -> np.dtype[Any]:
+        """One vector as it is given out."""
+        column = self.column
+        return np.dtype((np.uint8, (column.dim,)) if self.packed else (np.float32, (column.width,)))
 
     @cached_property
     def batch_rows(self) -> int:
@@ -53,7 +61,7 @@ class Reader:
             size = max(size, _REMOTE_BYTES)
         if self.memory_limit is not None:
             size = min(size, self.memory_limit // (_COPIES * (os.cpu_count() or 1)))
-        return max(int(size / (4 * self.column.width * self.column.vectors_per_row)), 16)
+        return max(int(size / (self.row_type.itemsize * self.column.vectors_per_row)), 16)
 
     def tables(self, work: Callable[[pa.Table], Result]) -> Iterator[Result]:
         """Read every live row in batches, and yield what `work` makes of each, in order."""
@@ -106,7 +114,9 @@ class Reader:
     def sift(self, given: NDArray[Any], null: NDArray[np.bool_]) -> tuple[Array, NDArray[Any]]:
         """Return the vectors that the metric can measure, and each one's fault, or else 0."""
         backend, values = self.backend, self.on_device(given)
-        lengths = np.sqrt(backend.to_host(backend.squared_lengths(values)))
+        lengths = np.ones(len(given))
+        if not self.packed:
+            lengths = np.sqrt(backend.to_host(backend.squared_lengths(values)))
         aimless = (lengths < _SHORTEST) & (self.metric == "cosine")
         faults = np.select([null, ~np.isfinite(lengths), lengths > _LONGEST, aimless], [1, 2, 3, 4])
         if faults.any():
@@ -118,6 +128,8 @@ class Reader:
 
     def on_device(self, given: NDArray[Any]) -> Array:
         """Return vectors in the column's form as float32, where one too large is infinite."""
+        if self.packed:
+            return self.backend.to_device(given)
         given = np.unpackbits(given, axis=1) if self.column.binary else given
         with np.errstate(over="ignore"):
             return self.backend.to_device(given).astype(np.float32, copy=False)
@@ -126,6 +138,6 @@ class Reader:
         """Round vectors to the column's form."""
         values, dtype = self.backend.to_host(values), self.column.dtype
         if self.column.binary:
-            return np.packbits(values > 0.5, axis=-1)
+            return values if self.packed else np.packbits(values > 0.5, axis=-1)
         limit = min(float(np.finfo(dtype).max), float(np.finfo(np.float32).max))
         return np.asarray(np.clip(values, -limit, limit), dtype)

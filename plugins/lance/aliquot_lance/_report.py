@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 import aliquot
 from aliquot_lance._model import Model
 
+_LOPSIDED = 5  # times the mean size
+
 
 @dataclass
 class Journal:
@@ -25,6 +27,8 @@ class Journal:
     reads: NDArray[np.int64] = field(default_factory=lambda: np.zeros(2, np.int64))
     """The reads that the sample took, and their bytes."""
     warnings: list[str] = field(default_factory=list)
+    split_evenly: bool = False
+    """Whether clustering could split the rows evenly, so that a large partition is by design."""
 
     @contextmanager
     def phase(self, name: str) -> Iterator[Callable[[float], None]]:
@@ -104,3 +108,7 @@ def describe_sizes(sizes: NDArray[np.int64]) -> str:
         f"{len(sizes):,}, of {sizes.min():,} to {sizes.max():,} rows; "
         f"the largest is {sizes.max() / max(sizes.mean(), 1e-9):.2f} times the mean"
     )
+
+
+def is_lopsided(sizes: Any) -> bool:
+    return bool(sizes.max() > _LOPSIDED * max(float(sizes.mean()), 32))

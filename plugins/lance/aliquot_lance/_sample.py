@@ -58,7 +58,8 @@ class Sampling:
         """
         column, xp = self.reader.column, self.reader.backend.xp
         size = size if column.multivector else min(size, self.population.n_rows)
-        values, row_ids = xp.empty((size, column.width), np.float32), np.empty(size, np.uint64)
+        kind = self.reader.row_type
+        values, row_ids = xp.empty((size, *kind.shape), kind.base), np.empty(size, np.uint64)
         found = before = last_step = 0
         for step, batch in self.batches(size):
             before, last_step = found if step > last_step else before, step

@@ -1,6 +1,7 @@
 """Training a model: sample, cluster, train the codebook."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,16 +10,16 @@ import aliquot
 from aliquot.backends import Array
 from aliquot.cluster import Quantizer
 from aliquot_lance import _host
-from aliquot_lance._bits import to_majorities
 from aliquot_lance._column import VectorColumn, open_dataset
 from aliquot_lance._model import Model
 from aliquot_lance._options import Options, Training, check_keywords, check_options
 from aliquot_lance._population import Population
 from aliquot_lance._reader import Reader
-from aliquot_lance._report import Journal
+from aliquot_lance._report import Journal, is_lopsided
 from aliquot_lance._sample import Sampling
 
 _SAMPLE_SHARE = 5  # of `memory_limit`, which leaves room for the copies that training makes
+_ROW_OVERHEAD = 16  # bytes of ids and labels, which outweigh a row of bits
 _CHECKED_ROWS = 16_384  # held beside a sample that is streamed
 
 
@@ -51,13 +52,15 @@ def fit(reader: Reader, options: Options, journal: Journal) -> Model:
     if centroids is not None and not options.codebook_rows:
         return _model(options, centroids, codebook)
 
+    reader = replace(reader, packed=column.binary)
     size, before = max(options.cluster_rows, options.codebook_rows), reader.reads_so_far()
     with journal.phase("sample") as progress:
         population = Population(column.dataset, options.filter)
         sampling = Sampling(reader, population, options.sampler, options.seed)
         size = size if column.multivector else min(size, population.n_rows)
-        if streamed := size > (most := _most_rows(column, options)):
-            size = min(max(options.codebook_rows, _CHECKED_ROWS), most)
+        most = _most_rows(reader, options)
+        streamed = size > most and not reader.packed  # of bits, enough fit in any limit
+        size = min(max(options.codebook_rows, _CHECKED_ROWS) if streamed else size, most)
         rows, _ = sampling.read(size, progress)
     streamed = streamed and len(rows) == size and options.cluster_rows > size
     journal.rows_sampled = len(rows)
@@ -79,11 +82,11 @@ def _model(options: Options, centroids: Array, codebook: Array) -> Model:
     return Model(**kind, centroids=centroids, codebook=codebook)
 
 
-def _most_rows(column: VectorColumn, options: Options) -> int:
+def _most_rows(reader: Reader, options: Options) -> int:
     """Return how many rows of a sample may be held."""
     memory = options.backend.memory()
     limit = min(options.memory_limit or 2**62, memory.total if memory else 2**62)
-    return limit // _SAMPLE_SHARE // (4 * column.width)
+    return limit // _SAMPLE_SHARE // (reader.row_type.itemsize + _ROW_OVERHEAD * reader.packed)
 
 
 def _check_sample(rows: Array, options: Options, streamed: bool) -> None:
@@ -118,11 +121,11 @@ def _cluster(
 
     with journal.phase("cluster") as progress:
         rows = _at_most(rows, options.cluster_rows, options)
-        clustering = aliquot.cluster.kmeans(
+        clustering = aliquot.cluster.train_ivf(
             batches() if streamed else rows,
             options.num_partitions,
             # Under cosine the rows are of unit length by now, and Lance probes by L2.
-            metric="dot" if options.metric == "dot" else "l2",
+            metric="l2" if options.metric == "cosine" else options.metric,
             max_iters=options.max_iters,
             start=None if options.start is None else sampling.reader.on_device(options.start),
             seed=options.seed,
@@ -130,6 +133,7 @@ def _cluster(
             device=options.backend,
             progress=progress,
         )
+        journal.split_evenly = options.filter is None and not is_lopsided(clustering.counts)
         if not streamed and not clustering.counts.all():
             distinct = len({hash(row.tobytes()) for row in options.backend.to_host(rows)})
             if distinct < options.num_partitions:
@@ -137,8 +141,6 @@ def _cluster(
                     f"the sample of {len(rows):,} rows has only {distinct:,} distinct vectors, so "
                     f"some of the {options.num_partitions:,} partitions will be empty"
                 )
-        if options.metric == "hamming":
-            return to_majorities(rows, clustering.centroids, options.backend)
     return clustering.centroids
 
 

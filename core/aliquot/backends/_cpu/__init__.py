@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 
 from aliquot.backends import _checks
+from aliquot.backends import _ranking as loss
 from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, Result
 from aliquot.backends._cpu import (
+    _bits,
     _codes,
     _draws,
     _ids,
+    _matmul,
     _nearest,
     _partition,
+    _ranking,
     _scores,
     _summaries,
     _sums,
@@ -142,6 +146,32 @@ class CpuBackend(Backend):
         spread(search, n, rows.size * (2 + count + candidates.shape[1] / 32), shares)
         return found
 
+    def nearest_bits(self, rows: Array, points: Array) -> Array:
+        _checks.nearest_bits(rows, points)
+        found, inputs = np.empty(len(rows), np.int32), (_bits.words(rows), _bits.panels(points))
+        search = partial(_bits.nearest, *inputs, found)
+        spread(search, len(rows), rows.size * len(points) / 32, shares=2)
+        return found
+
+    def bit_counts(self, rows: Array, labels: Array, k: int) -> Array:
+        _checks.bit_counts(rows, labels, k)
+        words = _bits.words(rows)
+        counts = np.zeros((k, 32 * words.shape[1]), np.int32)
+        count = partial(_bits.count, words, frozen(labels, np.int32), counts)
+        spread(count, k, 2 * rows.size, shares=1)
+        return counts[:, : 8 * rows.shape[1]]
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        _checks.matmul(a, b)
+        out = np.empty((len(a), b.shape[1]), np.float32)
+        inputs = (
+            (frozen(m.T, np.float32), True) if m.flags.f_contiguous else (frozen(m, "f4"), False)
+            for m in (a, b)
+        )
+        multiply = partial(_matmul.matmul, *next(inputs), *next(inputs), out)
+        spread(multiply, len(a), out.size * len(b) / 32, shares=1)
+        return out
+
     def codes(
         self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
     ) -> Array:
@@ -211,6 +241,25 @@ class CpuBackend(Backend):
         merge = partial(_summaries.merge, first, second, size, out[:5])
         spread(merge, len(lengths), 12 * lengths.sum(), shares=2)
         return out
+
+    def _ranking_gradient(
+        self, vectors: Array, squares: Array, partitions: loss.Partitions, drawn: int
+    ) -> tuple[Array, Array, Array, Array]:
+        (groups, n, dim), k = vectors.shape, len(partitions.points)
+        rows = frozen(vectors.reshape(-1, dim), np.float32)
+        scores = self.matmul(rows, partitions.points.T)
+        state = np.zeros((3, k + -k % LANES), np.float32)
+        state[:, :k] = partitions[1:]
+        labels, befores = np.empty((groups, n), np.int32), np.zeros((n, state.shape[1]), np.float32)
+        settings = drawn, min(loss.TOP, k), loss.TEMPERATURE, loss.RAMP, loss.FLOOR, loss.PULL
+        inputs = scores.reshape(groups, n, k), frozen(squares, np.float64), state, settings
+        spread(partial(_ranking.by_scores, *inputs, labels, befores), n, 4 * scores.size, shares=1)
+        gradient, sums = np.zeros((k, dim), np.float32), np.zeros(k, np.float32)
+        add = partial(_ranking.by_points, scores, rows, gradient, sums)
+        spread(add, k, 4 * rows.size, shares=1)
+        plain = np.delete(labels, slice(1, 1 + drawn), axis=0).reshape(-1)
+        shares = np.bincount(plain, minlength=k) / len(plain)
+        return gradient, -sums, shares, befores.mean(axis=0)[:k]
 
 
 def _chunks(n: int, buckets: int) -> int:

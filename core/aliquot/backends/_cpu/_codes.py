@@ -1,55 +1,48 @@
 """The nearest codeword to each sub-vector.
 
 Sub-vectors are short, so finding the least distance costs as much as computing the distances.
-Here a distance's low eight bits are replaced by the codeword's number. Positive floats sort as
-integers do, so one integer minimum finds both, on execution units that the multiplies leave idle.
+Here each lane is a row, so no minimum is taken across lanes. A distance's low eight bits are
+replaced by the codeword's number. Positive floats sort as integers do, so one integer minimum
+finds both.
 """
 
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper, kernel
+from aliquot.backends._cpu._jit import kernel
 from aliquot.backends._cpu._simd import (
     LANES,
-    counting,
+    TILE_PANELS,
+    TILE_ROWS,
     fma,
     item,
-    least,
     load,
     minimum,
+    multiply_tile,
+    put,
     splat,
     store,
+    to_line,
     view,
 )
 
-_TILE = 4  # rows whose accumulators stay in registers
-_BLOCK = 64  # rows that meet one sub-space's codewords while those are in the L1 cache
+_BLOCK = TILE_PANELS * LANES  # rows
 
 
 def lay_out(codebook: Array) -> tuple[Array, Array]:
     """Return each sub-space's centre, flattened, and its codewords as the kernel reads them.
 
-    Those are `[sub-space, panel, term, codeword of the panel]`. The terms are `-2 * word`, from
-    the centre, and then `|word|**2`, which is infinite for the padding of the last panel.
+    Those are `[sub-space and codeword, term]`. The terms are `-2 * word`, from the centre, and then
+    `|word|**2`, which is infinite for the padding of the last tile.
     """
     m, k, width = codebook.shape
-    centres = codebook.mean(axis=1, keepdims=True)
+    centres = codebook.mean(axis=1, keepdims=True, dtype=np.float32)
     words = codebook - centres
-    terms = np.zeros((m, -(-k // LANES) * LANES, width + 1), np.float32)
+    terms = np.zeros((m, -(-k // TILE_ROWS) * TILE_ROWS, width + 1), np.float32)
     terms[:, :k, :width] = -2 * words
     terms[:, :k, width] = np.einsum("mkw,mkw->mk", words, words)
     terms[:, k:, width] = np.inf
-    # A load that straddles two cache lines costs double, and NumPy aligns to 16 bytes only.
-    spare = np.empty(terms.size + LANES, np.float32)
-    panels = spare[-spare.ctypes.data % 64 // 4 :][: terms.size].reshape(m, -1, width + 1, LANES)
-    panels[...] = terms.reshape(m, -1, LANES, width + 1).transpose(0, 1, 3, 2)
-    return centres.reshape(-1), panels
-
-
-@helper
-def _keep(distances: Array, numbers: Array, best: Array, row: int) -> None:
-    keys = view(distances, np.int32) & splat(np.int32(-256)) | numbers
-    store(best, row * LANES, minimum(load(best, row * LANES), keys))
+    return centres.reshape(-1), terms.reshape(-1, width + 1)
 
 
 @kernel
@@ -58,52 +51,49 @@ def codes(
     centroids: Array,
     labels: Array,
     centres: Array,
-    panels: Array,
+    words: Array,
     found: Array,
     first: int,
     last: int,
 ) -> None:
     """Fill `found[first:last]` with the codes of `rows - centroids[labels]`."""
-    dim, (m, n_panels, terms, _) = rows.shape[1], panels.shape
-    width = terms - 1
-    block = np.empty((_BLOCK, dim), np.float32)
-    squares = np.empty(_BLOCK, np.float32)
-    best = np.empty(_BLOCK * LANES, np.int32)
+    dim, m, terms = rows.shape[1], found.shape[1], words.shape[1]
+    width, k, stride = terms - 1, len(words) // m, dim + LANES
+    block = np.zeros(_BLOCK * stride, np.float32)
+    floats = np.ones(_BLOCK * (terms + TILE_ROWS) + LANES, np.float32)
+    products = floats[to_line(floats) :]
+    panels = products[_BLOCK * TILE_ROWS :]  # [panel, term, row of the panel]; the last term is 1
+    best = np.empty(_BLOCK, np.int32)
     for low in range(first, last, _BLOCK):
         height = min(_BLOCK, last - low)
-        for r in range(-(-height // _TILE) * _TILE):
-            row = min(low + r, last - 1)
-            origin = labels[row] * dim
+        for r in range(height):
+            row, origin = (low + r) * dim, labels[low + r] * dim
             for i in range(dim):
-                offset = item(rows, row * dim + i) - item(centroids, origin + i)
-                block[r, i] = offset - item(centres, i)
+                offset = item(rows, row + i) - item(centroids, origin + i)
+                put(block, r * stride + i, offset - item(centres, i))
         for part in range(m):
-            for r in range(height):
-                square = np.float32(0)
+            for panel in range(TILE_PANELS):
                 for i in range(width):
-                    value = item(block, r * dim + part * width + i)
-                    square += value * value
-                squares[r] = square
-                store(best, r * LANES, splat(np.int32(2**31 - 1)))
-            for r in range(0, height, _TILE):
-                at_row = r * dim + part * width
-                for panel in range(n_panels):
-                    at = (part * n_panels + panel) * terms * LANES
-                    bias = load(panels, at + width * LANES)
-                    a = bias + splat(item(squares, r))
-                    b = bias + splat(item(squares, r + 1))
-                    c = bias + splat(item(squares, r + 2))
-                    d = bias + splat(item(squares, r + 3))
-                    for i in range(width):
-                        words = load(panels, at + i * LANES)
-                        a = fma(words, splat(item(block, at_row + i)), a)
-                        b = fma(words, splat(item(block, at_row + i + dim)), b)
-                        c = fma(words, splat(item(block, at_row + i + 2 * dim)), c)
-                        d = fma(words, splat(item(block, at_row + i + 3 * dim)), d)
-                    numbers = counting(np.int32(panel * LANES))
-                    _keep(a, numbers, best, r)
-                    _keep(b, numbers, best, r + 1)
-                    _keep(c, numbers, best, r + 2)
-                    _keep(d, numbers, best, r + 3)
+                    at = panel * LANES * stride + part * width + i
+                    for lane in range(LANES):
+                        value = item(block, at + lane * stride)
+                        put(panels, (panel * terms + i) * LANES + lane, value)
+            squares = other_squares = splat(np.float32(0))
+            for i in range(width):
+                x = load(panels, i * LANES)
+                y = load(panels, ((TILE_PANELS - 1) * terms + i) * LANES)
+                squares, other_squares = fma(x, x, squares), fma(y, y, other_squares)
+
+            keys = other_keys = splat(np.int32(2**31 - 1))
+            for word in range(0, k, TILE_ROWS):
+                multiply_tile(words, panels, products, (part * k + word, np.intp(0), np.intp(0)))
+                for j in range(TILE_ROWS):  # with one panel, the other is the same again
+                    mask, number = splat(np.int32(-256)), splat(np.int32(word + j))
+                    x = load(products, j * _BLOCK) + squares
+                    y = load(products, (j + 1) * _BLOCK - LANES) + other_squares
+                    keys = minimum(keys, view(x, np.int32) & mask | number)
+                    other_keys = minimum(other_keys, view(y, np.int32) & mask | number)
+            store(best, 0, keys)
+            store(best, _BLOCK - LANES, other_keys)
             for r in range(height):
-                found[low + r, part] = least(load(best, r * LANES)) & 255
+                put(found, (low + r) * m + part, item(best, r))

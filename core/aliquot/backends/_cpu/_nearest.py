@@ -17,25 +17,31 @@ from aliquot.backends._base import Array
 from aliquot.backends._cpu._jit import helper, kernel
 from aliquot.backends._cpu._simd import (
     LANES,
+    TILE_PANELS,
+    TILE_ROWS,
     convert,
     count_bits,
-    dot_pairs,
     fma,
     item,
     least,
     load,
     lowest_bit,
     minimum,
+    multiply_tile,
     prefetch,
+    put,
     splat,
     store,
+    to_line,
     total,
 )
+from aliquot.backends._cpu._top import insert
 
 _LENGTH = 32_000  # of a rounded vector: its values fit int16, and a product of two fits int32
 _SHORTEST = 1e-15  # below this length, float32 squares lose their digits
-_TILE = 4  # rows whose accumulators stay in registers
-_BLOCK = 32  # rows that are scored against a panel of points while it is in the L1 cache
+_BLOCK = 48  # rows that are scored against a tile's points while those are in the L1 cache
+_WIDTH = TILE_PANELS * LANES  # the points of a tile
+_CHUNK = 1024  # points that a search for several holds at once
 _BIAS, _SCALE, _SLACK = 0, 1, 2
 
 
@@ -77,22 +83,20 @@ def _exact(rows: Array, row: int, points: Array, point: int, dot: bool) -> float
 
 @helper
 def _bound(
-    products: Array,
-    unit: np.float32,
-    error: np.float32,
-    terms: Array,
-    at: int,
-    lows: Array,
-    row: int,
+    products: Array, terms: Array, j: int, units: Array, error: int, lows: Array, row: int
 ) -> None:
-    """Store the lower ends of sixteen scores. The row's last lanes keep the least upper ends."""
+    """Store the lower ends of a row's scores in a tile, and the least upper ends after them."""
     size, stride = terms.shape[1], lows.shape[1]
-    scale = load(terms, _SCALE * size + at) * splat(unit)
-    low = load(terms, _BIAS * size + at) - convert(products, np.float32) * scale
-    store(lows, row * stride + at, low)
-    high = fma(scale, splat(error), low + load(terms, _SLACK * size + at))
     last = (row + 1) * stride - LANES
-    store(lows, last, minimum(load(lows, last), high))
+    highs = load(lows, last)
+    for lane in range(0, _WIDTH, LANES):
+        scale = load(terms, _SCALE * size + j + lane) * splat(item(units, row))
+        most = convert(load(products, row * _WIDTH + lane) + splat(np.int32(error)), np.float32)
+        low = load(terms, _BIAS * size + j + lane) - most * scale
+        store(lows, row * stride + j + lane, low)
+        slack = load(terms, _SLACK * size + j + lane)
+        highs = minimum(highs, fma(scale, splat(np.float32(2 * error)), low + slack))
+    store(lows, last, highs)
 
 
 @kernel
@@ -113,29 +117,35 @@ def nearest(
     """
     dim, choices, count = rows.shape[1], candidates.shape[1], found.shape[1]
     pairs = -(-dim // LANES) * LANES // 2
-    size = -(-choices // LANES) * LANES
+    chunk = choices if count == 1 else min(choices, max(_CHUNK, 32 * count))
+    size = -(-chunk // _WIDTH) * _WIDTH
+    stride = size + LANES
     # Rounding moves a vector by at most sqrt(dim) / 2. The rest allows for float32 arithmetic.
-    error = np.int32(_LENGTH * (1.01 * math.sqrt(dim) + 1) + dim)
-    width = np.float32(2 * error)
+    error = int(_LENGTH * (1.01 * math.sqrt(dim) + 1) + dim)
     slack = (dim / LANES + 16) * 2.0**-23
 
-    spare = np.empty(2 * pairs + LANES, np.float32)
+    spare = np.zeros(2 * pairs + LANES, np.float32)
     centre = np.empty(dim, np.float32)
-    panels = np.empty(size * pairs, np.int32)  # [panel, pair, point of the panel]
-    terms = np.empty((3, size), np.float32)
-    block = np.empty(_BLOCK * pairs, np.int32)
+    panels = np.empty(size * pairs + LANES, np.int32)
+    panels = panels[to_line(panels) :]  # [panel, pair, point of the panel]
+    terms = np.zeros((3, size), np.float32)
+    block = np.zeros((_BLOCK, pairs), np.int32)
     units = np.empty(_BLOCK, np.float32)
-    lows = np.empty((_BLOCK, size + LANES), np.float32)
-    scores, best = np.empty(count + 1, np.float64), np.empty(count + 1, np.int32)
-    for i in range(len(spare)):
-        spare[i] = 0
-    for j in range(choices, size):
-        terms[_BIAS, j], terms[_SCALE, j], terms[_SLACK, j] = np.inf, 0, 0
+    products = np.empty(_BLOCK * _WIDTH, np.int32)
+    floats = np.empty(_BLOCK * stride + LANES, np.float32)
+    lows = floats[to_line(floats) :][: _BLOCK * stride].reshape(_BLOCK, stride)
+    # A row's least upper ends, and its best points so far, last from one chunk to the next.
+    slots = (count + 1) * (last - first if chunk < choices else 1)
+    highs, scores = np.empty(slots, np.float32), np.empty(slots, np.float64)
+    best, unused = np.empty(slots, np.int32), np.empty(slots, np.int32)
 
-    for group in range(len(candidates)):
+    for turn in range(len(candidates) * -(-choices // chunk)):
+        group, base = divmod(turn, -(-choices // chunk))
         start, stop = max(first, edges[group]), min(last, edges[group + 1])
         if start >= stop:
             continue
+        base *= chunk
+        held = min(chunk, choices - base)
         # Any centre is right. One amid the points makes vectors short, and so intervals narrow.
         for i in range(dim):
             centre[i] = 0
@@ -144,15 +154,17 @@ def nearest(
                 point = candidates[group, choices * j // 8]
                 for i in range(dim):
                     centre[i] += item(points, point * dim + i) * np.float32(1 / 8)
-        for j in range(choices):
-            length = _round(points, candidates[group, j], centre, spare, block, 0)
+        for j in range(held, size):
+            terms[_BIAS, j] = np.inf
+        for j in range(held):
+            length = _round(points, candidates[group, base + j], centre, spare, block, 0)
             bias = 0.0 if dot else length * length
             terms[_BIAS, j] = bias * (1 - slack) - (0.0 if dot else _SHORTEST**2)
             terms[_SLACK, j] = bias * 2 * slack + _SHORTEST**2
             terms[_SCALE, j] = length / _LENGTH
-            at = np.uint64(j // LANES * LANES * pairs + j % LANES)
+            at = j // LANES * LANES * pairs + j % LANES
             for pair in range(pairs):
-                panels[at + np.uint64(pair * LANES)] = item(block, pair)
+                put(panels, at + pair * LANES, item(block, pair))
 
         for low in range(start, stop, _BLOCK):
             height = min(_BLOCK, stop - low)
@@ -162,56 +174,47 @@ def nearest(
                     prefetch(rows, ahead + i)
                 length = _round(rows, order[low + r], centre, spare, block, r * pairs)
                 units[r] = length * (2 / _LENGTH)
-                store(lows, r * (size + LANES) + size, splat(np.float32(np.inf)))
-            for r in range(height, _BLOCK):
-                units[r] = 0
+                store(lows, r * stride + size, splat(np.float32(np.inf)))
 
-            for j in range(0, size, LANES):
-                for r in range(0, height, _TILE):
-                    a = b = c = d = splat(error)
-                    for pair in range(pairs):
-                        panel = load(panels, j * pairs + pair * LANES)
-                        at_row = r * pairs + pair
-                        a = a + dot_pairs(panel, splat(item(block, at_row)))
-                        b = b + dot_pairs(panel, splat(item(block, at_row + pairs)))
-                        c = c + dot_pairs(panel, splat(item(block, at_row + 2 * pairs)))
-                        d = d + dot_pairs(panel, splat(item(block, at_row + 3 * pairs)))
-                    _bound(a, item(units, r), width, terms, j, lows, r)
-                    _bound(b, item(units, r + 1), width, terms, j, lows, r + 1)
-                    _bound(c, item(units, r + 2), width, terms, j, lows, r + 2)
-                    _bound(d, item(units, r + 3), width, terms, j, lows, r + 3)
+            for j in range(0, size, _WIDTH):
+                for r in range(0, height, TILE_ROWS):
+                    multiply_tile(block, panels, products, (r, j // LANES, r))
+                for r in range(height):
+                    _bound(products, terms, j, units, error, lows, r)
 
             for r in range(height):
-                row, at_row = order[low + r], r * (size + LANES)
-                limit = np.float32(3.4e38)  # no score above this can be in the answer
+                row, at_row = order[low + r], r * stride
+                limit = least(load(lows, at_row + size))  # no score above it is in the answer
                 if count == 1:
-                    limit = least(load(lows, at_row + size))
                     rivals = winner = 0
                     for j in range(0, size, LANES):
                         bits = load(lows, at_row + j) <= splat(limit)
                         rivals += count_bits(bits)
                         winner |= (j << LANES | bits) * (bits != 0)
-                    if rivals == 1 and (winner >> LANES) + lowest_bit(winner) < choices:
+                    if rivals == 1 and (winner >> LANES) + lowest_bit(winner) < held:
                         found[row, 0] = candidates[group, (winner >> LANES) + lowest_bit(winner)]
                         continue
-                kept = 0
-                for at_panel in range(0, size, LANES):
-                    bits = load(lows, at_row + at_panel) <= splat(limit)
-                    while bits:
-                        j = at_panel + lowest_bit(bits)
-                        bits &= bits - 1
-                        if j >= choices:  # padding, which only an infinite row can reach
-                            break
-                        score = _exact(rows, row, points, candidates[group, j], dot)
-                        i = kept
-                        while i > 0 and scores[i - 1] > score:
-                            scores[i], best[i] = scores[i - 1], best[i - 1]
-                            i -= 1
-                        scores[i], best[i] = score, j
-                        kept = min(kept + 1, count)
-                    if kept == count:
-                        j = best[count - 1]
-                        spread = terms[_SLACK, j] + terms[_SCALE, j] * units[r] * width
-                        limit = min(limit, lows[r, j] + spread)
+                slot = (count + 1) * (low + r - first) * (chunk < choices)
+                for i in range(count * (base == 0)):
+                    highs[slot + i], scores[slot + i], best[slot + i] = np.inf, np.inf, i
+                # The first sweep lowers the limit to the `count`-th upper end, and the second
+                # measures what lies under it.
+                for exactly in range(count == 1, 2):
+                    for at_panel in range(0, size, LANES):
+                        limit = limit if count == 1 else item(highs, slot + count - 1)
+                        bits = load(lows, at_row + at_panel) <= splat(limit)
+                        while bits:
+                            j = at_panel + lowest_bit(bits)
+                            bits &= bits - 1
+                            if j >= held:
+                                break
+                            if exactly:
+                                point = candidates[group, base + j]
+                                score = _exact(rows, row, points, point, dot)
+                                insert(scores, best, slot, count, score, base + j)
+                            else:
+                                width = terms[_SCALE, j] * units[r] * np.float32(2 * error)
+                                high = lows[r, j] + terms[_SLACK, j] + width
+                                insert(highs, unused, slot, count, high, j)
                 for i in range(count):
-                    found[row, i] = candidates[group, best[i] if i < kept else i]  # NaN keeps none
+                    found[row, i] = candidates[group, best[slot + i]]

@@ -14,9 +14,14 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+TILE_ROWS, TILE_PANELS = (8, 2) if "+avx512bw" in _FEATURES else (4, 1)
+"""As many accumulators as hide a multiplication's latency, and still fit the registers."""
 
 _INT = ir.IntType(32)
 
@@ -50,6 +55,7 @@ def _instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], A
             lambda _, a: typed(a),
             lambda _, a, b: typed(a, b),
             lambda _, a, b, c: typed(a, b, c),
+            lambda _, a, b, c, d: typed(a, b, c, d),
         ]
         return intrinsic(by_arity[result.__code__.co_argcount - 1])
 
@@ -59,6 +65,11 @@ def _instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], A
 def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
     mask = ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes))
     return builder.shuffle_vector(vector, vector, mask)
+
+
+def _splat(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, scalar, _INT(0)), [0] * LANES)
 
 
 def _call(builder: Any, name: str, *values: Any, fastmath: tuple[str, ...] = ()) -> Any:
@@ -130,16 +141,14 @@ def prefetch(context: Any, builder: Any, signature: Any, array: Any, at: Any) ->
 @_instruction(lambda scalar: _Vector(types.unliteral(scalar)))
 def splat(context: Any, builder: Any, signature: Any, scalar: Any) -> Any:
     """Return `scalar` in every lane."""
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, scalar, _INT(0)), [0] * LANES)
+    return _splat(builder, scalar)
 
 
 @_instruction(lambda first: _Vector(types.unliteral(first)))
 def counting(context: Any, builder: Any, signature: Any, first: Any) -> Any:
     """Return the integers `first`, `first + 1` and so on."""
     steps = ir.Constant(ir.VectorType(first.type, LANES), list(range(LANES)))
-    start = _shuffle(builder, builder.insert_element(steps, first, _INT(0)), [0] * LANES)
-    return builder.add(start, steps)
+    return builder.add(_splat(builder, first), steps)
 
 
 @_instruction(lambda vector, dtype: _Vector(dtype.instance_type))
@@ -170,12 +179,50 @@ def fma(context: Any, builder: Any, signature: Any, a: Any, b: Any, c: Any) -> A
     return _call(builder, "fmuladd", a, b, c)
 
 
-@_instruction(lambda a, b: a)
-def dot_pairs(context: Any, builder: Any, signature: Any, a: Any, b: Any) -> Any:
-    """Read each int32 lane as two int16, and return `a0 * b0 + a1 * b1`: x86's `pmaddwd`."""
+def _add_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    """Return `sums + a * b`. An int32 lane is read as two int16, whose products are both added."""
+    if sums.type.element != _INT:
+        return _call(builder, "fmuladd", a, b, sums)
     halves, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
     products = builder.mul(*(builder.sext(builder.bitcast(v, halves), wide) for v in (a, b)))
-    return builder.add(*(_shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
+    pairs = builder.add(*(_shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
+    return builder.add(sums, pairs)
+
+
+@_instruction(lambda block, panels, out, place: types.none)
+def multiply_tile(
+    context: Any, builder: Any, signature: Any, block: Any, panels: Any, out: Any, place: Any
+) -> Any:
+    """Multiply `TILE_ROWS` rows by `TILE_PANELS` panels of sixteen points, in registers.
+
+    A term is a float32, or two int16 in an int32. `block` is `[row, term]`, `panels` is
+    `[panel, term, point]`, `out` is `[row, point of the tile]`, and `place` is the tile's first
+    row, its first panel, and its first row in `out`.
+    """
+    lane, index = (context.get_value_type(t) for t in (signature.args[0].dtype, types.intp))
+    vector = ir.VectorType(lane, LANES)
+    first_row, first_panel, out_row = cgutils.unpack_tuple(builder, place)
+    shape = context.make_array(signature.args[0])(context, builder, block).shape
+    terms = builder.extract_value(shape, 1)
+
+    def pointer(argument: int, array: Any, first: Any, step: int, stride: Any, kind: Any) -> Any:
+        start = _address(context, builder, signature.args[argument], array, index(0), kind)
+        return builder.gep(start, [builder.mul(builder.add(first, index(step)), stride)])
+
+    rows = [pointer(0, block, first_row, r, terms, lane) for r in range(TILE_ROWS)]
+    points = [pointer(1, panels, first_panel, p, terms, vector) for p in range(TILE_PANELS)]
+    sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in points] for _ in rows]
+    with cgutils.for_range(builder, terms) as loop:
+        columns = [builder.load(builder.gep(at, [loop.index]), align=1) for at in points]
+        for row, slots in zip(rows, sums, strict=True):
+            term = _splat(builder, builder.load(builder.gep(row, [loop.index])))
+            for column, slot in zip(columns, slots, strict=True):
+                builder.store(_add_products(builder, builder.load(slot), column, term), slot)
+    for r, slots in enumerate(sums):
+        at = pointer(2, out, out_row, r, index(TILE_PANELS), vector)
+        for p, slot in enumerate(slots):
+            builder.store(builder.load(slot), builder.gep(at, [index(p)]), align=1)
+    return context.get_dummy_value()
 
 
 @_instruction(lambda a, b: a)
@@ -202,10 +249,24 @@ def lowest_bit(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
     return builder.cttz(bits, cgutils.false_bit)
 
 
-@_instruction(lambda bits: types.int64)
+@_instruction(lambda bits: bits)
 def count_bits(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
-    """Return the number of set bits of an int64."""
-    return builder.ctpop(bits)
+    """Return the number of set bits of an integer, or of each lane."""
+    is_vector = isinstance(signature.args[0], _Vector)
+    return _call(builder, "ctpop", bits) if is_vector else builder.ctpop(bits)
+
+
+@_instruction(lambda array: types.intp)
+def to_line(context: Any, builder: Any, signature: Any, array: Any) -> Any:
+    """Return the first of an array's 4-byte elements to start a cache line.
+
+    A load that straddles two lines costs double, and arrays are aligned to 32 bytes at best.
+    """
+    index = context.get_value_type(types.intp)
+    address = builder.ptrtoint(
+        context.make_array(signature.args[0])(context, builder, array).data, index
+    )
+    return builder.lshr(builder.and_(builder.neg(address), index(63)), index(2))
 
 
 def _operator(symbol: Any, emit: Callable[..., Any], result: Any = None) -> None:

@@ -81,6 +81,10 @@ class CudaBackend(Backend):
     random_integers = _on_card(Backend.random_integers)
     look_up = _on_card(Backend.look_up)
     sift_ids = _on_card(Backend.sift_ids)  # a sort, which suits one long row as well as many
+    nearest_bits = _on_card(Backend.nearest_bits)
+    bit_counts = _on_card(Backend.bit_counts)
+    matmul = _on_card(Backend.matmul)
+    _ranking_gradient = _on_card(Backend._ranking_gradient)
     transpose = _on_card(Backend.transpose)
 
     @_on_card
