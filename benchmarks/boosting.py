@@ -1,6 +1,6 @@
 """Sampled boosting beside XGBoost, LightGBM and CatBoost, from raw arrays to a finished model.
 
-python benchmarks/boosting.py [--plot FILE] [sift] [fashion] [flights] [waves]
+python benchmarks/boosting.py [--plot FILE] [descriptors] [fashion] [flights] [waves]
 """
 
 import argparse
@@ -13,7 +13,12 @@ import numpy as np
 import datasets
 from harness import isolated, print_machine, print_table
 
-DEPTH_AND_ROUNDS = {"sift": (8, 150), "fashion": (6, 100), "flights": (8, 300), "waves": (8, 150)}
+DEPTH_AND_ROUNDS = {
+    "descriptors": (8, 150),
+    "fashion": (6, 100),
+    "flights": (8, 300),
+    "waves": (8, 150),
+}
 RATE, ETA, REPEATS, POINTS = 0.2, 0.1, 3, 10
 
 

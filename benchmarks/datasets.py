@@ -6,9 +6,13 @@ Set ``ALIQUOT_BENCH_CACHE`` to move the cache. ``python benchmarks/datasets.py``
 import gzip
 import importlib.util
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+
+import networks
 
 CACHE = Path(os.environ.get("ALIQUOT_BENCH_CACHE", Path.home() / ".cache" / "aliquot-benchmarks"))
 QUERIES = 1000
@@ -27,49 +31,79 @@ def fashion() -> np.ndarray:
     return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 784).astype(np.float32)
 
 
-def fashion_table() -> np.ndarray:
-    """The same, and a last column that says whether the label is 6, a shirt."""
+def _fashion_labels() -> np.ndarray:
     folder = _debian("dataset-fashion-mnist", "/usr/share/datasets/fashion-mnist")
     raw = gzip.decompress((folder / "train-labels-idx1-ubyte.gz").read_bytes())
-    return np.column_stack([fashion(), np.frombuffer(raw, np.uint8, offset=8) == 6])
+    return np.frombuffer(raw, np.uint8, offset=8)
 
 
-def wordnet() -> np.ndarray:
-    """Princeton WordNet's glosses, embedded by all-MiniLM-L6-v2, 117,659 x 384."""
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+def fashion_table() -> np.ndarray:
+    """The same, and a last column that says whether the label is 6, a shirt."""
+    return np.column_stack([fashion(), _fashion_labels() == 6])
 
+
+def resnet() -> np.ndarray:
+    """ResNet-18's features of the same images, sorted by class, 60,000 x 256."""
+    images = fashion()[np.argsort(_fashion_labels(), kind="stable")]
+    return networks.resnet_features(images.reshape(-1, 28, 28))
+
+
+def _glosses() -> list[str]:
     folder = _debian("wordnet-base", "/usr/share/wordnet")
-    glosses = [
+    return [
         line.partition("|")[2].strip()
         for part in ("noun", "verb", "adj", "adv")
         for line in (folder / f"data.{part}").read_text().splitlines()
         if not line.startswith(" ")
     ]
-    model = "Xenova/all-MiniLM-L6-v2"
-    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
-    tokenizer.no_padding()
-    onnxruntime.disable_telemetry_events()
-    network = onnxruntime.InferenceSession(hf_hub_download(model, "onnx/model.onnx"))
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(glosses)]
-    lengths = np.array([len(ids) for ids in tokens])
-    vectors = np.empty((len(glosses), 384), np.float32)
-    for length in np.unique(lengths):  # glosses of one length need no padding
-        same = np.flatnonzero(lengths == length)
-        for rows in np.array_split(same, -(-len(same) // 64)):
-            ids = np.array([tokens[row] for row in rows], np.int64)
-            feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-            vectors[rows] = network.run(None, feed)[0].mean(axis=1)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def sift() -> np.ndarray:
-    """Dense SIFT descriptors of the photos inside scikit-image, in photo order, 1,001,000 x 128."""
-    return _cached("sift_table")[:, :-1]
+def wordnet() -> np.ndarray:
+    """Princeton WordNet's glosses, embedded by all-MiniLM-L6-v2, 117,659 x 384."""
+    return networks.sentence_embeddings("sentence-transformers/all-MiniLM-L6-v2", _glosses())
 
 
-def sift_table() -> np.ndarray:
+def lsa() -> np.ndarray:
+    """Latent factors of the glosses' words, 64 each: like a recommender's, of every length."""
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    counts = TfidfVectorizer(min_df=2).fit_transform(_glosses())
+    return TruncatedSVD(64, random_state=0).fit_transform(counts.T).astype(np.float32)
+
+
+def foldoc() -> np.ndarray:
+    """Lines of the Free On-line Dictionary of Computing (Howe), by e5-small-v2, 25,000 x 384."""
+    text = gzip.decompress(_debian("dict-foldoc", "/usr/share/dictd/foldoc.dict.dz").read_bytes())
+    lines = dict.fromkeys(line.strip() for line in text.decode().splitlines())
+    texts = [f"passage: {line}" for line in lines if len(line.split()) >= 8][:25_000]
+    return networks.sentence_embeddings("intfloat/e5-small-v2", texts)
+
+
+def patches() -> np.ndarray:
+    """Colour patches of 6 x 6 pixels from the photos inside scikit-image, in order: 108 values."""
+    import skimage
+
+    names = (
+        "astronaut",
+        "chelsea",
+        "coffee",
+        "hubble_deep_field",
+        "immunohistochemistry",
+        "rocket",
+    )
+    photos = (getattr(skimage.data, name)() for name in names)
+    windows = (skimage.util.view_as_windows(photo, (6, 6, 3), 4) for photo in photos)
+    rows = np.concatenate([each.reshape(-1, 108) for each in windows])
+    return rows[rows.any(axis=1)].astype(np.float32)
+
+
+def descriptors() -> np.ndarray:
+    """Dense SIFT descriptors of scikit-image's photos, in photo order, 1,001,000 x 128."""
+    return cached("descriptors_table")[:, :-1]
+
+
+def descriptors_table() -> np.ndarray:
     """The same, and a last column that says whether the photo's number is odd."""
     import cv2
     import skimage
@@ -108,6 +142,12 @@ def flights() -> np.ndarray:
     return np.column_stack([joined[known], joined["arr_delay"] > 15]).astype(np.float32)
 
 
+def columns() -> np.ndarray:
+    """The same 20 columns, standardised, in order of date. A missing value is the mean."""
+    values = table("flights")[0]
+    return np.nan_to_num((values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0))
+
+
 def waves() -> np.ndarray:
     """A million independent rows of 64 columns, and last a label of much detail, little noise."""
     rng = np.random.default_rng(1)
@@ -117,17 +157,29 @@ def waves() -> np.ndarray:
     return np.column_stack([x, signal + 0.3 * rng.logistic(size=len(x)) > 0]).astype(np.float32)
 
 
-RECIPES = {
-    r.__name__: r for r in (fashion, fashion_table, wordnet, sift, sift_table, flights, waves)
+_TOKEN_TABLES = {
+    "gpt2": ("distilbert/distilgpt2", "wte.weight"),
+    "bert": ("distilbert/distilbert-base-uncased", "word_embeddings.weight"),
+    "t5": ("google-t5/t5-small", "shared.weight"),
+    "multilingual": (
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "word_embeddings.weight",
+    ),
+    "whisper": ("openai/whisper-tiny", "embed_tokens.weight"),
 }
+_VECTORS = fashion, resnet, lsa, columns, descriptors, patches, wordnet, foldoc
+_TABLES = fashion_table, descriptors_table, flights, waves
+RECIPES = {name: partial(networks.token_table, *where) for name, where in _TOKEN_TABLES.items()}
+RECIPES |= {recipe.__name__: recipe for recipe in (*_VECTORS, *_TABLES)}
 
 
-def _cached(name: str) -> np.ndarray:
+def cached(name: str, make: Callable[[], np.ndarray] | None = None) -> np.ndarray:
+    """Return the array called `name`, which `make`, or else its recipe, makes the first time."""
     path = CACHE / f"{name}.npy"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        np.save(partial := path.with_suffix(".partial.npy"), RECIPES[name]())
-        partial.replace(path)
+        np.save(draft := path.with_suffix(".partial.npy"), (make or RECIPES[name])())
+        draft.replace(path)
     return np.load(path)
 
 
@@ -135,13 +187,13 @@ def table(name: str) -> tuple[np.ndarray, np.ndarray | None]:
     """Return float32 features, and a label of 0 and 1 where the table has one."""
     if name == "log-normal":
         return np.random.default_rng(0).lognormal(size=(2**20, 32)).astype(np.float32), None
-    columns = _cached(f"{name}_table" if f"{name}_table" in RECIPES else name)
-    return np.ascontiguousarray(columns[:, :-1]), columns[:, -1].copy()
+    values = cached(f"{name}_table" if f"{name}_table" in RECIPES else name)
+    return np.ascontiguousarray(values[:, :-1]), values[:, -1].copy()
 
 
 def load(name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows to index, and queries that are held out of them."""
-    vectors = _cached(name)
+    vectors = cached(name)
     held_out = np.zeros(len(vectors), bool)
     held_out[np.random.default_rng(0).choice(len(vectors), QUERIES, replace=False)] = True
     return vectors[~held_out], vectors[held_out]
@@ -149,4 +201,4 @@ def load(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 if __name__ == "__main__":
     for recipe in RECIPES:
-        print(recipe, _cached(recipe).shape)
+        print(recipe, cached(recipe).shape)

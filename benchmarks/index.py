@@ -1,6 +1,6 @@
 """The whole IVF_PQ build, beside Lance at its defaults, tuned Lance, and faiss training for Lance.
 
-python benchmarks/index.py [--data fashion wordnet sift] [--repeats 3]
+python benchmarks/index.py [--data fashion wordnet descriptors] [--repeats 3]
 """
 
 import argparse
@@ -15,7 +15,7 @@ import numpy as np
 import datasets
 from harness import alternate, isolated, print_machine, print_table, timed
 
-SHAPES = {"fashion": (244, 49), "wordnet": (341, 48), "sift": (1000, 16)}
+SHAPES = {"fashion": (244, 49), "wordnet": (341, 48), "descriptors": (1000, 16)}
 SHARES = (100, 12)  # recall is compared where one row in this many is scanned
 
 

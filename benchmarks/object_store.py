@@ -115,7 +115,7 @@ def recall(sampler, folder, port, seed):
 
     import aliquot_lance
 
-    local, shape = lance.dataset(folder / "all"), shape_of("sift")
+    local, shape = lance.dataset(folder / "all"), shape_of("descriptors")
     options = {"sampler": sampler, "seed": seed, "sample_rate": SIZE // shape["num_partitions"]}
     source = lance.dataset("s3://bench/all", storage_options=storage(port)) if port else local
     model = aliquot_lance.train(
@@ -134,7 +134,7 @@ def main():
         tempfile.TemporaryDirectory() as scratch,
         servers(folder := Path(scratch)) as (direct, slow),
     ):
-        isolated(write, "sift", folder)
+        isolated(write, "descriptors", folder)
         isolated(upload, folder, direct)
         sides = "aliquot", "`maybe_sample`"
         runs = [[isolated(sample, by, slow, seed) for by in sides] for seed in range(REPEATS)]

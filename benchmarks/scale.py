@@ -32,9 +32,9 @@ def write(batches, folder):
     lance.write_dataset(pa.RecordBatchReader.from_batches(schema, every), folder / "all")
 
 
-def write_sift(copies, folder):
+def write_descriptors(copies, folder):
     """Each copy has its own noise, so that no two rows are alike."""
-    rows, rng = datasets.load("sift")[0], np.random.default_rng(0)
+    rows, rng = datasets.load("descriptors")[0], np.random.default_rng(0)
     parts = (part for _ in range(copies) for part in np.array_split(rows, 20))
     write((part + 4 * rng.standard_normal(part.shape, np.float32) for part in parts), folder)
 
@@ -81,7 +81,7 @@ def build(folder, memory_limit):
 def memory(scratch):
     rows = []
     for copies in 1, 10:
-        isolated(write_sift, copies, folder := scratch / str(copies))
+        isolated(write_descriptors, copies, folder := scratch / str(copies))
         runs = [isolated(build, folder, LIMIT) for _ in range(3 if copies == 1 else 1)]
         rows.append(
             (copies, statistics.median(sum(run[0].values()) for run in runs), *runs[-1][1:3])
@@ -110,7 +110,7 @@ def memory(scratch):
 def cluster(k, memory_limit):
     import aliquot
 
-    rows, held_out = datasets.load("sift")
+    rows, held_out = datasets.load("descriptors")
     rows = rows[aliquot.sample(len(rows), 30 * k).indices]
     aliquot.cluster.kmeans(rows[:5000], 50, memory_limit="2MB")
     found = []

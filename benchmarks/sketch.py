@@ -122,14 +122,14 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
     print_machine("datasketches", "numba", "numpy", "pyarrow")
-    names = ("flights", "sift", "log-normal")
+    names = ("flights", "descriptors", "log-normal")
     print_table(
         ["million values a second (rank error)", "aliquot", "KLL", "XGBoost", "/ KLL", "/ XGBoost"],
         (isolated(speed, name, weighted, repeats) for weighted in (False, True) for name in names),
     )
     print_table(
         ["data", "`matrix`, s", "`QuantileDMatrix`, s", "ratio", "test log loss", "XGBoost's own"],
-        (isolated(matrices, name, repeats) for name in ("sift", "flights")),
+        (isolated(matrices, name, repeats) for name in ("descriptors", "flights")),
     )
     with tempfile.TemporaryDirectory() as scratch:
         paths = {n: Path(scratch, f"{n}.parquet") for n in (10_000_000, 100_000_000)}
