@@ -157,6 +157,16 @@ def waves() -> np.ndarray:
     return np.column_stack([x, signal + 0.3 * rng.logistic(size=len(x)) > 0]).astype(np.float32)
 
 
+def wide() -> np.ndarray:
+    """Generated rows of 64 factors and noise, 540,672 x 768."""
+    rng = np.random.default_rng(0)
+    basis = rng.standard_normal((64, 768), np.float32) / 8
+    rows = rng.standard_normal((540_672, 768), np.float32)
+    for part in np.split(rows, 66):
+        part[:] = rng.standard_normal((len(part), 64), np.float32) @ basis + part / 2
+    return rows
+
+
 _TOKEN_TABLES = {
     "gpt2": ("distilbert/distilgpt2", "wte.weight"),
     "bert": ("distilbert/distilbert-base-uncased", "word_embeddings.weight"),
@@ -167,7 +177,7 @@ _TOKEN_TABLES = {
     ),
     "whisper": ("openai/whisper-tiny", "embed_tokens.weight"),
 }
-_VECTORS = fashion, resnet, lsa, columns, descriptors, patches, wordnet, foldoc
+_VECTORS = fashion, resnet, lsa, columns, descriptors, patches, wordnet, foldoc, wide
 _TABLES = fashion_table, descriptors_table, flights, waves
 RECIPES = {name: partial(networks.token_table, *where) for name, where in _TOKEN_TABLES.items()}
 RECIPES |= {recipe.__name__: recipe for recipe in (*_VECTORS, *_TABLES)}

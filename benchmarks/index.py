@@ -1,6 +1,6 @@
 """The whole IVF_PQ build, beside Lance at its defaults, tuned Lance, and faiss training for Lance.
 
-python benchmarks/index.py [--data fashion wordnet descriptors] [--repeats 3]
+python benchmarks/index.py [--data fashion wordnet descriptors] [--repeats 3] [--no-defaults]
 """
 
 import argparse
@@ -15,7 +15,14 @@ import numpy as np
 import datasets
 from harness import alternate, isolated, print_machine, print_table, timed
 
-SHAPES = {"fashion": (244, 49), "wordnet": (341, 48), "descriptors": (1000, 16)}
+SHAPES = {  # partitions, which are sqrt(rows), and sub-vectors
+    "fashion": (244, 49),
+    "wordnet": (341, 48),
+    "patches": (352, 18),
+    "multilingual": (499, 48),
+    "columns": (571, 4),
+    "descriptors": (1000, 16),
+}
 SHARES = (100, 12)  # recall is compared where one row in this many is scanned
 
 
@@ -155,8 +162,8 @@ def first_call(folder):
     return time.perf_counter() - started - timed(lambda: by_aliquot(dataset, 0, replace=True))
 
 
-def compare(name, folder, repeats):
-    runs = {builder: [] for builder in BUILDERS}
+def compare(name, folder, builders, repeats):
+    runs = {builder: [] for builder in builders}
     for seed in range(repeats):
         for builder, results in runs.items():
             results.append(isolated(build, builder, name, folder, seed))
@@ -178,8 +185,8 @@ def compare(name, folder, repeats):
 def plot(rows, names, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4 * len(names), 3.2), layout="constrained")
-    for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
+    figure = Figure(figsize=(12, 3.2 * (height := -(-len(names) // 3))), layout="constrained")
+    for name, axes in zip(names, figure.subplots(height, 3).ravel(), strict=False):
         points = [(row[1], float(row[2]), float(row[5])) for row in rows if row[0] == name]
         for builder, seconds, recall in points:
             axes.plot(seconds, recall, "o", label=builder)
@@ -194,7 +201,9 @@ def main():
     parser.add_argument("--data", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--plot", help="where to draw recall against seconds")
+    parser.add_argument("--no-defaults", action="store_true", help="leave out the slowest side")
     arguments = parser.parse_args()
+    builders = [name for name in BUILDERS if name != "Lance" or not arguments.no_defaults]
     print_machine("pylance", "faiss-cpu", "numba", "numpy")
     with tempfile.TemporaryDirectory() as scratch:
         folders = {name: Path(scratch, name) for name in arguments.data}
@@ -202,7 +211,9 @@ def main():
             datasets.load(name)  # may take longer than a measurement is allowed
             isolated(write, name, folder)
         recalls = [f"recall@10 at 1/{share}" for share in SHARES]
-        rows = [row for item in folders.items() for row in compare(*item, arguments.repeats)]
+        rows = [
+            row for item in folders.items() for row in compare(*item, builders, arguments.repeats)
+        ]
         header = ["data", "built by", "seconds", "times aliquot's", *recalls, "largest / mean"]
         print_table(header, rows)
         if arguments.plot:

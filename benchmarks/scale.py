@@ -40,14 +40,7 @@ def write_descriptors(copies, folder):
 
 
 def write_wide(folder):
-    rng = np.random.default_rng(0)
-    basis = rng.standard_normal((64, 768), np.float32) / 8
-
-    def batch():
-        noise = rng.standard_normal((8192, 768), np.float32)
-        return rng.standard_normal((8192, 64), np.float32) @ basis + noise / 2
-
-    write((batch() for _ in range(64)), folder)
+    write(iter(np.split(datasets.cached("wide")[: 2**19], 64)), folder)
 
 
 def megabytes(field):
@@ -107,33 +100,28 @@ def memory(scratch):
     )
 
 
-def cluster(k, memory_limit):
+def cluster(k):
     import aliquot
 
     rows, held_out = datasets.load("descriptors")
     rows = rows[aliquot.sample(len(rows), 30 * k).indices]
-    aliquot.cluster.kmeans(rows[:5000], 50, memory_limit="2MB")
+    aliquot.cluster.kmeans(rows[:5000], 1100)
     found = []
-    seconds = timed(
-        lambda: found.append(aliquot.cluster.kmeans(rows, k, memory_limit=memory_limit))
-    )
+    seconds = timed(lambda: found.append(aliquot.cluster.kmeans(rows, k)))
     points = found[0].centroids
     nearest = points[aliquot.Registry.default().backend("cpu").nearest(held_out, points)[:, 0]]
     return f"{seconds:.1f}", f"{((held_out - nearest) ** 2).sum(axis=1).mean():,.0f}"
 
 
 def partitions(scratch):
-    cases = [(8192, "flat"), (8192, "in groups"), (16_384, "in groups"), (32_768, "in groups")]
     print_table(
-        ["centroids", "trained", "seconds", "held-out squared error"],
-        (
-            (f"{k:,}", how, *isolated(cluster, k, "500MB" if (k, how) == cases[1] else None))
-            for k, how in cases
-        ),
+        ["centroids", "seconds", "held-out squared error"],
+        ((f"{k:,}", *isolated(cluster, k)) for k in (8192, 16_384, 32_768)),
     )
 
 
 def rates(scratch):
+    datasets.cached("wide")
     isolated(write_wide, folder := scratch / "wide")
     seconds, _, _, stored = isolated(build, folder, None)
     print_table(

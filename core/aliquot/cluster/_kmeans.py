@@ -49,7 +49,7 @@ def kmeans(
     passes over all the rows, 4 by default. A centroid that is empty, or lowers the error little,
     moves to split a cluster of large error. `progress` is called with the share of the work done.
 
-    Above 1,024 centroids, a row is tried only against those near it. Rows that take over a quarter
+    Above 256 centroids, a row is tried mostly against those near it. Rows that take over a quarter
     of `memory_limit` are read in chunks, and those of an iterator are then spilled to the temporary
     directory. On a GPU the default limit is its memory.
     """

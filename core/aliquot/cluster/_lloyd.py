@@ -15,15 +15,16 @@ from aliquot.cluster._clusters import Clusters, clusters_of, pair_up, split
 from aliquot.cluster._inputs import check_bits, check_vectors, random_rows
 from aliquot.cluster._rows import Rows
 
+
 PASSES = 4
 BATCHES = (16, 16, 32, 32, 64, 64)  # rows for each centroid
 _FEWEST_BATCHED = 64  # centroids that a batch is sized for; a small one costs next to nothing
 SETTLING = 2  # passes that a moved centroid needs
 
-_MOST_EXACT = 1024  # centroids that a row is tried against, all of them
+_MOST_EXACT = 512  # centroids that a row is tried against, all of them
 _MOST_LISTED = 8192  # centroids that are all tried against each other
 _RANKS = 4  # anchors whose lists a centroid may be on
-_GROUP_SIZE, _GROUP_CANDIDATES, _OWN_CANDIDATES = 64, 256, 128  # each in centroids
+_GROUP_SIZE, _GROUP_CANDIDATES, _OWN_CANDIDATES = 64, 256, 64  # each in centroids
 
 
 class Objective(Protocol):
@@ -101,7 +102,7 @@ class Lloyd:
         for done in range(1, self.passes + 1):
             before, labels = state.centroids, groups if remembers else None
             chunks = [held] if len(held) == rows.n_rows else rows.chunks()
-            relabels = remembers and _MOST_EXACT < k <= _MOST_LISTED
+            relabels = remembers and _GROUP_CANDIDATES < k <= _MOST_LISTED
             moves = self.grows and self.passes - done >= SETTLING
             stride = objective.stride if done < self.passes else 1
             clusters = state.step(chunks, labels, moves=moves, relabels=relabels, stride=stride)

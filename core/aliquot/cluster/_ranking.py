@@ -24,7 +24,7 @@ _BATCH = 256  # queries of a step
 _STEP = 0.1  # of the gap to the nearest centroid
 _BALANCE = 0.5  # the weight of a penalty on squared sizes, which keeps down the largest
 _MEMORY = 10  # steps that running means last for
-_VALIDATION = 1024  # queries
+_VALIDATION = 512  # queries
 _COUNTED = 16_384  # rows that the partitions' sizes are estimated from
 BYTES_PER_CENTROID = 6 << 10  # a step's scores
 

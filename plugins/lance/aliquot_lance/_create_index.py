@@ -62,8 +62,8 @@ def create_index(
     Keyword Args:
         num_sub_vectors: By default the fewest that spend a bit on each dimension.
         num_bits: For PQ 8, the default, or 4. For RQ, Lance's.
-        sample_rate: Rows sampled for each centroid; by default 128, and 16,384 in all or more.
-        max_iters: The most passes of k-means over its sample; 6 by default.
+        sample_rate: Rows sampled for each centroid; by default 256, and 65,536 in all or more.
+        max_iters: The most passes of k-means over its sample; 4 by default.
         model: A `Model` or its file, to use in place of training. It brings its type and shape.
         ivf_centroids, pq_codebook: Parts of a model to use as they are.
         start: The same, or centroids, to train on from.

@@ -142,7 +142,7 @@ class CpuBackend(Backend):
         candidates = frozen(candidates, np.int32)
         search = partial(_nearest.nearest, rows, points, dot, order, edges, candidates, found)
         # Each task rounds the points again, which costs about as much as 32 rows do.
-        shares = 4 if among is not None else min(max(n // 8192, 1), 4)
+        shares = min(max(n // 8192, len(candidates) // 16, 1), 4)
         spread(search, n, rows.size * (2 + count + candidates.shape[1] / 32), shares)
         return found
 

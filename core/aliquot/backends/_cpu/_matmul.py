@@ -52,5 +52,8 @@ def matmul(
         for r in range(0, height, TILE_ROWS):
             multiply_tile(block, panels, products, (r, np.intp(0), r))
         for r in range(last - first):
-            for c in range(min(_WIDTH, columns - j)):
-                put(out, (first + r) * columns + j + c, item(products, r * _WIDTH + c))
+            at, width = (first + r) * columns + j, min(_WIDTH, columns - j)
+            for c in range(0, width - width % LANES, LANES):
+                store(out, at + c, load(products, r * _WIDTH + c))
+            for c in range(width - width % LANES, width):
+                put(out, at + c, item(products, r * _WIDTH + c))

@@ -6,7 +6,7 @@ That gives each score (`|point|**2 - 2 row . point`) an interval. Nearly always 
 interval lies below all the others, and it is the answer; if not, the few that overlap are
 measured in float64. The distance matrix never leaves the cache.
 
-Two int16 share an int32, and the dimension is padded with zeros to a multiple of sixteen.
+Two int16 share an int32, and an odd dimension is padded with a zero.
 """
 
 import math
@@ -116,7 +116,7 @@ def nearest(
     The rows `order[edges[g]:edges[g + 1]]` choose among the points `candidates[g]`.
     """
     dim, choices, count = rows.shape[1], candidates.shape[1], found.shape[1]
-    pairs = -(-dim // LANES) * LANES // 2
+    pairs = -(-dim // 2)
     chunk = choices if count == 1 else min(choices, max(_CHUNK, 32 * count))
     size = -(-chunk // _WIDTH) * _WIDTH
     stride = size + LANES
@@ -124,12 +124,12 @@ def nearest(
     error = int(_LENGTH * (1.01 * math.sqrt(dim) + 1) + dim)
     slack = (dim / LANES + 16) * 2.0**-23
 
-    spare = np.zeros(2 * pairs + LANES, np.float32)
+    spare = np.zeros(dim + 2 * LANES, np.float32)
     centre = np.empty(dim, np.float32)
     panels = np.empty(size * pairs + LANES, np.int32)
     panels = panels[to_line(panels) :]  # [panel, pair, point of the panel]
     terms = np.zeros((3, size), np.float32)
-    block = np.zeros((_BLOCK, pairs), np.int32)
+    block = np.zeros((_BLOCK + LANES, pairs), np.int32)  # a row is written by whole vectors
     units = np.empty(_BLOCK, np.float32)
     products = np.empty(_BLOCK * _WIDTH, np.int32)
     floats = np.empty(_BLOCK * stride + LANES, np.float32)
