@@ -20,6 +20,7 @@ from harness import print_table
 from panel import DEVELOPMENT, METRICS, SHARES, Case, K
 from partitions import figures, shape_of
 
+SMALLER = ("bert", "t5", "lsa", "wordnet", "resnet", "columns")
 CPU = aliquot.Registry.default().backend("cpu")
 PLACE = _ivf._Balanced.place
 
@@ -130,7 +131,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     parser.add_argument("--count", default="sqrt", help="of partitions: sqrt, default or a number")
-    parser.add_argument("--data", nargs="+", choices=DEVELOPMENT, default=DEVELOPMENT)
+    parser.add_argument("--data", nargs="+", choices=DEVELOPMENT, default=SMALLER)
     given = parser.parse_args()
     for job in given.only:
         jobs[job]((Case(name, metric) for name in given.data for metric in METRICS), given.count)

@@ -40,6 +40,12 @@ def test_kmeans_finds_separate_clusters_in_sorted_rows(backend, k, seed):
     assert (backend.to_host(clustering.counts) == 200).all()
 
 
+@pytest.mark.parametrize(("k", "seed"), [(100, 0), (100, 1), (100, 2), (600, 0), (600, 1)])
+def test_many_separate_clusters_each_get_a_centroid(k, seed):
+    rows, centres = blobs([20_000 // k] * k, dim=32, apart=6, seed=seed)
+    assert vq(centres, kmeans(rows, k, seed=seed).centroids.astype(float))[1].max() < 2
+
+
 def test_kmeans_is_as_close_as_scipy_run_for_longer():
     rows, _ = blobs([50] * 400, apart=1.5)
     theirs = kmeans2(rows, 150, iter=25, minit="points", seed=0)[0]
@@ -190,6 +196,7 @@ def test_keep_variance_undoes_part_of_the_shrinking():
         (lambda x: kmeans(x, 200, memory_limit="9kB"), "need a memory_limit of at least 1MB"),
         (lambda x: kmeans(iter([x, x[:, :4]]), 2), "8 columns at first, then 4"),
         (lambda x: kmeans(iter([x, x * np.inf]), 2), "row 300 of rows is not finite"),
+        (lambda x: kmeans(iter([x, None]), 2), "rows must hold real numbers"),
         (lambda x: kmeans(iter([]), 2), "needs at least that many rows, not 0"),
         (lambda x: train_pq(x, 2, memory_limit="9kB"), "memory_limit leaves room for 31"),
         (lambda x: train_pq(x, 3), "must divide the dimension, 8"),

@@ -175,12 +175,12 @@ def test_matmul_multiplies_any_layout(kernels, shape, orders):
     np.testing.assert_allclose(kernels.matmul(a, b), a.astype(float) @ b, atol=1e-4)
 
 
-@given(k=st.integers(2, 70), dim=st.integers(2, 40), dot=st.booleans())
-def test_the_tuned_ranking_gradient_is_the_plain_one(cpu, plain, k, dim, dot):
+@given(k=st.integers(2, 70), dim=st.integers(2, 40), dot=st.booleans(), are_rows=st.booleans())
+def test_the_tuned_ranking_gradient_is_the_plain_one(cpu, plain, k, dim, dot, are_rows):
     rng, given = np.random.default_rng(k), vectors("normal", 1, 4, 9, dim)
     points, squares = vectors("normal", 2, k, dim), (given**2).sum(axis=2) + (np.inf if dot else 0)
     state = (1 - dot) * (points**2).sum(axis=1) / 2, rng.dirichlet(np.ones(k)), rng.random(k)
-    arguments = given, squares, Partitions(points, *np.float32(state)), 2
+    arguments = given, squares, Partitions(points, *np.float32(state)), 2, are_rows
     pairs = zip(*(each._ranking_gradient(*arguments) for each in (cpu, plain)), strict=True)
     for found, expected in pairs:
         np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())

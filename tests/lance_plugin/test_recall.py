@@ -1,12 +1,13 @@
 """Recall at equal rows scanned, beside an index that Lance trains at its defaults.
 
 Lance takes no seed, so its side is the mean of several builds. Recall is worked out from each
-index's own centroids, which allows thousands of queries; the last test goes through Lance's search.
+index's own centroids, which allows thousands of queries; that of codes goes through Lance's search.
 """
 
 import numpy as np
 import pytest
 
+import aliquot
 import aliquot_lance
 from vector_data import bits_of, clustered, partition_sizes
 
@@ -85,3 +86,24 @@ def test_recall_with_codes_is_no_worse_through_lances_search(write, metric):
         curve = aliquot_lance.evaluate(dataset, "v", queries, nprobes=[1, 3, 6])
         recalls.append(curve.recall_at(450))
     assert recalls[0] > recalls[1] - MARGIN
+
+
+@pytest.mark.parametrize("metric", ["dot", "cosine"])
+def test_queries_unlike_the_rows_can_be_trained_for(write, metric):
+    rng = np.random.default_rng(0)
+    items = rng.normal(size=(10_000, 32)) * rng.lognormal(0, 0.5, (10_000, 1))
+    items = (items / np.sqrt(np.arange(1, 33)) + 0.2).astype(np.float32)
+    users = rng.normal(-0.5, size=(QUERIES + 4000, 32))
+    dataset, judge = write(items), Judge(np.vstack([users[:QUERIES], items]), metric)
+    options = {"metric": metric, "num_partitions": 64, "replace": True}
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", queries=users[QUERIES:], **options)
+    ours = judge.recalls(dataset)
+    assert (ours > judge.recalls(dataset.create_index("v", "IVF_FLAT", **options)) + 0.03).all()
+    with pytest.raises(ValueError, match="2,048 or more, not 9"):
+        aliquot_lance.create_index(dataset, "v", queries=users[:9], **options)
+
+
+def test_a_tiny_sample_does_not_hide_a_lopsided_index(write):
+    vectors = clustered(20_000) * (np.arange(20_000) % 5 < 3)[:, None]
+    with pytest.warns(aliquot.AliquotWarning, match="the largest partition"):
+        aliquot_lance.create_index(write(vectors), "v", num_partitions=100, sample_rate=3)

@@ -319,7 +319,7 @@ class Backend:
         )
 
     def _ranking_gradient(
-        self, vectors: Array, squares: Array, partitions: Partitions, drawn: int
+        self, vectors: Array, squares: Array, partitions: Partitions, drawn: int, are_rows: bool
     ) -> tuple[Array, Array, Array, Array]:
         """Return the ranking loss's gradient by points and by biases, then shares and prices.
 
@@ -327,7 +327,9 @@ class Backend:
         """
         rows, (points, bias, shares, prices) = vectors.reshape(-1, vectors.shape[2]), partitions
         scores = (self.matmul(rows, points.T) - bias).reshape(*vectors.shape[:2], -1)
-        gradient, shares, prices = ranking_gradient(self.xp, scores, squares, shares, prices, drawn)
+        gradient, shares, prices = ranking_gradient(
+            self.xp, scores, squares, shares, prices, drawn, are_rows
+        )
         gradient = gradient.reshape(len(rows), -1)
         return self.matmul(gradient.T, rows), -gradient.sum(axis=0), shares, prices
 

@@ -33,15 +33,16 @@ class Partitions(NamedTuple):
 
 
 def ranking_gradient(
-    xp: Any, scores: Array, squares: Array, shares: Array, prices: Array, drawn: int
+    xp: Any, scores: Array, squares: Array, shares: Array, prices: Array, drawn: int, are_rows: bool
 ) -> tuple[Array, Array, Array]:
     """Return the loss's gradient by `scores`, and the batch's own estimates of shares and prices.
 
     `scores` is `(groups, n, k)`: of `n` queries, then `drawn` neighbours of each, then any rows.
     `squares` has their squared lengths, or infinity where the squared error is not to count.
+    Unless the queries `are_rows`, they are in no partition.
     """
     groups, n, k = scores.shape
-    each, plain = xp.arange(n), xp.asarray([0, *range(1 + drawn, groups)])
+    each, plain = xp.arange(n), xp.asarray([*[0] * are_rows, *range(1 + drawn, groups)])
     top = xp.argsort(-scores, axis=2, kind="stable")[:, :, :TOP]
     best = xp.take_along_axis(scores, top, axis=2).astype(np.float64)
     unit = best[:, :, :1] - best[:, :, -1:]
@@ -70,6 +71,7 @@ def ranking_gradient(
     costs -= (costs * member).sum(axis=2, keepdims=True)
     costs *= member / (TEMPERATURE * unit)
     costs[:, :, 0] -= PULL / (xp.maximum(squares - 2 * best[:, :, 0], 0) + unit[:, :, 0])
+    costs[0] *= are_rows
     gradient[xp.arange(groups)[:, None, None], each[:, None], top] += costs
     counts = xp.bincount(top[plain][:, :, 0].reshape(-1), minlength=k)
     return gradient.astype(np.float32), counts / (len(plain) * n), new_prices

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from aliquot._errors import check_choice
+from aliquot._errors import InvalidValueError, check_choice
 from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.cluster._clusters import UNEVEN, Clusters, evenness
-from aliquot.cluster._inputs import unit_length
+from aliquot.cluster._inputs import check_vectors, unit_length
 from aliquot.cluster._kmeans import Clustering
 from aliquot.cluster._lloyd import Lloyd
 from aliquot.cluster._majority import k_majority
@@ -27,33 +27,39 @@ def train_ivf(
     metric: str = "l2",
     max_iters: int | None = None,
     start: Any = None,
+    queries: Any = None,
     seed: int = 0,
     memory_limit: int | str | None = None,
     device: str | Backend = "auto",
     progress: Callable[[float], None] = lambda done: None,
 ) -> Clustering:
-    """Train `k` centroids for search, with the arguments of `kmeans`.
+    """Train `k` centroids for search. The arguments that `kmeans` has too mean the same.
 
     They suit an index that puts a row in the partition of its nearest centroid, and probes those
     nearest to a query. They are not means: up to 8,192 of them are trained on for recall against
-    rows scanned, with rows standing in for queries. `counts` are those before that step.
+    rows scanned, on 2,048 or more `queries`, or else on rows. `counts` are those before that step.
 
-    `metric` is `"l2"`; `"dot"`, for which centroids have unit length; or `"hamming"`, for which
-    rows and centroids are bits packed into uint8. For cosine, give `"l2"` rows of unit length.
+    `metric` is `"l2"`; `"dot"`, for which centroids have unit length; or `"hamming"`, for bits
+    packed into uint8, of which as many rows are used as fit. For cosine, give `"l2"` unit vectors.
     """
     backend = Registry.default().backend(device, None if isinstance(rows, Iterator) else rows)
-    metric = check_choice("metric", metric, ("l2", "dot", "hamming"))
+    dot = (metric := check_choice("metric", metric, ("l2", "dot", "hamming"))) == "dot"
+    if (bits := metric == "hamming") and queries is not None:
+        raise InvalidValueError("queries are of no use under hamming; leave them out")
     with backend.active(), open_rows(rows, backend, memory_limit, metric) as opened:
         job = Lloyd.checked(opened, k, max_iters, seed, start, lambda done: progress(done / 2))
-        held, dot = opened.held(job.seed), metric == "dot"
-        if metric == "hamming":
-            return Clustering(*k_majority(job, held))
-        centroids, counts = job.run(held, _Balanced(backend, dot))
-        if job.k <= min(_MOST_LEARNT, opened.budget // BYTES_PER_CENTROID):
-            centroids = learn_ranking(
-                backend, held, centroids, dot, job.seed, lambda done: progress((1 + done) / 2)
+        held = opened.held(job.seed)
+        asked = held if queries is None else check_vectors("queries", queries, backend)
+        if queries is not None and (len(asked) < 2048 or asked.shape[1] != opened.dim):
+            message = f"queries must be 2,048 or more of {opened.dim:,} values, not {asked.shape}"
+            raise InvalidValueError(message)
+        found, counts = k_majority(job, held) if bits else job.run(held, _Balanced(backend, dot))
+        if not bits and job.k <= min(_MOST_LEARNT, opened.budget // BYTES_PER_CENTROID):
+            found = learn_ranking(
+                backend, held, asked, found, dot, job.seed, lambda done: progress((1 + done) / 2)
             )
-    return Clustering(centroids, counts)
+    progress(1)
+    return Clustering(found, counts)
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,6 @@ class _Balanced:
 
     backend: Backend
     dot: bool
-    stride = 1
 
     def place(self, points: Array, clusters: Clusters | None) -> Array:
         """Move the points towards one sphere about the rows' mean.

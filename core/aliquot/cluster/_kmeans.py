@@ -1,7 +1,7 @@
 """k-means: centroids that make the squared error small."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,16 @@ from aliquot.cluster._lloyd import Lloyd
 from aliquot.cluster._rows import open_rows
 
 _MOST_COMPARED = 8192  # centroids that are all tried against each other
+_BATCHES = (8,) * 12 + (16, 32, 64)  # many, since each splits only one cluster off a group of them
 _MARGIN = 0.6  # of what a split should gain, since it takes passes to gain it all
 
 
 @dataclass(frozen=True, eq=False)
 class Clustering:
-    """What `kmeans` found, on the backend's device."""
+    """What `kmeans` or `train_ivf` found, on the backend's device."""
 
     centroids: Array
-    """float32 `(k, dim)`."""
+    """`(k, dim)`: float32, or uint8 for packed bits."""
     counts: Array
     """The rows of each cluster in the last pass: int64 `(k,)`."""
 
@@ -48,6 +49,7 @@ def kmeans(
     given in `start`, and are first trained on small batches. Then there are at most `max_iters`
     passes over all the rows, 4 by default. A centroid that is empty, or lowers the error little,
     moves to split a cluster of large error. `progress` is called with the share of the work done.
+    Sizes can be very uneven; for the partitions of an index, use `train_ivf`.
 
     Above 256 centroids, a row is tried mostly against those near it. Rows that take over a quarter
     of `memory_limit` are read in chunks, and those of an iterator are then spilled to the temporary
@@ -59,6 +61,7 @@ def kmeans(
     metric = "cosine" if spherical else "l2"
     with backend.active(), open_rows(rows, backend, memory_limit, metric) as opened:
         job = Lloyd.checked(opened, k, max_iters, seed, start, progress)
+        job = replace(job, batches=_BATCHES, stride=1 if spherical else STRIDE)
         return Clustering(*job.run(opened.held(job.seed), _SquaredError(backend, spherical)))
 
 
@@ -67,10 +70,6 @@ class _SquaredError:
     backend: Backend
     spherical: bool
     dot = False
-
-    @property
-    def stride(self) -> float:
-        return 1 if self.spherical else STRIDE
 
     def place(self, points: Array, clusters: Clusters | None) -> Array:
         return unit_length(points, self.backend) if self.spherical else points

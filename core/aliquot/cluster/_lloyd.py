@@ -15,7 +15,6 @@ from aliquot.cluster._clusters import Clusters, clusters_of, pair_up, split
 from aliquot.cluster._inputs import check_bits, check_vectors, random_rows
 from aliquot.cluster._rows import Rows
 
-
 PASSES = 4
 BATCHES = (16, 16, 32, 32, 64, 64)  # rows for each centroid
 _FEWEST_BATCHED = 64  # centroids that a batch is sized for; a small one costs next to nothing
@@ -31,10 +30,6 @@ class Objective(Protocol):
     @property
     def dot(self) -> bool:
         """Whether a row goes to the largest inner product, and not to the least distance."""
-
-    @property
-    def stride(self) -> float:
-        """How far a centroid goes towards its mean in all passes but the last: 1 is to it."""
 
     def place(self, points: Array, clusters: Clusters | None) -> Array:
         """Return the centroids that stand for `points`, the means of `clusters` or the seeds."""
@@ -53,6 +48,9 @@ class Lloyd:
     seed: int
     start: Array
     progress: Callable[[float], None]
+    batches: tuple[int, ...]
+    stride: float = 1
+    """How far a centroid goes towards its mean in all passes but the last: 1 is to it."""
 
     @classmethod
     def checked(
@@ -60,21 +58,21 @@ class Lloyd:
     ) -> "Lloyd":
         if (k := check_integer("k", k, 1)) > rows.n_rows:
             raise InvalidValueError(f"k={k} needs at least that many rows, not {rows.n_rows:,}")
-        if k > 2 * rows.most_rows // 3:
+        bits = rows.dtype == np.uint8  # of which each has a count for each centroid
+        if (least := 6 * k * (rows.row_bytes + 31 * rows.dim * bits)) > 4 * rows.budget:
             raise InvalidValueError(
                 f"{k:,} centroids of {rows.dim:,} values need a memory_limit of at least "
-                f"{6 * k * rows.row_bytes // 10**6 + 1:,}MB"
+                f"{least // 10**6 + 1:,}MB"
             )
         if start is not None:
-            start = (check_bits if rows.dtype == np.uint8 else check_vectors)(
-                "start", start, rows.backend
-            )
+            start = (check_bits if bits else check_vectors)("start", start, rows.backend)
             if len(start) > k or start.shape[1] != rows.dim:
                 raise InvalidValueError(
                     f"start must be up to {k:,} centroids of {rows.dim:,} values, not {start.shape}"
                 )
         passes = check_integer("max_iters", PASSES if max_iters is None else max_iters, 1)
-        return cls(rows, k, passes, check_integer("seed", seed, 0, 2**64 - 1), start, progress)
+        seed = check_integer("seed", seed, 0, 2**64 - 1)
+        return cls(rows, k, passes, seed, start, progress, BATCHES)
 
     @property
     def grows(self) -> bool:
@@ -104,7 +102,7 @@ class Lloyd:
             chunks = [held] if len(held) == rows.n_rows else rows.chunks()
             relabels = remembers and _GROUP_CANDIDATES < k <= _MOST_LISTED
             moves = self.grows and self.passes - done >= SETTLING
-            stride = objective.stride if done < self.passes else 1
+            stride = self.stride if done < self.passes else 1
             clusters = state.step(chunks, labels, moves=moves, relabels=relabels, stride=stride)
             progress((1 + done) / (1 + self.passes))
             if bool((state.centroids == before).all()):
@@ -113,14 +111,14 @@ class Lloyd:
 
     def _warm_up(self, held: Array, state: "_State", progress: Callable[[float], None]) -> None:
         backend, groups = self.rows.backend, state.groups_of(held)
-        for step, rate in enumerate(BATCHES, 1):
+        for step, rate in enumerate(self.batches, 1):
             size = rate * max(len(state.centroids), _FEWEST_BATCHED)
             batch, picks = held, slice(None)
             if size < len(held):
                 picks = backend.xp.sort(random_rows(len(held), size, self.seed, step, backend))
                 batch = _take(backend, held, picks)
             state.step([batch], None if groups is None else {0: groups[picks]}, moves=True)
-            progress(sum(BATCHES[:step]) / sum(BATCHES))
+            progress(sum(self.batches[:step]) / sum(self.batches))
 
     def _anchors(self, held: Array, objective: Objective) -> Array:
         backend = self.rows.backend

@@ -5,14 +5,16 @@ import numpy as np
 from aliquot.backends import Array
 from aliquot.cluster._clusters import UNEVEN, pair_up
 from aliquot.cluster._inputs import random_rows
-from aliquot.cluster._lloyd import BATCHES, SETTLING, Lloyd
+from aliquot.cluster._lloyd import SETTLING, Lloyd
 
 
 def k_majority(job: Lloyd, rows: Array) -> tuple[Array, Array]:
     """Return centroids whose every bit is that of most of their rows, and their counts."""
     backend, xp, k, centroids = job.rows.backend, job.rows.backend.xp, job.k, job.seeds(rows)
     order = random_rows(len(rows), len(rows), job.seed, 1, backend)
-    sizes = [min(rate * k, len(rows)) for rate in BATCHES * job.grows] + [len(rows)] * job.passes
+    sizes = [min(rate * k, len(rows)) for rate in job.batches * job.grows] + [
+        len(rows)
+    ] * job.passes
     for step, size in enumerate(sizes):
         batch = rows if size == len(rows) else rows[xp.roll(order, -sum(sizes[:step]))[:size]]
         count = xp.bincount(labels := backend.nearest_bits(batch, centroids), minlength=k)

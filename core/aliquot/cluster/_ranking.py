@@ -32,6 +32,7 @@ BYTES_PER_CENTROID = 6 << 10  # a step's scores
 def learn_ranking(
     backend: Backend,
     rows: Array,
+    asked: Array,
     centroids: Array,
     dot: bool,
     seed: int,
@@ -39,19 +40,20 @@ def learn_ranking(
 ) -> Array:
     """Return centroids that are better for held-out queries than those given, or else those.
 
-    Where there are no hubs little is gained, so a short trial decides whether training follows.
+    `asked` has the queries, and may be `rows` itself. Where there are no hubs little is gained, so
+    a short trial decides whether training follows.
     """
     xp, n = backend.xp, len(rows) - _VALIDATION
     if len(centroids) == 1 or n < 2 * _TRIAL[0]:
         return centroids
-    order = random_rows(len(rows), len(rows), seed, 0, backend)
+    order, ids = (random_rows(len(each), len(each), seed, 0, backend) for each in (rows, asked))
     known, middle = order[:n], xp.zeros_like(rows[0]) if dot else xp.median(centroids, axis=0)
-    sample = _Sample(backend, rows, middle, dot, order[-_COUNTED:])
-    validation = order[n:], sample.neighbours(order[n:], known)
+    sample = _Sample(backend, rows, asked, middle, dot, order[-_COUNTED:])
+    validation = ids[-_VALIDATION:], sample.neighbours(ids[-_VALIDATION:], known)
     best = sample.recall(points := centroids - middle, *validation)
     neighbours = validation[1][:0]
     for size, steps in [_TRAINING] if len(centroids) <= _FEW_CENTROIDS else [_TRIAL, _TRAINING]:
-        queries, stream = known[::-1][:size], Stream(seed, "cluster/ranking", size)
+        queries, stream = ids[:-_VALIDATION][::-1][:size], Stream(seed, "cluster/ranking", size)
         found = sample.neighbours(queries[len(neighbours) :], known[::-1])
         neighbours = xp.concatenate([neighbours, found])
         trained = _descend(sample, points, queries, neighbours, known, steps, stream)
@@ -65,17 +67,18 @@ def learn_ranking(
 
 @dataclass(frozen=True)
 class _Sample:
-    """Rows, which are given by number and measured from `middle`, as `points` are."""
+    """Rows and queries, which are given by number and measured from `middle`, as `points` are."""
 
     backend: Backend
     rows: Array
+    asked: Array
     middle: Array
     dot: bool
     counted: Array
 
-    def vectors(self, picks: Array) -> Array:
+    def vectors(self, matrix: Array, picks: Array) -> Array:
         zeros = self.backend.xp.zeros((picks.size, 1), np.int32)
-        return self.backend.residuals(self.rows, picks.reshape(-1), zeros, self.middle[None, None])
+        return self.backend.residuals(matrix, picks.reshape(-1), zeros, self.middle[None, None])
 
     def neighbours(self, queries: Array, among: Array) -> Array:
         """Return each query's neighbours but itself. Each block of them has a fresh pool."""
@@ -83,9 +86,9 @@ class _Sample:
         groups = xp.arange(len(queries), dtype=np.int32) // _POOL_QUERIES
         turns = xp.arange(-(-len(queries) // _POOL_QUERIES))
         pools = xp.sort(among[(turns[:, None] * pool + xp.arange(pool)) % len(among)], axis=1)
-        lists, rows = (groups, pools.astype(np.int32)), self.rows
-        near = self.backend.nearest(rows[queries], rows, _NEIGHBOURS + 1, dot=self.dot, among=lists)
-        passed = xp.cumsum(near[:, :-1] == queries[:, None], axis=1) > 0
+        lists, asked = (groups, pools.astype(np.int32)), self.asked[queries]
+        near = self.backend.nearest(asked, self.rows, _NEIGHBOURS + 1, dot=self.dot, among=lists)
+        passed = xp.cumsum(near[:, :-1] == queries[:, None], axis=1) * (self.asked is self.rows) > 0
         return xp.where(passed, near[:, 1:], near[:, :-1]).astype(np.int64)
 
     def bias(self, points: Array) -> Array:
@@ -93,7 +96,7 @@ class _Sample:
         return (self.backend.squared_lengths(points) * (0 if self.dot else 0.5)).astype(np.float32)
 
     def labels(self, picks: Array, points: Array) -> Array:
-        parts = (self.vectors(picks[low : low + 4096]) for low in range(0, len(picks), 4096))
+        parts = (self.vectors(self.rows, picks[i : i + 4096]) for i in range(0, len(picks), 4096))
         found = [self.backend.nearest(part, points, dot=self.dot)[:, 0] for part in parts]
         return self.backend.xp.concatenate(found)
 
@@ -108,9 +111,8 @@ class _Sample:
         homes = self.labels(neighbours.reshape(-1), points).reshape(neighbours.shape)
         found, scanned = xp.zeros(k), xp.zeros(k)
         for block in (slice(low, low + 128) for low in range(0, len(queries), 128)):
-            order = xp.argsort(
-                bias - backend.matmul(self.vectors(queries[block]), points.T), axis=1
-            )
+            asked = self.vectors(self.asked, queries[block])
+            order = xp.argsort(bias - backend.matmul(asked, points.T), axis=1)
             each, ranks = xp.arange(len(order))[:, None], xp.empty_like(order)
             ranks[each, order] = xp.arange(k)
             found += xp.bincount(ranks[each, homes[block]].reshape(-1), minlength=k) / homes.size
@@ -138,12 +140,13 @@ def _descend(
         positions = step * len(bounds) + xp.arange(len(bounds))
         drawn = backend.random_integers(stream, positions, bounds).reshape(-1, _BATCH)
         picks = queries[drawn[:1]], neighbours[drawn[:1], drawn[1:-1]], others[drawn[-1:]]
-        vectors = sample.vectors(xp.concatenate(picks))
+        parts = map(sample.vectors, (sample.asked, sample.rows, sample.rows), picks)
+        vectors, are_rows = xp.concatenate(list(parts)), sample.asked is sample.rows
         # Under dot a centroid is a direction, and its distance from a row does not count.
         lengths = backend.squared_lengths(vectors) + (np.inf if sample.dot else 0)
         state = Partitions(points, sample.bias(points), shares.astype("f4"), prices.astype("f4"))
         gradient, by_bias, *seen = backend._ranking_gradient(
-            vectors.reshape(*drawn.shape, -1), lengths.reshape(drawn.shape), state, _DRAWN
+            vectors.reshape(*drawn.shape, -1), lengths.reshape(drawn.shape), state, _DRAWN, are_rows
         )
         along = -xp.einsum("kd,kd->k", gradient, points) if sample.dot else by_bias
         gradient += along[:, None] * points

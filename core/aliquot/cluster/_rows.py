@@ -80,7 +80,7 @@ def open_rows(
     # The file is read and not mapped, since mapped pages count towards a process's memory.
     with tempfile.SpooledTemporaryFile(max(budget // 2, 1), prefix="aliquot-") as spill:
         n_rows = dim = 0
-        for part in filter(len, given):
+        for part in (part for part in given if not hasattr(part, "__len__") or len(part)):
             part = checked(part, n_rows)
             if part.shape[1] != (dim := dim or part.shape[1]):
                 raise InvalidValueError(f"rows have {dim} columns at first, then {part.shape[1]}")

@@ -67,6 +67,7 @@ def create_index(
         model: A `Model` or its file, to use in place of training. It brings its type and shape.
         ivf_centroids, pq_codebook: Parts of a model to use as they are.
         start: The same, or centroids, to train on from.
+        queries: 2,048 or more real queries to train for, if they are unlike the rows.
         filter: SQL or a pyarrow expression. It limits the sample, and never what is indexed.
         memory_limit: For sampling, training and encoding, such as `"1GB"`.
         sampler: A name, a `RowSampler` or a function; `"chunked"` by default.

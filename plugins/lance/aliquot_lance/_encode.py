@@ -16,8 +16,9 @@ from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn, values_in
 from aliquot_lance._model import Model
 from aliquot_lance._reader import Reader, Vectors
-from aliquot_lance._report import Journal, describe_left_out, is_lopsided
+from aliquot_lance._report import LOPSIDED, Journal, describe_left_out
 
+_LOPSIDED_BY_DESIGN = 15  # times the mean size; training for recall has given up to 12
 _FEW_LEVELS = 16
 
 
@@ -158,7 +159,8 @@ def _counted(reader: Reader, table: pa.Table) -> Vectors:
 
 def check_balance(sizes: NDArray[np.int64], journal: Journal) -> None:
     """Note a partition that is far too large, unless something else has explained it."""
-    if not journal.warnings and not journal.split_evenly and is_lopsided(sizes):
+    most = _LOPSIDED_BY_DESIGN if journal.split_evenly else LOPSIDED
+    if not journal.warnings and sizes.max() > most * max(sizes.mean(), 32):
         journal.warnings.append(
             f"the largest partition has {sizes.max():,} rows, {sizes.max() / sizes.mean():.0f} "
             "times the mean, and searches that probe it will be slow; are many vectors alike, or "

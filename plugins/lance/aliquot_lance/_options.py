@@ -25,6 +25,7 @@ METRICS = ("l2", "cosine", "dot", "hamming")
 _CODEBOOK_ROWS = 65_536
 _SAMPLE_RATE = 256
 _FEWEST_CLUSTER_ROWS = 65_536  # by default; a few centroids cost little, however many rows they get
+_FEWEST_QUERIES = 2048
 _WORKING_BYTES = 32 << 20
 _CENTROID_COPIES = 8
 _FEWEST_HELD = 16_384  # rows, of which a quarter are a sample that can train a codebook
@@ -54,6 +55,7 @@ class Training(Defaults, total=False):
     ivf_centroids: Any
     pq_codebook: Any
     start: Any
+    queries: Any
     filter: Any
     accelerator: Any
 
@@ -78,6 +80,8 @@ class Options:
     codebook: NDArray[Any] | None
     start: NDArray[Any] | None
     """Centroids to train on from."""
+    queries: NDArray[Any] | None
+    """Those to train for, if not the rows themselves."""
     filter: Any
     sampler: RowSampler
     seed: int
@@ -182,6 +186,7 @@ def check_options(
         centroids=centroids,
         codebook=codebook,
         start=start,
+        queries=_queries(given, column),
         filter=check_filter(column.dataset, given.get("filter")),
         sampler=aliquot.rows.as_sampler(given.get("sampler", "chunked"), registry),
         seed=check_integer("seed", given.get("seed", 0), 0, 2**64 - 1),
@@ -237,6 +242,18 @@ def _start(given: Mapping[str, Any], column: VectorColumn, most: int | None) -> 
             f"start has {len(centroids):,} centroids, more than num_partitions={most}"
         )
     return centroids
+
+
+def _queries(given: Mapping[str, Any], column: VectorColumn) -> NDArray[Any] | None:
+    if "queries" not in given:
+        return None
+    if column.binary or "ivf_centroids" in given:
+        reason = "not for bits" if column.binary else "and these are given"
+        raise aliquot.InvalidValueError(f"queries are for training centroids, {reason}")
+    if len(queries := _supplied(given, "queries", column, (-1, column.dim))) < _FEWEST_QUERIES:
+        message = f"queries must number {_FEWEST_QUERIES:,} or more, not {len(queries):,}"
+        raise aliquot.InvalidValueError(message)
+    return queries
 
 
 def _memory_limit(given: Any, partitions: int, column: VectorColumn) -> int | None:

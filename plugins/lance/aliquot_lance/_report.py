@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import aliquot
 from aliquot_lance._model import Model
 
-_LOPSIDED = 5  # times the mean size
+LOPSIDED = 5  # times the mean size
 
 
 @dataclass
@@ -108,7 +108,3 @@ def describe_sizes(sizes: NDArray[np.int64]) -> str:
         f"{len(sizes):,}, of {sizes.min():,} to {sizes.max():,} rows; "
         f"the largest is {sizes.max() / max(sizes.mean(), 1e-9):.2f} times the mean"
     )
-
-
-def is_lopsided(sizes: Any) -> bool:
-    return bool(sizes.max() > _LOPSIDED * max(float(sizes.mean()), 32))

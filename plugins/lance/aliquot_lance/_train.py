@@ -15,7 +15,7 @@ from aliquot_lance._model import Model
 from aliquot_lance._options import Options, Training, check_keywords, check_options
 from aliquot_lance._population import Population
 from aliquot_lance._reader import Reader
-from aliquot_lance._report import Journal, is_lopsided
+from aliquot_lance._report import LOPSIDED, Journal
 from aliquot_lance._sample import Sampling
 
 _SAMPLE_SHARE = 5  # of `memory_limit`, which leaves room for the copies that training makes
@@ -120,7 +120,9 @@ def _cluster(
             yield batch.values
 
     with journal.phase("cluster") as progress:
-        rows = _at_most(rows, options.cluster_rows, options)
+        rows, queries = _at_most(rows, options.cluster_rows, options), options.queries
+        if queries is not None:
+            queries = sampling.reader.sift(queries, np.zeros(len(queries), bool))[0]
         clustering = aliquot.cluster.train_ivf(
             batches() if streamed else rows,
             options.num_partitions,
@@ -128,12 +130,16 @@ def _cluster(
             metric="l2" if options.metric == "cosine" else options.metric,
             max_iters=options.max_iters,
             start=None if options.start is None else sampling.reader.on_device(options.start),
+            queries=queries,
             seed=options.seed,
             memory_limit=options.memory_limit,
             device=options.backend,
             progress=progress,
         )
-        journal.split_evenly = options.filter is None and not is_lopsided(clustering.counts)
+        counts = clustering.counts
+        journal.split_evenly = options.filter is None and bool(
+            counts.max() <= LOPSIDED * counts.mean()
+        )
         if not streamed and not clustering.counts.all():
             distinct = len({hash(row.tobytes()) for row in options.backend.to_host(rows)})
             if distinct < options.num_partitions:

@@ -243,7 +243,12 @@ class CpuBackend(Backend):
         return out
 
     def _ranking_gradient(
-        self, vectors: Array, squares: Array, partitions: loss.Partitions, drawn: int
+        self,
+        vectors: Array,
+        squares: Array,
+        partitions: loss.Partitions,
+        drawn: int,
+        are_rows: bool,
     ) -> tuple[Array, Array, Array, Array]:
         (groups, n, dim), k = vectors.shape, len(partitions.points)
         rows = frozen(vectors.reshape(-1, dim), np.float32)
@@ -251,13 +256,14 @@ class CpuBackend(Backend):
         state = np.zeros((3, k + -k % LANES), np.float32)
         state[:, :k] = partitions[1:]
         labels, befores = np.empty((groups, n), np.int32), np.zeros((n, state.shape[1]), np.float32)
-        settings = drawn, min(loss.TOP, k), loss.TEMPERATURE, loss.RAMP, loss.FLOOR, loss.PULL
+        constants = loss.TEMPERATURE, loss.RAMP, loss.FLOOR, loss.PULL
+        settings = drawn, int(not are_rows), min(loss.TOP, k), *constants
         inputs = scores.reshape(groups, n, k), frozen(squares, np.float64), state, settings
         spread(partial(_ranking.by_scores, *inputs, labels, befores), n, 4 * scores.size, shares=1)
         gradient, sums = np.zeros((k, dim), np.float32), np.zeros(k, np.float32)
         add = partial(_ranking.by_points, scores, rows, gradient, sums)
         spread(add, k, 4 * rows.size, shares=1)
-        plain = np.delete(labels, slice(1, 1 + drawn), axis=0).reshape(-1)
+        plain = np.delete(labels, slice(are_rows, 1 + drawn), axis=0).reshape(-1)
         shares = np.bincount(plain, minlength=k) / len(plain)
         return gradient, -sums, shares, befores.mean(axis=0)[:k]
 

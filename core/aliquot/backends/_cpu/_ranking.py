@@ -56,7 +56,7 @@ def by_scores(
     scores: Array,
     squares: Array,
     state: Array,
-    settings: tuple[int, int, float, float, float, float],
+    settings: tuple[int, int, int, float, float, float, float],
     labels: Array,
     befores: Array,
     first: int,
@@ -69,7 +69,7 @@ def by_scores(
     """
     bias, shares, prices = state[0], state[1], state[2]
     (groups, n, k), size = scores.shape, len(shares)
-    drawn, count, temperature, ramp, floor, pull = settings
+    drawn, first_member, count, temperature, ramp, floor, pull = settings
     biased = np.zeros((groups, size), np.float32)
     best = np.empty((groups, count + 1), np.float32)
     top = np.empty((groups, count + 1), np.int32)
@@ -88,12 +88,12 @@ def by_scores(
             units[group] = unit if unit > 1e-6 * abs(best[group, 0]) + 1e-30 else np.inf
             labels[group, i] = top[group, 0]
 
-        for group in range(groups):
+        for group in range(first_member, groups):
             is_neighbour, whole, mean = 1 <= group <= drawn, 0.0, 0.0
             scale = 1 / (temperature * units[group])
             for rank in range(count):
                 j = top[group, rank]
-                costs[rank] = prices[j] / (groups - drawn)
+                costs[rank] = prices[j] / (groups - drawn - first_member)
                 if is_neighbour:
                     costs[rank] = math.log(_scanned(biased, shares, biased[0, j]) + floor) / drawn
                 member[rank] = math.exp((best[group, 0] - best[group, rank]) * scale)
