@@ -16,6 +16,7 @@ import numpy as np
 import aliquot
 from aliquot.backends import _ranking as loss
 from aliquot.cluster import _ivf, _lloyd, _quantizer, _ranking, train_ivf, train_pq
+from aliquot_lance._train import are_near_means
 from harness import print_table
 from panel import DEVELOPMENT, METRICS, SHARES, Case, K
 from partitions import figures, shape_of
@@ -49,6 +50,7 @@ CODEBOOKS = {
     "no over-relaxation": (patch.object(_quantizer, "STRIDE", 1), {}),
     "no last batch": (patch.object(_quantizer, "_BATCHES", _quantizer._BATCHES[:-1]), {}),
     "no `adapt_centroids`": (nullcontext(), {"adapt_centroids": False}),
+    "`adapt_centroids` always": (nullcontext(), {"adapt_centroids": True}),
     "no `keep_variance`": (nullcontext(), {"keep_variance": False}),
 }
 
@@ -99,8 +101,9 @@ def measure_codebooks(case, count):
     (rows, queries), dot = case.vectors, case.metric == "dot"
     m, some = shape_of(case, "IVF_PQ")["num_sub_vectors"], sample(case, 65_536)
     start = None if dot else centroids(case, case.partitions(count))
+    adapts = not dot and are_near_means(some, start, CPU)
     for change, changed in CODEBOOKS.values():
-        options = {"adapt_centroids": True, "keep_variance": True} | changed
+        options = {"adapt_centroids": adapts, "keep_variance": True} | changed
         with change:
             found = train_pq(some, m, **{} if dot else {"centroids": start, **options})
         origins = None if dot else (found.centroids, CPU.nearest(rows, found.centroids)[:, 0])

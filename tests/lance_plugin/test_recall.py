@@ -107,3 +107,16 @@ def test_a_tiny_sample_does_not_hide_a_lopsided_index(write):
     vectors = clustered(20_000) * (np.arange(20_000) % 5 < 3)[:, None]
     with pytest.warns(aliquot.AliquotWarning, match="the largest partition"):
         aliquot_lance.create_index(write(vectors), "v", num_partitions=100, sample_rate=3)
+
+
+def test_codes_leave_centroids_that_were_trained_to_rank_as_they_are(write):
+    def moved(vectors, name):
+        dataset = write(vectors, name=name)
+        flat, coded = (
+            aliquot_lance.train(dataset, "v", kind, num_partitions=20).centroids
+            for kind in ("IVF_FLAT", "IVF_PQ")
+        )
+        return bool((flat != coded).any())
+
+    assert not moved(heavy_tails(6000), "hubs")
+    assert moved(clustered(2000), "means")

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 import aliquot
-from aliquot.backends import Array
+from aliquot.backends import Array, Backend
 from aliquot.cluster import Quantizer
 from aliquot_lance import _host
 from aliquot_lance._column import VectorColumn, open_dataset
@@ -20,6 +20,7 @@ from aliquot_lance._sample import Sampling
 
 _SAMPLE_SHARE = 5  # of `memory_limit`, which leaves room for the copies that training makes
 _ROW_OVERHEAD = 16  # bytes of ids and labels, which outweigh a row of bits
+_MOST_OFFSET = 0.02  # of the squared error; means give under 0.01, and ranked centroids 0.05 or so
 _CHECKED_ROWS = 16_384  # held beside a sample that is streamed
 
 
@@ -155,17 +156,28 @@ def _train_codebook(rows: Array, centroids: Array, options: Options, journal: Jo
     assert options.num_bits is not None
     by_distance = options.metric != "dot"  # under dot, Lance encodes the vector, not a residual
     with journal.phase("codebook") as progress:
+        rows = _at_most(rows, options.codebook_rows, options)
+        adapts = by_distance and options.centroids is None
         return aliquot.cluster.train_pq(
-            _at_most(rows, options.codebook_rows, options),
+            rows,
             options.num_sub_vectors,
             num_bits=options.num_bits,
             centroids=centroids if by_distance else None,
-            adapt_centroids=options.centroids is None,
+            adapt_centroids=adapts and are_near_means(rows, centroids, options.backend),
             keep_variance=by_distance,
             seed=options.seed,
             device=options.backend,
             progress=progress,
         )
+
+
+def are_near_means(rows: Array, centroids: Array, backend: Backend) -> bool:
+    """Say whether centroids are about their rows' means. Adapting others would undo training."""
+    rows, points = rows[:: len(rows) // _CHECKED_ROWS + 1], backend.to_device(centroids, np.float32)
+    sums = backend.cluster_sums(rows, backend.nearest(rows, points), points[None])
+    offsets = backend.squared_lengths(sums.offset[0]) / backend.xp.maximum(sums.count[0], 1)
+    by_chance = len(points) / len(rows)
+    return float(offsets.sum()) <= (_MOST_OFFSET + by_chance) * float(sums.error.sum())
 
 
 def _at_most(rows: Array, size: int, options: Options) -> Array:
