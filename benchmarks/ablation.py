@@ -39,7 +39,7 @@ PARTITIONS = {
     "no pull to the means": patch.object(loss, "PULL", 0.0),
     "no penalty on size": patch.object(_ranking, "_BALANCE", 0),
     "no move to the sphere": patch.object(_ivf._Balanced, "place", as_means),
-    "no splitting of large clusters": patch.object(_ivf, "UNEVEN", np.inf),
+    "no splitting of large clusters": patch.object(_ivf, "UNEVEN", 1e30),
     "no small batches first": patch.object(_lloyd, "BATCHES", ()),
     "2 passes, not 4": patch.object(_lloyd, "PASSES", 2),
     "half the sample": nullcontext(),

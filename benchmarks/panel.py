@@ -99,14 +99,14 @@ class Case:
         return Curve(np.append(0, recall), np.append(0, scanned), sizes.max() / sizes.mean())
 
     def hits(self, found: np.ndarray) -> np.ndarray:
-        """Say which rows found for the first queries are as near as their `K`-th neighbours."""
-        rows, queries = self.vectors
+        """Say which rows found for evenly spaced queries are as near as their `K`-th neighbours."""
+        (rows, queries), step = self.vectors, len(self.neighbours) // len(found)
 
         def distances(ids):
-            x, q = rows[ids].astype(float), queries[: len(ids), None]
+            x, q = rows[ids].astype(float), queries[::step, None]
             return (-x * q if self.metric == "dot" else (x - q) ** 2).sum(axis=2)
 
-        limits = distances(self.neighbours[: len(found)]).max(axis=1, keepdims=True)
+        limits = distances(self.neighbours[::step]).max(axis=1, keepdims=True)
         return (found >= 0) & (distances(found) <= limits + 1e-6 * np.abs(limits))
 
     def searched(self, dataset, count: int) -> np.ndarray:
@@ -120,7 +120,7 @@ class Case:
             return np.append(ids.to_numpy().astype(int), [-1] * (K - len(ids))).astype(int)
 
         def recall(nprobes):
-            found = [search(nprobes, query) for query in self.stored[1][:count]]
+            found = [search(nprobes, query) for query in self.stored[1][:: datasets.QUERIES // count]]
             return self.hits(np.array(found)).mean()
 
         return np.interp(SHARES, scanned[probes], [n and recall(n) for n in probes])

@@ -20,7 +20,7 @@ from aliquot_lance._sample import Sampling
 
 _SAMPLE_SHARE = 5  # of `memory_limit`, which leaves room for the copies that training makes
 _ROW_OVERHEAD = 16  # bytes of ids and labels, which outweigh a row of bits
-_MOST_OFFSET = 0.02  # of the squared error; means give under 0.01, and ranked centroids 0.05 or so
+_MOST_OFFSET = 0.03  # of the squared error; adapting paid on sets under this, and mostly not above
 _CHECKED_ROWS = 16_384  # held beside a sample that is streamed
 
 
