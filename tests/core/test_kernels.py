@@ -169,6 +169,11 @@ def test_bits_are_compared_and_counted_as_if_unpacked(kernels, n, k, width):
     np.testing.assert_array_equal(kernels.bit_counts(rows, labels, k), np.eye(k)[labels].T @ bits)
 
 
+def test_a_distance_of_many_bits_does_not_wrap_around(cpu):
+    points = np.packbits(np.arange(4096) < np.array([[1024], [4096], [1000]]), axis=1)
+    assert cpu.nearest_bits(np.zeros((1, 512), np.uint8), points) == [2]
+
+
 @given(shape=st.tuples(*[st.integers(1, 70)] * 3), orders=st.tuples(*[st.sampled_from("CF")] * 2))
 def test_matmul_multiplies_any_layout(kernels, shape, orders):
     a, b = (np.asarray(vectors("normal", i, *shape[i : i + 2]), order=orders[i]) for i in (0, 1))

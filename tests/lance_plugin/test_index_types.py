@@ -14,7 +14,7 @@ SHAPE = {"num_partitions": 6, "num_sub_vectors": 8}
 
 
 def recall(dataset, **options):
-    found = aliquot_lance.evaluate(dataset, "v", num_queries=50, nprobes=99, **options)
+    found = aliquot_lance.evaluate(dataset, "v", num_queries=300, nprobes=99, **options)
     return found.points[0].recall
 
 
@@ -29,7 +29,8 @@ def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type,
     assert ours.describe_indices()[0].index_type == index_type
     assert ours.describe_indices()[0].details == theirs.describe_indices()[0].details
     assert partition_sizes(ours) == report.partition_sizes.tolist() == partition_sizes(theirs)
-    assert recall(ours) == pytest.approx(recall(theirs), abs=0.05)
+    steady = "HNSW" not in index_type and "RQ" not in index_type  # Lance seeds neither
+    assert recall(ours) == pytest.approx(recall(theirs), abs=0.005 if steady else 0.02)
 
     ours.insert(table_of(vectors)[1200:])
     ours.optimize.optimize_indices()
@@ -150,7 +151,7 @@ def test_a_build_on_a_gpu_is_as_good_and_reports_its_memory(write, gpu, kind):
         dataset.insert(dataset.head(20))
         found.append(recall(dataset, device=device))
         dataset.delete("_rowid >= 700")
-    assert found[0] == pytest.approx(found[1], abs=0.05)
+    assert found[0] == pytest.approx(found[1], abs=0.02)
 
 
 def test_an_outlier_that_would_take_the_levels_of_sq_is_reported(write):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import frozen, kernel
+from aliquot.backends._cpu._jit import frozen, helper, kernel
 from aliquot.backends._cpu._simd import (
     LANES,
-    count_bits,
+    count_bits_by_byte,
     counting,
     item,
     least,
@@ -16,6 +16,8 @@ from aliquot.backends._cpu._simd import (
     splat,
     store,
 )
+
+_RUN = 31  # words whose counts fit in a byte
 
 
 def words(rows: Array) -> Array:
@@ -30,6 +32,14 @@ def panels(points: Array) -> Array:
     return frozen(padded.reshape(-1, LANES, padded.shape[1]).transpose(0, 2, 1), np.int32)
 
 
+@helper
+def _summed(counts: Array) -> Array:
+    """Return the sum of each lane's four bytes."""
+    even = splat(np.int32(0x00FF00FF))
+    halves = (counts & even) + (counts >> splat(np.int32(8)) & even)
+    return (halves & splat(np.int32(0xFFFF))) + (halves >> splat(np.int32(16)))
+
+
 @kernel
 def nearest(rows: Array, panels: Array, found: Array, first: int, last: int) -> None:
     """Fill `found[first:last]`. Two rows meet two panels at a time, so each load serves twice."""
@@ -40,12 +50,15 @@ def nearest(rows: Array, panels: Array, found: Array, first: int, last: int) -> 
         best = next_best = splat(np.int32(2**31 - 1))
         for j in range(0, size, 2 * LANES):
             a = b = c = d = splat(np.int32(0))
-            for i in range(width):
-                low = load(panels, j * width + i * LANES)
-                high = load(panels, (j + LANES) * width + i * LANES)
-                x, y = splat(item(rows, row * width + i)), splat(item(rows, other * width + i))
-                a, b = a + count_bits(low ^ x), b + count_bits(high ^ x)
-                c, d = c + count_bits(low ^ y), d + count_bits(high ^ y)
+            for start in range(0, width, _RUN):
+                p = q = s = t = splat(np.int32(0))
+                for i in range(start, min(start + _RUN, width)):
+                    low = load(panels, j * width + i * LANES)
+                    high = load(panels, (j + LANES) * width + i * LANES)
+                    x, y = splat(item(rows, row * width + i)), splat(item(rows, other * width + i))
+                    p, q = p + count_bits_by_byte(low ^ x), q + count_bits_by_byte(high ^ x)
+                    s, t = s + count_bits_by_byte(low ^ y), t + count_bits_by_byte(high ^ y)
+                a, b, c, d = a + _summed(p), b + _summed(q), c + _summed(s), d + _summed(t)
             store(distances, j, a)
             store(distances, j + LANES, b)
             store(distances, size + j, c)

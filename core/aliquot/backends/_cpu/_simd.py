@@ -251,9 +251,15 @@ def lowest_bit(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
 
 @_instruction(lambda bits: bits)
 def count_bits(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
-    """Return the number of set bits of an integer, or of each lane."""
-    is_vector = isinstance(signature.args[0], _Vector)
-    return _call(builder, "ctpop", bits) if is_vector else builder.ctpop(bits)
+    """Return the number of set bits of an integer."""
+    return builder.ctpop(bits)
+
+
+@_instruction(lambda vector: vector)
+def count_bits_by_byte(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """Replace each byte by its number of set bits, which is quicker to find than a lane's."""
+    octets = ir.VectorType(ir.IntType(8), LANES * signature.args[0].dtype.bitwidth // 8)
+    return builder.bitcast(_call(builder, "ctpop", builder.bitcast(vector, octets)), vector.type)
 
 
 @_instruction(lambda array: types.intp)
