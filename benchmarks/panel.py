@@ -120,7 +120,9 @@ class Case:
             return np.append(ids.to_numpy().astype(int), [-1] * (K - len(ids))).astype(int)
 
         def recall(nprobes):
-            found = [search(nprobes, query) for query in self.stored[1][:: datasets.QUERIES // count]]
+            found = [
+                search(nprobes, query) for query in self.stored[1][:: datasets.QUERIES // count]
+            ]
             return self.hits(np.array(found)).mean()
 
         return np.interp(SHARES, scanned[probes], [n and recall(n) for n in probes])
