@@ -46,7 +46,6 @@ def train_ivf(
     dot = (metric := check_choice("metric", metric, ("l2", "dot", "hamming"))) == "dot"
     if (bits := metric == "hamming") and queries is not None:
         raise InvalidValueError("queries are of no use under hamming; leave them out")
-    max_iters = 2 if bits and max_iters is None else max_iters  # more gave no higher recall
     with backend.active(), open_rows(rows, backend, memory_limit, metric) as opened:
         job = Lloyd.checked(opened, k, max_iters, seed, start, lambda done: progress(done / 2))
         held = opened.held(job.seed)
