@@ -1,6 +1,6 @@
 """Measured portions that stand for the whole: fast, repeatable samples on any device."""
 
-from aliquot import backends, candidates, cluster, hosts, quantiles, rows, sources
+from aliquot import backends, candidates, cluster, hosts, quantiles, rows, sources, trees
 from aliquot._errors import (
     AliquotError,
     AliquotWarning,
@@ -38,4 +38,5 @@ __all__ = [
     "sample",
     "sketch",
     "sources",
+    "trees",
 ]

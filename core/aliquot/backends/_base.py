@@ -11,6 +11,7 @@ from aliquot.backends._ids import IdTable, draw_ids, sift_ids
 from aliquot.backends._philox import Stream, philox
 from aliquot.backends._ranking import Partitions, ranking_gradient
 from aliquot.backends._summary import Segments, Summary, compact, merge_column, sort_column
+from aliquot.backends._trees import TreeKernels
 
 Array: TypeAlias = Any
 """An array on a backend's device."""
@@ -60,6 +61,8 @@ class Backend:
 
     xp: Any = np
     """The array namespace: NumPy, or a module with its interface."""
+
+    _trees = TreeKernels()
 
     def active(self) -> AbstractContextManager[None]:
         """Return the context in which `xp` makes and computes arrays on this device.

@@ -4,8 +4,9 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends._base import Item, Result
@@ -23,6 +24,20 @@ def thread_count() -> int:
     """
     if hasattr(_thread, "in_pool"):
         return 1
+    return min(_configured_threads(), getattr(_thread, "most", None) or 2**31)
+
+
+@contextmanager
+def limit_threads(most: int) -> Iterator[None]:
+    """Let this thread's calls use at most so many threads. With 0 or less there is no limit."""
+    before, _thread.most = getattr(_thread, "most", None), max(most, 0)
+    try:
+        yield
+    finally:
+        _thread.most = before
+
+
+def _configured_threads() -> int:
     if setting := os.environ.get("ALIQUOT_NUM_THREADS"):
         if not setting.isdecimal() or int(setting) < 1:
             raise InvalidValueError(f"ALIQUOT_NUM_THREADS must be 1 or more, not {setting!r}")

@@ -24,6 +24,7 @@ from aliquot.backends._cpu import (
 )
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
+from aliquot.backends._cpu._trees import CpuTreeKernels
 from aliquot.backends._ids import KINDS, IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
@@ -35,6 +36,8 @@ _packed = np.ascontiguousarray  # for calls of microseconds, in which `frozen` w
 
 class CpuBackend(Backend):
     """Lays out each kernel's arguments, and shares its work among the threads."""
+
+    _trees = CpuTreeKernels()
 
     def map(
         self, work: Callable[[Item], Result], items: Iterable[Item]

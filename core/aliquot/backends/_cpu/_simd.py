@@ -81,6 +81,8 @@ def _call(builder: Any, name: str, *values: Any, fastmath: tuple[str, ...] = ())
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
+    if at.type.width < 32:  # a code, which LLVM would take for a signed number
+        at = builder.zext(at, ir.IntType(64))
     return builder.bitcast(builder.gep(data, [at]), pointee.as_pointer())
 
 

@@ -1,0 +1,56 @@
+"""From values to the codes of their bins."""
+
+import numpy as np
+
+from aliquot.backends._cpu._jit import kernel
+from aliquot.backends._cpu._simd import LANES, count_bits, item, load, put, splat
+from aliquot.backends._trees import Array, Bins
+
+_TILE = 256  # rows, whose lines stay in the cache from one column to the next
+
+
+@kernel
+def encode(
+    values: Array,
+    by_column: bool,
+    cuts: Array,
+    bins: Bins,
+    columns: Array,
+    at: int,
+    first: int,
+    last: int,
+) -> None:
+    """Search in two comparisons of sixteen: with every sixteenth cut, and with those between."""
+    row_step, column_step = (1, values.shape[1]) if by_column else (values.shape[1], 1)
+    (features, width), n = cuts.shape, columns.shape[1]
+    coarse = np.full((features, width // LANES + LANES), np.nan, np.float32)
+    for f in range(features):
+        for i in range(width // LANES - 1):
+            coarse[f, i] = cuts[f, LANES * i + LANES - 1]
+    for low in range(first, last, _TILE):
+        for f in range(features):
+            size, categorical = bins.sizes[f], bins.categorical[f]
+            for row in range(low, min(low + _TILE, last)):
+                value = item(values, row * row_step + f * column_step)
+                if categorical:
+                    code = np.int64(value) if 0 <= value < size else size
+                else:
+                    code = count_bits(load(coarse, f * coarse.shape[1]) <= splat(value))
+                    if size > LANES * LANES:
+                        for i in range(LANES, width // LANES, LANES):
+                            code += count_bits(
+                                load(coarse, f * coarse.shape[1] + i) <= splat(value)
+                            )
+                    code *= LANES
+                    code += count_bits(load(cuts, f * width + code) <= splat(value))
+                    code = code if value == value else size
+                put(columns, f * n + at + row, code)
+
+
+@kernel
+def transpose(columns: Array, codes: Array, first: int, last: int) -> None:
+    features, n = columns.shape
+    for low in range(first, last, 64):
+        for f in range(features):
+            for row in range(low, min(low + 64, last)):
+                put(codes, row * features + f, item(columns, f * n + row))

@@ -1,0 +1,134 @@
+"""The best split of each node: a column's candidates are listed, then scored sixteen at a time."""
+
+import numpy as np
+
+from aliquot.backends._cpu._jit import helper, kernel
+from aliquot.backends._cpu._simd import LANES, item, least, load, minimum, put, splat
+from aliquot.backends._trees import Array, Bins, Penalties
+
+
+@helper
+def _leaf(pair: int, p: Penalties) -> tuple[np.float32, np.float32, np.float32]:
+    """Return a leaf's value, its score and its hessian."""
+    low = np.int32(pair)
+    grad = np.float32(np.int32((pair - low) >> 32)) * p.grad_unit
+    hess = np.float32(low) * p.hess_unit
+    pull, curvature = max(abs(grad) - p.reg_alpha, np.float32(0)), hess + p.reg_lambda
+    size = min(pull / curvature, p.max_delta_step)
+    return -size if grad > 0 else size, size * (pull + pull - curvature * size), hess
+
+
+@helper
+def _number_sides(own: Array, size: int, whole: int, rights: Array) -> int:
+    right = whole
+    for code in range(size):
+        right -= item(own, code)
+        put(rights, code, right)
+    if right == 0:
+        return size
+    for i in range(size - 1):
+        put(rights, size + i, item(rights, size - 2 - i) - right)
+    rights[2 * size - 1] = whole - right
+    return 2 * size
+
+
+@helper
+def _first(values: Array, size: int, count: int, backwards: bool, order: Array) -> None:
+    """List the `count` codes that a stable sort by value puts first, or last."""
+    sign = np.float32(1 - 2 * backwards)
+    values[size] = sign * np.inf  # which holds the places until they are taken
+    for i in range(count):
+        order[i] = size
+    for i in range(size):
+        code, place = size - 1 - i if backwards else i, count
+        value = sign * item(values, code)
+        while place > 0:
+            if not value < sign * item(values, item(order, place - 1)):
+                break
+            place -= 1
+            put(order, place + 1, item(order, place))
+        put(order, place, code)  # past the end, if it is not among them
+
+
+@helper
+def _category_sides(
+    own: Array, size: int, p: Penalties, count: int, values: Array, order: Array, rights: Array
+) -> int:
+    for code in range(size):
+        value, _, hess = _leaf(item(own, code), p)
+        put(values, code, value if (hess > 0) & (hess >= p.min_child_weight) else np.float32(0))
+    for side in range(2):
+        _first(values, size, count, side == 1, order[side * count :])
+        right = 0
+        for i in range(side * count, side * count + count):
+            rights[i] = right = right + own[order[i]]
+    return 2 * count
+
+
+@kernel
+def best_splits(
+    pool: Array,
+    slots: Array,
+    allowed: Array,
+    bins: Bins,
+    p: Penalties,
+    sorting: Penalties,
+    one_hot: int,
+    most: int,
+    feature: Array,
+    gain: Array,
+    sums: Array,
+    goes_right: Array,
+    first: int,
+    last: int,
+) -> None:
+    room = 2 * goes_right.shape[1] + LANES
+    rights, order = np.zeros(room, np.int64), np.empty(room, np.int64)
+    losses, nothing = np.empty(room, np.float32), np.float32(0)
+    lightest = max(p.min_child_weight, np.float32(1e-45))
+    for node in range(first, last):
+        whole = pool[slots[node], : bins.sizes[0] + 1].sum()
+        parent, side = _leaf(whole, p)[1], goes_right[node]
+        for f in range(len(bins.sizes)):
+            if not allowed[node, f]:
+                continue
+            own, size = pool[slots[node], bins.starts[f] :], bins.sizes[f]
+            if not bins.categorical[f]:
+                count = _number_sides(own, size, whole, rights)
+            elif size < one_hot:
+                count = 2 * size
+                for i in range(count):
+                    rights[i] = own[i // 2] + i % 2 * own[size]
+            else:
+                count = min(most, size) - 1
+                count = _category_sides(own, size, sorting, count, losses, order, rights)
+
+            padded = -(-count // LANES) * LANES
+            for i in range(count, padded):
+                put(rights, i, 0)
+            for i in range(padded):
+                _, right, right_hess = _leaf(item(rights, i), p)
+                _, left, left_hess = _leaf(whole - item(rights, i), p)
+                loss = parent - (left + right)
+                valid = (right_hess >= lightest) & (left_hess >= lightest) & (loss > -np.inf)
+                put(losses, i, loss if valid else nothing)
+            lowest = splat(nothing)
+            for i in range(0, padded, LANES):
+                lowest = minimum(lowest, load(losses, i))
+            if -least(lowest) <= gain[node]:
+                continue
+
+            best = 0
+            while losses[best] != least(lowest):
+                best += 1
+            feature[node], gain[node] = f, -losses[best]
+            sums[node, 0], sums[node, 1] = whole - rights[best], rights[best]
+            side[:] = False
+            if not bins.categorical[f]:
+                side[best + 1 if best < size else 2 * size - 1 - best : size] = True
+                side[size] = best < size
+            elif size < one_hot:
+                side[best // 2], side[size] = True, best % 2 == 1
+            else:
+                for i in range(0 if best < count // 2 else count // 2, best + 1):
+                    side[order[i]] = True

@@ -1,0 +1,74 @@
+"""A table whose values are replaced by the codes of their bins."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from aliquot._errors import InvalidValueError
+from aliquot.backends import Backend
+from aliquot.backends._trees import Array, Bins
+
+_MOST_BINS, _MOST_ROWS = 2**16 - 1, 2**28  # more rows would leave each too few bits of a pair
+
+
+class Table:
+    """Rows, binned once. A cell takes one byte, or two if some column needs over 256 codes.
+
+    Args:
+        batches: Arrays of `(rows, columns)` with NaN for what is missing, `n_rows` in all.
+        cuts: For each column, its ascending inner boundaries, or else its number of categories.
+            A value that is no category's code counts as missing.
+        complete: The columns that have no missing value, and so need no code for one.
+    """
+
+    def __init__(
+        self,
+        batches: Iterable[Any],
+        n_rows: int,
+        cuts: Sequence[Array | int],
+        backend: Backend,
+        complete: Iterable[int] = (),
+    ) -> None:
+        self._cuts, self._backend, self._n_rows = list(cuts), backend, n_rows
+        categorical = np.array([isinstance(each, int) for each in cuts])
+        sizes = np.array([each if isinstance(each, int) else len(each) + 1 for each in cuts])
+        if not 0 < n_rows <= _MOST_ROWS:
+            raise InvalidValueError(f"a table has 1 to {_MOST_ROWS:,} rows, not {n_rows:,}")
+        if not (len(sizes) and 1 <= sizes.min() <= sizes.max() <= _MOST_BINS):
+            raise InvalidValueError(f"a table has columns of 1 to {_MOST_BINS:,} bins")
+        self._bins = Bins(sizes, np.cumsum(sizes + 1) - sizes - 1, categorical)
+        greatest = sizes - np.isin(np.arange(len(sizes)), list(complete))
+        self._columns = np.empty((len(sizes), n_rows), np.min_scalar_type(greatest.max()))
+        at, padded = 0, _padded(cuts)
+        for batch in batches:
+            values = np.asarray(batch, np.float32)
+            if values.shape[1:] != sizes.shape:
+                raise InvalidValueError(f"a batch of {len(sizes)} columns cannot be {values.shape}")
+            if (at := at + len(values)) <= n_rows:
+                backend._trees.encode(values, padded, self._bins, self._columns, at - len(values))
+        if at != n_rows:
+            raise InvalidValueError(f"the batches have {at:,} rows, not {n_rows:,}")
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    def _check(self, name: str, values: Array) -> Array:
+        """Return one float32 for each row, as the kernels take it."""
+        if np.shape(values) != (len(self),):
+            raise InvalidValueError(
+                f"{name} must be of shape ({len(self)},), not {np.shape(values)}"
+            )
+        return np.require(values, np.float32, ["C", "W", "A"])
+
+
+def _padded(cuts: Sequence[Array | int]) -> Array:
+    """Return the cuts as the kernel takes them."""
+    numeric = {f: each for f, each in enumerate(cuts) if not isinstance(each, int)}
+    width = 16 * (max(map(len, numeric.values()), default=0) // 16 + 1)
+    padded = np.full((len(cuts), width), np.nan, np.float32)
+    for f, each in numeric.items():
+        if not (np.diff(np.append(-np.inf, each)) > 0).all():
+            raise InvalidValueError(f"the cuts of column {f} must ascend")
+        padded[f, : len(each)] = each
+    return padded
