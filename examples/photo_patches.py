@@ -29,6 +29,7 @@ def patches(side: int, step: int) -> list[np.ndarray]:
 
 def index() -> None:
     vectors = np.concatenate(patches(8, 3))
+    vectors = vectors[vectors.any(axis=1)]  # all-black ones would share one large partition
     queries, rows = vectors[::100], np.delete(vectors, np.s_[::100], axis=0)
     table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), 192)})
     print(f"{len(rows):,} patches, {len(queries):,} held-out queries; IVF_PQ with {SHAPE}")
@@ -63,7 +64,7 @@ def boost() -> None:
         "aliquot": lambda x, y: aliquot_xgboost.train(params, x, y, 150),
         "XGBoost": lambda x, y: xgb.train(params, xgb.QuantileDMatrix(x, y), 150),
     }
-    aliquot_xgboost.train(params, x[::20], y[::20], 1, rate=0.5)  # compiles the kernels
+    aliquot_xgboost.train(params, x[::20], y[::20], 1)  # compiles the kernels
     for name, train in trainers.items():
         started = time.perf_counter()
         booster = train(x, y)

@@ -1,4 +1,4 @@
-"""`aliquot_xgboost.train`."""
+"""`aliquot_xgboost.train` with a rate or a sampler, where XGBoost grows the trees."""
 
 import tempfile
 
@@ -12,7 +12,7 @@ import scipy.sparse
 import xgboost as xgb
 
 import aliquot
-from aliquot_xgboost import Subsample, _rate, matrix, train
+from aliquot_xgboost import Subsample, matrix, report, train
 from aliquot_xgboost._host import Settings
 from boosting_data import RANKING, WITH_GRADIENTS, problem, root_covers, squared_error
 
@@ -87,7 +87,7 @@ def test_groups_stay_whole():
     table = {"x": np.arange(900.0), "who": [f"c{n % 30}" for n in range(900)], "y": np.arange(900)}
     booster = train({}, table, "y", 6, 0.3, group="who")
     assert booster.feature_names == ["x"]
-    assert not (root_covers(booster) % 30).any()
+    assert not ((root_covers(booster) * 0.3).round() % 30).any()
 
 
 @pytest.mark.parametrize("sampler", [None, "mvs"])
@@ -145,25 +145,25 @@ def test_evaluation_sets_of_any_form_agree_and_stop_training(rate):
     np.testing.assert_allclose(log["source"]["logloss"], log["dm"]["logloss"], rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("rows", "columns", "params", "rate"),
-    [
-        (51_000, 784, {}, 1),
-        (500_000, 20, {}, 1),
-        (500_000, 100, {}, 1 / 5),
-        (900_000, 20, {"max_depth": 8}, 1 / 8),
-        (900_000, 100, {"max_depth": 12}, 1),
-        (900_000, 100, {"max_depth": 0, "max_leaves": 64}, 1 / 8),
-        (10**8, 100, {}, 1 / 32),
-    ],
-)
-def test_the_default_rate_follows_the_size(rows, columns, params, rate):
-    label, settings = np.arange(rows, dtype=np.uint8), Settings.expected(params, None)
-    assert _rate.default_rate(label, columns, settings) == rate
+@pytest.mark.parametrize(("rows", "rate"), [(51_000, 1), (500_000, 1 / 5), (900_000, 1 / 8)])
+def test_a_sampler_without_a_rate_gets_one_that_follows_the_size(rows, rate):
+    x = np.arange(rows, dtype="f4")[:, None]
+    booster = train({"max_depth": 1}, x, x[:, 0], 1, sampler="uniform")
+    assert report(booster).shares == pytest.approx([rate])
 
 
-def test_the_default_rate_leaves_a_rare_class_whole():
-    assert _rate.default_rate(np.arange(10**6) % 500 == 0, 100, Settings.expected({}, None)) == 1
+def test_every_shard_has_its_turn_and_cover_and_gain_are_on_the_scale_of_all_rows():
+    x, seen = np.arange(16_000.0)[:, None], []
+
+    def objective(margin, shard):
+        seen.append(shard.get_label())
+        return squared_error(margin, shard)
+
+    ours, stock = (train({"eta": 0.05}, x, x[:, 0], 8, r, obj=objective) for r in (1 / 8, 1))
+    assert len(np.unique(np.concatenate(seen[:8]))) == 16_000
+    np.testing.assert_allclose(root_covers(ours), 16_000, rtol=0.06)
+    expected = stock.get_score(importance_type="total_gain")
+    assert ours.get_score(importance_type="total_gain") == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -185,19 +185,6 @@ def test_dart_is_sampled_by_gradient_and_the_share_is_that_of_the_last_call():
     )
     assert float(first.attr("aliquot_share")) == pytest.approx(0.5, abs=0.1)
     assert train({}, x, info["label"], 1, xgb_model=first).attr("aliquot_share") is None
-
-
-def test_the_default_goes_over_to_all_rows_once_trees_fit_noise(monkeypatch):
-    monkeypatch.setattr(_rate, "_FEWEST_ROWS", 1)
-    monkeypatch.setattr(_rate, "_ROWS_A_LEAF", 100)
-    monkeypatch.setattr(_rate, "_UNUSUAL_ROWS", 1)
-    rng = np.random.default_rng(0)
-    x, params = rng.normal(size=(8000, 5)), {"max_depth": 3, "eta": 0.05}
-    clean = root_covers(train(params, x, x.sum(axis=1), 90))
-    noisy = root_covers(train(params, x, x[:, 0] / 3 + rng.normal(size=8000), 120))
-    assert clean.max() < 1200
-    assert noisy[:16].max() < 1200
-    assert (noisy[80:] == 8000).all()
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,14 @@
 """A source, surveyed once, from which any number of matrices are built on the same cuts."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import xgboost as xgb
+from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Backend
@@ -18,7 +19,7 @@ from aliquot_xgboost._cuts import Survey, fixed_cuts, survey
 from aliquot_xgboost._features import Features, choose_features
 from aliquot_xgboost._feed import stream
 from aliquot_xgboost._steady import Steady
-from aliquot_xgboost._targets import Targets, column_names
+from aliquot_xgboost._targets import Targets, column_names, on_host
 
 _MEMORY_LIMIT = "512MB"  # XGBoost pays a fixed cost for each batch, so they are large
 
@@ -54,6 +55,10 @@ class Binning:
     reference: xgb.DMatrix
     max_bin: int
     reading: Reading
+    density: float = 1
+    """The share of the values that are not missing."""
+    complete: Sequence[int] = ()
+    """The columns that are known to have no missing value."""
 
     @classmethod
     def of(
@@ -112,24 +117,76 @@ class Binning:
         targets.check_rows(found.n_rows)
         names = None if source.schema is None else list(source.names)
         features = Features(names, found.categories, absent)
-        return cls(
-            source, features, targets, _reference(found, features, max_bin), max_bin, reading
+        reference = _reference(found, features, max_bin)
+        density = np.mean([found.counts.get(n, found.n_rows) for n in source.names]) / max(
+            found.n_rows, 1
         )
+        complete = [i for i, n in enumerate(source.names) if found.counts.get(n) == found.n_rows]
+        return cls(source, features, targets, reference, max_bin, reading, float(density), complete)
 
-    def build(self, source: Source | None = None, targets: Targets | None = None) -> xgb.DMatrix:
+    def build(
+        self,
+        source: Source | None = None,
+        targets: Targets | None = None,
+        ref: xgb.DMatrix | None = None,
+    ) -> xgb.DMatrix:
         """Return the matrix of all the rows, or of some that were taken from them."""
         reading, features = self.reading, self.features
-        options = {"ref": self.reference, "max_bin": self.max_bin, "nthread": reading.nthread}
+        options = {
+            "ref": ref or self.reference,
+            "max_bin": self.max_bin,
+            "nthread": reading.nthread,
+        }
         built = stream(
             source or self.source, features, reading.limit, reading.external_memory, **options
         )
         (targets or self.targets).attach(built)
         built.missing = features.missing  # XGBoost was given NaN; this is for `ref=built`
-        if unseen := +features.unseen:
+        self._warn_of_unseen()
+        return built
+
+    def cuts(self) -> list[NDArray[np.float32] | int]:
+        """Return each column's inner boundaries, or else its number of categories."""
+        known, found = self.features.categories, _host.inner_cuts(self.reference)
+        return [
+            len(known[n]) if n in known else c
+            for n, c in zip(self.source.names, found, strict=True)
+        ]
+
+    def values(self) -> Iterator[NDArray[Any]]:
+        """Yield the features as dense parts, with NaN for what is missing."""
+        self.features.unseen.clear()
+        for batch in self.source.read(self.reading.limit):
+            yield from self.features.values(batch)
+        self._warn_of_unseen()
+
+    def margins(
+        self, booster: xgb.Booster, rounds: int, done: int = 0, base: Any = None
+    ) -> NDArray[np.float32]:
+        """Return every row's margin after `rounds`, given as `base` what `done` rounds made it."""
+        base = self.targets.base_margin if base is None else base
+        if not rounds:  # DART cannot predict in place without a tree
+            intercept = booster.predict(self.reference, output_margin=True)[:1]
+            return intercept.repeat(len(self.targets.label), axis=0) if base is None else base
+        parts, start = [], 0
+        for batch in self.source.read(self.reading.limit):
+            rows = slice(start, start := start + batch.shape[0])
+            parts.append(
+                booster.inplace_predict(
+                    _host.as_predictable(self.features.convert(batch)),
+                    iteration_range=(done, rounds),
+                    predict_type="margin",
+                    validate_features=False,
+                    base_margin=None if base is None else base[rows],
+                )
+            )
+        return np.concatenate([on_host(part) for part in parts])
+
+    def _warn_of_unseen(self) -> None:
+        if unseen := +self.features.unseen:
             listed = ", ".join(f"{name!r} ({rows:,} rows)" for name, rows in unseen.items())
             message = f"categories that training lacked count as missing, in {listed}"
-            warnings.warn(message, aliquot.AliquotWarning, stacklevel=3)
-        return built
+            warnings.warn(message, aliquot.AliquotWarning, stacklevel=4)
 
     def stand_in(self) -> xgb.DMatrix:
         """Return a tiny matrix that tells a booster of the columns, cuts and targets."""

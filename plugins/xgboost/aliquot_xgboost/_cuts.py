@@ -20,6 +20,8 @@ class Survey(NamedTuple):
     categories: dict[str, pa.Array]
     boundaries: list[NDArray[np.float32]]
     """For each column, `[minimum, *inner cuts, maximum]`, or else every code of its categories."""
+    counts: dict[str, int]
+    """For each column of numbers, those that are not missing."""
 
 
 def survey(
@@ -32,8 +34,10 @@ def survey(
     """Sketch the columns of numbers, and list the categories of the others unless `known` does."""
     watched = _Watched(source)
     boundaries: dict[str, NDArray[np.float32]] = {}
+    counts: dict[str, int] = {}
     if watched.names:
         sketch = aliquot.sketch(watched, **sketching)
+        counts = dict(zip(watched.names, getattr(sketch, "count", ()), strict=False))
         found = zip(
             watched.names, sketch.minimum, sketch.cuts(max_bin), sketch.maximum, strict=True
         )
@@ -47,7 +51,7 @@ def survey(
         for name, words in watched.vocabularies.items()
     }
     boundaries |= {name: np.arange(len(names), dtype="f4") for name, names in categories.items()}
-    return Survey(watched.seen, categories, [boundaries[name] for name in source.names])
+    return Survey(watched.seen, categories, [boundaries[name] for name in source.names], counts)
 
 
 class _Watched(Source):

@@ -1,7 +1,7 @@
 """The feature columns of a source, and their batches in the form that XGBoost takes."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,9 @@ import aliquot
 from aliquot.sources import Batch, Source, as_numbers, holds_numbers
 from aliquot_xgboost import _host
 from aliquot_xgboost._categories import codes_of, is_categorical
+from aliquot_xgboost._targets import on_host
+
+_PART_CELLS = 1 << 22
 
 
 def choose_features(
@@ -80,6 +83,15 @@ class Features:
             values[(given.data if is_sparse else given) == self.missing] = np.nan
         return batch
 
+    def values(self, batch: Batch) -> Iterator[NDArray[Any]]:
+        """Yield a batch as dense parts on the host, with categories as their codes."""
+        if not isinstance(batch, pa.RecordBatch):
+            yield from map(on_host, dense_parts(self.convert(batch)))
+            return
+        columns = list(map(self._floats, self.names or batch.schema.names, batch.columns))
+        for rows in _parts(*batch.shape):
+            yield np.stack([column[rows] for column in columns]).T
+
     def assemble(self, columns: Sequence[NDArray[np.float32]]) -> Any:
         """Return columns, which hold codes where they are categorical, as one batch."""
         if not self.categories:
@@ -95,3 +107,17 @@ class Features:
         values = as_numbers(column, name)
         with np.errstate(over="ignore"):
             return np.where(values == self.missing, np.nan, values).astype(np.float32, copy=False)
+
+
+def dense_parts(batch: Any) -> Iterator[Any]:
+    """Yield an array in parts. What a sparse one does not store is NaN."""
+    for rows in _parts(*batch.shape):
+        if hasattr(part := batch[rows], "tocoo"):
+            stored, part = part.tocoo(), np.full(part.shape, np.nan, np.float32)
+            part[stored.row, stored.col] = stored.data
+        yield part
+
+
+def _parts(n_rows: int, n_columns: int) -> Iterator[slice]:
+    step = _PART_CELLS // n_columns + 1
+    return (slice(start, start + step) for start in range(0, n_rows, step))

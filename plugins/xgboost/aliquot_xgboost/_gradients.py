@@ -1,7 +1,7 @@
 """The gradients of XGBoost's objectives, which no call of its own returns.
 
-They only score rows. Trees are grown on XGBoost's own gradients, so if a later release changes a
-formula, samples become less efficient and stay unbiased.
+Samplers score rows by them, and aliquot's own trees are grown on them. Tests hold each formula to
+XGBoost's, and with a newer XGBoost than they have met, it grows the trees itself.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ Pair = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class _Rows:
-    """Each array is `(rows, 1)` or `(rows, outputs)`; margins are float64."""
+    """Each array is `(rows, 1)` or `(rows, outputs)`; margins and labels are of one float type."""
 
     xp: Any
     margin: Array
@@ -74,8 +74,8 @@ def _hinge(r: _Rows) -> Pair:
 def _softmax(r: _Rows) -> Pair:
     p = r.xp.exp(r.margin - r.margin.max(axis=1, keepdims=True))
     p /= p.sum(axis=1, keepdims=True)
-    error = p - (r.label == r.xp.arange(p.shape[1]))
-    return error, r.xp.abs(error) if _host.BOUNDS_STEPS else 2 * p * (1 - p)
+    error = p - (r.xp.arange(p.shape[1], dtype=p.dtype)[:, None] == r.label.T).T
+    return error, r.xp.maximum(r.xp.abs(error) if _host.BOUNDS_STEPS else 2 * p * (1 - p), 1e-16)
 
 
 def _pseudo_huber(r: _Rows) -> Pair:
@@ -151,26 +151,35 @@ FORMULAS: dict[str, Callable[[_Rows], Pair]] = {
     "reg:tweedie": _tweedie,
 }
 _OF_ALL_ROWS = (_absolute_error, _quantile)  # the others work in pieces, which stay in the cache
-_WORKING_BYTES = 128  # for each margin
+_WORKING_BYTES = {"float64": 128, "float32": 32}  # for each margin
 
 
 def gradients(
-    backend: Backend, settings: _host.Settings, margin: Array, label: Array, weight: Array | None
+    backend: Backend,
+    settings: _host.Settings,
+    margin: Array,
+    label: Array,
+    weight: Array | None,
+    precision: Any = np.float64,
 ) -> Pair:
     """Return float32 `(rows, outputs)` gradients and hessians, times the rows' weights.
 
-    They are worked out in float64 and rounded, which hides how libraries differ in `exp`.
+    They are by default worked out in float64 and rounded, since libraries differ in `exp`.
     """
     xp, formula, options = backend.xp, FORMULAS[settings.objective], settings.objective_options
     margin, label = (by_row(backend.to_device(part)) for part in (margin, label))
-    slopes = xp.empty(margin.shape, xp.float32), xp.empty(margin.shape, xp.float32)
-    step = backend.batch_bytes() // (_WORKING_BYTES * margin.shape[1])
+    slopes = xp.empty_like(margin, xp.float32), xp.empty_like(margin, xp.float32)
+    step = backend.batch_bytes() // (_WORKING_BYTES[np.dtype(precision).name] * margin.shape[1])
     step = max(len(margin) if formula in _OF_ALL_ROWS else step, 1)
 
     def fill(start: int) -> None:
         rows = slice(start, start + step)
-        wide = [part[rows].astype(xp.float64) for part in (margin, label)]
-        scale = xp.ones((1, 1)) if weight is None else by_row(backend.to_device(weight[rows]))
+        wide = [part[rows].astype(precision, copy=False) for part in (margin, label)]
+        scale = (
+            xp.ones((1, 1), precision)
+            if weight is None
+            else by_row(backend.to_device(weight[rows]))
+        )
         given = _Rows(xp, wide[0], wide[1], scale, options)
         if (positive := float(options.get("scale_pos_weight", 1))) != 1:
             scale = xp.where(given.label == 1, scale * positive, scale)

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,18 @@ SMOOTHS_QUANTILES = _VERSION >= (3, 4)
 BOUNDS_STEPS = _VERSION >= (3, 5)
 """Whether several losses have, in place of their hessian, a curvature that bounds a leaf's step."""
 
+IGNORES_LIGHT_CATEGORIES = _VERSION < (3, 4)
+"""Whether a category under `min_child_weight` is sorted as if its value were 0."""
+
+SORTS_PENALIZED = _VERSION < (3, 5)
+"""Whether categories are sorted by their values as leaves, and not by gradient over hessian."""
+
+CAPPED_GAIN_HAS_ALPHA = _VERSION >= (3, 4)
+"""Whether a split's gain counts `alpha` when there is a `max_delta_step` too."""
+
+GROWS_AS_TESTED = _VERSION <= (3, 5)
+"""Whether tests have shown that aliquot grows the trees that this XGBoost does."""
+
 # Before 3.5, an objective of these classes is given the round as its first argument.
 Objective: Any
 TreeObjective: Any
@@ -38,6 +51,7 @@ else:
     Objective = TreeObjective = type("NoSuchObjective", (), {})
 
 _PENALTIES = {"min_child_weight": 1.0, "lambda": 1.0, "alpha": 0.0, "gamma": 0.0}  # and defaults
+_LEFT_OUT = ("_constraints", "eval_metric")  # of a booster that has no matrix yet
 _SHADOWED = ("update", "__getstate__")
 
 
@@ -118,7 +132,7 @@ class Settings:
     tree_method: str
     """`"gblinear"` for that booster."""
     max_bin: int
-    leaves: int
+    tree_options: dict[str, str]
     subsample: float
     drops_trees: bool
     fits_intercept: bool
@@ -130,7 +144,6 @@ class Settings:
         learner = json.loads(booster.save_config())["learner"]
         context, model = learner["generic_param"], learner["learner_model_param"]
         objective, trees = _flat(learner["objective"]), _flat(learner["gradient_booster"])
-        depth, leaves = (int(trees.get(name, 0)) for name in ("max_depth", "max_leaves"))
         drops = (float(trees.get(name, 0)) for name in ("rate_drop", "one_drop"))
         return cls(
             objective=objective.pop("name"),
@@ -141,7 +154,7 @@ class Settings:
             device=context["device"],
             tree_method=trees.get("tree_method", "gblinear").replace("auto", "hist"),
             max_bin=int(trees.get("max_bin", 256)),
-            leaves=min(leaves or 2**32, 2 ** min(depth or 32, 32)),
+            tree_options=learner["learner_train_param"] | trees,
             subsample=float(trees.get("subsample", 1)),
             drops_trees=any(drops) or learner["gradient_booster"]["name"] == "dart",
             fits_intercept=model["boost_from_average"] == "1",
@@ -152,7 +165,7 @@ class Settings:
     def expected(cls, params: Any, model: xgb.Booster | None) -> "Settings":
         """Return the settings that `xgb.train` will have, before there is a matrix."""
         pairs = params.items() if isinstance(params, Mapping) else params
-        kept = [(name, value) for name, value in pairs if not name.endswith("_constraints")]
+        kept = [(name, value) for name, value in pairs if not name.endswith(_LEFT_OUT)]
         with warnings.catch_warnings(action="ignore"):  # it is for training to warn, once
             some_columns = [] if model else [("num_feature", 1)]
             return cls.of(xgb.Booster([*kept, *some_columns], model_file=model))
@@ -263,6 +276,17 @@ def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
     """Let a booster with no trees predict. From 3.5 it must first have seen its columns."""
     if _VERSION >= (3, 5) and not booster.num_boosted_rounds():
         booster.predict(matrix, training=True, validate_features=False)
+
+
+def boost_nothing(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
+    """Add a round of trees that predict 0. The model then has the matrix's categories."""
+    booster.update(matrix, 0, lambda margin, _: (np.zeros_like(margin), np.ones_like(margin)))
+
+
+def inner_cuts(matrix: xgb.DMatrix) -> list[NDArray[np.float32]]:
+    """Return each column's boundaries between bins. XGBoost lists an end on either side too."""
+    edges, values = matrix.get_quantile_cut()
+    return [values[start + 1 : stop - 1] for start, stop in pairwise(edges.tolist())]
 
 
 def query_weights(weight: NDArray[Any], sizes: NDArray[Any], own: NDArray[Any]) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Boosting on a few small matrices in turn.
+"""Boosting by XGBoost on small matrices in turn, for a user who names a rate or a sampler.
 
 Binning a row costs about as much as twenty rounds on it. So a sample is binned once, as a shard,
 and used at least as often before another takes its place. Shards take turns, so that no two trees
@@ -18,13 +18,13 @@ from aliquot_xgboost import _host
 from aliquot_xgboost._binning import Binning
 from aliquot_xgboost._draws import Drawn, Draws, Sampling
 from aliquot_xgboost._gradients import Pair, gradients
+from aliquot_xgboost._model import scale_statistics
 from aliquot_xgboost._objective import Scaled, call
-from aliquot_xgboost._rate import Watch
 from aliquot_xgboost._shards import Disjoint, dealt
 from aliquot_xgboost._targets import on_host
 
+_ASKED = "rate= or sampler= asked for it"
 _USES = 20
-_MOST_SHARDS = 5  # each has the others' trees to catch up with, at its every turn
 _RANDOM_USES = 32  # a sample that no gradient chose does not go stale
 _SHARDS_BY_GRADIENT = 2  # such samples go stale, so few are drawn at once
 _LEAST_GRADIENT = 0.2  # of the mean: a row that is easy now may be hard while its shard is in use
@@ -50,8 +50,6 @@ class Rotation(xgb.callback.TrainingCallback):
         rate: Any,
         rounds: int,
         objective: Any,
-        *,
-        watched: bool,
     ) -> None:
         super().__init__()
         self._binning, self._sampling, self._settings = binning, sampling, settings
@@ -60,19 +58,19 @@ class Rotation(xgb.callback.TrainingCallback):
         self._draws = Draws(sampling, settings, self._labels)
         if settings.ranks and objective is None:
             self._draws.require_queries()
-        self._watch = Watch(lambda margin, m: self._slopes(margin, m)[0]) if watched else None
         self._shards: dict[int, _Shard] = {}
         self._whole: _Shard | None = None
-        self._widened = False
         self._last: _Shard | None = None
-        self._margin: tuple[int, Any] = 0, binning.targets.base_margin
-        self._sampled = self._done = 0
+        self._margin: tuple[int, Any] = 0, None
+        self._factors: list[float] = []  # from each round's sums to those of all the rows
+        self.rounds: list[tuple[float, str]] = []
+        """Each round's share of the rows, and the reason."""
         self._width, uses = _SHARDS_BY_GRADIENT, _USES
         self._cycle = Disjoint.count(rate) if isinstance(sampling.sampler, Disjoint) else None
         if not sampling.reads_gradients:
             first = self._draws.draw(0, rate)
             share = 1 if first is None else len(first.rows) / self._draws.n_rows
-            self._width, uses = min(self._cycle or math.ceil(1 / share), _MOST_SHARDS), _RANDOM_USES
+            self._width, uses = self._cycle or math.ceil(1 / share), _RANDOM_USES
         self._term = self._width * uses  # the rounds for which one set of shards serves
 
     def before_training(self, model: xgb.Booster) -> xgb.Booster:
@@ -85,9 +83,7 @@ class Rotation(xgb.callback.TrainingCallback):
 
     def after_training(self, model: xgb.Booster) -> xgb.Booster:
         _host.release_update(model)
-        if self._sampled < self._done * self._draws.n_rows:
-            share = self._sampled / self._done / self._draws.n_rows
-            model.set_attr(aliquot_share=f"{share:.4g}")
+        scale_statistics(model, self._factors)
         return model
 
     def _update(
@@ -104,14 +100,10 @@ class Rotation(xgb.callback.TrainingCallback):
             self._last = shard
             if shard.factors is not None:
                 objective = Scaled(objective, lambda _: shard.factors, self._sampling.backend)
-            watch = self._watch if step % self._width == 0 and shard is not self._whole else None
-            if watch:
-                watch.before(booster, shard.matrix)
             with _host.penalties_scaled(booster, self._settings, shard.share):
                 booster.update(shard.matrix, iteration, objective)
-            if watch:
-                watch.after(booster, shard.matrix)
-        self._sampled, self._done = self._sampled + shard.matrix.num_row(), iteration + 1
+        self._factors.append(1 / shard.share)
+        self.rounds.append((shard.matrix.num_row() / self._draws.n_rows, _ASKED))
 
     def _number(self, step: int) -> int:
         """Return which draw a round uses. It follows from the round alone, so a run can resume."""
@@ -119,11 +111,6 @@ class Rotation(xgb.callback.TrainingCallback):
         return number % self._cycle if self._cycle else number
 
     def _shard(self, booster: xgb.Booster, step: int) -> _Shard:
-        # With few rounds left, all rows would not repay their binning.
-        if self._watch and self._watch.alarmed and self._end - step > 2 * _USES:
-            self._watch, self._widened, self._shards = None, True, {}
-        if self._widened:
-            return self._all_rows()
         if self._number(step) not in self._shards:
             stop = min(self._end, step + self._width, (step // self._term + 1) * self._term)
             wanted = {self._number(later) for later in range(step, stop)}
@@ -161,31 +148,16 @@ class Rotation(xgb.callback.TrainingCallback):
 
     def _margins(self, booster: xgb.Booster) -> NDArray[np.float32]:
         """Return every row's margin, adding the trees since the last call to what that found."""
-        (done, base), rounds = self._margin, booster.num_boosted_rounds()
-        if not rounds:  # DART cannot predict in place without a tree
-            intercept = booster.predict(self._binning.reference, output_margin=True)[:1]
-            return intercept.repeat(self._draws.n_rows, axis=0) if base is None else base
-        parts, start = [], 0
-        for batch in self._binning.source.read(self._binning.reading.limit):
-            rows = slice(start, start := start + batch.shape[0])
-            features = self._binning.features.convert(batch)
-            parts.append(
-                booster.inplace_predict(
-                    _host.as_predictable(features),
-                    iteration_range=(done, rounds),
-                    predict_type="margin",
-                    validate_features=False,
-                    base_margin=None if base is None else base[rows],
-                )
-            )
-        margin = np.concatenate([on_host(part) for part in parts])
-        if not self._settings.drops_trees:  # DART changes the weights of its old trees
+        margin = self._binning.margins(
+            booster, rounds := booster.num_boosted_rounds(), *self._margin
+        )
+        if rounds and not self._settings.drops_trees:  # DART changes the weights of its old trees
             self._margin = rounds, margin
         return margin
 
     def _slopes(self, margin: NDArray[np.float32], matrix: xgb.DMatrix) -> Pair:
         if self._objective is not None:
-            return call(self._objective, self._done, margin, matrix)
+            return call(self._objective, len(self.rounds), margin, matrix)
         label, weight = on_host(matrix.get_label()), on_host(matrix.get_weight())
         weights = weight if len(weight) else None
         return gradients(self._sampling.backend, self._settings, margin, label, weights)

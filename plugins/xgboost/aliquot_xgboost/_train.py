@@ -1,26 +1,31 @@
-"""Training on samples that are physically small."""
+"""`train`: check the request, sketch the data, choose who grows the trees, and boost."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import xgboost as xgb
 
 import aliquot
 from aliquot.backends import Backend
+from aliquot.hosts import limit_threads
 from aliquot.rows import SamplerLike, as_sampler
-from aliquot_xgboost import _host
+from aliquot_xgboost import _host, _report
 from aliquot_xgboost._binning import Binning, Reading
+from aliquot_xgboost._deferred import Growing
 from aliquot_xgboost._draws import Sampling, check_request
-from aliquot_xgboost._gradients import FORMULAS
-from aliquot_xgboost._rate import default_rate
+from aliquot_xgboost._evals import Evaluation
 from aliquot_xgboost._rotation import Rotation
 from aliquot_xgboost._shards import Disjoint
 from aliquot_xgboost._subsample import Subsample
+from aliquot_xgboost._support import left_to_xgboost, obstacle
 from aliquot_xgboost._targets import names_columns
 from aliquot_xgboost._team import Team
 
 _LEAST_RATE = 1e-6
+_SHARD_ROWS = 100_000  # a round on fewer is mostly fixed costs
 
 
 def train(
@@ -54,21 +59,22 @@ def train(
     device: str | Backend = "auto",
     registry: aliquot.Registry | None = None,
 ) -> xgb.Booster:
-    """Train as `xgb.train` does, from any source, with each round on a share of the rows.
+    """Train as `xgb.train` does, from any source, to a model as good in less time.
 
-    `booster.attr("aliquot_share")` is the mean share that this call's rounds used, if under 1.
+    By default a tree's splits are searched on a sample that grows as the gains shrink, and its
+    leaves come from all the rows. `report(booster)` says what was sampled, when, and why.
     Arguments from `evals` to `callbacks` are those of `xgb.train`, and the rest those of `matrix`.
 
     Args:
-        rate: The share of the rows in a round. By default it follows from the size of the data,
-            and is 1 where sampling would not pay. With the default sampler too, training goes
-            on with all rows as soon as trees mostly fit the noise in their samples.
-        sampler: By default, disjoint random shards that take turns.
+        rate: The share of the rows in a round. With it or a `sampler`, XGBoost grows each tree
+            on a sample alone, which can cost accuracy. With 1, XGBoost trains on all the rows.
+        sampler: For a `rate`, it is by default disjoint random shards that take turns.
         seed: By default that of `params`.
         group: Ids, or their column. Rows that share one are in or out together.
         evals: `(data, name)` pairs. `data` is a `DMatrix`, a pair `(features, label)`, or a source
             that has the columns named here as `label`, `weight`, `qid` and `base_margin`.
-        obj: It must take its labels from the matrix that it is given, which has the sample's rows.
+        obj: It must take its labels from the matrix that it is given, which may have only a
+            sample of the rows, or no features.
     """
     Team.current().require_alone()
     registry = registry or aliquot.Registry.default()
@@ -78,7 +84,7 @@ def train(
     model = xgb.Booster(model_file=xgb_model) if xgb_model is not None else None
     settings = _host.Settings.expected(params, model)
     if model is not None:
-        model.set_attr(aliquot_share=None)
+        _report.forget(model)
     if settings.objective == "survival:aft":
         raise aliquot.InvalidValueError(
             "train takes no label bounds; for survival:aft, use Subsample"
@@ -95,27 +101,13 @@ def train(
     binning = Binning.of(
         data, given | {"group": group}, columns, filter, reading, settings.max_bin, cuts, model
     )
-    watchable = obj is not None or settings.objective in FORMULAS
-    watched = not asked and rate is None and watchable and settings.subsample == 1
-    if rate is None and "rate" in chosen.needs:
-        size = binning.targets.label, len(binning.source.names)
-        rate = default_rate(*size, settings) if asked or watched else 1.0
-
-    if rate == 1 and "rate" in chosen.needs:
-        dtrain, ours = binning.build(), []
-    else:
-        sampling = replace(sampling, group=binning.targets.group)
-        dtrain = binning.stand_in()
-        ours = [Rotation(binning, sampling, settings, rate, num_boost_round, obj, watched=watched)]
     named = {role: value for role, value in given.items() if names_columns(value)}
-    watchlist = [
-        (_evaluation(data, name, dtrain, named, binning), name) for data, name in evals or ()
-    ]
-    return xgb.train(
+    sets = [Evaluation.of(data, name, named, binning) for data, name in evals or ()]
+    first = 0 if model is None else model.num_boosted_rounds()
+    run = partial(
+        xgb.train,
         params,
-        dtrain,
-        num_boost_round,
-        evals=watchlist,
+        num_boost_round=num_boost_round,
         obj=obj,
         custom_metric=custom_metric,
         maximize=maximize,
@@ -123,8 +115,38 @@ def train(
         evals_result=evals_result,
         verbose_eval=verbose_eval,
         xgb_model=model,
-        callbacks=[*ours, *(callbacks or ())],
     )
+    if rate is None and asked and "rate" in chosen.needs:
+        rate = _usual_rate(len(binning.targets.label))
+
+    if asked and not (rate == 1 and "rate" in chosen.needs):
+        sampling = replace(sampling, group=binning.targets.group)
+        rotation = Rotation(binning, sampling, settings, rate, num_boost_round, obj)
+        watched = [(each.matrix(binning.stand_in()), each.name) for each in sets]
+        booster = run(binning.stand_in(), evals=watched, callbacks=[rotation, *(callbacks or ())])
+        _report.record(booster, first, rotation.rounds, saved=True)
+    elif why := left_to_xgboost("of rate=1") if rate == 1 else obstacle(settings, binning, obj):
+        whole = binning.build()
+        watched = [(each.matrix(whole), each.name) for each in sets]
+        booster = run(whole, evals=watched, callbacks=callbacks)
+        rounds = [(settings.subsample, why)] * (booster.num_boosted_rounds() - first)
+        _report.record(booster, first, rounds, saved=False)
+    else:
+        seed = settings.seed if seed is None else seed
+        growing = Growing(binning, sets, obj, seed, sampling.backend)
+        with closing(growing), limit_threads(settings.threads):
+            watched = growing.stand_ins()
+            booster = run(
+                binning.stand_in(), evals=watched, callbacks=[growing, *(callbacks or ())]
+            )
+        _report.record(booster, first, growing.rounds, saved=growing.grew)
+    return booster
+
+
+def _usual_rate(n_rows: int) -> float:
+    """Return the rate for a sampler that was named without one."""
+    parts = n_rows // _SHARD_ROWS
+    return 1 / min(parts, max(8, parts // 10), 32) if parts >= 4 else 1.0
 
 
 def _check(data: Any, label: Any, rate: Any, callbacks: Sequence[Any] | None) -> None:
@@ -140,28 +162,3 @@ def _check(data: Any, label: Any, rate: Any, callbacks: Sequence[Any] | None) ->
         raise aliquot.InvalidValueError(f"rate must be at least {_LEAST_RATE:g}, not {rate:g}")
     if any(isinstance(callback, Subsample) for callback in callbacks or ()):
         raise aliquot.InvalidValueError("give train sampler= and rate=, not a Subsample callback")
-
-
-def _evaluation(
-    data: Any, name: str, dtrain: xgb.DMatrix, named: dict[str, Any], like: Binning
-) -> xgb.DMatrix:
-    """Return one of `evals` as a matrix, on the training cuts unless it is one already."""
-    if not isinstance(name, str):
-        raise aliquot.InvalidTypeError("each of evals is (data, name), as in ((x, y), 'valid')")
-    if isinstance(data, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
-        raise aliquot.InvalidTypeError(
-            f"the evaluation set {name!r} is binned on other cuts; give what it was built from"
-        )
-    if isinstance(data, xgb.DMatrix):
-        return data
-    if isinstance(data, tuple) and len(data) == 2:
-        data, named = data[0], {"label": data[1]}
-    elif "label" not in named:
-        raise aliquot.InvalidTypeError(f"give the evaluation set {name!r} as (features, label)")
-    for role, used in ("base_margin", like.targets.base_margin), ("qid", like.targets.group_sizes):
-        if used is not None and role not in named:
-            raise aliquot.InvalidTypeError(
-                f"training has a {role} and the evaluation set {name!r} has none; give a DMatrix, "
-                "or a source with that column"
-            )
-    return Binning.of(data, named, None, None, like.reading, like.max_bin, ref=dtrain).build()
