@@ -1,28 +1,28 @@
-"""Sampled boosting beside XGBoost, LightGBM and CatBoost, from raw arrays to a finished model.
+"""`train` beside XGBoost, and beside what a user could do without it, from raw data to a model.
 
-python benchmarks/boosting.py [--plot FILE] [descriptors] [fashion] [flights] [waves]
+python benchmarks/boosting.py [--plot FILE] [--seeds 3] [--params JSON] [--no-peers] [table ...]
+
+One run of 500 rounds gives the figures at 30 and 100 too, since no side looks ahead. Finished runs
+are kept in `--results`, so a benchmark that is cut short goes on where it stopped.
 """
 
 import argparse
+import json
 import statistics
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import datasets
 from harness import isolated, print_machine, print_table
+from tables import PANEL
 
-DEPTH_AND_ROUNDS = {
-    "descriptors": (8, 150),
-    "fashion": (6, 100),
-    "flights": (8, 300),
-    "waves": (8, 150),
-}
-RATE, ETA, REPEATS, POINTS = 0.2, 0.1, 3, 10
+ETAS, ROUNDS, STOPS = (0.05, 0.3), (30, 100, 500), (10, 20, 30, 50, 70, 100, 150, 200, 300, 500)
 
 
-def xgboost(x, y, depth, rounds, tick, seed, *, sampler=None, train=None, **params):
+def by_xgboost(problem, params, rounds, tick, *, ours=False, share=1):
     import xgboost as xgb
 
     import aliquot_xgboost
@@ -31,115 +31,157 @@ def xgboost(x, y, depth, rounds, tick, seed, *, sampler=None, train=None, **para
         def after_iteration(self, model, epoch, evals_log):
             tick()
 
-    params |= {"objective": "binary:logistic", "eta": ETA, "max_depth": depth, "seed": seed}
-    callbacks = [Tick(), *([aliquot_xgboost.Subsample(sampler, RATE)] if sampler else [])]
-    if train is None:
-        model = xgb.train(params, xgb.QuantileDMatrix(x, y), rounds, callbacks=callbacks)
+    problem = problem.split(share, 1)[0] if share < 1 else problem
+    x, y, qid = problem.x, problem.y, problem.qid
+    if ours:
+        model = aliquot_xgboost.train(params, x, y, rounds, qid=qid, callbacks=[Tick()])
     else:
-        model = aliquot_xgboost.train(params, x, y, rounds, callbacks=callbacks, **train)
-    return lambda rows, stop: model.inplace_predict(rows, iteration_range=(0, stop))
+        matrix = xgb.QuantileDMatrix(x, y, qid=qid, enable_categorical=True)
+        model = xgb.train(params, matrix, rounds, callbacks=[Tick()])
+    shares = aliquot_xgboost.report(model).shares if ours else [share] * rounds
+    return lambda rows, stop: model.inplace_predict(rows, iteration_range=(0, stop)), shares
 
 
-def lightgbm(x, y, depth, rounds, tick, seed):
+def by_lightgbm(problem, params, rounds, tick):
     import lightgbm as lgb
 
-    params = {"objective": "binary", "learning_rate": ETA, "seed": seed, "verbose": -1}
-    params |= {"max_depth": depth, "num_leaves": 2**depth, "data_sample_strategy": "goss"}
-    params |= {"top_rate": RATE / 2, "other_rate": RATE / 2}
-    model = lgb.train(params, lgb.Dataset(x, y), rounds, callbacks=[lambda _: tick()])
-    return lambda rows, stop: model.predict(rows, num_iteration=stop)
-
-
-def catboost(x, y, depth, rounds, tick, seed):
-    from catboost import CatBoostClassifier
-
-    class Tick:
-        def after_iteration(self, info):
-            tick()
-            return True
-
-    params = {"depth": depth, "learning_rate": ETA, "bootstrap_type": "MVS", "subsample": RATE}
-    model = CatBoostClassifier(rounds, random_seed=seed, allow_writing_files=False, **params)
-    model.fit(x, y, callbacks=[Tick()], verbose=False)
-    return lambda rows, stop: model.predict_proba(rows, ntree_end=stop)[:, 1]
+    kinds = {"binary": "binary", "reg": "l2", "multi": "multiclass", "rank": "lambdarank"}
+    params = params | {"objective": kinds[params["objective"].partition(":")[0]], "verbose": -1}
+    params |= {"max_depth": 6, "num_leaves": 64, "data_sample_strategy": "goss", "reg_lambda": 1}
+    sizes = None if problem.qid is None else np.unique(problem.qid, return_counts=True)[1]
+    data = lgb.Dataset(problem.x, problem.y, group=sizes)
+    model = lgb.train(params, data, rounds, callbacks=[lambda _: tick()])
+    return lambda rows, stop: model.predict(rows, num_iteration=stop), [0.3] * rounds
 
 
 SIDES = {
-    "XGBoost, all rows": xgboost,
-    "`train`": partial(xgboost, train={}),
-    "`train`, `mvs`": partial(xgboost, train={"sampler": "mvs", "rate": RATE}),
-    "XGBoost, uniform": partial(xgboost, subsample=RATE),
-    "`Subsample`, `bernoulli`": partial(xgboost, sampler="bernoulli"),
-    "XGBoost, gradient-based": partial(xgboost, subsample=RATE, sampling_method="gradient_based"),
-    "`Subsample`, `mvs`": partial(xgboost, sampler="mvs"),
-    "LightGBM, GOSS": lightgbm,
-    "CatBoost, MVS": catboost,
+    "XGBoost": by_xgboost,
+    "aliquot": partial(by_xgboost, ours=True),
+    "XGBoost, a fifth of the rows": partial(by_xgboost, share=0.2),
+    "LightGBM, GOSS": by_lightgbm,
 }
 
 
-def curve(name, side, seed):
-    """Return seconds and test log loss at each tenth of the rounds. Losses are found afterwards."""
-    (x, y), (depth, rounds) = datasets.table(name), DEPTH_AND_ROUNDS[name]
-    test = np.random.default_rng(0).random(len(y)) >= 0.85
-    held, truth, x, y = x[test], y[test], x[~test], y[~test]
-    SIDES[side](x[::20], y[::20], 2, 2, lambda: None, seed)
-
-    ticks, started = [], time.perf_counter()
-    predict = SIDES[side](x, y, depth, rounds, lambda: ticks.append(time.perf_counter()), seed)
-    ticks[-1] = time.perf_counter()
-    points = []
-    for stop in range(rounds // POINTS, rounds + 1, rounds // POINTS):
-        p = predict(held, stop).astype(np.float64)
-        points.append((ticks[stop - 1] - started, -np.log(np.where(truth, p, 1 - p)).mean()))
-    return points
-
-
-def compare(name):
-    """Return each side's curve: median seconds and mean loss, over seeds taken in turn."""
-    sides = list(SIDES)[: 2 if name == "waves" else None]  # it shows where `train` loses most
-    runs = [{side: isolated(curve, name, side, seed) for side in sides} for seed in range(REPEATS)]
-    return {
-        side: [
-            (statistics.median(s for s, _ in same), statistics.mean(loss for _, loss in same))
-            for same in zip(*(run[side] for run in runs), strict=True)
-        ]
-        for side in sides
+def curve(name, side, params, rounds):
+    """Return the table's rows, and by round: seconds, test loss, and the mean share of rows."""
+    problem, test = (whole := PANEL[name]()).split(0.8, 0)
+    params, ticks = problem.params | params, []
+    warming = problem if side == "aliquot" else problem.split(0.05, 0)[0]  # which loads kernels
+    SIDES[side](warming, params, 2, lambda: None)
+    started = time.perf_counter()
+    predict, shares = SIDES[side](
+        problem, params, rounds, lambda: ticks.append(time.perf_counter())
+    )
+    last_step = time.perf_counter() - ticks[-1]  # making the model, which grows with the rounds
+    stops = [
+        stop
+        for stop in (ROUNDS if side == "aliquot" and params["seed"] else STOPS)
+        if stop <= rounds
+    ]
+    return len(whole.y), {
+        str(stop): (
+            ticks[stop - 1] - started + last_step * stop / rounds,
+            test.loss(predict(test.x, stop)),
+            statistics.mean(shares[:stop]),
+        )
+        for stop in stops
     }
 
 
-def table_rows(name, curves):
-    stock_seconds, stock_loss = curves["XGBoost, all rows"][-1]
-    for side, points in curves.items():
-        seconds, loss = points[-1]
-        figures = f"{seconds:.1f}", f"{stock_seconds / seconds:.2f}", f"{loss:.4f}"
-        yield name, side, *figures, f"{loss / stock_loss - 1:+.2%}"
+def measure(given, name, side, eta):
+    """Return the table's rows, and each seed's curve. Without sampling, a seed changes nothing."""
+    seeded = side == "aliquot" or any("sample" in option for option in given.params)
+    runs = []
+    for seed in range(given.seeds if seeded else 1):
+        arguments = name, side, given.params | {"eta": eta, "seed": seed}, given.rounds
+        kept = json.loads(given.results.read_text()) if given.results.exists() else {}
+        if (key := json.dumps(arguments)) not in kept:
+            kept[key] = isolated(curve, *arguments)
+            given.results.write_text(json.dumps(kept))
+        runs.append(kept[key][1])
+    return kept[key][0], runs
 
 
-def plot(results, path):
+def against_xgboost(found, name, side, eta, rounds):
+    """Return the speed-up at the median time, and how far the mean loss is above XGBoost's."""
+    ours, theirs = (
+        np.array([run[str(rounds)] for run in found[name, s, eta][1]]) for s in (side, "XGBoost")
+    )
+    speed = np.median(theirs[:, 0]) / np.median(ours[:, 0])
+    return speed, ours[:, 1].mean() / theirs[:, 1].mean() - 1
+
+
+def print_results(found, given):
+    rounds = [each for each in ROUNDS if each <= given.rounds]
+    settings = [(eta, each) for eta in ETAS for each in rounds]
+    cell = "{:.1f}, {:+.2%}".format
+    print_table(
+        ["table", *(f"eta {eta}, {each} rounds" for eta, each in settings), "XGBoost, s", "share"],
+        (
+            (
+                name,
+                *(cell(*against_xgboost(found, name, "aliquot", *each)) for each in settings),
+                f"{found[name, 'XGBoost', ETAS[0]][1][0][str(rounds[-1])][0]:.0f}",
+                f"{found[name, 'aliquot', ETAS[0]][1][0][str(rounds[-1])][2]:.0%}",
+            )
+            for name in given.tables
+        ),
+    )
+    rows = []
+    for side in dict.fromkeys(side for _, side, _ in found if side != "XGBoost"):
+        cases = [
+            (name, *each)
+            for name in given.tables
+            for each in settings
+            if (name, side, each[0]) in found
+        ]
+        speeds, losses = np.transpose(
+            [against_xgboost(found, n, side, *each) for n, *each in cases]
+        )
+        large = [found[name, side, eta][0] >= 10**6 for name, eta, _ in cases]
+        means = (f"{np.exp(np.log(some).mean()):.1f}" for some in (speeds, speeds[large]))
+        rows.append(
+            (side, *means, f"{speeds.min():.2f}", f"{losses.mean():+.2%}", f"{losses.max():+.2%}")
+        )
+    print_table(["trained by", "speed-up", "on large tables", "least", "loss, mean", "worst"], rows)
+
+
+def plot(found, names, path):
     from matplotlib.figure import Figure
 
-    figure = Figure((3.5 * len(results), 4), layout="constrained")
-    for axes, (name, curves) in zip(
-        figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True
-    ):
-        for side, points in curves.items():
-            style = "-" if side.startswith("`") else "--"
-            axes.plot(*zip(*points, strict=True), style, label=side.replace("`", ""))
-        least = min(points[-1][1] for points in curves.values())
-        axes.set(title=name, xlabel="seconds", ylabel="test log loss", xlim=0)
-        axes.set_ylim(0.99 * least, 1.25 * least)
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure = Figure((14, 3 * (height := -(-len(names) // 4))), layout="constrained")
+    for name, axes in zip(names, figure.subplots(height, 4).ravel(), strict=False):
+        losses = []
+        for (table, side, eta), (_, runs) in found.items():
+            if table == name:
+                seconds, loss, _ = zip(*runs[0].values(), strict=True)
+                style = f"C{list(SIDES).index(side)}" + ("-" if eta == ETAS[0] else "--")
+                axes.plot(seconds, loss, style, label=f"{side}, eta {eta}")
+                losses.extend(loss)
+        least, top = min(losses), np.quantile(losses, 0.8)
+        axes.set(title=name, xlabel="seconds", ylabel="test loss", xscale="log")
+        axes.set_ylim(least - (top - least) / 20, top)
+    for axes in figure.axes[len(names) :]:
+        axes.set_axis_off()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.savefig(path, dpi=80)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="*", default=list(DEPTH_AND_ROUNDS))
-    parser.add_argument("--plot", default=datasets.CACHE / "boosting.png")
-    arguments = parser.parse_args()
-    print_machine("xgboost-cpu", "lightgbm", "catboost")
-    results = {name: compare(name) for name in arguments.data}
-    header = "data", "trained by", "seconds", "speed-up", "test log loss", "against all rows"
-    print_table(header, (row for name in results for row in table_rows(name, results[name])))
-    plot(results, arguments.plot)
-    print(f"The plot is in {arguments.plot}")
+    parser.add_argument("tables", nargs="*", default=list(PANEL))
+    parser.add_argument("--plot", help="where to draw test loss against seconds")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, choices=ROUNDS, default=ROUNDS[-1])
+    parser.add_argument("--params", type=json.loads, default={}, help="more, for both sides")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--results", type=Path, default=datasets.CACHE / f"{time.time():.0f}.json")
+    given = parser.parse_args()
+    print_machine("xgboost-cpu", "lightgbm")
+    given.results.parent.mkdir(parents=True, exist_ok=True)
+    sides = [(side, eta) for side in list(SIDES)[:2] for eta in ETAS]
+    sides += [] if given.no_peers else [(side, ETAS[0]) for side in list(SIDES)[2:]]
+    found = {(name, *side): measure(given, name, *side) for name in given.tables for side in sides}
+    print_results(found, given)
+    if given.plot:
+        plot(found, given.tables, given.plot)

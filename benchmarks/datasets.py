@@ -48,7 +48,7 @@ def resnet() -> np.ndarray:
     return networks.resnet_features(images.reshape(-1, 28, 28))
 
 
-def _glosses() -> list[str]:
+def glosses() -> list[str]:
     folder = _debian("wordnet-base", "/usr/share/wordnet")
     return [
         line.partition("|")[2].strip()
@@ -60,7 +60,7 @@ def _glosses() -> list[str]:
 
 def wordnet() -> np.ndarray:
     """Princeton WordNet's glosses, embedded by all-MiniLM-L6-v2, 117,659 x 384."""
-    return networks.sentence_embeddings("sentence-transformers/all-MiniLM-L6-v2", _glosses())
+    return networks.sentence_embeddings("sentence-transformers/all-MiniLM-L6-v2", glosses())
 
 
 def lsa() -> np.ndarray:
@@ -68,7 +68,7 @@ def lsa() -> np.ndarray:
     from sklearn.decomposition import TruncatedSVD
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    counts = TfidfVectorizer(min_df=2).fit_transform(_glosses())
+    counts = TfidfVectorizer(min_df=2).fit_transform(glosses())
     return TruncatedSVD(64, random_state=0).fit_transform(counts.T).astype(np.float32)
 
 
