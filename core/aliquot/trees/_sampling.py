@@ -2,7 +2,7 @@
 
 Rows are drawn by minimal variance sampling (Ibragimov and Gusev, 2019). After each tree, the sums
 that the sample gave its leaves are compared with those of all the rows. The next sample is the
-smallest whose error stays a small part of a tree's gain. So it grows as the gains shrink.
+smallest whose error stays a small part of a median split's gain. So it grows as gains shrink.
 """
 
 from dataclasses import dataclass

@@ -9,8 +9,6 @@ from aliquot._errors import InvalidValueError
 from aliquot.backends import Backend
 from aliquot.backends._trees import Array, Bins
 
-_MOST_BINS, _MOST_ROWS = 2**16 - 1, 2**28  # more rows would leave each too few bits of a pair
-
 
 class Table:
     """Rows, binned once. A cell takes one byte, or two if some column needs over 256 codes.
@@ -21,6 +19,9 @@ class Table:
             A value that is no category's code counts as missing.
         complete: The columns that have no missing value, and so need no code for one.
     """
+
+    MOST_BINS = 2**16 - 1
+    MOST_ROWS = 2**28  # more would leave each too few bits of a pair
 
     def __init__(
         self,
@@ -33,10 +34,10 @@ class Table:
         self._cuts, self._backend, self._n_rows = list(cuts), backend, n_rows
         categorical = np.array([isinstance(each, int) for each in cuts])
         sizes = np.array([each if isinstance(each, int) else len(each) + 1 for each in cuts])
-        if not 0 < n_rows <= _MOST_ROWS:
-            raise InvalidValueError(f"a table has 1 to {_MOST_ROWS:,} rows, not {n_rows:,}")
-        if not (len(sizes) and 1 <= sizes.min() <= sizes.max() <= _MOST_BINS):
-            raise InvalidValueError(f"a table has columns of 1 to {_MOST_BINS:,} bins")
+        if not 0 < n_rows <= self.MOST_ROWS:
+            raise InvalidValueError(f"a table has 1 to {self.MOST_ROWS:,} rows, not {n_rows:,}")
+        if not (len(sizes) and 1 <= sizes.min() <= sizes.max() <= self.MOST_BINS):
+            raise InvalidValueError(f"a table has columns of 1 to {self.MOST_BINS:,} bins")
         self._bins = Bins(sizes, np.cumsum(sizes + 1) - sizes - 1, categorical)
         greatest = sizes - np.isin(np.arange(len(sizes)), list(complete))
         self._columns = np.empty((len(sizes), n_rows), np.min_scalar_type(greatest.max()))

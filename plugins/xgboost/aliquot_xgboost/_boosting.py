@@ -34,12 +34,12 @@ class Boosting:
 
     def __init__(
         self,
-        booster: xgb.Booster,
         binning: Binning,
         evals: Sequence[Evaluation],
         objective: Any,
         seed: int,
         backend: Backend,
+        booster: xgb.Booster,
     ) -> None:
         self._targets, self._evals, self._objective = binning.targets, evals, objective
         self._backend, self._labels = backend, binning.targets.alone()

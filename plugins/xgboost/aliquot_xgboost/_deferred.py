@@ -10,7 +10,6 @@ from typing import Any
 
 import xgboost as xgb
 
-from aliquot.backends import Backend
 from aliquot_xgboost import _host
 from aliquot_xgboost._binning import Binning
 from aliquot_xgboost._boosting import Boosting
@@ -29,25 +28,23 @@ class Growing(xgb.callback.TrainingCallback):
         binning: Binning,
         evals: Sequence[Evaluation],
         objective: Any,
-        seed: int,
-        backend: Backend,
+        start: Callable[[xgb.Booster], Boosting],
     ) -> None:
         super().__init__()
         self._binning, self._evals, self._objective = binning, evals, objective
-        self._seed, self._backend = seed, backend
+        self._start = start
         self._booster: xgb.Booster | None = None
         self._boosting: Boosting | None = None
-        self._waiting = self._loads = 0  # rounds that the booster lacks, and times it took some
+        self._stale = False  # whether the booster lacks some of the trees
+        self._loads = 0
         self._matrices: list[xgb.DMatrix] = []  # once XGBoost has taken over
         self.grew = False
         """Whether aliquot grew any of the trees."""
         self.rounds: list[tuple[float, str]] = []
         """Each round's share of the rows, and the reason."""
-
-    def stand_ins(self) -> list[tuple[xgb.DMatrix, str]]:
-        """Return `evals` for `xgb.train`. It checks the columns of a user's own matrix."""
-        blank = self._binning.stand_in()
-        return [(blank if isinstance(e.data, Binning) else e.data, e.name) for e in self._evals]
+        blank = binning.stand_in()
+        self.stand_ins = [(blank if isinstance(e.data, Binning) else e.data, e.name) for e in evals]
+        """`evals` for `xgb.train`. It checks the columns of a user's own matrix."""
 
     def before_iteration(self, model: xgb.Booster, epoch: int, evals_log: Any) -> bool:
         if self._booster is None:
@@ -67,9 +64,9 @@ class Growing(xgb.callback.TrainingCallback):
         self._boosting, self._matrices = None, []
 
     def _load(self, booster: xgb.Booster) -> None:
-        if self._waiting and self._boosting:
+        if self._stale and self._boosting:
             self._boosting.model.load_into(booster)
-            self._waiting, self._loads = 0, self._loads + 1
+            self._stale, self._loads = False, self._loads + 1
 
     def _update(self, booster: xgb.Booster, iteration: int) -> None:
         settings = _host.Settings.of(booster)  # a callback may have changed them
@@ -81,10 +78,9 @@ class Growing(xgb.callback.TrainingCallback):
         if self._loads > _FREE_LOADS + len(self.rounds) / _ROUNDS_A_LOAD:
             why = why or left_to_xgboost("a callback reads the model so often")
         if why is None:
-            given = self._binning, self._evals, self._objective, self._seed, self._backend
-            self._boosting = self._boosting or Boosting(booster, *given)
+            self._boosting = self._boosting or self._start(booster)
             self.rounds.append(self._boosting.add_round(settings, iteration))
-            self._waiting, self.grew = self._waiting + 1, True
+            self._stale = self.grew = True
             return
         if not self._matrices:
             self._load(booster)
@@ -94,7 +90,7 @@ class Growing(xgb.callback.TrainingCallback):
         self.rounds.append((settings.subsample, why))
 
     def _evaluate(self, booster: xgb.Booster, evals: Any, *options: Any) -> str:
-        if list(evals) != self.stand_ins():
+        if list(evals) != self.stand_ins:
             self._load(booster)
         elif self._boosting and evals:
             return self._boosting.evaluate(*options)

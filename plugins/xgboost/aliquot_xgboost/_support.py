@@ -3,13 +3,13 @@
 from dataclasses import fields
 from typing import Any
 
-from aliquot.trees import Rules
+from aliquot.trees import Rules, Table
 from aliquot_xgboost import _host
 from aliquot_xgboost._binning import Binning
 from aliquot_xgboost._gradients import FORMULAS
 
 _FEWEST_CELLS = 500_000  # a smaller table's round is mostly fixed costs, and XGBoost's are lower
-_FEWEST_ROWS, _MOST_ROWS, _MOST_BINS = 10_000, 2**28, 2**16 - 1
+_FEWEST_ROWS = 10_000
 _LEAST_DENSITY = 0.25  # XGBoost skips missing values, and aliquot does not
 
 _OBJECTIVES = {*FORMULAS, "rank:ndcg", "rank:pairwise"}
@@ -50,8 +50,8 @@ def obstacle(settings: _host.Settings, binning: Binning, objective: Any) -> str 
         and settings.objective in FORMULAS.keys() - _OBJECTIVES,
         "there is no qid": ranks and binning.targets.group_sizes is None,
         "of external_memory": binning.reading.external_memory,
-        f"a column has over {_MOST_BINS:,} bins or categories": bins > _MOST_BINS,
-        f"there are over {_MOST_ROWS:,} rows": n_rows > _MOST_ROWS,
+        f"a column has over {Table.MOST_BINS:,} bins or categories": bins > Table.MOST_BINS,
+        f"there are over {Table.MOST_ROWS:,} rows": n_rows > Table.MOST_ROWS,
         "the table is sparse": binning.density < _LEAST_DENSITY,
         "the table is small": n_rows < _FEWEST_ROWS
         or n_rows * len(binning.source.names) < _FEWEST_CELLS,

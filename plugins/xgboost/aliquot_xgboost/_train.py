@@ -14,6 +14,7 @@ from aliquot.hosts import limit_threads
 from aliquot.rows import SamplerLike, as_sampler
 from aliquot_xgboost import _host, _report
 from aliquot_xgboost._binning import Binning, Reading
+from aliquot_xgboost._boosting import Boosting
 from aliquot_xgboost._deferred import Growing
 from aliquot_xgboost._draws import Sampling, check_request
 from aliquot_xgboost._evals import Evaluation
@@ -133,9 +134,10 @@ def train(
         _report.record(booster, first, rounds, saved=False)
     else:
         seed = settings.seed if seed is None else seed
-        growing = Growing(binning, sets, obj, seed, sampling.backend)
+        start = partial(Boosting, binning, sets, obj, seed, sampling.backend)
+        growing = Growing(binning, sets, obj, start)
         with closing(growing), limit_threads(settings.threads):
-            watched = growing.stand_ins()
+            watched = growing.stand_ins
             booster = run(
                 binning.stand_in(), evals=watched, callbacks=[growing, *(callbacks or ())]
             )
