@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import aliquot
 from aliquot.backends import Backend
 from aliquot.hosts import limit_threads
-from aliquot.trees import Grower, LambdaRank, Rules, Table, _sampling, _splitter
+from aliquot.trees import Grower, LambdaRank, Rules, Table, _grower, _splitter
 
 CPU = aliquot.Registry.default().backend("cpu")
 
@@ -76,6 +76,13 @@ def test_the_tuned_kernels_grow_the_trees_of_the_plain_ones(shape, gaps, order, 
     np.testing.assert_allclose(margin, by_hand, atol=1e-6)
 
 
+@pytest.mark.parametrize("levels", [(2,) * 20, (1, 2, 16, 16, 17), (2, 128, 129, 300)], ids=str)
+def test_columns_that_share_a_code_keep_their_own_sums(levels):
+    given = *problem(5000, 1, levels=levels, gaps=0), Rules(max_depth=4)
+    tuned, plain = ([astuple(t) for t in boost(b, *given)[0]] for b in (CPU, Backend()))
+    np.testing.assert_equal(tuned, plain)
+
+
 def test_sampled_trees_are_the_same_with_any_kernels_and_threads_but_not_seeds(monkeypatch):
     given = *problem(150_000, 7, gaps=0), Rules(max_depth=1), 3
     trees, margin = boost(Backend(), *given)
@@ -100,7 +107,7 @@ def test_pure_noise_is_never_sampled():
 
 
 def test_a_sampled_tree_has_the_leaves_cover_gain_and_limits_of_all_rows(monkeypatch):
-    monkeypatch.setattr(_sampling, "TOLERANCE", 0.1)  # so that samples mislead
+    monkeypatch.setattr(_grower, "TOLERANCE", 0.1)  # so that samples mislead
     x, y, cuts = problem(200_000)
     rules = Rules(
         learning_rate=0, max_depth=7, min_child_weight=700, min_split_loss=20, reg_lambda=50

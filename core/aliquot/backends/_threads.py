@@ -24,17 +24,18 @@ def thread_count() -> int:
     """
     if hasattr(_thread, "in_pool"):
         return 1
-    return min(_configured_threads(), getattr(_thread, "most", None) or 2**31)
+    return getattr(_thread, "count", None) or _configured_threads()
 
 
 @contextmanager
 def limit_threads(most: int) -> Iterator[None]:
     """Let this thread's calls use at most so many threads. With 0 or less there is no limit."""
-    before, _thread.most = getattr(_thread, "most", None), max(most, 0)
+    before, count = getattr(_thread, "count", None), _configured_threads()
+    _thread.count = min(count, most) if most > 0 else count
     try:
         yield
     finally:
-        _thread.most = before
+        _thread.count = before
 
 
 def _configured_threads() -> int:
@@ -46,12 +47,12 @@ def _configured_threads() -> int:
 
 
 @functools.lru_cache(maxsize=1)
-def _pool(threads: int) -> ThreadPoolExecutor:
+def pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "aliquot", setattr, (_thread, "in_pool", True))
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
 
 
 def spread(task: Callable[[int, int], object], size: int, cycles: float, shares: int = 4) -> None:
@@ -70,7 +71,7 @@ def spread(task: Callable[[int, int], object], size: int, cycles: float, shares:
         for i in pending:
             task(edges[i], edges[i + 1])
 
-    helpers = [_pool(threads).submit(work) for _ in range(min(threads, tasks) - 1)]
+    helpers = [pool(threads).submit(work) for _ in range(min(threads, tasks) - 1)]
     try:
         work()
     finally:
@@ -91,7 +92,7 @@ def in_order(
     running: deque[Future[Result]] = deque()
     try:
         for item in items:
-            running.append(_pool(threads).submit(work, item))
+            running.append(pool(threads).submit(work, item))
             if len(running) > 2 * threads:
                 yield running.popleft().result()
         while running:

@@ -3,10 +3,12 @@
 A gradient and its hessian are held in fixed point, in the high and low halves of one int64: a
 *pair*. One addition then serves both, and no sum depends on its order (Shi and others, 2022).
 
-Rows are listed in blocks of `block_rows(n)`. A node owns one run of each block's list, so blocks
-are partitioned apart from each other. `runs` is `(nodes, blocks, 2)`: each run's start and stop.
+Rows are listed in blocks of `block_rows(n)`, which are partitioned apart from each other. A node
+owns two runs of each block's list: its rows in the sample, and its others. So `runs` is
+`(nodes, blocks, 2, 2)`, with each run's start and stop.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 LEAST_GAIN = 1e-6  # XGBoost's
+MIXING = (16, 0x85EBCA6B), (13, 0xC2B2AE35)  # the shifts and factors of MurmurHash3's finalizer
 
 
 class Bins(NamedTuple):
@@ -60,6 +63,11 @@ def block_rows(n: int) -> int:
     return max(8192, -(-n // 64))
 
 
+def padded(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Return an empty array, such that a kernel may read 64 elements past its end."""
+    return np.empty(math.prod(shape) + 64, dtype)[:-64].reshape(shape)
+
+
 def unpack(pairs: Array) -> tuple[Array, Array]:
     """Return the gradients and hessians of pairs, in their units."""
     hess = pairs.astype(np.int32)
@@ -90,9 +98,19 @@ class TreeKernels:
                 codes = np.searchsorted(cuts[f, : size - 1], column, "right")
             columns[f, at : at + len(column)] = np.where(np.isnan(column), size, codes)
 
-    def by_row(self, columns: Array) -> Array:
-        """Return the codes as `(rows, features)`."""
-        return np.ascontiguousarray(columns.T)
+    def by_row(self, columns: Array, bins: Bins) -> Any:
+        """Return the codes of `padded` columns, in whatever form `histograms` takes."""
+        return columns.T + bins.starts
+
+    def subsample(self, slopes: tuple[Array, Array], draw: Any, kept: Array) -> None:
+        """Write the gradients and hessians to the two rows of `kept`, with 0 for rows left out.
+
+        `draw` is `(words, key, bar)`. A row is kept if its word, hashed with `key`, is below `bar`.
+        """
+        words = draw[0] ^ draw[1]
+        for shift, factor in MIXING:
+            words = (words ^ (words >> shift)) * np.uint32(factor)
+        kept[:] = np.multiply(slopes, words < draw[2])
 
     def magnitudes(self, grad: Array, hess: Array) -> Array:
         """Return the float64 sums of the absolute gradients and hessians."""
@@ -101,51 +119,47 @@ class TreeKernels:
     def quantize(
         self, slopes: tuple[Array, Array], draw: Any, scales: Array, pairs: Array, rows: Array
     ) -> Array:
-        """Draw rows, write their `pairs`, list them in `rows`, and return the root's runs.
+        """Draw rows, write their `pairs`, list all in `rows`, and return the root's runs.
 
         `draw` is `(words, turn, a, b)`. A row's random number is its uint32 word plus `turn`, and
         its chance is `sqrt((a * grad)**2 + (b * hess)**2)`, or 1 if `a` is 0. Its gradient and
         hessian are divided by its chance, multiplied by `scales`, and rounded up or down at random,
-        without bias. A row whose pair is 0 is left out.
+        without bias. A row whose pair is 0 is not in the sample.
         """
         (grad, hess), (words, turn, a, b) = slopes, draw
         words = words + turn
         with np.errstate(all="ignore"):
             chance = np.minimum(np.sqrt((a * grad) ** 2 + (b * hess) ** 2) + (a == 0), 1)
             weight = np.where((words >> 8).astype("f4") * 2**-24 < chance, 1 / chance, 0)
-        dither = ((words & 0xFFFF).astype("f4") + 0.5) * 2**-16
+        dither = ((words & 0xFFFF).astype("f4") - 32767.5) * 2**-16
         scaled = [part * scale * weight for part, scale in zip(slopes, scales, strict=True)]
-        high, low = (np.floor(x).astype(np.int64) + (x - np.floor(x) > dither) for x in scaled)
+        high, low = (np.rint(part + dither).astype(np.int64) for part in scaled)
         pairs[:], runs = (high << 32) + low, []
         for start in range(0, len(pairs), size := block_rows(len(pairs))):
-            kept = start + np.flatnonzero(pairs[start : start + size])
-            rows[start : start + len(kept)] = kept
-            runs.append((start, start + len(kept)))
-        return np.array([runs])
+            own = np.arange(start, stop := min(start + size, len(pairs)))
+            drawn, others = own[pairs[own] != 0], own[pairs[own] == 0]
+            rows[own] = np.concatenate([drawn, others[::-1]])
+            runs.append([(start, start + len(drawn)), (start + len(drawn), stop)])
+        return np.array([runs], np.int32)
 
     def histograms(
-        self, codes: Array, bins: Bins, drawn: tuple[Array, Array, Array], pool: Array, slots: Array
+        self, codes: Any, drawn: tuple[Array, Array, Array], pool: Array, slots: Array
     ) -> None:
         """Write each node's sums of pairs by code to `pool[slots[node, 0]]`.
 
         They are taken from `pool[slots[node, 1]]`, unless that slot is -1. `drawn` is the pairs,
-        the rows and the runs, and `codes` is `(rows, features)`.
+        the rows, and the sample's runs as `(nodes, blocks, 2)`.
         """
         pairs, rows, runs = drawn
         for own, (slot, parent) in zip(runs, slots, strict=True):
-            picks = np.concatenate([rows[start:stop] for start, stop in own])
+            picks = _listed(rows, own)
             pool[slot] = 0
-            np.add.at(pool[slot], codes[picks] + bins.starts, pairs[picks, None])
+            np.add.at(pool[slot], codes[picks], pairs[picks, None])
             if parent >= 0:
                 pool[parent] -= pool[slot]
 
     def best_splits(
-        self,
-        pool: Array,
-        slots: Array,
-        allowed: Array,
-        bins: Bins,
-        rules: SplitRules,
+        self, pool: Array, slots: Array, allowed: Array, bins: Bins, rules: SplitRules
     ) -> tuple[Array, Array, Array, Array]:
         """Return each node's best feature, its gain, the children's pairs, and `goes_right`.
 
@@ -170,29 +184,35 @@ class TreeKernels:
     def partition(
         self, columns: Array, rows: Array, runs: Array, feature: Array, goes_right: Array
     ) -> Array:
-        """Reorder each run of `rows` stably, left rows first. Return where the right ones begin."""
-        middles = np.empty(runs.shape[:2], np.int64)
-        for node, block in np.ndindex(middles.shape):
-            own = rows[slice(*runs[node, block])]
+        """Reorder each run of `rows` stably, left rows first. Return the children's runs."""
+        children = runs.repeat(2, axis=0)
+        for node, block, part in np.ndindex(runs.shape[:3]):
+            own = rows[slice(*runs[node, block, part])]
             right = goes_right[node, columns[feature[node], own]]
             own[:] = own[np.argsort(right, kind="stable")]
-            middles[node, block] = runs[node, block, 1] - right.sum()
-        return middles
+            children[2 * node, block, part, 1] -= right.sum()
+            children[2 * node + 1, block, part, 0] += (~right).sum()
+        return children
 
-    def route(self, columns: Array, splits: Splits, depth: int, leaves: Array) -> None:
-        """Write each row's leaf to `leaves`."""
-        leaves[:], rows = 0, np.arange(len(leaves))
+    def leaf_sums(self, rows: Array, runs: Array, grad: Array, hess: Array) -> Array:
+        """Return the float64 sums of gradients and hessians: `(2, leaves)`."""
+        picks = [_listed(rows, own) for own in runs]
+        return np.array([[part[p].sum(dtype=np.float64) for p in picks] for part in (grad, hess)])
+
+    def add_leaves(self, rows: Array, runs: Array, values: Array, margin: Array) -> None:
+        """Add each leaf's float32 value to the `margin` of its rows."""
+        for own, value in zip(runs, values, strict=True):
+            margin[_listed(rows, own)] += value
+
+    def predict(
+        self, columns: Array, splits: Splits, depth: int, values: Array, margin: Array
+    ) -> None:
+        """Send each row down the tree, and add the float32 value of its last node to `margin`."""
+        nodes, rows = np.zeros(len(margin), int), np.arange(len(margin))
         for _ in range(depth):
-            codes = columns[np.maximum(splits.feature[leaves], 0), rows]
-            leaves[:] = splits.left[leaves] + splits.goes_right[leaves, codes]
-
-    def leaf_sums(self, leaves: Array, grad: Array, hess: Array, n_nodes: int) -> Array:
-        """Return the float64 sums of gradients and hessians by node: `(2, n_nodes)`."""
-        return np.stack([np.bincount(leaves, part, n_nodes) for part in (grad, hess)])
-
-    def add_leaves(self, leaves: Array, values: Array, margin: Array) -> None:
-        """Add each row's leaf's float32 value to `margin`."""
-        margin += values[leaves]
+            codes = columns[np.maximum(splits.feature[nodes], 0), rows]
+            nodes = splits.left[nodes] + splits.goes_right[nodes, codes]
+        margin += values[nodes]
 
     def lambdas(
         self, scores: Array, gains: Array, edges: Array, ranks: tuple[Array, int], scaled: bool
@@ -220,6 +240,10 @@ class TreeKernels:
             grad[order[:top]] += push.sum(axis=1)
             hess[order[:top]] += bend.sum(axis=1)
         return grad, hess, sums
+
+
+def _listed(rows: Array, runs: Array) -> Array:
+    return np.concatenate([rows[start:stop] for start, stop in runs.reshape(-1, 2)])
 
 
 def _sums(pairs: Array, penalties: Penalties) -> tuple[Array, Array]:

@@ -32,25 +32,25 @@ class Plan:
 class Schedule:
     """The samples for one output's trees."""
 
-    def __init__(self) -> None:
-        self._gain = 0.0
+    def __init__(self, tolerance: float) -> None:
+        self._tolerance, self._gain = tolerance, 0.0
         self._error = 1.0  # of a leaf, over a plan's variance; more where chance chose the splits
 
     def plan(self, grad: Array, hess: Array, magnitudes: Array, step: int) -> Plan:
-        n = len(grad)
-        if not self._gain or n * _MOST_SHARE < _FEWEST_ROWS or not magnitudes.all():
+        n, allowed = len(grad), self._tolerance * self._gain
+        if not allowed or n * _MOST_SHARE < _FEWEST_ROWS or not magnitudes.all():
             return Plan()
         pilot = (np.arange(_PILOT) * 2654435761 + step * 40503) % n
         ratio = _HESSIAN_WEIGHT**0.5 * magnitudes[0] / magnitudes[1]
         squares = grad[pilot].astype(np.float64) ** 2 + (ratio * hess[pilot]) ** 2
         scores = np.sqrt(np.sort(squares))
         # With each score as the least that is certain, and then some far above the greatest.
-        bars = np.concatenate([scores, scores[-1] * np.geomspace(1, n, 200)])
+        bars = np.concatenate([scores, scores[-1] * n ** (np.arange(200) / 199)])
         below = np.minimum(np.arange(len(bars)), _PILOT - 1)
         sums, square_sums = np.cumsum(scores)[below], np.cumsum(scores**2)[below]
         variances = (bars * sums - square_sums) * n / _PILOT / magnitudes[1]
         shares = (sums / np.maximum(bars, 1e-300) + _PILOT - 1 - below) / _PILOT
-        fits = (variances * self._error <= TOLERANCE * self._gain) & (shares * n >= _FEWEST_ROWS)
+        fits = (variances * self._error <= allowed) & (shares * n >= _FEWEST_ROWS)
         best = np.flatnonzero(fits & (bars > 1e-30))[-1:]
         if not len(best) or shares[best[0]] > _MOST_SHARE * np.mean(scores > 0):
             return Plan()

@@ -21,25 +21,37 @@ class _Batch(NamedTuple):
     runs: Array
 
 
+class Found(NamedTuple):
+    splits: Splits
+    depths: Array
+    """Of each node."""
+    sums: Array
+    """Of each node's pairs; 0 for the root."""
+    leaves: Array
+    runs: Array
+    """Of each of the `leaves`."""
+
+
 class Splitter:
     """Holds what one tree after another needs: the codes by row, and room for histograms."""
 
     def __init__(self, table: Table) -> None:
         self._table, self._kernels = table, table._backend._trees
-        self._codes = self._kernels.by_row(table._columns)
+        self._codes = self._kernels.by_row(table._columns, table._bins)
         self._pool = np.empty((0, int(table._bins.sizes.sum() + len(table._bins.sizes))), np.int64)
         self._most = max(_BATCH_BYTES // 8 // self._pool.shape[1], 2)
 
     def search(
         self, drawn: tuple[Array, Array, Array], rules: Rules, scales: Array, stream: Stream
-    ) -> tuple[Splits, Array, Array]:
-        """Return the splits, each node's depth, and each node's sum of pairs but the root's."""
+    ) -> Found:
+        """Find a tree, for `drawn`: the pairs, the list of rows, and the root's runs."""
         (pairs, rows, runs), kernels, bins = drawn, self._kernels, self._table._bins
         free, levels, root = self._slots(rules.max_depth), {}, np.zeros(1, np.int64)
         limits = split_rules(rules, scales)
         of_tree = self._some(np.ones((1, len(bins.sizes)), bool), rules.colsample_bytree, stream, 0)
-        stack, found, count = [_Batch(0, root, root + free.pop(), runs)], [], 1
-        kernels.histograms(self._codes, bins, drawn, self._pool, np.array([[*stack[0].slots, -1]]))
+        stack, inner, leaves, count = [_Batch(0, root, root + free.pop(), runs)], [], [], 1
+        drawn = pairs, rows, runs[:, :, 0].copy()
+        kernels.histograms(self._codes, drawn, self._pool, np.array([[*stack[0].slots, -1]]))
         while stack:
             depth, nodes, slots, runs = stack.pop()
             if depth not in levels:
@@ -49,36 +61,42 @@ class Splitter:
             feature, gain, sums, right = kernels.best_splits(
                 self._pool, slots, allowed, bins, limits
             )
-            grows = (gain > LEAST_GAIN) & (gain >= rules.min_split_loss)
-            feature, right, n = feature[grows], right[grows], int(grows.sum())
-            left, count = count + 2 * np.arange(n), count + 2 * n
-            found.append((nodes[grows], feature, right, sums[grows], np.full(n, depth + 1)))
+            if not (grows := (gain > LEAST_GAIN) & (gain >= rules.min_split_loss)).all():
+                leaves.append((nodes[~grows], runs[~grows]))
+                free.extend(slots[~grows].tolist())
+                each = nodes, slots, runs, feature, sums, right
+                nodes, slots, runs, feature, sums, right = (part[grows] for part in each)
+            inner.append((nodes, feature, right, sums, np.full(n := len(nodes), depth + 1)))
+            runs = kernels.partition(self._table._columns, rows, runs, feature, right)
+            nodes, count = np.arange(count, count + 2 * n), count + 2 * n
             if depth + 1 == rules.max_depth or not n:
-                free.extend(slots)
+                leaves.append((nodes, runs))
+                free.extend(slots.tolist())
                 continue
-
-            # The smaller child is added up, and the other is what that leaves of the parent.
-            free.extend(slots[~grows])
-            runs = runs[grows]
-            middles = kernels.partition(self._table._columns, rows, runs, feature, right)
-            children = np.stack([runs, runs])
-            children[0, ..., 1] = children[1, ..., 0] = middles
-            small = (children[..., 1] - children[..., 0]).sum(axis=2).argmin(axis=0)
-            sides = np.stack([small, 1 - small], axis=1)
-            runs = children[sides, np.arange(n)[:, None]]
-            slots = np.stack([[free.pop() for _ in range(n)], slots[grows]], axis=1)
-            drawn = pairs, rows, np.ascontiguousarray(runs[:, 0])
-            kernels.histograms(self._codes, bins, drawn, self._pool, slots)
-            level = (left[:, None] + sides).ravel(), slots.ravel(), runs.reshape(2 * n, -1, 2)
+            level = nodes, self._add_up((pairs, rows, runs), slots, free), runs
             for low in range(0, 2 * n, self._most):
                 stack.append(_Batch(depth + 1, *(part[low : low + self._most] for part in level)))
 
-        parents, feature, right, sums, depths = map(np.concatenate, zip(*found, strict=True))
+        parents, feature, right, sums, depths = map(np.concatenate, zip(*inner, strict=True))
         sides = np.zeros((count, right.shape[1]), bool)
         splits = Splits(np.full(count, -1), np.arange(count), sides)
         splits.feature[parents], sides[parents] = feature, right
         splits.left[parents] = 1 + 2 * np.arange(len(parents))
-        return splits, np.append(0, depths.repeat(2)), np.append(0, sums)
+        ends = map(np.concatenate, zip(*leaves, strict=True))
+        return Found(splits, np.append(0, depths.repeat(2)), np.append(0, sums), *ends)
+
+    def _add_up(self, drawn: tuple[Array, Array, Array], parents: Array, free: list[int]) -> Array:
+        """Return the slots of the children's histograms, given their parents'.
+
+        The smaller child is added up, and the other is what that leaves of the parent.
+        """
+        runs, slots = drawn[2][:, :, 0], parents.repeat(2)
+        sizes = (runs[..., 1] - runs[..., 0]).sum(axis=1)
+        small = np.arange(0, len(slots), 2) + (sizes[1::2] < sizes[::2])
+        moves = np.array([(free.pop(), parent) for parent in parents.tolist()])
+        self._kernels.histograms(self._codes, (*drawn[:2], runs[small]), self._pool, moves)
+        slots[small] = moves[:, 0]
+        return slots
 
     def _slots(self, depth: int) -> list[int]:
         """Return the pool's slots, the lowest last. Those never used take no memory."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Backend
-from aliquot.backends._trees import Array, Bins
+from aliquot.backends._trees import Array, Bins, padded
 
 
 class Table:
@@ -40,14 +40,14 @@ class Table:
             raise InvalidValueError(f"a table has columns of 1 to {self.MOST_BINS:,} bins")
         self._bins = Bins(sizes, np.cumsum(sizes + 1) - sizes - 1, categorical)
         greatest = sizes - np.isin(np.arange(len(sizes)), list(complete))
-        self._columns = np.empty((len(sizes), n_rows), np.min_scalar_type(greatest.max()))
-        at, padded = 0, _padded(cuts)
+        self._columns = padded((len(sizes), n_rows), np.min_scalar_type(greatest.max()))
+        at, edges = 0, _in_rows(cuts)
         for batch in batches:
             values = np.asarray(batch, np.float32)
             if values.shape[1:] != sizes.shape:
                 raise InvalidValueError(f"a batch of {len(sizes)} columns cannot be {values.shape}")
             if (at := at + len(values)) <= n_rows:
-                backend._trees.encode(values, padded, self._bins, self._columns, at - len(values))
+                backend._trees.encode(values, edges, self._bins, self._columns, at - len(values))
         if at != n_rows:
             raise InvalidValueError(f"the batches have {at:,} rows, not {n_rows:,}")
 
@@ -63,13 +63,13 @@ class Table:
         return np.require(values, np.float32, ["C", "W", "A"])
 
 
-def _padded(cuts: Sequence[Array | int]) -> Array:
+def _in_rows(cuts: Sequence[Array | int]) -> Array:
     """Return the cuts as the kernel takes them."""
     numeric = {f: each for f, each in enumerate(cuts) if not isinstance(each, int)}
     width = 16 * (max(map(len, numeric.values()), default=0) // 16 + 1)
-    padded = np.full((len(cuts), width), np.nan, np.float32)
+    rows = np.full((len(cuts), width), np.nan, np.float32)
     for f, each in numeric.items():
         if not (np.diff(np.append(-np.inf, each)) > 0).all():
             raise InvalidValueError(f"the cuts of column {f} must ascend")
-        padded[f, : len(each)] = each
-    return padded
+        rows[f, : len(each)] = each
+    return rows

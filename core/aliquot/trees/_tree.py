@@ -26,7 +26,9 @@ class Tree:
     categories: dict[int, Array]
     """For each node that splits on categories, the codes that go right."""
     step: Array
-    """The best value for the node's rows. A leaf adds it, times the learning rate, to a margin."""
+    """The best value for the node's rows."""
+    value: Array
+    """That times the learning rate, which is what a leaf adds to a margin."""
     cover: Array
     """The sum of its rows' hessians."""
     gain: Array
@@ -66,7 +68,8 @@ def fitted(
         threshold=threshold,
         default_left=inner & ~sides[np.arange(len(inner)), table._bins.sizes[feature]],
         categories=categories,
-        step=step[kept].astype(np.float32),
+        step=(step := step[kept].astype(np.float32)),
+        value=step * np.float32(rules.learning_rate),
         cover=hess[kept].astype(np.float32),
         gain=np.where(inner, gain[kept], 0).astype(np.float32),
         share=share,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SHARED = ("_simd.py", "_top.py", "_words.py")
+_SHARED = ("_parallel.py", "_simd.py", "_top.py", "_words.py")
 _DIGEST = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
 
 

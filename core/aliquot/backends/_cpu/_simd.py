@@ -2,7 +2,7 @@
 
 A compiler will not keep a tile of accumulators in registers unless it is told to. These are
 LLVM's portable vectors, which it lowers to one AVX-512 register, two of AVX2 or four of NEON.
-`+ - * & | ^ >> <=` work lane by lane, on two vectors of one type.
+`+ - * / & | ^ >> <=` work lane by lane, on two vectors of one type.
 
 `load` and `store` count elements from the start of a C-ordered array, and check no bounds.
 """
@@ -40,7 +40,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(lane, LANES))
 
 
-def _instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+def instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Turn `emit(context, builder, signature, *values)` into a function for compiled code.
 
     `result` gives the type of its result from the types of its arguments.
@@ -100,21 +100,21 @@ def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     return builder.extract_element(vector, _INT(0))
 
 
-@_instruction(lambda array, at: _Vector(array.dtype))
+@instruction(lambda array, at: _Vector(array.dtype))
 def load(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     """Return the sixteen elements that start at `at`."""
     vector = context.get_value_type(signature.return_type)
     return builder.load(_address(context, builder, signature.args[0], array, at, vector), align=1)
 
 
-@_instruction(lambda array, at: array.dtype)
+@instruction(lambda array, at: array.dtype)
 def item(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     """Return the one element at `at`, without Numba's test for a negative index."""
     lane = context.get_value_type(signature.return_type)
     return builder.load(_address(context, builder, signature.args[0], array, at, lane))
 
 
-@_instruction(lambda array, at, value: types.none)
+@instruction(lambda array, at, value: types.none)
 def put(context: Any, builder: Any, signature: Any, array: Any, at: Any, value: Any) -> Any:
     """Write one element at `at`, converted to the array's type."""
     value = context.cast(builder, value, signature.args[2], signature.args[0].dtype)
@@ -122,7 +122,7 @@ def put(context: Any, builder: Any, signature: Any, array: Any, at: Any, value: 
     return context.get_dummy_value()
 
 
-@_instruction(lambda array, at, vector: types.none)
+@instruction(lambda array, at, vector: types.none)
 def store(context: Any, builder: Any, signature: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector's bytes at element `at`."""
     address = _address(context, builder, signature.args[0], array, at, vector.type)
@@ -130,7 +130,7 @@ def store(context: Any, builder: Any, signature: Any, array: Any, at: Any, vecto
     return context.get_dummy_value()
 
 
-@_instruction(lambda array, at: types.none)
+@instruction(lambda array, at: types.none)
 def prefetch(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     """Start reading the cache line of element `at`."""
     address = _address(context, builder, signature.args[0], array, at, ir.IntType(8))
@@ -140,20 +140,20 @@ def prefetch(context: Any, builder: Any, signature: Any, array: Any, at: Any) ->
     return context.get_dummy_value()
 
 
-@_instruction(lambda scalar: _Vector(types.unliteral(scalar)))
+@instruction(lambda scalar: _Vector(types.unliteral(scalar)))
 def splat(context: Any, builder: Any, signature: Any, scalar: Any) -> Any:
     """Return `scalar` in every lane."""
     return _splat(builder, scalar)
 
 
-@_instruction(lambda first: _Vector(types.unliteral(first)))
+@instruction(lambda first: _Vector(types.unliteral(first)))
 def counting(context: Any, builder: Any, signature: Any, first: Any) -> Any:
     """Return the integers `first`, `first + 1` and so on."""
     steps = ir.Constant(ir.VectorType(first.type, LANES), list(range(LANES)))
     return builder.add(_splat(builder, first), steps)
 
 
-@_instruction(lambda vector, dtype: _Vector(dtype.instance_type))
+@instruction(lambda vector, dtype: _Vector(dtype.instance_type))
 def convert(context: Any, builder: Any, signature: Any, vector: Any, dtype: Any) -> Any:
     """Convert each lane's value; from float to integer, to the nearest, which must fit."""
     source, target = signature.args[0], signature.return_type
@@ -169,13 +169,13 @@ def convert(context: Any, builder: Any, signature: Any, vector: Any, dtype: Any)
     return (extend if wider else builder.trunc)(vector, result)
 
 
-@_instruction(lambda vector, dtype: _Vector(dtype.instance_type))
+@instruction(lambda vector, dtype: _Vector(dtype.instance_type))
 def view(context: Any, builder: Any, signature: Any, vector: Any, dtype: Any) -> Any:
     """Read each lane's bits as another type of the same size."""
     return builder.bitcast(vector, context.get_value_type(signature.return_type))
 
 
-@_instruction(lambda a, b, c: a)
+@instruction(lambda a, b, c: a)
 def fma(context: Any, builder: Any, signature: Any, a: Any, b: Any, c: Any) -> Any:
     """Return `a * b + c`, fused where the processor can."""
     return _call(builder, "fmuladd", a, b, c)
@@ -191,7 +191,7 @@ def _add_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     return builder.add(sums, pairs)
 
 
-@_instruction(lambda block, panels, out, place: types.none)
+@instruction(lambda block, panels, out, place: types.none)
 def multiply_tile(
     context: Any, builder: Any, signature: Any, block: Any, panels: Any, out: Any, place: Any
 ) -> Any:
@@ -227,44 +227,57 @@ def multiply_tile(
     return context.get_dummy_value()
 
 
-@_instruction(lambda a, b: a)
+@instruction(lambda a, b: a)
 def minimum(context: Any, builder: Any, signature: Any, a: Any, b: Any) -> Any:
     """Return the lesser of each pair of lanes."""
     return _minimum(builder, signature.args[0], a, b)
 
 
-@_instruction(lambda vector: vector.dtype)
+@instruction(lambda vector: vector)
+def sqrt(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """Return each lane's square root."""
+    return _call(builder, "sqrt", vector)
+
+
+@instruction(lambda bits, a, b: a)
+def where(context: Any, builder: Any, signature: Any, bits: Any, a: Any, b: Any) -> Any:
+    """Return `a` in the lanes whose bits are set, as by a comparison, and `b` in the others."""
+    mask = builder.trunc(bits, ir.IntType(LANES))
+    return builder.select(builder.bitcast(mask, ir.VectorType(ir.IntType(1), LANES)), a, b)
+
+
+@instruction(lambda vector: vector.dtype)
 def least(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     """Return the least lane."""
     return _fold(builder, vector, lambda a, b: _minimum(builder, signature.args[0], a, b))
 
 
-@_instruction(lambda vector: vector.dtype)
+@instruction(lambda vector: vector.dtype)
 def total(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     """Return the sum of the float lanes, added in a fixed order."""
     return _fold(builder, vector, builder.fadd)
 
 
-@_instruction(lambda bits: types.int64)
+@instruction(lambda bits: types.int64)
 def lowest_bit(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
     """Return the position of the lowest set bit of an int64, such as a comparison gives."""
     return builder.cttz(bits, cgutils.false_bit)
 
 
-@_instruction(lambda bits: bits)
+@instruction(lambda bits: bits)
 def count_bits(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
     """Return the number of set bits of an integer."""
     return builder.ctpop(bits)
 
 
-@_instruction(lambda vector: vector)
+@instruction(lambda vector: vector)
 def count_bits_by_byte(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     """Replace each byte by its number of set bits, which is quicker to find than a lane's."""
     octets = ir.VectorType(ir.IntType(8), LANES * signature.args[0].dtype.bitwidth // 8)
     return builder.bitcast(_call(builder, "ctpop", builder.bitcast(vector, octets)), vector.type)
 
 
-@_instruction(lambda array: types.intp)
+@instruction(lambda array: types.intp)
 def to_line(context: Any, builder: Any, signature: Any, array: Any) -> Any:
     """Return the first of an array's 4-byte elements to start a cache line.
 
@@ -305,6 +318,7 @@ def _at_most(builder: Any, vector: _Vector, a: Any, b: Any) -> Any:
 _operator(operator.add, _lanewise("add", "fadd"))
 _operator(operator.sub, _lanewise("sub", "fsub"))
 _operator(operator.mul, _lanewise("mul", "fmul"))
+_operator(operator.truediv, _lanewise("", "fdiv"))
 _operator(operator.and_, _lanewise("and_"))
 _operator(operator.or_, _lanewise("or_"))
 _operator(operator.xor, _lanewise("xor"))

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from aliquot.backends._cpu._jit import kernel
+from aliquot.backends._cpu._parallel import parallel
 from aliquot.backends._cpu._simd import LANES, count_bits, item, load, put, splat
 from aliquot.backends._trees import Array, Bins
 
 _TILE = 256  # rows, whose lines stay in the cache from one column to the next
+TASK_ROWS = 4 * _TILE
 
 
-@kernel
+@parallel
 def encode(
     values: Array,
     by_column: bool,
@@ -17,8 +18,7 @@ def encode(
     bins: Bins,
     columns: Array,
     at: int,
-    first: int,
-    last: int,
+    task: int,
 ) -> None:
     """Search in two comparisons of sixteen: with every sixteenth cut, and with those between."""
     row_step, column_step = (1, values.shape[1]) if by_column else (values.shape[1], 1)
@@ -27,7 +27,8 @@ def encode(
     for f in range(features):
         for i in range(width // LANES - 1):
             coarse[f, i] = cuts[f, LANES * i + LANES - 1]
-    for low in range(first, last, _TILE):
+    last = min((task + 1) * TASK_ROWS, values.shape[1 if by_column else 0])
+    for low in range(task * TASK_ROWS, last, _TILE):
         for f in range(features):
             size, categorical = bins.sizes[f], bins.categorical[f]
             for row in range(low, min(low + _TILE, last)):
@@ -45,12 +46,3 @@ def encode(
                     code += count_bits(load(cuts, f * width + code) <= splat(value))
                     code = code if value == value else size
                 put(columns, f * n + at + row, code)
-
-
-@kernel
-def transpose(columns: Array, codes: Array, first: int, last: int) -> None:
-    features, n = columns.shape
-    for low in range(first, last, 64):
-        for f in range(features):
-            for row in range(low, min(low + 64, last)):
-                put(codes, row * features + f, item(columns, f * n + row))

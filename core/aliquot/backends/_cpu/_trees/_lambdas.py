@@ -3,6 +3,7 @@
 import numpy as np
 
 from aliquot.backends._cpu._jit import helper, kernel
+from aliquot.backends._cpu._parallel import parallel
 from aliquot.backends._cpu._simd import LANES, item, load, put, splat, store, total
 from aliquot.backends._trees import Array
 
@@ -24,7 +25,7 @@ def _collect(work: Array, i: int, n: int) -> float:
     return 2.0 * total(sizes)  # type: ignore[no-any-return]
 
 
-@kernel
+@parallel
 def lambdas(
     scores: Array,
     gains: Array,
@@ -35,10 +36,10 @@ def lambdas(
     grad: Array,
     hess: Array,
     sums: Array,
-    first: int,
-    last: int,
+    tasks: int,
+    task: int,
 ) -> None:
-    longest = 0
+    first, last, longest = len(sums) * task // tasks, len(sums) * (task + 1) // tasks, 0
     for query in range(first, last):
         longest = max(longest, edges[query + 1] - edges[query])
     work, order = np.zeros((9, longest + LANES), np.float32), np.empty(longest, np.int64)

@@ -1,12 +1,27 @@
-"""From gradients to pairs in fixed point. The compiler vectorises these loops."""
+"""From gradients to pairs in fixed point."""
 
 from typing import Any
 
 import numpy as np
 
-from aliquot.backends._cpu._jit import helper, kernel
-from aliquot.backends._cpu._simd import LANES, convert, item, load, put, splat, total, view
-from aliquot.backends._trees import Array
+from aliquot.backends._cpu._jit import helper
+from aliquot.backends._cpu._parallel import parallel
+from aliquot.backends._cpu._simd import (
+    LANES,
+    convert,
+    item,
+    least,
+    load,
+    minimum,
+    put,
+    splat,
+    sqrt,
+    store,
+    total,
+    view,
+    where,
+)
+from aliquot.backends._trees import MIXING, Array
 
 
 @helper
@@ -21,50 +36,72 @@ def _magnitude(values: Array, start: int, stop: int) -> float:
     return found
 
 
-@kernel
-def magnitudes(grad: Array, hess: Array, size: int, sums: Array, first: int, last: int) -> None:
-    for block in range(first, last):
-        start, stop = block * size, min(block * size + size, len(grad))
-        sums[block, 0], sums[block, 1] = (
-            _magnitude(grad, start, stop),
-            _magnitude(hess, start, stop),
-        )
+@parallel
+def magnitudes(grad: Array, hess: Array, sums: Array, size: int, block: int) -> None:
+    start, stop = block * size, min(block * size + size, len(grad))
+    sums[block, 0], sums[block, 1] = _magnitude(grad, start, stop), _magnitude(hess, start, stop)
+
+
+@parallel
+def subsample(
+    grad: Array, hess: Array, words: Array, key: int, bar: int, kept: Array, size: int, block: int
+) -> None:
+    for row in range(block * size, min(block * size + size, len(grad))):
+        word = np.uint32(item(words, row) ^ key)
+        for shift, factor in MIXING:
+            word = np.uint32((word ^ (word >> shift)) * factor)
+        put(kept, row, item(grad, row) * np.float32(word < bar))
+        put(kept, len(grad) + row, item(hess, row) * np.float32(word < bar))
 
 
 @helper
-def _rounded(value: np.float32, dither: np.float32) -> np.int64:
-    below = np.floor(value)
-    return np.int64(np.int32(below) + (value - below > dither))
+def _pairs(g: Any, h: Any, words: Any, draw: Any, scales: Any) -> Any:
+    """Return the pairs of sixteen rows."""
+    _, turn, a, b = draw
+    words, one = words + splat(turn), splat(np.float32(1))
+    if a != 0:
+        ag, bh = splat(a) * g, splat(b) * h
+        chance = minimum(sqrt(ag * ag + bh * bh), one)
+        uniform = convert(words >> splat(np.uint32(8)), np.float32) * splat(np.float32(2**-24))
+        weight = where(chance <= uniform, splat(np.float32(0)), one / chance)
+    else:
+        weight = one
+    dither = convert(words & splat(np.uint32(0xFFFF)), np.float32) - splat(np.float32(32767.5))
+    dither = dither * splat(np.float32(2**-16))
+    high = convert(convert(g * splat(scales[0]) * weight + dither, np.int32), np.int64)
+    low = convert(convert(h * splat(scales[1]) * weight + dither, np.int32), np.int64)
+    return (high << splat(32)) + low
 
 
-@kernel
+@parallel
 def quantize(
     grad: Array,
     hess: Array,
     draw: Any,
     scales: Array,
-    size: int,
     pairs: Array,
     rows: Array,
     runs: Array,
-    first: int,
-    last: int,
+    size: int,
+    block: int,
 ) -> None:
-    words, turn, a, b = draw
-    zero, one, certain = np.float32(0), np.float32(1), np.float32(a == 0)
-    grad_scale, hess_scale = scales[0], scales[1]
-    for block in range(first, last):
-        start, stop = block * size, min(block * size + size, len(grad))
+    start, stop = block * size, min(block * size + size, len(grad))
+    whole, words, both = stop - (stop - start) % LANES, draw[0], (scales[0], scales[1])
+    for row in range(start, whole, LANES):
+        store(pairs, row, _pairs(load(grad, row), load(hess, row), load(words, row), draw, both))
+    for row in range(whole, stop):
+        g, h, word = splat(grad[row]), splat(hess[row]), splat(words[row])
+        pairs[row] = least(_pairs(g, h, word, draw, both))
+    zeros = 0
+    for row in range(start, stop):
+        put(rows, row, row)
+        zeros += item(pairs, row) == 0
+    if zeros:
+        front, back = start, stop - 1
         for row in range(start, stop):
-            g, h, word = item(grad, row), item(hess, row), np.uint32(item(words, row) + turn)
-            chance = min(np.sqrt((a * g) * (a * g) + (b * h) * (b * h)) + certain, one)
-            drawn = np.float32(np.int32(word >> 8)) * np.float32(2**-24) < chance
-            weight = one / chance if drawn else zero
-            dither = (np.float32(np.int32(word & 0xFFFF)) + np.float32(0.5)) * np.float32(2**-16)
-            high = _rounded(g * grad_scale * weight, dither)
-            put(pairs, row, (high << 32) + _rounded(h * hess_scale * weight, dither))
-        end = start
-        for row in range(start, stop):
-            put(rows, end, row)
-            end += item(pairs, row) != 0
-        runs[0, block, 0], runs[0, block, 1] = start, end
+            put(rows, front, row)
+            put(rows, back, row)
+            drawn = item(pairs, row) != 0
+            front, back = front + drawn, back + drawn - 1
+    runs[0, block, 0, 0], runs[0, block, 1, 1] = start, stop
+    runs[0, block, 0, 1] = runs[0, block, 1, 0] = stop - zeros

@@ -1,21 +1,41 @@
 """The best split of each node: a column's candidates are listed, then scored sixteen at a time."""
 
+from typing import Any
+
 import numpy as np
 
-from aliquot.backends._cpu._jit import helper, kernel
-from aliquot.backends._cpu._simd import LANES, item, least, load, minimum, put, splat
+from aliquot.backends._cpu._jit import helper
+from aliquot.backends._cpu._parallel import parallel
+from aliquot.backends._cpu._simd import (
+    LANES,
+    convert,
+    item,
+    least,
+    load,
+    minimum,
+    put,
+    splat,
+    store,
+    where,
+)
 from aliquot.backends._trees import Array, Bins, Penalties
+
+_LOWEST = np.finfo(np.float32).min
 
 
 @helper
-def _leaf(pair: int, p: Penalties) -> tuple[np.float32, np.float32, np.float32]:
-    """Return a leaf's value, its score and its hessian."""
-    low = np.int32(pair)
-    grad = np.float32(np.int32((pair - low) >> 32)) * p.grad_unit
-    hess = np.float32(low) * p.hess_unit
-    pull, curvature = max(abs(grad) - p.reg_alpha, np.float32(0)), hess + p.reg_lambda
-    size = min(pull / curvature, p.max_delta_step)
-    return -size if grad > 0 else size, size * (pull + pull - curvature * size), hess
+def _leaves(pairs: Any, p: Penalties) -> tuple[Any, Any, Any]:
+    """Return sixteen leaves' values and scores, and a bit for each that is heavy enough."""
+    low, zero = convert(pairs, np.int32), splat(np.float32(0))
+    high = convert((pairs - convert(low, np.int64)) >> splat(32), np.int32)
+    grad = convert(high, np.float32) * splat(p.grad_unit)
+    hess = convert(low, np.float32) * splat(p.hess_unit)
+    pull = where(grad <= zero, zero - grad, grad) - splat(p.reg_alpha)
+    pull, curvature = where(pull <= zero, zero, pull), hess + splat(p.reg_lambda)
+    size, most = pull / curvature, splat(p.max_delta_step)
+    size = where(size <= most, size, most)
+    heavy = splat(max(p.min_child_weight, np.float32(1e-45))) <= hess
+    return where(grad <= zero, size, zero - size), size * (pull + pull - curvature * size), heavy
 
 
 @helper
@@ -55,8 +75,10 @@ def _category_sides(
     own: Array, size: int, p: Penalties, count: int, values: Array, order: Array, rights: Array
 ) -> int:
     for code in range(size):
-        value, _, hess = _leaf(item(own, code), p)
-        put(values, code, value if (hess > 0) & (hess >= p.min_child_weight) else np.float32(0))
+        put(rights, code, item(own, code))
+    for code in range(0, size, LANES):
+        value, _, heavy = _leaves(load(rights, code), p)
+        store(values, code, where(heavy, value, splat(np.float32(0))))
     for side in range(2):
         _first(values, size, count, side == 1, order[side * count :])
         right = 0
@@ -65,7 +87,7 @@ def _category_sides(
     return 2 * count
 
 
-@kernel
+@parallel
 def best_splits(
     pool: Array,
     slots: Array,
@@ -79,56 +101,50 @@ def best_splits(
     gain: Array,
     sums: Array,
     goes_right: Array,
-    first: int,
-    last: int,
+    node: int,
 ) -> None:
     room = 2 * goes_right.shape[1] + LANES
     rights, order = np.zeros(room, np.int64), np.empty(room, np.int64)
-    losses, nothing = np.empty(room, np.float32), np.float32(0)
-    lightest = max(p.min_child_weight, np.float32(1e-45))
-    for node in range(first, last):
-        whole = pool[slots[node], : bins.sizes[0] + 1].sum()
-        parent, side = _leaf(whole, p)[1], goes_right[node]
-        for f in range(len(bins.sizes)):
-            if not allowed[node, f]:
-                continue
-            own, size = pool[slots[node], bins.starts[f] :], bins.sizes[f]
-            if not bins.categorical[f]:
-                count = _number_sides(own, size, whole, rights)
-            elif size < one_hot:
-                count = 2 * size
-                for i in range(count):
-                    rights[i] = own[i // 2] + i % 2 * own[size]
-            else:
-                count = min(most, size) - 1
-                count = _category_sides(own, size, sorting, count, losses, order, rights)
+    losses, nothing = np.empty(room, np.float32), splat(np.float32(0))
+    whole = pool[slots[node], : bins.sizes[0] + 1].sum()
+    parent, side = _leaves(splat(whole), p)[1], goes_right[node]
+    for f in range(len(bins.sizes)):
+        if not allowed[node, f]:
+            continue
+        own, size = pool[slots[node], bins.starts[f] :], bins.sizes[f]
+        if not bins.categorical[f]:
+            count = _number_sides(own, size, whole, rights)
+        elif size < one_hot:
+            count = 2 * size
+            for i in range(count):
+                rights[i] = own[i // 2] + i % 2 * own[size]
+        else:
+            count = min(most, size) - 1
+            count = _category_sides(own, size, sorting, count, losses, order, rights)
 
-            padded = -(-count // LANES) * LANES
-            for i in range(count, padded):
-                put(rights, i, 0)
-            for i in range(padded):
-                _, right, right_hess = _leaf(item(rights, i), p)
-                _, left, left_hess = _leaf(whole - item(rights, i), p)
-                loss = parent - (left + right)
-                valid = (right_hess >= lightest) & (left_hess >= lightest) & (loss > -np.inf)
-                put(losses, i, loss if valid else nothing)
-            lowest = splat(nothing)
-            for i in range(0, padded, LANES):
-                lowest = minimum(lowest, load(losses, i))
-            if -least(lowest) <= gain[node]:
-                continue
+        store(rights, count, splat(0))
+        lowest = nothing
+        for i in range(0, count, LANES):
+            _, right, right_heavy = _leaves(load(rights, i), p)
+            _, left, left_heavy = _leaves(splat(whole) - load(rights, i), p)
+            loss = parent - (left + right)
+            loss = where(right_heavy & left_heavy & (splat(_LOWEST) <= loss), loss, nothing)
+            store(losses, i, loss)
+            lowest = minimum(lowest, loss)
+        if -least(lowest) <= gain[node]:
+            continue
 
-            best = 0
-            while losses[best] != least(lowest):
-                best += 1
-            feature[node], gain[node] = f, -losses[best]
-            sums[node, 0], sums[node, 1] = whole - rights[best], rights[best]
-            side[:] = False
-            if not bins.categorical[f]:
-                side[best + 1 if best < size else 2 * size - 1 - best : size] = True
-                side[size] = best < size
-            elif size < one_hot:
-                side[best // 2], side[size] = True, best % 2 == 1
-            else:
-                for i in range(0 if best < count // 2 else count // 2, best + 1):
-                    side[order[i]] = True
+        best = 0
+        while losses[best] != least(lowest):
+            best += 1
+        feature[node], gain[node] = f, -losses[best]
+        sums[node, 0], sums[node, 1] = whole - rights[best], rights[best]
+        side[:] = False
+        if not bins.categorical[f]:
+            side[best + 1 if best < size else 2 * size - 1 - best : size] = True
+            side[size] = best < size
+        elif size < one_hot:
+            side[best // 2], side[size] = True, best % 2 == 1
+        else:
+            for i in range(0 if best < count // 2 else count // 2, best + 1):
+                side[order[i]] = True
