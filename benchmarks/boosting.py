@@ -1,6 +1,6 @@
 """`train` beside XGBoost, and beside what a user could do without it, from raw data to a model.
 
-python benchmarks/boosting.py [--plot FILE] [--seeds 3] [--params JSON] [--no-peers] [table ...]
+python benchmarks/boosting.py [--plot FILE] [--params JSON] [--using FEATURE] [table ...]
 
 One run of 500 rounds gives the figures at 30 and 100 too, since no side looks ahead. Finished runs
 are kept in `--results`, so a benchmark that is cut short goes on where it stopped.
@@ -22,7 +22,32 @@ from tables import PANEL
 ETAS, ROUNDS, STOPS = (0.05, 0.3), (30, 100, 500), (10, 20, 30, 50, 70, 100, 150, 200, 300, 500)
 
 
-def by_xgboost(problem, params, rounds, tick, *, ours=False, share=1):
+def custom_objective(problem):
+    def gradients(margin, rows):
+        if problem.params["objective"].startswith("reg"):
+            return margin - rows.get_label(), np.ones_like(margin)
+        chance = 1 / (1 + np.exp(-margin))
+        return chance - rows.get_label(), chance * (1 - chance)
+
+    return problem, {"obj": gradients}
+
+
+def early_stopping(problem):
+    problem, held = problem.split(0.9, 2)
+    return problem, {"held": held, "early_stopping_rounds": 20, "verbose_eval": False}
+
+
+def resuming(problem):
+    import xgboost as xgb
+
+    rows = xgb.QuantileDMatrix(problem.x, problem.y, qid=problem.qid, enable_categorical=True)
+    return problem, {"xgb_model": xgb.train(problem.params | {"eta": ETAS[0]}, rows, 20)}
+
+
+FEATURES = {each.__name__: each for each in (custom_objective, early_stopping, resuming)}
+
+
+def by_xgboost(problem, params, rounds, tick, *, ours=False, share=1, held=None, **options):
     import xgboost as xgb
 
     import aliquot_xgboost
@@ -31,15 +56,27 @@ def by_xgboost(problem, params, rounds, tick, *, ours=False, share=1):
         def after_iteration(self, model, epoch, evals_log):
             tick()
 
+    def binned(part, ref=None):
+        return xgb.QuantileDMatrix(part.x, part.y, qid=part.qid, ref=ref, enable_categorical=True)
+
     problem = problem.split(share, 1)[0] if share < 1 else problem
-    x, y, qid = problem.x, problem.y, problem.qid
+    first = options["xgb_model"].num_boosted_rounds() if "xgb_model" in options else 0
+    options["callbacks"] = [Tick()]
     if ours:
-        model = aliquot_xgboost.train(params, x, y, rounds, qid=qid, callbacks=[Tick()])
+        evals = held and [((held.x, held.y), "held")]
+        options |= {"qid": problem.qid, "evals": evals}
+        model = aliquot_xgboost.train(params, problem.x, problem.y, rounds, **options)
     else:
-        matrix = xgb.QuantileDMatrix(x, y, qid=qid, enable_categorical=True)
-        model = xgb.train(params, matrix, rounds, callbacks=[Tick()])
+        matrix = binned(problem)
+        evals = held and [(binned(held, matrix), "held")]
+        model = xgb.train(params, matrix, rounds, evals=evals, **options)
     shares = aliquot_xgboost.report(model).shares if ours else [share] * rounds
-    return lambda rows, stop: model.inplace_predict(rows, iteration_range=(0, stop)), shares
+    last = model.best_iteration + 1 if held else first + rounds
+
+    def predict(rows, stop):
+        return model.inplace_predict(rows, iteration_range=(0, min(first + stop, last)))
+
+    return predict, shares
 
 
 def by_lightgbm(problem, params, rounds, tick):
@@ -62,16 +99,14 @@ SIDES = {
 }
 
 
-def curve(name, side, params, rounds):
+def curve(name, side, params, rounds, using):
     """Return the table's rows, and by round: seconds, test loss, and the mean share of rows."""
     problem, test = (whole := PANEL[name]()).split(0.8, 0)
-    params, ticks = problem.params | params, []
-    warming = problem if side == "aliquot" else problem.split(0.05, 0)[0]  # which loads kernels
-    SIDES[side](warming, params, 2, lambda: None)
-    started = time.perf_counter()
-    predict, shares = SIDES[side](
-        problem, params, rounds, lambda: ticks.append(time.perf_counter())
-    )
+    problem, options = FEATURES[using](problem) if using else (problem, {})
+    train, params, ticks = partial(SIDES[side], **options), problem.params | params, []
+    train(problem if side == "aliquot" else problem.split(0.05, 0)[0], params, 2, lambda: None)
+    started = time.perf_counter()  # the libraries and kernels are loaded now
+    predict, shares = train(problem, params, rounds, lambda: ticks.append(time.perf_counter()))
     last_step = time.perf_counter() - ticks[-1]  # making the model, which grows with the rounds
     stops = [
         stop
@@ -80,7 +115,7 @@ def curve(name, side, params, rounds):
     ]
     return len(whole.y), {
         str(stop): (
-            ticks[stop - 1] - started + last_step * stop / rounds,
+            ticks[:stop][-1] - started + last_step * min(stop / len(ticks), 1),
             test.loss(predict(test.x, stop)),
             statistics.mean(shares[:stop]),
         )
@@ -93,7 +128,7 @@ def measure(given, name, side, eta):
     seeded = side == "aliquot" or any("sample" in option for option in given.params)
     runs = []
     for seed in range(given.seeds if seeded else 1):
-        arguments = name, side, given.params | {"eta": eta, "seed": seed}, given.rounds
+        arguments = name, side, given.params | {"eta": eta, "seed": seed}, given.rounds, given.using
         kept = json.loads(given.results.read_text()) if given.results.exists() else {}
         if (key := json.dumps(arguments)) not in kept:
             kept[key] = isolated(curve, *arguments)
@@ -174,6 +209,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rounds", type=int, choices=ROUNDS, default=ROUNDS[-1])
     parser.add_argument("--params", type=json.loads, default={}, help="more, for both sides")
+    parser.add_argument("--using", choices=FEATURES, help="on both sides, with --no-peers")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--results", type=Path, default=datasets.CACHE / f"{time.time():.0f}.json")
     given = parser.parse_args()
