@@ -12,7 +12,7 @@ import scipy.sparse
 import xgboost as xgb
 
 import aliquot
-from aliquot_xgboost import Subsample, matrix, report, train
+from aliquot_xgboost import Subsample, _rate, matrix, report, train
 from aliquot_xgboost._host import Settings
 from boosting_data import RANKING, WITH_GRADIENTS, problem, root_covers, squared_error
 
@@ -145,7 +145,28 @@ def test_evaluation_sets_of_any_form_agree_and_stop_training(rate):
     np.testing.assert_allclose(log["source"]["logloss"], log["dm"]["logloss"], rtol=1e-3)
 
 
-@pytest.mark.parametrize(("rows", "rate"), [(51_000, 1), (500_000, 1 / 5), (900_000, 1 / 8)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "params", "rate"),
+    [
+        (51_000, 784, {}, 1),
+        (500_000, 20, {}, 1),
+        (500_000, 100, {}, 1 / 5),
+        (900_000, 20, {"max_depth": 8}, 1 / 8),
+        (900_000, 100, {"max_depth": 12}, 1),
+        (900_000, 100, {"max_depth": 0, "max_leaves": 64}, 1 / 8),
+        (10**8, 100, {}, 1 / 32),
+    ],
+)
+def test_the_default_rate_follows_the_size(rows, columns, params, rate):
+    label, settings = np.arange(rows, dtype=np.uint8), Settings.expected(params, None)
+    assert _rate.default_rate(label, columns, settings) == rate
+
+
+def test_the_default_rate_leaves_a_rare_class_whole():
+    assert _rate.default_rate(np.arange(10**6) % 500 == 0, 100, Settings.expected({}, None)) == 1
+
+
+@pytest.mark.parametrize(("rows", "rate"), [(51_000, 1), (900_000, 1 / 8)])
 def test_a_sampler_without_a_rate_gets_one_that_follows_the_size(rows, rate):
     x = np.arange(rows, dtype="f4")[:, None]
     booster = train({"max_depth": 1}, x, x[:, 0], 1, sampler="uniform")

@@ -151,6 +151,15 @@ def test_no_accuracy_is_lost_on_a_table_of_clicks(extra):
     np.testing.assert_allclose(root_covers(ours), root_covers(stock), rtol=0.01)
 
 
+def test_groups_are_never_parted_by_a_sample():
+    x = np.random.default_rng(0).normal(size=(150_000, 2))
+    given = {"max_depth": 1}, x, x[:, 0], 3
+    assert report(grown(*given)).shares[-1] < 1
+    found = report(grown(*given, group=np.arange(len(x)) // 10))
+    assert found.shares == (1, 1, 1)
+    assert "groups" in found.reasons[-1]
+
+
 def test_training_goes_on_from_a_model_of_xgboosts(tmp_path):
     (x, y), params = mixed(), {"max_depth": 3}
     first = xgb.train(params, rows := matrix(x, y), 2)

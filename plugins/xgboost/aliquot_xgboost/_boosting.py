@@ -24,6 +24,7 @@ from aliquot_xgboost._targets import on_host
 _FIRST = "the first tree has no gain to go by"
 _SAMPLED = "the gains are far above a sample's error"
 _WHOLE = "a sample small enough to pay would err too much"
+_GROUPED = "a sample of rows would part the groups"
 
 
 class Boosting:
@@ -65,7 +66,7 @@ class Boosting:
         found = [binning.margins(booster, self._first)]
         found += [each.margins(booster, self._first) for each in evals]
         self._margins = [np.array(by_row(each).T, np.float32, order="C") for each in found]
-        self._grower = Grower(table, seed=seed)
+        self._grower = Grower(table, seed=seed, sample=binning.targets.group is None)
 
     def add_round(self, settings: _host.Settings, iteration: int) -> tuple[float, str]:
         """Return the share of the rows that the round's splits were searched on, and why."""
@@ -85,9 +86,10 @@ class Boosting:
             )
             for output in range(len(self._margins[0]))
         ]
-        self.model.add_round(trees, rules.learning_rate)
+        self.model.add_round(trees)
         sampled = any(tree.share != rules.subsample for tree in trees)
         why = _SAMPLED if sampled else _FIRST if step == self._first else _WHOLE
+        why = why if self._targets.group is None else _GROUPED
         return sum(tree.share for tree in trees) / len(trees), why
 
     def evaluate(self, iteration: int, metric: Any, output_margin: bool) -> str:

@@ -26,10 +26,10 @@ class Model:
     def rounds(self) -> int:
         return len(self._forest["iteration_indptr"]) - 1
 
-    def add_round(self, trees: Sequence[Tree], learning_rate: float) -> None:
+    def add_round(self, trees: Sequence[Tree]) -> None:
         features = self._document["learner"]["learner_model_param"]["num_feature"]
         for output, tree in enumerate(trees):
-            fields = _fields(tree, learning_rate, features) | {"id": len(self._texts)}
+            fields = _fields(tree, features) | {"id": len(self._texts)}
             self._texts.append(json.dumps(fields))
             self._forest["tree_info"].append(output)
         self._forest["iteration_indptr"].append(len(self._texts))
@@ -77,9 +77,9 @@ def _load(booster: xgb.Booster, text: str) -> None:
     booster.load_config(config)
 
 
-def _fields(tree: Tree, learning_rate: float, features: str) -> dict[str, Any]:
+def _fields(tree: Tree, features: str) -> dict[str, Any]:
     leaf, n = tree.left < 0, len(tree.left)
-    values, inner = tree.step * np.float32(learning_rate), np.flatnonzero(~leaf)
+    values, inner = tree.value, np.flatnonzero(~leaf)
     parents, kinds = np.full(n, _NO_PARENT), np.zeros(n, int)
     parents[tree.left[inner]] = parents[tree.left[inner] + 1] = inner
     kinds[list(tree.categories)] = 1

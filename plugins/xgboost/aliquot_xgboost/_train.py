@@ -18,6 +18,7 @@ from aliquot_xgboost._boosting import Boosting
 from aliquot_xgboost._deferred import Growing
 from aliquot_xgboost._draws import Sampling, check_request
 from aliquot_xgboost._evals import Evaluation
+from aliquot_xgboost._rate import default_rate
 from aliquot_xgboost._rotation import Rotation
 from aliquot_xgboost._shards import Disjoint
 from aliquot_xgboost._subsample import Subsample
@@ -26,7 +27,6 @@ from aliquot_xgboost._targets import names_columns
 from aliquot_xgboost._team import Team
 
 _LEAST_RATE = 1e-6
-_SHARD_ROWS = 100_000  # a round on fewer is mostly fixed costs
 
 
 def train(
@@ -71,7 +71,8 @@ def train(
             on a sample alone, which can cost accuracy. With 1, XGBoost trains on all the rows.
         sampler: For a `rate`, it is by default disjoint random shards that take turns.
         seed: By default that of `params`.
-        group: Ids, or their column. Rows that share one are in or out together.
+        group: Ids, or their column. Rows that share one are in or out together. So without a
+            `rate` or a `sampler`, every round uses all the rows.
         evals: `(data, name)` pairs. `data` is a `DMatrix`, a pair `(features, label)`, or a source
             that has the columns named here as `label`, `weight`, `qid` and `base_margin`.
         obj: It must take its labels from the matrix that it is given, which may have only a
@@ -118,7 +119,7 @@ def train(
         xgb_model=model,
     )
     if rate is None and asked and "rate" in chosen.needs:
-        rate = _usual_rate(len(binning.targets.label))
+        rate = default_rate(binning.targets.label, len(binning.source.names), settings)
 
     if asked and not (rate == 1 and "rate" in chosen.needs):
         sampling = replace(sampling, group=binning.targets.group)
@@ -143,12 +144,6 @@ def train(
             )
         _report.record(booster, first, growing.rounds, saved=growing.grew)
     return booster
-
-
-def _usual_rate(n_rows: int) -> float:
-    """Return the rate for a sampler that was named without one."""
-    parts = n_rows // _SHARD_ROWS
-    return 1 / min(parts, max(8, parts // 10), 32) if parts >= 4 else 1.0
 
 
 def _check(data: Any, label: Any, rate: Any, callbacks: Sequence[Any] | None) -> None:
