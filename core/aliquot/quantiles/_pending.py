@@ -92,7 +92,8 @@ class Pending:
             parts.append(Segments(values, starts, starts + self.dense_rows, self.weights, nowhere))
         if self.sparse:
             columns, values, weights = map(xp.concatenate, zip(*self.sparse, strict=True))
-            order = xp.argsort(columns, kind="stable")
+            narrow = np.min_scalar_type(self.n_columns)  # NumPy sorts up to 16 bits by radix
+            order = xp.argsort(columns.astype(narrow), kind="stable")
             edges = xp.searchsorted(columns[order], xp.arange(self.n_columns + 1))
             parts.append(Segments(values[order], edges[:-1], edges[1:], weights[order], edges[:-1]))
         if len(parts) == 1 and self.exact is None:
