@@ -63,8 +63,10 @@ def by_xgboost(problem, params, rounds, tick, *, ours=False, share=1, held=None,
     first = options["xgb_model"].num_boosted_rounds() if "xgb_model" in options else 0
     options["callbacks"] = [Tick()]
     if ours:
-        evals = held and [((held.x, held.y), "held")]
-        options |= {"qid": problem.qid, "evals": evals}
+        if held:
+            queries = None if held.qid is None else xgb.DMatrix(held.x, held.y, qid=held.qid)
+            options["evals"] = [(queries or (held.x, held.y), "held")]
+        options["qid"] = problem.qid
         model = aliquot_xgboost.train(params, problem.x, problem.y, rounds, **options)
     else:
         matrix = binned(problem)
@@ -174,7 +176,10 @@ def print_results(found, given):
             [against_xgboost(found, n, side, *each) for n, *each in cases]
         )
         large = [found[name, side, eta][0] >= 10**6 for name, eta, _ in cases]
-        means = (f"{np.exp(np.log(some).mean()):.1f}" for some in (speeds, speeds[large]))
+        means = (
+            f"{statistics.geometric_mean(some):.1f}" if len(some) else ""
+            for some in (speeds, speeds[large])
+        )
         rows.append(
             (side, *means, f"{speeds.min():.2f}", f"{losses.mean():+.2%}", f"{losses.max():+.2%}")
         )
