@@ -106,6 +106,21 @@ def test_pure_noise_is_never_sampled():
     assert {tree.share for tree in boost(CPU, x, noise, cuts, Rules(), 5)[0]} == {1}
 
 
+def test_labels_with_a_heavy_tail_are_never_sampled():
+    x, y, cuts = problem(200_000, 6, gaps=0)
+    assert not any(tree.sampled for tree in boost(CPU, x, np.exp(2 * y), cuts, Rules(), 8)[0])
+
+
+def test_each_round_and_output_gets_a_subsample_of_its_own():
+    n, rules = 24, Rules(subsample=0.25, reg_lambda=0, min_split_loss=1e30)
+    grower, bits = Grower(Table([np.zeros((n, 1))], n, [2], CPU)), 2.0 ** np.arange(n)
+    trees = [grower.grow(bits, bits, rules, step=i // 2, output=i % 2) for i in range(400)]
+    kept = np.array([int(tree.cover[0]) for tree in trees])[:, None] >> np.arange(n) & 1
+    np.testing.assert_allclose(kept.mean(axis=0), 0.25, atol=0.08)
+    for lag in 1, 2:
+        assert (kept[lag:] & kept[:-lag]).mean() == pytest.approx(0.25**2, abs=0.01)
+
+
 def test_a_sampled_tree_has_the_leaves_cover_gain_and_limits_of_all_rows(monkeypatch):
     monkeypatch.setattr(_grower, "TOLERANCE", 0.1)  # so that samples mislead
     x, y, cuts = problem(200_000)

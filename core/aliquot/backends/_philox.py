@@ -29,7 +29,7 @@ class Stream:
 
     @property
     def key(self) -> int:
-        """The 64-bit Philox key."""
+        """The 64-bit Philox key. It is the same for every `step`, so it is no draw."""
         return _key(self.seed, self.purpose)
 
 

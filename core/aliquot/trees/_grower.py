@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from aliquot._errors import InvalidValueError, check_integer
 from aliquot.backends import Stream
 from aliquot.backends._trees import Array, unpack
 from aliquot.trees._rules import Rules
-from aliquot.trees._sampling import TOLERANCE, Schedule
-from aliquot.trees._splitter import Splitter
+from aliquot.trees._sampling import TOLERANCE, Plan, Schedule
+from aliquot.trees._splitter import Sample, Splitter
 from aliquot.trees._table import Table
 from aliquot.trees._tree import Tree, fitted
 
@@ -31,7 +32,8 @@ class Grower:
         words = table._backend.random_words(Stream(seed, "trees/rows"), np.arange(-(-n // 4)))
         self._words, self._kept = words.T.ravel()[:n], np.empty((2, n), np.float32)
         self._pairs, self._rows = np.empty(n, np.int64), np.empty(n, np.int32)
-        self._schedules: dict[int, Schedule] = defaultdict(lambda: Schedule(TOLERANCE * sample))
+        tolerance = TOLERANCE if sample else 0
+        self._schedules: dict[int, Schedule] = defaultdict(lambda: Schedule(tolerance))
 
     def grow(
         self,
@@ -55,34 +57,44 @@ class Grower:
                 raise InvalidValueError("each of margins is a table on the same cuts, and float32")
         stream = Stream(self._seed, f"trees/{output}", check_integer("step", step, 0))
         if rules.subsample < 1:
-            key = np.uint32(stream.fork("subsample").key % 2**32)
-            bar = np.uint32(int(rules.subsample * 2**32))
-            kernels.subsample((grad, hess), (self._words, key, bar), self._kept)
-            grad, hess = self._kept
+            grad, hess = self._subsample(grad, hess, rules.subsample, stream)
         if not np.isfinite(magnitudes := kernels.magnitudes(grad, hess)).all():
-            raise InvalidValueError(f"a gradient or hessian of round {step} is not finite")
+            raise InvalidValueError(
+                f"a gradient or hessian of round {step} is not finite; "
+                "if training has diverged, lower eta or set max_delta_step"
+            )
 
-        plan = self._schedules[output].plan(grad, hess, magnitudes, step)
-        # A sum stays under 2**30, which leaves room for a sample's weights and for rounding.
-        scales = np.ldexp(1.0, np.clip(30 - np.frexp(magnitudes)[1], -100, 100)).astype("f4")
-        turn = np.uint32((step * _GOLDEN + stream.key) % 2**32)
-        draw = self._words, turn, np.float32(plan.a), np.float32(plan.b)
-        runs = kernels.quantize((grad, hess), draw, scales, self._pairs, self._rows)
-        share = float(np.diff(runs[:, :, 0]).sum() / len(table)) if plan.a else rules.subsample
-        drawn = self._pairs, self._rows, runs
-        splits, depths, sampled, leaves, runs = self._splitter.search(drawn, rules, scales, stream)
+        schedule = self._schedules[output]
+        plan = schedule.plan(grad, hess, magnitudes, step)
+        sample = self._draw(grad, hess, magnitudes, plan, stream)
+        found = self._splitter.search(sample, rules, stream)
+        sums = kernels.leaf_sums(sample.rows, found.runs, grad, hess)
+        tree, homes = fitted(table, found, sums, rules)
+        estimates = np.array(unpack(found.sums[found.leaves])) / sample.scales[:, None]
+        schedule.observe(plan, tree.gain[tree.left >= 0], sums, estimates, rules.reg_lambda)
 
-        sums = np.zeros((2, len(depths)))
-        sums[:, leaves] = kernels.leaf_sums(self._rows, runs, grad, hess)
-        below = leaves[leaves > 0]
-        misses = unpack(sampled[below])[0] / scales[0] - sums[0, below]
-        errors = misses**2 / (abs(sums[1, below]) + rules.reg_lambda + 1e-30)
-        tree, homes = fitted(table, splits, depths, sums, rules, share)
-        self._schedules[output].observe(plan, tree.gain[tree.left >= 0], errors)
-
+        values = tree.value[homes]
         for other, margin in margins:
             if other is table:
-                kernels.add_leaves(self._rows, runs, tree.value[homes[leaves]], margin)
+                kernels.add_leaves(sample.rows, found.runs, values[found.leaves], margin)
             else:
-                kernels.predict(other._columns, splits, depths.max(), tree.value[homes], margin)
-        return tree
+                kernels.predict(other._columns, found.splits, found.depths.max(), values, margin)
+        share = sample.size / len(table) if plan.samples else rules.subsample
+        return replace(tree, share=share, sampled=plan.samples)
+
+    def _subsample(self, grad: Array, hess: Array, rate: float, stream: Stream) -> Array:
+        """Return the gradients and hessians, with 0 for the rows that this tree leaves out."""
+        key = self._table._backend.random_words(stream.fork("subsample"), np.arange(1))[0, 0]
+        draw = self._words, key, np.uint32(int(rate * 2**32))
+        self._kernels.subsample((grad, hess), draw, self._kept)
+        return self._kept
+
+    def _draw(
+        self, grad: Array, hess: Array, magnitudes: Array, plan: Plan, stream: Stream
+    ) -> Sample:
+        # A sum stays under 2**30, which leaves room for a sample's weights and for rounding.
+        scales = np.ldexp(1.0, np.clip(30 - np.frexp(magnitudes)[1], -100, 100)).astype("f4")
+        turn = np.uint32((stream.step * _GOLDEN + stream.key) % 2**32)
+        draw = self._words, turn, np.float32(plan.a), np.float32(plan.b)
+        runs = self._kernels.quantize((grad, hess), draw, scales, self._pairs, self._rows)
+        return Sample(self._pairs, scales, self._rows, runs)

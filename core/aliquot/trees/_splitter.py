@@ -1,4 +1,7 @@
-"""The search for a tree's splits, level by level."""
+"""The search for a tree's splits, level by level.
+
+`aliquot.backends._trees` says what pairs and runs are. A slot is one histogram's place in the pool.
+"""
 
 from typing import NamedTuple
 
@@ -10,6 +13,22 @@ from aliquot.trees._rules import Rules, split_rules
 from aliquot.trees._table import Table
 
 _BATCH_BYTES = 32 << 20  # of histograms; a level with more is searched in parts, depth first
+
+
+class Sample(NamedTuple):
+    """The rows that one tree is searched on, which may be all."""
+
+    pairs: Array
+    scales: Array
+    """What gradients and hessians were multiplied by, to make the pairs."""
+    rows: Array
+    """The list that runs point into. It has the rows outside the sample too."""
+    runs: Array
+    """The root's."""
+
+    @property
+    def size(self) -> int:
+        return int(np.diff(self.runs[:, :, 0]).sum())
 
 
 class _Batch(NamedTuple):
@@ -26,7 +45,7 @@ class Found(NamedTuple):
     depths: Array
     """Of each node."""
     sums: Array
-    """Of each node's pairs; 0 for the root."""
+    """Of each node's pairs."""
     leaves: Array
     runs: Array
     """Of each of the `leaves`."""
@@ -41,17 +60,15 @@ class Splitter:
         self._pool = np.empty((0, int(table._bins.sizes.sum() + len(table._bins.sizes))), np.int64)
         self._most = max(_BATCH_BYTES // 8 // self._pool.shape[1], 2)
 
-    def search(
-        self, drawn: tuple[Array, Array, Array], rules: Rules, scales: Array, stream: Stream
-    ) -> Found:
-        """Find a tree, for `drawn`: the pairs, the list of rows, and the root's runs."""
-        (pairs, rows, runs), kernels, bins = drawn, self._kernels, self._table._bins
+    def search(self, sample: Sample, rules: Rules, stream: Stream) -> Found:
+        (pairs, scales, rows, runs), kernels, bins = sample, self._kernels, self._table._bins
         free, levels, root = self._slots(rules.max_depth), {}, np.zeros(1, np.int64)
         limits = split_rules(rules, scales)
         of_tree = self._some(np.ones((1, len(bins.sizes)), bool), rules.colsample_bytree, stream, 0)
         stack, inner, leaves, count = [_Batch(0, root, root + free.pop(), runs)], [], [], 1
         drawn = pairs, rows, runs[:, :, 0].copy()
         kernels.histograms(self._codes, drawn, self._pool, np.array([[*stack[0].slots, -1]]))
+        whole = self._pool[stack[0].slots[0], : bins.sizes[0] + 1].sum()
         while stack:
             depth, nodes, slots, runs = stack.pop()
             if depth not in levels:
@@ -73,7 +90,7 @@ class Splitter:
                 leaves.append((nodes, runs))
                 free.extend(slots.tolist())
                 continue
-            level = nodes, self._add_up((pairs, rows, runs), slots, free), runs
+            level = nodes, self._add_up(sample, runs, slots, free), runs
             for low in range(0, 2 * n, self._most):
                 stack.append(_Batch(depth + 1, *(part[low : low + self._most] for part in level)))
 
@@ -83,18 +100,20 @@ class Splitter:
         splits.feature[parents], sides[parents] = feature, right
         splits.left[parents] = 1 + 2 * np.arange(len(parents))
         ends = map(np.concatenate, zip(*leaves, strict=True))
-        return Found(splits, np.append(0, depths.repeat(2)), np.append(0, sums), *ends)
+        return Found(splits, np.append(0, depths.repeat(2)), np.append(whole, sums), *ends)
 
-    def _add_up(self, drawn: tuple[Array, Array, Array], parents: Array, free: list[int]) -> Array:
+    def _add_up(self, sample: Sample, runs: Array, parents: Array, free: list[int]) -> Array:
         """Return the slots of the children's histograms, given their parents'.
 
         The smaller child is added up, and the other is what that leaves of the parent.
         """
-        runs, slots = drawn[2][:, :, 0], parents.repeat(2)
+        runs, slots = runs[:, :, 0], parents.repeat(2)
         sizes = (runs[..., 1] - runs[..., 0]).sum(axis=1)
         small = np.arange(0, len(slots), 2) + (sizes[1::2] < sizes[::2])
-        moves = np.array([(free.pop(), parent) for parent in parents.tolist()])
-        self._kernels.histograms(self._codes, (*drawn[:2], runs[small]), self._pool, moves)
+        moves = np.column_stack([free[: -len(parents) - 1 : -1], parents])
+        del free[-len(parents) :]
+        drawn = sample.pairs, sample.rows, runs[small]
+        self._kernels.histograms(self._codes, drawn, self._pool, moves)
         slots[small] = moves[:, 0]
         return slots
 

@@ -31,7 +31,7 @@ class Table:
         backend: Backend,
         complete: Iterable[int] = (),
     ) -> None:
-        self._cuts, self._backend, self._n_rows = list(cuts), backend, n_rows
+        self._backend, self._n_rows = backend, n_rows
         categorical = np.array([isinstance(each, int) for each in cuts])
         sizes = np.array([each if isinstance(each, int) else len(each) + 1 for each in cuts])
         if not 0 < n_rows <= self.MOST_ROWS:
@@ -41,13 +41,14 @@ class Table:
         self._bins = Bins(sizes, np.cumsum(sizes + 1) - sizes - 1, categorical)
         greatest = sizes - np.isin(np.arange(len(sizes)), list(complete))
         self._columns = padded((len(sizes), n_rows), np.min_scalar_type(greatest.max()))
-        at, edges = 0, _in_rows(cuts)
+        at, self._cuts = 0, _in_rows(cuts)
         for batch in batches:
             values = np.asarray(batch, np.float32)
             if values.shape[1:] != sizes.shape:
                 raise InvalidValueError(f"a batch of {len(sizes)} columns cannot be {values.shape}")
             if (at := at + len(values)) <= n_rows:
-                backend._trees.encode(values, edges, self._bins, self._columns, at - len(values))
+                start = at - len(values)
+                backend._trees.encode(values, self._cuts, self._bins, self._columns, start)
         if at != n_rows:
             raise InvalidValueError(f"the batches have {at:,} rows, not {n_rows:,}")
 

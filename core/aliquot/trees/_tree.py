@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aliquot.backends._trees import LEAST_GAIN, Array, Splits, step_and_score
+from aliquot.backends._trees import LEAST_GAIN, Array, step_and_score
 from aliquot.trees._rules import Rules, penalties_of
+from aliquot.trees._splitter import Found
 from aliquot.trees._table import Table
 
 _SLACK = 0.999  # a split that is just heavy enough in fixed point is not lost to rounding
@@ -32,17 +33,19 @@ class Tree:
     cover: Array
     """The sum of its rows' hessians."""
     gain: Array
-    share: float
+    share: float = 1
     """Of the rows, those that its splits were searched on."""
+    sampled: bool = False
+    """Whether those were fewer than the rows that its leaves come from."""
 
 
-def fitted(
-    table: Table, splits: Splits, depths: Array, sums: Array, rules: Rules, share: float
-) -> tuple[Tree, Array]:
-    """Return the tree that the leaves' `sums` give, and the node that stands for each of `splits`.
+def fitted(table: Table, found: Found, leaf_sums: Array, rules: Rules) -> tuple[Tree, Array]:
+    """Return the tree that all the rows' sums give, and the node that stands for each found one.
 
     A split that the sample allowed, and all the rows do not, is taken out with all below it.
     """
+    splits, depths, sums = found.splits, found.depths, np.zeros((2, len(found.depths)))
+    sums[:, found.leaves] = leaf_sums
     inner, left = splits.feature >= 0, splits.left
     right, (grad, hess) = left + inner, sums
     levels = [np.flatnonzero(inner & (depths == depth)) for depth in range(depths.max())]
@@ -72,7 +75,6 @@ def fitted(
         value=step * np.float32(rules.learning_rate),
         cover=hess[kept].astype(np.float32),
         gain=np.where(inner, gain[kept], 0).astype(np.float32),
-        share=share,
     )
     return tree, numbers[homes]
 
@@ -81,13 +83,14 @@ def _conditions(
     table: Table, nodes: Array, feature: Array, goes_right: Array
 ) -> tuple[Array, dict[int, Array]]:
     """Return thresholds and categories, for nodes that send these codes to the right."""
-    threshold, categories = np.zeros(len(feature), np.float32), {}
-    features, firsts = feature.tolist(), goes_right.argmax(axis=1).tolist()
-    for node in nodes.tolist():
-        if isinstance(cuts := table._cuts[features[node]], int):
-            categories[node] = np.flatnonzero(goes_right[node, :cuts])
-        elif 0 < firsts[node] <= len(cuts):
-            threshold[node] = cuts[firsts[node] - 1]
-        else:  # it parts missing values from all others
-            threshold[node] = _LARGEST if firsts[node] else -_LARGEST
+    categorical, sizes = table._bins.categorical[feature[nodes]], table._bins.sizes[feature]
+    categories = {
+        node: np.flatnonzero(goes_right[node, : sizes[node]])
+        for node in nodes[categorical].tolist()
+    }
+    threshold, nodes = np.zeros(len(feature), np.float32), nodes[~categorical]
+    first = goes_right.argmax(axis=1)[nodes]
+    cuts = table._cuts[feature[nodes], first - 1]
+    # With no cut before its first code, a split parts missing values from all others.
+    threshold[nodes] = np.select([first == 0, first == sizes[nodes]], [-_LARGEST, _LARGEST], cuts)
     return threshold, categories

@@ -87,7 +87,7 @@ class Boosting:
             for output in range(len(self._margins[0]))
         ]
         self.model.add_round(trees)
-        sampled = any(tree.share != rules.subsample for tree in trees)
+        sampled = any(tree.sampled for tree in trees)
         why = _SAMPLED if sampled else _FIRST if step == self._first else _WHOLE
         why = why if self._targets.group is None else _GROUPED
         return sum(tree.share for tree in trees) / len(trees), why

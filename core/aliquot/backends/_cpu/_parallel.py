@@ -64,6 +64,7 @@ _addresses: Any = None  # each copy of `_launch` has its own
 
 
 def _launch(job: Any, tasks: int, arguments: tuple[Any, ...]) -> Any:
+    """The arguments lie in this call's frame, which lasts until every task has finished."""
     job[_FUNCTION], job[_ARGUMENTS] = _addresses(arguments)
     job[_UNFINISHED], job[_FAILED] = tasks, 0
     _publish(job, _UNCLAIMED, tasks)
@@ -81,7 +82,10 @@ def _serve(job: Any) -> None:
 
 @helper
 def _work_or_yield(job: Any) -> bool:
-    """Do a task if there is one. The job cannot change between a claim and its finish."""
+    """Do a task if there is one. The job cannot change between a claim and its finish.
+
+    A thread that loses the race for the last task leaves the count below 0, which reads as none.
+    """
     task = _add(job, _UNCLAIMED, -1) - 1 if _read(job, _UNCLAIMED) > 0 else -1
     if task < 0:
         _yield(job)
