@@ -1,5 +1,6 @@
-"""XGBoost's JSON model, which is the one way to give a booster trees."""
+"""XGBoost's stored model, which is the one way to give a booster trees."""
 
+import copy
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -8,19 +9,28 @@ import numpy as np
 import xgboost as xgb
 
 from aliquot.trees import Tree
+from aliquot_xgboost import _ubjson
 
 _NO_PARENT = 2**31 - 1
+_ARRAY_TYPES = {
+    **dict.fromkeys(["base_weights", "leaf_weights", "split_conditions"], np.float32),
+    **dict.fromkeys(["loss_changes", "sum_hessian"], np.float32),
+    **dict.fromkeys(["left_children", "right_children", "parents", "split_indices"], np.int32),
+    **dict.fromkeys(["categories", "categories_nodes"], np.int32),
+    **dict.fromkeys(["categories_segments", "categories_sizes"], np.int64),
+    **dict.fromkeys(["default_left", "split_type"], np.uint8),
+}
 
 
 class Model:
-    """A booster's first `rounds`, and those added since. Each tree is turned into text once."""
+    """A booster's first `rounds`, and those added since. Each tree is encoded once."""
 
     def __init__(self, booster: xgb.Booster, rounds: int) -> None:
         self._document = json.loads(booster.save_raw("json"))
         self._forest = forest = _forest(self._document)
         del forest["iteration_indptr"][rounds + 1 :]
         del forest["tree_info"][forest["iteration_indptr"][-1] :]
-        self._texts = [json.dumps(tree) for tree in forest.pop("trees")[: len(forest["tree_info"])]]
+        forest["trees"] = list(map(_encoded, forest["trees"][: len(forest["tree_info"])]))
 
     @property
     def rounds(self) -> int:
@@ -28,29 +38,27 @@ class Model:
 
     def add_round(self, trees: Sequence[Tree]) -> None:
         features = self._document["learner"]["learner_model_param"]["num_feature"]
+        stored = self._forest["trees"]
         for output, tree in enumerate(trees):
-            fields = _fields(tree, features) | {"id": len(self._texts)}
-            self._texts.append(json.dumps(fields))
+            stored.append(_encoded(_fields(tree, features) | {"id": len(stored)}))
             self._forest["tree_info"].append(output)
-        self._forest["iteration_indptr"].append(len(self._texts))
+        self._forest["iteration_indptr"].append(len(stored))
 
     def load_into(self, booster: xgb.Booster) -> None:
         self._document["learner"]["attributes"] = booster.attributes()
-        self._forest["gbtree_model_param"]["num_trees"] = str(len(self._texts))
-        self._forest["trees"] = None
-        text = json.dumps(self._document, ensure_ascii=False)
-        _load(booster, text.replace('"trees": null', f'"trees": [{",".join(self._texts)}]'))
+        self._forest["gbtree_model_param"]["num_trees"] = str(len(self._forest["trees"]))
+        _load(booster, self._document)
 
     def without_trees(self, booster: xgb.Booster) -> xgb.Booster:
         """Return a booster with the objective and metrics of this one, for one unnamed column."""
-        document = json.loads(json.dumps(self._document))
+        document = copy.deepcopy(self._document)
         learner, forest = document["learner"], _forest(document)
         learner |= {"feature_names": [], "feature_types": [], "attributes": {}}
         learner["learner_model_param"]["num_feature"] = "1"
         forest |= {"trees": [], "tree_info": [], "iteration_indptr": [0]}
         forest["cats"] = {name: [] for name in forest["cats"]}
         forest["gbtree_model_param"]["num_trees"] = "0"
-        empty = xgb.Booster(model_file=bytearray(json.dumps(document).encode()))
+        empty = xgb.Booster(model_file=bytearray(_ubjson.encode(document)))
         empty.load_config(booster.save_config())
         return empty
 
@@ -62,8 +70,9 @@ def scale_statistics(booster: xgb.Booster, factors: Sequence[float]) -> None:
     for factor, start, stop in zip(factors, edges, edges[1:], strict=False):
         for tree in forest["trees"][start:stop]:
             for name in "sum_hessian", "loss_changes":
-                tree[name] = [float(np.float32(value * factor)) for value in tree[name]]
-    _load(booster, json.dumps(document, ensure_ascii=False))
+                tree[name] = np.multiply(tree[name], factor)
+    forest["trees"] = list(map(_encoded, forest["trees"]))
+    _load(booster, document)
 
 
 def _forest(document: dict[str, Any]) -> dict[str, Any]:
@@ -71,10 +80,15 @@ def _forest(document: dict[str, Any]) -> dict[str, Any]:
     return booster.get("gbtree", booster)["model"]  # type: ignore[no-any-return]
 
 
-def _load(booster: xgb.Booster, text: str) -> None:
+def _load(booster: xgb.Booster, document: dict[str, Any]) -> None:
     config = booster.save_config()
-    booster.load_model(bytearray(text.encode()))
+    booster.load_model(bytearray(_ubjson.encode(document)))
     booster.load_config(config)
+
+
+def _encoded(tree: dict[str, Any]) -> bytes:
+    arrays = {name: np.asarray(tree[name], t) for name, t in _ARRAY_TYPES.items() if name in tree}
+    return _ubjson.encode(tree | arrays)
 
 
 def _fields(tree: Tree, features: str) -> dict[str, Any]:
@@ -90,7 +104,7 @@ def _fields(tree: Tree, features: str) -> dict[str, Any]:
         "categories_nodes": np.flatnonzero(kinds),
         "categories_segments": np.cumsum(sizes) - sizes,
         "categories_sizes": sizes,
-        "default_left": tree.default_left.astype(int),
+        "default_left": tree.default_left,
         "left_children": tree.left,
         "loss_changes": tree.gain,
         "parents": parents,
@@ -101,5 +115,4 @@ def _fields(tree: Tree, features: str) -> dict[str, Any]:
         "sum_hessian": tree.cover,
     }
     shape = {"num_deleted": "0", "num_feature": features, "num_nodes": str(n)}
-    lists = {name: values.tolist() for name, values in arrays.items()}
-    return lists | {"tree_param": shape | {"size_leaf_vector": "1"}}
+    return arrays | {"tree_param": shape | {"size_leaf_vector": "1"}}

@@ -38,7 +38,8 @@ def report(booster: xgb.Booster) -> Report | None:
     """Return what `train` sampled, when, and why, or `None` for a booster that it did not train.
 
     The report is saved with the model. But where XGBoost trained on all the rows, the model is
-    left just as XGBoost made it, and only the object and its pickles have the report.
+    left just as XGBoost made it, and only the object and its pickles have the report. A slice of
+    the booster keeps the report from its start, wherever the slice begins.
     """
     if not isinstance(booster, xgb.Booster):
         raise aliquot.InvalidTypeError(f"report takes a Booster, not {type(booster).__name__}")

@@ -32,7 +32,7 @@ _LEAST_RATE = 1e-6
 def train(
     params: Mapping[str, Any] | Sequence[tuple[str, Any]],
     data: Any,
-    label: Any,
+    label: Any = None,
     num_boost_round: int = 200,
     rate: float | Mapping[Any, float] | None = None,
     *,
