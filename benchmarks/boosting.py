@@ -200,6 +200,7 @@ def plot(found, names, path):
                 losses.extend(loss)
         least, top = min(losses), np.quantile(losses, 0.8)
         axes.set(title=name, xlabel="seconds", ylabel="test loss", xscale="log")
+        axes.tick_params("x", which="minor", labelbottom=False)
         axes.set_ylim(least - (top - least) / 20, top)
     for axes in figure.axes[len(names) :]:
         axes.set_axis_off()
