@@ -16,7 +16,7 @@ import numpy as np
 import aliquot
 from aliquot.backends import _ranking as loss
 from aliquot.cluster import _ivf, _lloyd, _quantizer, _ranking, train_ivf, train_pq
-from aliquot_lance._train import are_near_means
+from aliquot_lance._build.codebook import are_near_means
 from harness import print_table
 from panel import DEVELOPMENT, METRICS, SHARES, Case, K
 from partitions import figures, shape_of

@@ -7,7 +7,7 @@ from hypothesis import settings
 import aliquot
 import emulator
 from aliquot.backends._cuda import CudaBackend
-from aliquot.backends._cuda._card import Card
+from aliquot.backends._cuda._device import Device
 from emulator.arrays import real_cupy
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -19,10 +19,17 @@ def pytest_addoption(parser):
     parser.addoption("--no-pool", action="store_true", help="allocate each GPU array by itself")
 
 
+def pytest_itemcollected(item):
+    """What needs a server, an install or the emulator is no part of the quick tier."""
+    words = "clusters/", "test_s3", "test_outside_plugin", "test_cuda", "emulated"
+    if any(word in item.nodeid for word in words):
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def emulated():
     """The CUDA backend on the second device of the emulator, which is not the current one."""
-    return CudaBackend(Card(emulator.cupy, 1))
+    return CudaBackend(Device(emulator.cupy, 1))
 
 
 @pytest.fixture(scope="session")

@@ -9,13 +9,12 @@ from aliquot._errors import (
     PluginError,
     UnavailableError,
 )
-from aliquot._events import Event
-from aliquot._registry import Registry
+from aliquot._plugins.events import Event
+from aliquot._plugins.registry import Registry
 from aliquot.hookspecs import hookimpl
-from aliquot.quantiles._one_pass import sketch
+from aliquot.quantiles._api import sketch
 from aliquot.quantiles._sketch import QuantileSketch
-from aliquot.rows._partition import partition
-from aliquot.rows._sample import sample
+from aliquot.rows._api import partition, sample
 
 __all__ = [
     "AliquotError",

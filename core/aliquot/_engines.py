@@ -30,8 +30,8 @@ class Engine:
         nodes = [node for node in nodes if node.get("CPU", 0) >= 1]
         if not nodes:
             raise UnavailableError("the Ray cluster has no node with a CPU to give")
-        if gpus and (cards := [node for node in nodes if node.get("GPU", 0) >= 1]):
-            self._needs = {"CPU": max(min(n["CPU"] // n["GPU"] for n in cards), 1), "GPU": 1}
+        if gpus and (gpu_nodes := [node for node in nodes if node.get("GPU", 0) >= 1]):
+            self._needs = {"CPU": max(min(n["CPU"] // n["GPU"] for n in gpu_nodes), 1), "GPU": 1}
         else:
             cpus = [node["CPU"] for node in nodes]
             self._needs = {"CPU": max(min(*cpus, sum(cpus) // 2, _MOST_CPUS), 1)}

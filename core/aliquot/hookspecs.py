@@ -3,6 +3,9 @@
 A plugin is a module or an object whose hooks are marked with `aliquot.hookimpl`. An installed
 package names its plugin with an entry point in the group `aliquot`. That module is imported
 whenever aliquot starts work, so it should import its heavy parts inside its factories.
+
+pluggy's options hold. `tryfirst` and `trylast` order the calls, and settle who has a name that two
+plugins offer. A `wrapper` is given the list of answers, or for `aliquot_open_source` the one.
 """
 
 from __future__ import annotations
@@ -15,12 +18,13 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
-    from aliquot._events import Event
+    from aliquot._plugins.events import Event
     from aliquot.backends import Backend
-    from aliquot.candidates import CandidateSampler
-    from aliquot.quantiles import Sketcher
-    from aliquot.rows import RowSampler
-    from aliquot.sources import Source
+    from aliquot.candidates._protocol import CandidateSampler
+    from aliquot.cluster._protocol import Clusterer
+    from aliquot.quantiles._protocol import Sketcher
+    from aliquot.rows._protocol import RowSampler
+    from aliquot.sources._source import Source
 
 hookimpl = pluggy.HookimplMarker("aliquot")
 _hookspec = pluggy.HookspecMarker("aliquot")
@@ -31,7 +35,7 @@ def aliquot_requires() -> Mapping[str, str]:
     """Name the modules that the plugin needs, as `{module: command that installs it}`.
 
     While one is missing the plugin is listed as unavailable. It hears no events, and asking for
-    anything that it offers is an error that says what to install.
+    anything that it offers is an error that says what to install. It cannot be wrapped.
     """
 
 
@@ -40,7 +44,8 @@ def aliquot_backends() -> Mapping[str, Callable[..., Backend]]:
     """Offer devices, as `{name: factory}`.
 
     `device="name"` calls `factory()`, and `device="name:1"` calls `factory(1)`. A factory whose
-    device does not work raises `UnavailableError`, with the reason.
+    device does not work raises `UnavailableError`, with the reason. A factory that is a subclass
+    of `Backend` can also be chosen by `"auto"`, through its `priority` and `device_of`.
     """
 
 
@@ -66,6 +71,14 @@ def aliquot_sketchers() -> Mapping[str, Callable[..., Sketcher]]:
 
 
 @_hookspec
+def aliquot_clusterers() -> Mapping[str, Callable[[], Clusterer]]:
+    """Offer ways to train an index's centroids, as `{name: factory}`.
+
+    `clusterer="name"` calls `factory()`.
+    """
+
+
+@_hookspec(firstresult=True)
 def aliquot_open_source(data: object, columns: Sequence[str | int] | None) -> Source | None:
     """Return a `Source` of `data`, or `None` to pass. The first answer wins; built-ins are last.
 

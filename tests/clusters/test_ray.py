@@ -19,7 +19,9 @@ from vector_data import bits_of, clustered, indexed_ids, multivectors, search, t
 lance = pytest.importorskip("lance")
 
 import aliquot_lance  # noqa: E402
-from aliquot_lance import _create_index, _host  # noqa: E402
+from aliquot_lance import _host  # noqa: E402
+from aliquot_lance._build import ray as on_ray  # noqa: E402
+from aliquot_lance._segments.store import committed_segments  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("ray")
 
@@ -88,14 +90,14 @@ def test_a_worker_whose_rows_are_all_null_and_other_columns_work(tmp_path):
 def troubled(monkeypatch, trouble):
     """Have `trouble` befall the second worker, once it has written its segment."""
 
-    class Job(_create_index.SegmentJob):
-        def __call__(self, share):
-            done = super().__call__(share)
-            if share.first_row:
+    class Job(on_ray.SegmentJob):
+        def __call__(self, shard):
+            done = super().__call__(shard)
+            if shard.first_row:
                 trouble()
             return done
 
-    monkeypatch.setattr(_create_index, "SegmentJob", Job)
+    monkeypatch.setattr(on_ray, "SegmentJob", Job)
 
 
 def test_a_killed_worker_is_retried_and_no_row_is_lost_or_doubled(dataset, tmp_path, monkeypatch):
@@ -108,7 +110,7 @@ def test_a_killed_worker_is_retried_and_no_row_is_lost_or_doubled(dataset, tmp_p
     assert build(dataset).rows_indexed == 3000
     assert (tmp_path / "died").exists()
     assert indexed_ids(dataset, VECTORS[0]) == list(range(3000))
-    assert folders(dataset) == _host.segment_ids(dataset)
+    assert folders(dataset) == committed_segments(dataset)
 
 
 @pytest.mark.parametrize(

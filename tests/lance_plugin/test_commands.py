@@ -57,6 +57,7 @@ def test_a_mistake_is_one_line_and_status_2(write, capsys, arguments, cause):
     assert cause in err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_only_the_result(write):
     screen, terminal = os.openpty()

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 import aliquot_lance
 from aliquot_lance import _host
-from aliquot_lance._options import Training
+from aliquot_lance._build.options import Training
 from vector_data import clustered
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("index_type", "options"),
     [("IVF_PQ", {}), ("IVF_FLAT", {}), ("IVF_FLAT", {"target_partition_size": 2100})],

@@ -10,7 +10,7 @@ from aliquot._cli.plugins import plugins
 from aliquot._cli.sample import sample
 from aliquot._cli.sketch import sketch
 from aliquot._errors import AliquotError, AliquotWarning
-from aliquot._registry import Registry
+from aliquot._plugins.registry import Registry
 
 
 class _Commands(click.Group):
@@ -21,7 +21,7 @@ class _Commands(click.Group):
         claims = ctx.obj._offers("command").get(cmd_name)
         if cmd_name in self.commands or not claims:
             return self.commands.get(cmd_name)
-        command: click.Command = claims[0][1]
+        command: click.Command = claims[0].offer
         return command
 
     def resolve_command(
@@ -30,7 +30,7 @@ class _Commands(click.Group):
         # Help lists every command. Only running one that is contested or unavailable is an error.
         name, command, rest = super().resolve_command(ctx, args)
         if name is not None and name not in self.commands:
-            command = ctx.obj._find("command", name)[1]
+            command = ctx.obj._find("command", name).offer
         return name, command, rest
 
 

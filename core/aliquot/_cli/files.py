@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from aliquot._errors import InvalidValueError
-from aliquot._storing import check_writable
+from aliquot._files import check_writable
 from aliquot.sources import Files
 
 _OPTIONS = [

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from aliquot._errors import AliquotError, AliquotWarning
-from aliquot._plugins import Plugin
-from aliquot._registry import OFFERS, Registry
+from aliquot._plugins.loading import Plugin
+from aliquot._plugins.registry import OFFERS, Registry
 
 
 @click.command()
@@ -34,7 +34,7 @@ def _describe(plugin: Plugin, registry: Registry) -> dict[str, Any]:
     unavailable = [plugin.missing] if plugin.missing else []
     for noun in OFFERS:
         for name, claims in registry._offers(noun).items():
-            if all(claimant is not plugin for claimant, _ in claims):
+            if all(claim.plugin is not plugin for claim in claims):
                 continue
             offers.setdefault(noun, []).append(name)
             try:  # only making a device shows whether it works

@@ -9,7 +9,7 @@ import click
 
 import aliquot
 from aliquot._cli.files import check_output, file_options
-from aliquot._storing import whole_or_not_at_all
+from aliquot._files import atomic_write
 
 
 @click.command()
@@ -39,7 +39,7 @@ def sample(
     **options: Any,
 ) -> None:
     """Write a random sample of the rows of FILE, in their order."""
-    from aliquot._cli.rows import draw, writer_for  # these import pyarrow, which is slow
+    from aliquot._cli.sampled_rows import draw, writer_for  # these import pyarrow, which is slow
 
     if (options["size"] is None) == (options["rate"] is None):
         raise click.UsageError("give one of --size and --rate")
@@ -47,7 +47,7 @@ def sample(
     source = aliquot.sources.open_source(as_data(file), registry=registry)
     source, write = writer_for(output, source)
     table, n_rows = draw(source, registry=registry, **options)
-    with whole_or_not_at_all(output) as draft:
+    with atomic_write(output) as draft:
         write(table, draft)
     facts = {"rows_read": n_rows, "rows_written": len(table), "output": str(output)}
     click.echo(json.dumps(facts) if as_json else f"{len(table):,} of {n_rows:,} rows -> {output}")

@@ -10,7 +10,7 @@ import numpy as np
 
 import aliquot
 from aliquot._cli.files import check_output, file_options
-from aliquot._storing import whole_or_not_at_all
+from aliquot._files import atomic_write
 from aliquot.quantiles import QuantileSketch
 from aliquot.quantiles._format import MAGIC
 
@@ -75,7 +75,7 @@ def sketch(
         except aliquot.InvalidValueError as error:
             raise aliquot.InvalidValueError(f"{file} does not fit: {error}") from error
     if output is not None:
-        with whole_or_not_at_all(output) as draft:
+        with atomic_write(output) as draft:
             draft.write_bytes(whole.to_bytes())
     facts = _describe(whole, columns, shares)
     click.echo(json.dumps(facts, allow_nan=False) if as_json else _table(facts))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +62,15 @@ class Backend:
     xp: Any = np
     """The array namespace: NumPy, or a module with its interface."""
 
+    priority: ClassVar[int] = -1
+    """For `device="auto"`: above 0 is preferred to the CPU, which has 0, and below 0 is not."""
+
     _trees = TreeKernels()
+
+    @staticmethod
+    def device_of(array: Any) -> int | None:
+        """Return the number of the device that `array` is on, if that is one of this kind."""
+        return None
 
     def active(self) -> AbstractContextManager[None]:
         """Return the context in which `xp` makes and computes arrays on this device.
@@ -359,7 +367,7 @@ def _off_gpu(values: Any) -> Any:
     return values
 
 
-def at_home(array: Any) -> AbstractContextManager[Any]:
+def on_device_of(array: Any) -> AbstractContextManager[Any]:
     """Return the context in which to compute on an array whose backend is not known."""
     device = getattr(array, "device", None)
     return device if isinstance(device, AbstractContextManager) else nullcontext()

@@ -55,7 +55,9 @@ if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of i
     os.register_at_fork(after_in_child=pool.cache_clear)
 
 
-def spread(task: Callable[[int, int], object], size: int, cycles: float, shares: int = 4) -> None:
+def parallel_for(
+    task: Callable[[int, int], object], size: int, cycles: float, shares: int = 4
+) -> None:
     """Run `task(low, high)` over ranges that cover `[0, size)`, in up to `shares` ranges a thread.
 
     `cycles` is a rough cost of the whole. Where the ranges fall must not change the result.
@@ -82,7 +84,7 @@ def spread(task: Callable[[int, int], object], size: int, cycles: float, shares:
             helper.result()
 
 
-def in_order(
+def parallel_map(
     work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """Yield `work(item)` for each item, with a whole item to each thread and few held at once."""

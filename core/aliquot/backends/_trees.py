@@ -102,7 +102,7 @@ class TreeKernels:
         """Return the codes of `padded` columns, in whatever form `histograms` takes."""
         return columns.T + bins.starts
 
-    def subsample(self, slopes: tuple[Array, Array], draw: Any, kept: Array) -> None:
+    def subsample(self, gpair: tuple[Array, Array], draw: Any, kept: Array) -> None:
         """Write the gradients and hessians to the two rows of `kept`, with 0 for rows left out.
 
         `draw` is `(words, key, bar)`. A row is kept if its word, hashed with `key`, is below `bar`.
@@ -110,14 +110,14 @@ class TreeKernels:
         words = draw[0] ^ draw[1]
         for shift, factor in MIXING:
             words = (words ^ (words >> shift)) * np.uint32(factor)
-        kept[:] = np.multiply(slopes, words < draw[2])
+        kept[:] = np.multiply(gpair, words < draw[2])
 
     def magnitudes(self, grad: Array, hess: Array) -> Array:
         """Return the float64 sums of the absolute gradients and hessians."""
         return np.array([abs(part).sum(dtype=np.float64) for part in (grad, hess)])
 
     def quantize(
-        self, slopes: tuple[Array, Array], draw: Any, scales: Array, pairs: Array, rows: Array
+        self, gpair: tuple[Array, Array], draw: Any, scales: Array, pairs: Array, rows: Array
     ) -> Array:
         """Draw rows, write their `pairs`, list all in `rows`, and return the root's runs.
 
@@ -126,13 +126,13 @@ class TreeKernels:
         hessian are divided by its chance, multiplied by `scales`, and rounded up or down at random,
         without bias. A row whose pair is 0 is not in the sample.
         """
-        (grad, hess), (words, turn, a, b) = slopes, draw
+        (grad, hess), (words, turn, a, b) = gpair, draw
         words = words + turn
         with np.errstate(all="ignore"):
             chance = np.minimum(np.sqrt((a * grad) ** 2 + (b * hess) ** 2) + (a == 0), 1)
             weight = np.where((words >> 8).astype("f4") * 2**-24 < chance, 1 / chance, 0)
         dither = ((words & 0xFFFF).astype("f4") - 32767.5) * 2**-16
-        scaled = [part * scale * weight for part, scale in zip(slopes, scales, strict=True)]
+        scaled = [part * scale * weight for part, scale in zip(gpair, scales, strict=True)]
         high, low = (np.rint(part + dither).astype(np.int64) for part in scaled)
         pairs[:], runs = (high << 32) + low, []
         for start in range(0, len(pairs), size := block_rows(len(pairs))):

@@ -16,8 +16,8 @@ from functools import cached_property
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, IdTable, Stream
-from aliquot.candidates import _trees
-from aliquot.candidates._law import Law
+from aliquot.candidates import _sum_tree
+from aliquot.candidates._distribution import Distribution
 from aliquot.candidates._series import log2
 
 _FRACTIONS = IdTable("uniform", 2**53)
@@ -31,29 +31,34 @@ class Draw:
     """`count` ids for one set, or for each row of `own`, which holds the ids that it leaves out."""
 
     def __init__(
-        self, law: Law, count: int, unique: bool, avoid: Array | None, own: Array | None
+        self,
+        distribution: Distribution,
+        count: int,
+        unique: bool,
+        avoid: Array | None,
+        own: Array | None,
     ) -> None:
-        self._law, self._count, self._unique = law, count, unique
-        self._backend, self._xp = law.backend, (xp := law.backend.xp)
+        self._distribution, self._count, self._unique = distribution, count, unique
+        self._backend, self._xp = distribution.backend, (xp := distribution.backend.xp)
         self._avoid = xp.unique(avoid) if avoid is not None and avoid.size else None
         self._own = xp.empty((1, 0), xp.int64) if own is None else own
         self._open: Array | float = 1.0  # the mass that each set can draw from
-        self._choices: Array | int = law.support
+        self._choices: Array | int = distribution.support
         if self._avoid is not None:
-            masses = law.probability(self._avoid)
+            masses = distribution.probability(self._avoid)
             self._open -= float(masses.sum())
             self._choices -= int(xp.count_nonzero(masses))
         self._mostly_avoided = self._open < _LITTLE
         if own is not None:
             self._own = self._backend.sift_ids(self._allowed(own), own[:, :0], own.shape[1], True)
-            masses = law.probability(xp.maximum(self._own, 0)) * (self._own >= 0)
+            masses = distribution.probability(xp.maximum(self._own, 0)) * (self._own >= 0)
             self._open = self._open - masses.sum(axis=1, keepdims=True)
             self._choices = self._choices - (masses > 0).sum(axis=1)
         self._check()
         self._sets = xp.arange(len(self._own))
         # Avoided ids are either cut from a copy of the whole tree, or kept beside it for each set.
         work = len(self._own) * (count + (0 if self._avoid is None else len(self._avoid)))
-        self._prunes = _OVERLAY_COST * work >= law.table.size
+        self._prunes = _OVERLAY_COST * work >= distribution.table.size
 
     def _check(self) -> None:
         fewest, whose = self._choices, ""
@@ -75,15 +80,15 @@ class Draw:
         if not len(self._own):
             none = self._xp.empty((0, self._count))
             return none.astype("i8"), none, self._xp.empty(self._xp.shape(true))
-        dense = self._unique and 3 * self._count >= self._law.table.size
+        dense = self._unique and 3 * self._count >= self._distribution.table.size
         ids = (self._earliest if dense else self._ids)(Stream(seed, "candidates", step))
         if not self._unique:
-            clock = self._count / self._left(ids[:, :0], self._law.probability(ids[:, :0]))
+            clock = self._count / self._left(ids[:, :0], self._distribution.probability(ids[:, :0]))
             counted, one_set = self._xp.multiply, len(ids) == 1
-            expected = self._law.scaled(ids, float(clock[0, 0]) if one_set else 1.0)
+            expected = self._distribution.scaled(ids, float(clock[0, 0]) if one_set else 1.0)
             expected = expected if one_set else expected * clock
         else:
-            left = self._left(ids, chances := self._law.probability(ids))
+            left = self._left(ids, chances := self._distribution.probability(ids))
             wait, counted = (
                 (self._tries, self._hit) if as_tensorflow else (self._tau, self._arrived)
             )
@@ -91,11 +96,15 @@ class Draw:
         if true is None:
             return ids, expected, None
         by_set = true.reshape(self._own.shape if self._own.shape[1] else (1, -1))
-        return ids, expected, counted(self._law.probability(by_set), clock).reshape(true.shape)
+        return (
+            ids,
+            expected,
+            counted(self._distribution.probability(by_set), clock).reshape(true.shape),
+        )
 
     def _ids(self, stream: Stream) -> Array:
         backend, xp, count, own = self._backend, self._xp, self._count, self._own
-        table, sets = self._law.table, self._sets
+        table, sets = self._distribution.table, self._sets
         if self._mostly_avoided and self._prunes and count:
             table = IdTable("tree", table.size, self._pruned)
         if not count or not (self._unique or own.shape[1] or self._avoid is not None):
@@ -115,10 +124,10 @@ class Draw:
 
     def _earliest(self, stream: Stream) -> Array:
         """Give every id its time of arrival, and return the first."""
-        xp, size, own = self._xp, self._law.table.size, self._own
-        weights = self._pruned[len(self._pruned) // 2 :][:size]
-        drawn = self._backend.draw_ids(stream, _FRACTIONS, self._sets, 0, size)
-        waits = xp.maximum(-log2(xp, (drawn | 1) * 2.0**-53), 2.0**-53)
+        xp, size, own = self._xp, self._distribution.table.size, self._own
+        weights = _sum_tree.leaves(self._pruned)[:size]
+        # These decide the ids, so their logarithm must be the same on every machine.
+        waits = xp.maximum(-log2(xp, self._fractions(stream, size)), 2.0**-53)
         order = xp.argsort(-weights / waits, axis=1, kind="stable")
         return self._backend.sift_ids(order, own, self._count, False)
 
@@ -139,26 +148,28 @@ class Draw:
             last, choices = xp.zeros(len(sets)), self._choices + xp.zeros(len(ids), xp.int64)
             if len(more := (choices[sets] > ids.shape[1]).nonzero()[0]):
                 last[more] = (
-                    self._remainder(sets[more], ids[sets[more]]).totals / self._law.tree()[1]
+                    self._remainder(sets[more], ids[sets[more]]).totals
+                    / self._distribution.tree()[1]
                 )
             masses = xp.concatenate([chances[sets], xp.maximum(last, _NOTHING)[:, None]], axis=1)
             left[sets] = masses[:, ::-1].cumsum(axis=1)[:, ::-1]
         return left
 
-    def _log_fractions(self, stream: Stream, shape: tuple[int, int]) -> Array:
-        """Return the negatives of standard exponential variates, none of them 0."""
-        drawn = self._backend.draw_ids(stream, _FRACTIONS, self._sets, 0, shape[1])
-        return self._xp.log((drawn | 1) * 2.0**-53)
+    def _fractions(self, stream: Stream, count: int) -> Array:
+        """Return `count` uniform numbers for each set, strictly between 0 and 1."""
+        return (self._backend.draw_ids(stream, _FRACTIONS, self._sets, 0, count) | 1) * 2.0**-53
 
     def _tau(self, stream: Stream, left: Array) -> Array:
         """Return minus the time at which the next id would arrive."""
-        return (self._log_fractions(stream, left.shape) / left).sum(axis=1, keepdims=True)
+        waits = self._xp.log(self._fractions(stream, left.shape[1])) / left
+        return waits.sum(axis=1, keepdims=True)
 
     def _tries(self, stream: Stream, left: Array) -> Array:
         """Return how many draws it would have taken to find the ids by throwing repeats back."""
         xp = self._xp
         rates = xp.log1p(-xp.minimum(left[:, :-1], 1 - 2.0**-53))
-        return xp.ceil(self._log_fractions(stream, rates.shape) / rates).sum(axis=1, keepdims=True)
+        waits = xp.log(self._fractions(stream, rates.shape[1])) / rates
+        return xp.ceil(waits).sum(axis=1, keepdims=True)
 
     def _arrived(self, chances: Array, minus_tau: Array) -> Array:
         return abs(self._xp.expm1(chances * minus_tau))
@@ -177,15 +188,15 @@ class Draw:
 
     @cached_property
     def _pruned(self) -> Array:
-        tree = self._law.tree()
-        return tree if self._avoid is None else _trees.without(self._xp, tree, self._avoid)
+        tree = self._distribution.tree()
+        return tree if self._avoid is None else _sum_tree.without(self._xp, tree, self._avoid)
 
-    def _remainder(self, sets: Array, taken: Array) -> _trees.Remainder:
+    def _remainder(self, sets: Array, taken: Array) -> _sum_tree.Remainder:
         xp, gone = self._xp, [self._own[sets], taken]
         if self._prunes or self._avoid is None:
-            return _trees.Remainder(xp, self._pruned, xp.concatenate(gone, axis=1))
+            return _sum_tree.Remainder(xp, self._pruned, xp.concatenate(gone, axis=1))
         gone.append(xp.broadcast_to(self._avoid, (len(sets), len(self._avoid))))
-        return _trees.Remainder(xp, self._law.tree(), xp.concatenate(gone, axis=1))
+        return _sum_tree.Remainder(xp, self._distribution.tree(), xp.concatenate(gone, axis=1))
 
 
 class Everything(Draw):
@@ -202,7 +213,7 @@ class Everything(Draw):
     def run(
         self, seed: int, step: int, true: Array | None, as_tensorflow: bool
     ) -> tuple[Array, Array, Array | None]:
-        xp, size = self._xp, self._law.support
+        xp, size = self._xp, self._distribution.support
         every = xp.broadcast_to(self._allowed(xp.arange(size)), (len(self._own), size))
         ids = self._backend.sift_ids(every, self._own, self._count, False)
         return ids, xp.ones(ids.shape), None if true is None else xp.ones(true.shape)

@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
-from aliquot._registry import Registry
+from aliquot._plugins.registry import Registry
 from aliquot.backends import Backend, IdTable
-from aliquot.candidates import _trees
+from aliquot.candidates import _sum_tree
 from aliquot.candidates._alias import alias_entries
-from aliquot.candidates._law import MOST_WEIGHTS, Law
-from aliquot.candidates._sampler import Sampler
+from aliquot.candidates._distribution import MOST_WEIGHTS, Distribution
+from aliquot.candidates._sampler import CandidateSamplerBase
 from aliquot.candidates._series import relative_powers
 from aliquot.candidates._vocabulary import read_weights
 
 
-class FixedUnigram(Sampler):
+class FixedUnigram(CandidateSamplerBase):
     """Each id in proportion to `weight**distortion`, in constant time. A weight of 0 stays 0.
 
     Args:
@@ -48,8 +48,8 @@ class FixedUnigram(Sampler):
         reserved = check_integer("num_reserved_ids", num_reserved_ids, 0, MOST_WEIGHTS)
         shard = check_integer("shard", shard, 0, check_integer("num_shards", num_shards, 1) - 1)
         super().__init__(0, seed, device, registry)
-        kind = self._kind_of(weights)
-        given = _checked(kind.home.to_host(kind.take(weights, "weights")))
+        library = self._library_of(weights)
+        given = _checked(library.backend.to_host(library.take(weights, "weights")))
         held = np.append(np.zeros(reserved), given)[shard::num_shards]
         if not held.any():
             whose = f"shard {shard} has no id" if num_shards > 1 else "there is no id"
@@ -57,7 +57,7 @@ class FixedUnigram(Sampler):
         powers, self._range_max = relative_powers(held, float(distortion)), len(held)
         self._probabilities: NDArray[np.float64] = powers / powers.sum()
         self._entries: NDArray[np.int64] = alias_entries(self._probabilities)
-        self._usual = self._usual if kind.namespace is np else kind
+        self._default_library = self._default_library if library.namespace is np else library
 
     @classmethod
     def from_file(
@@ -77,12 +77,14 @@ class FixedUnigram(Sampler):
         """
         return cls(read_weights(path, delimiter, skip_rows), distortion, **options)
 
-    def _place(self, backend: Backend) -> Law:
+    def _distribution_on(self, backend: Backend) -> Distribution:
         chances = backend.to_device(self._probabilities)
         table = IdTable("alias", self.range_max, backend.to_device(self._entries))
-        tree = functools.cache(lambda: _trees.build(backend.xp, chances))
+        tree = functools.cache(lambda: _sum_tree.build(backend.xp, chances))
         support = int(np.count_nonzero(self._probabilities))
-        return Law(backend, table, support, functools.partial(backend.look_up, chances), tree)
+        return Distribution(
+            backend, table, support, functools.partial(backend.look_up, chances), tree
+        )
 
 
 def _checked(weights: NDArray[Any]) -> NDArray[np.float64]:

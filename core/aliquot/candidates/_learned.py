@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
-from aliquot._registry import Registry
-from aliquot._storing import stored_arrays, whole_or_not_at_all
+from aliquot._files import atomic_write, stored_arrays
+from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend, IdTable
-from aliquot.candidates import _trees
-from aliquot.candidates._kinds import Kind
-from aliquot.candidates._law import MOST_WEIGHTS, Law
-from aliquot.candidates._sampler import Sampler
+from aliquot.candidates import _sum_tree
+from aliquot.candidates._arrays import ArrayLibrary
+from aliquot.candidates._distribution import MOST_WEIGHTS, Distribution
+from aliquot.candidates._sampler import CandidateSamplerBase
 
 _FORMAT = "aliquot_learned_unigram"
 _VERSION = 1
 _MOST_WEIGHT = 2**53  # up to here, float64 adds whole numbers exactly, and so in any order
 
 
-class LearnedUnigram(Sampler):
+class LearnedUnigram(CandidateSamplerBase):
     """Each of up to 2**30 ids in proportion to 1 plus the times that `update` has seen it.
 
     An update and a draw each cost `log(range_max)` for an id. Threads may do both at once: a draw
@@ -41,13 +41,13 @@ class LearnedUnigram(Sampler):
 
     def _open(self, device: str | Backend, registry: Registry | None) -> None:
         super()._open(device, registry)
-        self._backend, self._total = self._usual.home, self.range_max
+        self._backend, self._total = self._default_library.backend, self.range_max
         with self._backend.active():
-            self._sums = _trees.build(self._backend.xp, self._backend.xp.ones(self.range_max))
+            self._sums = _sum_tree.build(self._backend.xp, self._backend.xp.ones(self.range_max))
 
     def update(self, ids: Any, times: Any = None) -> None:
         """Observe each of `ids` once, or as often as `times` says. On an error, none is."""
-        xp, weights = self._backend.xp, self._sums[len(self._sums) // 2 :]
+        xp, weights = self._backend.xp, _sum_tree.leaves(self._sums)
         with self._backend.active():
             seen = self._ids(ids, "ids", self._backend)
             often = xp.ones(seen.shape) if times is None else self._times(times, seen.shape)
@@ -57,11 +57,11 @@ class LearnedUnigram(Sampler):
                     raise InvalidValueError("a LearnedUnigram holds under 2**53 observations")
                 before = weights[seen]
                 try:
-                    _trees.add(xp, self._sums, seen, often)
+                    _sum_tree.add(xp, self._sums, seen, often)
                     self._total = total
                 except BaseException:  # such as Ctrl-C
                     weights[seen] = before
-                    self._sums[:] = _trees.build(xp, weights)
+                    self._sums[:] = _sum_tree.build(xp, weights)
                     raise
 
     def merge(self, other: "LearnedUnigram") -> None:
@@ -78,7 +78,7 @@ class LearnedUnigram(Sampler):
         with self._lock:
             (ids, counts), numbers["step"] = self._observed(), self.step
         arrays: dict[str, Any] = {name: np.uint64(number) for name, number in numbers.items()}
-        with whole_or_not_at_all(path) as draft, draft.open("wb") as file:
+        with atomic_write(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays, ids=ids, counts=counts)
 
     @classmethod
@@ -98,7 +98,7 @@ class LearnedUnigram(Sampler):
         return sampler
 
     def _times(self, given: Any, shape: tuple[int, ...]) -> Array:
-        counts = self._backend.to_device(self._kind_of(given).take(given, "times"))
+        counts = self._backend.to_device(self._library_of(given).take(given, "times"))
         whole = counts.dtype.kind in "iu" and counts.size and int(counts.min()) >= 0
         if counts.shape != shape or (counts.size and not whole):
             raise InvalidValueError("times must be a whole number, not negative, for each id")
@@ -106,26 +106,26 @@ class LearnedUnigram(Sampler):
 
     def _observed(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Return the ids that have been seen, and how often, on the host."""
-        backend, weights = self._backend, self._sums[len(self._sums) // 2 :]
+        backend, weights = self._backend, _sum_tree.leaves(self._sums)
         with backend.active(), self._lock:
             ids = backend.xp.flatnonzero(weights > 1)
             return backend.to_host(ids), backend.to_host(weights[ids]).astype(np.int64) - 1
 
-    def _place(self, backend: Backend) -> Law:
+    def _distribution_on(self, backend: Backend) -> Distribution:
         sums, size = self._sums, self.range_max
-        weights, table = sums[len(sums) // 2 :], IdTable("tree", size, sums)
+        weights, table = _sum_tree.leaves(sums), IdTable("tree", size, sums)
 
         def scaled(ids: Array, scale: float) -> Array:
             chances = backend.look_up(weights, ids, scale)
             chances /= self._total
             return chances
 
-        return Law(backend, table, size, scaled, lambda: sums)
+        return Distribution(backend, table, size, scaled, lambda: sums)
 
-    def _backend_for(self, kind: Kind) -> Backend:
+    def _backend_for(self, library: ArrayLibrary) -> Backend:
         return self._backend
 
-    def _steady(self) -> AbstractContextManager[Any]:
+    def _unchanging(self) -> AbstractContextManager[Any]:
         return self._lock
 
     def __getstate__(self) -> dict[str, Any]:

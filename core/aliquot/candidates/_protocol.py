@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple, Protocol
 
 from aliquot._errors import InvalidTypeError, InvalidValueError
-from aliquot.backends._base import at_home
-from aliquot.candidates._kinds import namespace_of
+from aliquot.backends._base import on_device_of
+from aliquot.candidates._arrays import namespace_of
 
 _LEAST_COUNT = 1e-37  # float32 holds it, and its logarithm
 
@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
         correction allows for hits, and to remove them favours the frequent ids.
         """
         true = self._true_ids("accidental_hits")
-        with at_home(true):
+        with on_device_of(true):
             columns = true.reshape(true.shape[0] if true.ndim else 1, math.prod(true.shape[1:]))
             hits = columns[:, :1] == self.ids
             for column in range(1, columns.shape[1]):
@@ -68,9 +68,9 @@ def _shape_of(logits: Any) -> tuple[int, ...]:
 
 
 def _less_log(logits: Any, counts: Any) -> Any:
-    with at_home(counts):
+    with on_device_of(counts):
         logs = namespace_of(counts).log(counts + _LEAST_COUNT * (counts == 0))
-    with at_home(logits):
+    with on_device_of(logits):
         logs = namespace_of(logits).asarray(logs, dtype=logits.dtype)
         return logits - (logs.to(logits.device) if hasattr(logs, "to") else logs)
 

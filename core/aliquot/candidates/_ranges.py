@@ -4,16 +4,16 @@ import functools
 import math
 
 from aliquot._errors import check_integer
-from aliquot._registry import Registry
+from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend, IdTable
-from aliquot.candidates import _trees
+from aliquot.candidates import _sum_tree
+from aliquot.candidates._distribution import MOST_WEIGHTS, Distribution
 from aliquot.candidates._draw import Everything
-from aliquot.candidates._law import MOST_WEIGHTS, Law
-from aliquot.candidates._sampler import Sampler
+from aliquot.candidates._sampler import CandidateSamplerBase
 from aliquot.candidates._series import log_ratio
 
 
-class _OfRange(Sampler):
+class _OfRange(CandidateSamplerBase):
     _largest = 2**62
 
     def __init__(
@@ -31,7 +31,7 @@ class _OfRange(Sampler):
 class Uniform(_OfRange):
     """Each of up to 2**62 ids with the same probability, exactly."""
 
-    def _place(self, backend: Backend) -> Law:
+    def _distribution_on(self, backend: Backend) -> Distribution:
         return _even(backend, self.range_max)
 
 
@@ -43,14 +43,16 @@ class All(_OfRange):
 
     _largest, _request = MOST_WEIGHTS, Everything
 
-    def _place(self, backend: Backend) -> Law:
+    def _distribution_on(self, backend: Backend) -> Distribution:
         return _even(backend, self.range_max)
 
 
-def _even(backend: Backend, size: int) -> Law:
+def _even(backend: Backend, size: int) -> Distribution:
     xp, table = backend.xp, IdTable("uniform", size)
-    tree = functools.cache(lambda: _trees.build(xp, xp.ones(size)))
-    return Law(backend, table, size, lambda ids, scale: xp.full(ids.shape, scale / size), tree)
+    tree = functools.cache(lambda: _sum_tree.build(xp, xp.ones(size)))
+    return Distribution(
+        backend, table, size, lambda ids, scale: xp.full(ids.shape, scale / size), tree
+    )
 
 
 class LogUniform(_OfRange):
@@ -59,11 +61,13 @@ class LogUniform(_OfRange):
     Each of up to 2**62 ids is drawn with that probability, to within a part in 10**7 of it.
     """
 
-    def _place(self, backend: Backend) -> Law:
+    def _distribution_on(self, backend: Backend) -> Distribution:
         xp, size, whole = backend.xp, self.range_max, math.log1p(self.range_max)
 
         def scaled(ids: Array, scale: float) -> Array:
             return xp.log1p(1 / (ids + 1.0)) * (scale / whole)
 
-        tree = functools.cache(lambda: _trees.build(xp, log_ratio(1 / (2.0 * xp.arange(size) + 3))))
-        return Law(backend, IdTable("log_uniform", size), size, scaled, tree)
+        tree = functools.cache(
+            lambda: _sum_tree.build(xp, log_ratio(1 / (2.0 * xp.arange(size) + 3)))
+        )
+        return Distribution(backend, IdTable("log_uniform", size), size, scaled, tree)

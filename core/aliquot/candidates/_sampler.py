@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_choice, check_integer
-from aliquot._registry import Registry
+from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend
+from aliquot.candidates._arrays import ArrayLibrary, checked_ids, namespace_of
+from aliquot.candidates._distribution import Distribution
 from aliquot.candidates._draw import Draw
-from aliquot.candidates._kinds import Kind, checked_ids, namespace_of
-from aliquot.candidates._law import Law
 from aliquot.candidates._protocol import Candidates
 
 _MOST_SAMPLED = 2**30
@@ -24,7 +24,7 @@ _COUNTS = ("unbiased", "tensorflow")
 _FLAGS = (bool, np.bool_)
 
 
-class Sampler(ABC):
+class CandidateSamplerBase(ABC):
     """Draws ids from `[0, range_max)`. Threads may share one, and it can be pickled."""
 
     def __init__(
@@ -38,9 +38,11 @@ class Sampler(ABC):
         self._device = device
         _samplers.add(self)
         self._fixed = None if device == "auto" else self._registry.backend(device)
-        self._homes: dict[object, Backend] = {}
-        self._laws: dict[Backend, Law] = {}
-        self._usual = Kind(self._fixed.xp, self._fixed) if self._fixed else self._kind_of(())
+        self._backends: dict[object, Backend] = {}
+        self._distributions: dict[Backend, Distribution] = {}
+        self._default_library = (
+            ArrayLibrary(self._fixed.xp, self._fixed) if self._fixed else self._library_of(())
+        )
 
     @property
     def range_max(self) -> int:
@@ -67,11 +69,11 @@ class Sampler(ABC):
 
     def probability(self, ids: Any) -> Any:
         """Return the chance that one draw gives each of `ids`: float64, of the same shape."""
-        kind = self._kind_of(ids)
-        backend = self._backend_for(kind)
-        with backend.active(), self._steady():
+        library = self._library_of(ids)
+        backend = self._backend_for(library)
+        with backend.active(), self._unchanging():
             checked = self._ids(ids, "ids", backend)
-            return kind.give(self._law(backend).probability(checked))
+            return library.give(self._distribution(backend).probability(checked))
 
     def sample(
         self,
@@ -103,43 +105,47 @@ class Sampler(ABC):
         if not (isinstance(unique, _FLAGS) and isinstance(per_row, _FLAGS)):
             raise InvalidTypeError(f"unique and per_row are True or False: {unique!r}, {per_row!r}")
         lead = avoid if true_ids is None else true_ids
-        kind = self._kind_of(lead) if hasattr(lead, "__dlpack__") else self._usual
-        backend = self._backend_for(kind)
-        with backend.active(), self._steady():
+        library = self._library_of(lead) if hasattr(lead, "__dlpack__") else self._default_library
+        backend = self._backend_for(library)
+        with backend.active(), self._unchanging():
             true = None if true_ids is None else self._ids(true_ids, "true_ids", backend)
             avoided = None if avoid is None else self._ids(avoid, "avoid", backend)
             own = _by_row(true, avoided, per_row)
-            draw = self._request(self._law(backend), count, bool(unique), avoided, own)
+            draw = self._request(self._distribution(backend), count, bool(unique), avoided, own)
             if step is None:
                 with self._lock:
                     step, self._step = self._step, (self._step + 1) % 2**64
             ids, expected, true_expected = draw.run(self._seed, step, true, counts == "tensorflow")
             drawn = [ids, expected] if per_row else [ids[0], expected[0]]
-            found = Candidates(*map(kind.give, drawn + [true, true_expected] * (true is not None)))
+            found = Candidates(
+                *map(library.give, drawn + [true, true_expected] * (true is not None))
+            )
         if self._range_max > 2**31 and found.ids.dtype.itemsize < 8:  # as in JAX by default
             raise InvalidTypeError("this range needs ids of 64 bits; turn them on in the library")
         return found
 
     @abstractmethod
-    def _place(self, backend: Backend) -> Law:
+    def _distribution_on(self, backend: Backend) -> Distribution:
         """Return the distribution, with its tables on a device."""
 
     _request = Draw
 
-    def _steady(self) -> AbstractContextManager[Any]:
+    def _unchanging(self) -> AbstractContextManager[Any]:
         """Return the context in which the distribution does not change."""
         return nullcontext()
 
-    def _law(self, backend: Backend) -> Law:
-        if backend not in self._laws:
+    def _distribution(self, backend: Backend) -> Distribution:
+        if backend not in self._distributions:
             with self._lock:
-                self._laws[backend] = self._laws.get(backend) or self._place(backend)
-        return self._laws[backend]
+                self._distributions[backend] = self._distributions.get(
+                    backend
+                ) or self._distribution_on(backend)
+        return self._distributions[backend]
 
-    def _backend_for(self, kind: Kind) -> Backend:
-        return self._fixed or kind.home
+    def _backend_for(self, library: ArrayLibrary) -> Backend:
+        return self._fixed or library.backend
 
-    def _kind_of(self, given: Any) -> Kind:
+    def _library_of(self, given: Any) -> ArrayLibrary:
         namespace = namespace_of(given)
         try:
             place = None if namespace is np else given.__dlpack_device__()
@@ -147,33 +153,39 @@ class Sampler(ABC):
             raise InvalidTypeError(
                 "ids must be an array on one device, and so cannot be traced; draw outside jit"
             ) from error
-        if place not in self._homes:
-            self._homes.setdefault(place, self._registry.backend("auto", given if place else ()))
-        return Kind(namespace, self._homes[place])
+        if place not in self._backends:
+            self._backends.setdefault(place, self._registry.backend("auto", given if place else ()))
+        return ArrayLibrary(namespace, self._backends[place])
 
     def _ids(self, given: Any, name: str, backend: Backend) -> Array:
-        array = self._kind_of(given).take(given, name)
+        array = self._library_of(given).take(given, name)
         return checked_ids(backend.to_device(array), name, self._range_max)
 
     def __getstate__(self) -> dict[str, Any]:
-        opened = ("_registry", "_lock", "_fixed", "_homes", "_laws", "_usual")
+        opened = ("_registry", "_lock", "_fixed", "_backends", "_distributions", "_default_library")
         state = {name: value for name, value in vars(self).items() if name not in opened}
-        state["library"] = self._usual.namespace.__name__ if self._usual.home.xp is np else None
+        state["library"] = (
+            self._default_library.namespace.__name__
+            if self._default_library.backend.xp is np
+            else None
+        )
         return state | {"_device": self._device if isinstance(self._device, str) else "auto"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         library = sys.modules.get(state.pop("library"))
         vars(self).update(state)
         self._open(self._device, None)
-        self._usual = self._usual._replace(namespace=library or self._usual.namespace)
+        self._default_library = self._default_library._replace(
+            namespace=library or self._default_library.namespace
+        )
 
     def __repr__(self) -> str:
         name = type(self).__name__
         return f"<{name} of {self._range_max:,} ids, seed={self._seed}, step={self._step}>"
 
 
-_samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
-_held: list[Sampler] = []
+_samplers: weakref.WeakSet[CandidateSamplerBase] = weakref.WeakSet()
+_held: list[CandidateSamplerBase] = []
 
 
 def _hold_all() -> None:

@@ -13,6 +13,7 @@ from aliquot._errors import InvalidValueError, check_integer
 from aliquot.backends import Array, Backend, ClusterSums
 from aliquot.cluster._clusters import Clusters, clusters_of, pair_up, split
 from aliquot.cluster._inputs import check_bits, check_vectors, random_rows
+from aliquot.cluster._protocol import ClusterRequest
 from aliquot.cluster._rows import Rows
 
 PASSES = 4
@@ -53,10 +54,9 @@ class Lloyd:
     """How far a centroid goes towards its mean in all passes but the last: 1 is to it."""
 
     @classmethod
-    def checked(
-        cls, rows: Rows, k: Any, max_iters: Any, seed: Any, start: Any, progress: Any
-    ) -> "Lloyd":
-        if (k := check_integer("k", k, 1)) > rows.n_rows:
+    def checked(cls, rows: Rows, request: ClusterRequest, progress: Any) -> "Lloyd":
+        start, max_iters = request.start, request.max_iters
+        if (k := check_integer("k", request.k, 1)) > rows.n_rows:
             raise InvalidValueError(f"k={k} needs at least that many rows, not {rows.n_rows:,}")
         bits = rows.dtype == np.uint8  # of which each has a count for each centroid
         if (least := 6 * k * (rows.row_bytes + 31 * rows.dim * bits)) > 4 * rows.budget:
@@ -71,7 +71,7 @@ class Lloyd:
                     f"start must be up to {k:,} centroids of {rows.dim:,} values, not {start.shape}"
                 )
         passes = check_integer("max_iters", PASSES if max_iters is None else max_iters, 1)
-        seed = check_integer("seed", seed, 0, 2**64 - 1)
+        seed = check_integer("seed", request.seed, 0, 2**64 - 1)
         return cls(rows, k, passes, seed, start, progress, BATCHES)
 
     @property

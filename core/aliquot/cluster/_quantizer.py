@@ -2,16 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from aliquot._errors import InvalidValueError, check_integer
-from aliquot._registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.cluster._clusters import STRIDE, Clusters, clusters_of, evenness, pair_up, split
-from aliquot.cluster._inputs import as_matrix, check_vectors, random_rows
-from aliquot.cluster._rows import open_rows
+from aliquot.cluster._inputs import random_rows
 
 _BATCHES = (8, 8, 16, 16, 32, 32, 64, 64, 128, 256)  # in 256ths of the rows
 _SETTLING = 4  # the last batches, in which no codeword is moved to split another
@@ -19,7 +15,7 @@ _UNEVEN = 12  # a cluster is split with the codeword of one that has this many t
 _PRIOR_ROWS = 8  # a centroid with this few rows in a batch follows them only half way
 _MOST_STEP = 0.1  # of the gap to the next centroid, in one batch
 _MOST_STRETCH = 1.1
-_MOST_ADAPTED = 8192  # centroids; more would get too few rows each to learn from
+MOST_ADAPTED = 8192  # centroids; more would get too few rows each to learn from
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,58 +28,7 @@ class Quantizer:
     """The centroids that residuals are taken from, or `None`."""
 
 
-def train_pq(
-    rows: Any,
-    num_sub_vectors: int,
-    *,
-    num_bits: int = 8,
-    centroids: Any = None,
-    adapt_centroids: bool = False,
-    keep_variance: bool = False,
-    seed: int = 0,
-    memory_limit: int | str | None = None,
-    device: str | Backend = "auto",
-    registry: Registry | None = None,
-    progress: Callable[[float], None] = lambda done: None,
-) -> Quantizer:
-    """Train a codebook of `2**num_bits` words for each sub-vector of `rows`: 256, or 16.
-
-    It makes under three passes over the rows, in batches that double, because fresh rows teach more
-    than old ones seen again. The same rows and seed give the same bits.
-
-    With `centroids`, what is encoded is a row less its nearest centroid. `adapt_centroids` then
-    lets each of up to 8,192 centroids take up the mean error that the codes leave in its rows.
-
-    A codeword is a mean, so decoded vectors are less spread than real ones, and a search by
-    distance favours the rows that are encoded worst. `keep_variance` stretches the codewords to
-    undo that. It raises recall, at a slightly larger squared error.
-
-    Rows that take over a quarter of `memory_limit`, or of a GPU's memory, are thinned to that.
-    """
-    backend = (registry or Registry.default()).backend(device, rows)
-    n_rows, dim = (rows := as_matrix("rows", rows)).shape
-    seed = check_integer("seed", seed, 0, 2**64 - 1)
-    m = check_integer("num_sub_vectors", num_sub_vectors, 1)
-    if check_integer("num_bits", num_bits) not in (4, 8):
-        raise InvalidValueError(f"num_bits must be 8 or 4, not {num_bits}")
-    if dim % m:
-        raise InvalidValueError(f"num_sub_vectors must divide the dimension, {dim}; {m} does not")
-    with backend.active(), open_rows(rows, backend, memory_limit) as opened:
-        if (n := min(n_rows, opened.most_rows)) < (k := 2**num_bits):
-            held = "not" if n == n_rows else "and memory_limit leaves room for"
-            raise InvalidValueError(f"a codebook of {num_bits} bits needs {k} rows, {held} {n}")
-        rows, origins = opened.held(seed), backend.xp.zeros((1, dim), np.float32)
-        if centroids is not None:
-            origins = check_vectors("centroids", centroids, backend)
-        if origins.shape[1] != dim:
-            raise InvalidValueError(f"centroids have {origins.shape[1]} columns, and rows {dim}")
-        adapts = adapt_centroids and centroids is not None and len(origins) <= _MOST_ADAPTED
-        clusters, origins, even = _train(backend, rows, m, k, origins, adapts, seed, progress)
-        codebook = _stretch(backend, clusters, even) if keep_variance else clusters.means
-    return Quantizer(codebook, None if centroids is None else origins)
-
-
-def _train(
+def train_codebook(
     backend: Backend,
     rows: Array,
     m: int,
@@ -134,11 +79,11 @@ def _shortened(backend: Backend, steps: Array, origins: Array, most: float) -> A
     if len(origins) == 1:
         return steps
     gaps = backend.squared_lengths(origins - origins[backend.nearest(origins, origins, 2)[:, 1]])
-    room = most**2 * gaps / backend.xp.maximum(backend.squared_lengths(steps), 1e-100)
-    return steps * backend.xp.sqrt(backend.xp.minimum(room, 1)).astype(np.float32)[:, None]
+    allowed = most**2 * gaps / backend.xp.maximum(backend.squared_lengths(steps), 1e-100)
+    return steps * backend.xp.sqrt(backend.xp.minimum(allowed, 1)).astype(np.float32)[:, None]
 
 
-def _stretch(backend: Backend, clusters: Clusters, even: float) -> Array:
+def stretched(backend: Backend, clusters: Clusters, even: float) -> Array:
     """Stretch each sub-space's codewords towards the variance of its rows: theirs and the error."""
     xp, words, count = backend.xp, clusters.means, clusters.count[..., None]
     mean = (count * words).sum(axis=1, keepdims=True) / count.sum(axis=1, keepdims=True)

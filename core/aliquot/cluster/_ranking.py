@@ -48,7 +48,7 @@ def learn_ranking(
         return centroids
     order, ids = (random_rows(len(each), len(each), seed, 0, backend) for each in (rows, asked))
     known, middle = order[:n], xp.zeros_like(rows[0]) if dot else xp.median(centroids, axis=0)
-    sample = _Sample(backend, rows, asked, middle, dot, order[-_COUNTED:])
+    sample = _TrainingSet(backend, rows, asked, middle, dot, order[-_COUNTED:])
     validation = ids[-_VALIDATION:], sample.neighbours(ids[-_VALIDATION:], known)
     best = sample.recall(points := centroids - middle, *validation)
     neighbours = validation[1][:0]
@@ -66,7 +66,7 @@ def learn_ranking(
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _TrainingSet:
     """Rows and queries, which are given by number and measured from `middle`, as `points` are."""
 
     backend: Backend
@@ -122,7 +122,7 @@ class _Sample:
 
 
 def _descend(
-    sample: _Sample,
+    sample: _TrainingSet,
     points: Array,
     queries: Array,
     neighbours: Array,

@@ -11,7 +11,7 @@ import numpy as np
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import as_matrix, check_bits, check_vectors, unit_length
-from aliquot.rows._sample import sample
+from aliquot.rows._api import sample
 from aliquot.sources import as_bytes
 
 

@@ -58,7 +58,7 @@ def decode(data: bytes) -> Stored:
         _require(zlib.crc32(data[:-4]).to_bytes(4, "little") == data[-4:], "its checksum is wrong")
         stored = Stored(**json.loads(data[_START.size : _START.size + length]))
         _check_header(stored)
-        reader = _Reader(data[_START.size + length : -4], stored)
+        reader = _Decoder(data[_START.size + length : -4], stored)
         summaries = [reader.summary() if held else None for held in stored.summaries]
         _require(reader.is_done(), "it has bytes left over")
         return stored._replace(missing=float(stored.missing), summaries=summaries)
@@ -87,7 +87,7 @@ def _check_header(stored: Stored) -> None:
     )
 
 
-class _Reader:
+class _Decoder:
     def __init__(self, data: bytes, stored: Stored) -> None:
         self._data, self._at, self._stored = data, 0, stored
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from aliquot._errors import AliquotWarning, InvalidTypeError, InvalidValueError
-from aliquot._registry import Registry
 from aliquot.backends import Array
-from aliquot.backends._base import at_home
+from aliquot.backends._base import on_device_of
 from aliquot.sources import Batch, Source, holds_numbers
 
 _LIGHTEST, _HEAVIEST = 1e-280, 1e280  # so that sums and their reciprocals stay finite
@@ -17,9 +16,7 @@ _LIGHTEST, _HEAVIEST = 1e-280, 1e280  # so that sums and their reciprocals stay 
 
 def check_weights(weights: Any, first_row: int = 0) -> Array:
     """Return weights as float64, on their own device, or name the first row whose weight is bad."""
-    if hasattr(weights, "__cuda_array_interface__") and not hasattr(weights, "get"):  # not CuPy's
-        weights = Registry.default().backend("auto", weights).to_device(weights)
-    with at_home(weights):
+    with on_device_of(weights):
         return _checked(weights, first_row)
 
 
@@ -39,7 +36,7 @@ def _checked(weights: Any, first_row: int) -> Array:
     return values * (values >= _LIGHTEST)
 
 
-def beside(batches: Iterator[Batch], weights: Any) -> Iterator[tuple[Batch, Array]]:
+def with_weights(batches: Iterator[Batch], weights: Any) -> Iterator[tuple[Batch, Array]]:
     """Yield each batch with its part of `weights`, which must be used up exactly."""
     done = 0
     if isinstance(weights, np.ma.MaskedArray):

@@ -30,11 +30,11 @@ class Pending:
     """The column, value and weight of each entry of each sparse batch."""
 
     @property
-    def room(self) -> int:
+    def capacity_left(self) -> int:
         return block_rows(self.n_columns) - self.rows
 
     def add(self, batch: Batch, weights: Array, missing: float, backend: Backend) -> "Pending":
-        """Return these rows and a batch of no more than `room` rows."""
+        """Return these rows and a batch of no more than `capacity_left` rows."""
         xp, n = backend.xp, batch.shape[0]
         if hasattr(batch, "tocsr"):
             rows = backend.to_device(np.repeat(np.arange(n), np.diff(batch.indptr)))

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
-from aliquot._registry import Registry
+from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend, Summary
 from aliquot.quantiles import _format
 from aliquot.quantiles._cuts import even_cuts
-from aliquot.quantiles._inputs import beside, numeric_columns
+from aliquot.quantiles._inputs import numeric_columns, with_weights
 from aliquot.quantiles._levels import EVERYTHING, MOST_ROWS, Levels, carry, size_of
 from aliquot.quantiles._pending import Pending
 from aliquot.sources import Batch, Source, open_source
@@ -73,7 +73,7 @@ class QuantileSketch:
             known = state and state.names
             source = source.narrow(source.find(known) if known else numeric_columns(source, []))
         state = self._joined(len(source.names), _names_of(source))
-        for rows, row_weights in beside(source.read(), weights):
+        for rows, row_weights in with_weights(source.read(), adopted(weights)):
             state = self._added(state, rows, row_weights)
         self._state = state
 
@@ -238,7 +238,7 @@ class QuantileSketch:
     def _added(self, state: _State, batch: Batch, weights: Array) -> _State:
         backend, start = self._backend(batch if hasattr(batch, "__dlpack__") else ()), 0
         while start < batch.shape[0]:
-            rows = slice(start, min(start + state.pending.room, batch.shape[0]))
+            rows = slice(start, min(start + state.pending.capacity_left, batch.shape[0]))
             part = None if weights is None else backend.to_device(weights[rows])
             with backend.active():
                 pending = state.pending.add(batch[rows], part, self._missing, backend)
@@ -248,7 +248,7 @@ class QuantileSketch:
 
     def _settled(self, state: _State) -> _State:
         """Return the state with a full block moved into the levels."""
-        if state.pending.room > 0:
+        if state.pending.capacity_left > 0:
             return state
         block = state.pending.summary(size_of(0, self.eps), self._backend())
         levels = carry(state.levels, block, 0, self.eps, self._backend())
@@ -277,6 +277,13 @@ class QuantileSketch:
         whole = self._whole()
         for start, stop in zip(whole.starts, whole.stops, strict=True):
             yield whole.values[start:stop], whole.ranks[start:stop]
+
+
+def adopted(weights: Any) -> Any:
+    """Return another library's GPU array as CuPy's, and anything else as it is."""
+    if hasattr(weights, "__cuda_array_interface__") and not hasattr(weights, "get"):
+        return Registry.default().backend("auto", weights).to_device(weights)
+    return weights
 
 
 def _is_number(value: object) -> bool:

@@ -1,13 +1,14 @@
 """Row samplers, and the protocol that they share."""
 
+from aliquot.rows._api import SamplerLike, as_sampler
 from aliquot.rows._balanced import Balanced
 from aliquot.rows._bernoulli import Bernoulli
 from aliquot.rows._chunked import Chunked
+from aliquot.rows._draw import draw
 from aliquot.rows._group import Group
 from aliquot.rows._importance import GOSS, MVS, Weighted
 from aliquot.rows._protocol import Block, Exchange, Plan, Request, RowSampler, Sample
 from aliquot.rows._reservoir import Reservoir
-from aliquot.rows._sample import SamplerLike, as_sampler, draw
 from aliquot.rows._stratified import Stratified
 from aliquot.rows._uniform import Uniform
 

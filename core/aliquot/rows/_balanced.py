@@ -8,7 +8,7 @@ import numpy as np
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_rate
 from aliquot.backends import Array, Backend
-from aliquot.rows._classes import RANGES, distinct_labels, keys_of, take_census
+from aliquot.rows._classes import RANGES, count_classes, distinct_labels, keys_of
 from aliquot.rows._protocol import Block, Plan, Request, RowSampler
 
 
@@ -41,17 +41,17 @@ class Balanced(RowSampler):
     def plan(self, request: Request) -> Plan:
         if self.rates:
             return _as_listed(request, self.rates)
-        census = take_census(request)
-        counts = np.sort(census.counts)
+        class_counts = count_classes(request)
+        counts = np.sort(class_counts.counts)
         if not len(counts) or request.rate == 1:
             cap = np.inf
         elif request.rate is None:
-            cap = counts.sum() / RANGES if census.in_ranges else counts[0]
+            cap = counts.sum() / RANGES if class_counts.in_ranges else counts[0]
         else:  # what is left for the larger classes, if the smaller are kept whole
             left = request.rate * counts.sum() - (np.cumsum(counts) - counts)
             cap = (left / np.arange(len(counts), 0, -1)).max()
-        chances = request.backend.to_device(np.maximum(cap / census.counts, self.floor))
-        return request.independently("balanced", lambda block: chances[census.of(block)])
+        chances = request.backend.to_device(np.maximum(cap / class_counts.counts, self.floor))
+        return request.independently("balanced", lambda block: chances[class_counts.of(block)])
 
 
 def _as_listed(request: Request, rates: Mapping[Any, float]) -> Plan:

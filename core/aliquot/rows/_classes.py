@@ -28,7 +28,7 @@ class Distinct(NamedTuple):
     places: Array
 
 
-class Census(NamedTuple):
+class ClassCounts(NamedTuple):
     """The classes of a whole table, numbered from 0."""
 
     counts: NDArray[np.int64]
@@ -37,7 +37,7 @@ class Census(NamedTuple):
     in_ranges: bool
 
 
-def take_census(request: Request) -> Census:
+def count_classes(request: Request) -> ClassCounts:
     """Count the rows of each label, or of each of a few ranges if labels have fractions."""
     backend = request.backend
     measured = request.reduce(lambda block: [_has_fractions(backend, block)])[0]
@@ -56,7 +56,7 @@ def take_census(request: Request) -> Census:
         numbers = classes[np.searchsorted(keys, backend.to_host(local.keys))]
         return backend.to_device(numbers, np.int32)[local.places]
 
-    return Census(counts, of, in_ranges)
+    return ClassCounts(counts, of, in_ranges)
 
 
 def keys_of(backend: Backend, column: Array, name: str, start: int = 0) -> Array:

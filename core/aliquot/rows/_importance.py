@@ -110,13 +110,13 @@ def _in_proportion(request: Request, purpose: str, scores: Scores, *, fill: bool
     xp, rate = request.backend.xp, rate_of(request)
     found = find_threshold(request, scores, lambda mu, at_least, under: at_least + under / mu, rate)
     n_rows = found.above + found.tied + found.below
-    room = rate * n_rows - found.above  # for the rows that are not certain
+    quota = rate * n_rows - found.above  # for the rows that are not certain
     if rate == 0 or n_rows == 0:
         return request.independently(purpose, lambda block: 0.0)
     if found.low == 0 or rate == 1:  # there is room for every row that scores anything
         if not (fill or found.above or found.rest):
             raise InvalidValueError("every weight is 0")
-        spare = 0.0 if not fill else 1.0 if rate == 1 else room / found.tied
+        spare = 0.0 if not fill else 1.0 if rate == 1 else quota / found.tied
         return request.independently(purpose, lambda b: xp.where(scores(b) > 0, 1.0, spare))
-    mu = found.rest / room if room > 0 else found.high
+    mu = found.rest / quota if quota > 0 else found.high
     return request.independently(purpose, lambda block: xp.minimum(scores(block), mu) / mu)

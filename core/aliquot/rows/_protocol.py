@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, Backend, Stream
-from aliquot.backends._base import at_home
+from aliquot.backends._base import on_device_of
 
 COLUMNS = ("label", "group", "weight", "grad", "hess")
 
@@ -58,7 +58,7 @@ class Sample:
     def ranges(self) -> Array:
         """The same rows as `(start, stop)` pairs, as few as can be: int64 `(n, 2)`."""
         rows = self.indices
-        with at_home(rows):
+        with on_device_of(rows):
             breaks = (rows[1:] - rows[:-1] != 1).nonzero()[0]
             ranges = rows[:1].repeat(2 * len(breaks) + 2).reshape(-1, 2)
             ranges[1:, 0], ranges[:-1, 1] = rows[breaks + 1], rows[breaks] + 1

@@ -17,12 +17,12 @@ class Reservoir(RowSampler):
 
     def plan(self, request: Request) -> Plan:
         n_rows, size = exact_size(request)
-        pool = Pool(size, request.stream("reservoir"), request.backend)
-        pool.offer(n_rows)
-        return fixed_plan(request, pool.rows)
+        reservoir = ReservoirState(size, request.stream("reservoir"), request.backend)
+        reservoir.offer(n_rows)
+        return fixed_plan(request, reservoir.rows)
 
 
-class Pool:
+class ReservoirState:
     """The sample of the rows so far, for a reader that keeps the rows as they go by."""
 
     def __init__(self, size: int, stream: Stream, backend: Backend) -> None:

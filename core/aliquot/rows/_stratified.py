@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot.backends import Array, Backend, Stream
-from aliquot.rows._classes import take_census
+from aliquot.rows._classes import count_classes
 from aliquot.rows._protocol import Plan, Request, RowSampler, exact_size, fixed_plan, shares_before
 
 
@@ -22,14 +22,14 @@ class Stratified(RowSampler):
         backend, xp, stream = request.backend, request.backend.xp, request.stream("stratified")
         if size == 0:
             return fixed_plan(request, xp.empty(0, xp.int64))
-        census = take_census(request)
-        n_classes, edges = len(census.counts), np.append(0, np.cumsum(census.counts))
+        class_counts = count_classes(request)
+        n_classes, edges = len(class_counts.counts), np.append(0, np.cumsum(class_counts.counts))
         quotas = np.diff(shares_before(request, stream, edges))
         flags = _flag_places(backend, stream, edges, quotas)
 
         # With the table in order of class, a block's rows follow those of the blocks before it.
         parted = {
-            block: backend.partition(xp.arange(len(block)), census.of(block), n_classes)
+            block: backend.partition(xp.arange(len(block)), class_counts.of(block), n_classes)
             for block in request.blocks
         }
         held = request.gather(lambda block: xp.append(block.start, xp.diff(parted[block][1])))

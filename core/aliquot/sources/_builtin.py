@@ -10,9 +10,9 @@ import pyarrow as pa
 from aliquot._errors import InvalidTypeError
 from aliquot.sources._arrays import Dense, Sparse
 from aliquot.sources._batches import Batches
-from aliquot.sources._open import Files
+from aliquot.sources._file_options import Files
 from aliquot.sources._source import Source
-from aliquot.sources._tables import Dataset, Frame, Stream, reading
+from aliquot.sources._tables import ArrowStream, Dataset, Frame, reading
 
 
 def open_builtin(data: Any) -> Source | None:
@@ -41,9 +41,9 @@ def _open_one(data: Any) -> Source | None:
         if isinstance(data, Mapping) and not all(isinstance(v, Sized) for v in data.values()):
             raise InvalidTypeError("a dict must map each name to a column of values, not to one")
         with reading(f"the {type(data).__name__}"):
-            return Stream(pa.table(dict(data) if isinstance(data, Mapping) else {"f0": data}))
+            return ArrowStream(pa.table(dict(data) if isinstance(data, Mapping) else {"f0": data}))
     if hasattr(data, "__arrow_c_stream__"):
-        return Stream(data.to_frame() if hasattr(data, "to_frame") else data)
+        return ArrowStream(data.to_frame() if hasattr(data, "to_frame") else data)
     if hasattr(data, "get_fragments") and hasattr(data, "partition_expression"):
         return Dataset(data)
     if hasattr(data, "__dlpack__") or hasattr(data, "__array__") or _is_literal(data):

@@ -14,7 +14,7 @@ import pyarrow.csv
 from aliquot._errors import InvalidValueError, check_choice
 from aliquot.sources._csv_layout import Layout, find_layout
 from aliquot.sources._csv_values import ADVICE, Spelling
-from aliquot.sources._open import Files
+from aliquot.sources._file_options import Files
 from aliquot.sources._source import Batch, Source, projected
 from aliquot.sources._tables import reading
 

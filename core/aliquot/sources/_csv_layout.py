@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from aliquot._errors import InvalidValueError, check_integer
-from aliquot.sources._open import Files
+from aliquot.sources._file_options import Files
 
 _HEAD_BYTES = 1 << 20
 _HEAD_ROWS = 200

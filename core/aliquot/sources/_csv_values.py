@@ -10,7 +10,7 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aliquot.sources._open import Files
+from aliquot.sources._file_options import Files
 
 Kind = Literal["number", "boolean", "time", "text"]
 

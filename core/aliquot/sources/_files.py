@@ -10,7 +10,7 @@ import pyarrow.dataset as ds
 from aliquot._errors import InvalidValueError, check_choice
 from aliquot.sources._arrays import Dense
 from aliquot.sources._csv import Csv
-from aliquot.sources._open import Files
+from aliquot.sources._file_options import Files
 from aliquot.sources._source import Batch, Source
 from aliquot.sources._tables import Dataset, reading
 

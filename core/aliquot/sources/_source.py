@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
-from aliquot.backends._base import at_home
+from aliquot.backends._base import on_device_of
 
 Batch: TypeAlias = Any
 """Some rows: an Arrow `RecordBatch`, a 2-D array on any device, or a SciPy CSR matrix."""
@@ -114,7 +114,7 @@ class _Narrowed(Source):
         picks = [places[name] for name in self.names]
         for batch in self._whole.batches(rows):
             if self.schema is None:
-                with at_home(batch):
+                with on_device_of(batch):
                     batch = batch[:, picks]
                 yield batch
             elif self._filter is None:

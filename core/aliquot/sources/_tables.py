@@ -25,7 +25,7 @@ def reading(what: object) -> Iterator[None]:
         raise InvalidValueError(f"cannot read {what}: {error}") from error
 
 
-class Stream(Source):
+class ArrowStream(Source):
     """Anything that exports an Arrow stream: pyarrow, Polars, DuckDB."""
 
     def __init__(self, data: Any) -> None:

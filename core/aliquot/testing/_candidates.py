@@ -5,7 +5,7 @@ import numpy as np
 from aliquot._errors import AliquotError, InvalidTypeError, check_integer
 from aliquot.backends import Backend
 from aliquot.candidates import CandidateSampler
-from aliquot.testing._verdicts import require, require_mean, require_rates
+from aliquot.testing._assertions import require, require_mean, require_rates
 
 _STEPS = 2000
 

@@ -9,11 +9,11 @@ from itertools import pairwise
 import numpy as np
 
 from aliquot._errors import InvalidValueError, check_rate
-from aliquot._registry import Registry
+from aliquot._plugins.registry import Registry
 from aliquot.backends import Array
 from aliquot.rows import Block, Request, RowSampler, Sample, SamplerLike, as_sampler, draw
 from aliquot.rows._protocol import COLUMNS
-from aliquot.testing._verdicts import require, require_mean, require_rates
+from aliquot.testing._assertions import require, require_mean, require_rates
 
 _ROWS, _SEEDS = 200, 500
 
@@ -103,9 +103,9 @@ def _on_workers(sampler: RowSampler, request: Request, blocks: list[Block]) -> A
         def exchange(arrays: list[Array]) -> list[Array]:
             posted[rank] = arrays
             barrier.wait()
-            everyones = [array for arrays in posted for array in arrays]
+            gathered = [array for arrays in posted for array in arrays]
             barrier.wait()
-            return everyones
+            return gathered
 
         plan = sampler.plan(replace(request, blocks=[blocks[rank]], exchange=exchange))
         return plan(blocks[rank]).indices

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from aliquot._registry import Registry
+from aliquot._plugins.registry import Registry
 from aliquot.quantiles import Sketcher
-from aliquot.quantiles._one_pass import sketch
-from aliquot.testing._verdicts import require
+from aliquot.quantiles._api import sketch
+from aliquot.testing._assertions import require
 
 _ROWS, _BINS, _MISSING = 100_000, 16, 1e9
 _SHARES = np.linspace(0, 1, 101)

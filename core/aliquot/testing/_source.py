@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow.compute as pc
 
 from aliquot._errors import InvalidTypeError
-from aliquot._registry import Registry
+from aliquot._plugins.registry import Registry
 from aliquot.backends import Backend
 from aliquot.sources import Batch, Source, holds_numbers, open_source
-from aliquot.testing._verdicts import require
+from aliquot.testing._assertions import require
 
 Columns = dict[str, list[str]]
 

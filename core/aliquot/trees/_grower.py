@@ -11,7 +11,7 @@ from aliquot.backends import Stream
 from aliquot.backends._trees import Array, unpack
 from aliquot.trees._rules import Rules
 from aliquot.trees._sampling import TOLERANCE, Plan, Schedule
-from aliquot.trees._splitter import Sample, Splitter
+from aliquot.trees._splitter import SampledPairs, Splitter
 from aliquot.trees._table import Table
 from aliquot.trees._tree import Tree, fitted
 
@@ -69,11 +69,11 @@ class Grower:
         sample = self._draw(grad, hess, magnitudes, plan, stream)
         found = self._splitter.search(sample, rules, stream)
         sums = kernels.leaf_sums(sample.rows, found.runs, grad, hess)
-        tree, homes = fitted(table, found, sums, rules)
+        tree, kept_as = fitted(table, found, sums, rules)
         estimates = np.array(unpack(found.sums[found.leaves])) / sample.scales[:, None]
         schedule.observe(plan, tree.gain[tree.left >= 0], sums, estimates, rules.reg_lambda)
 
-        values = tree.value[homes]
+        values = tree.value[kept_as]
         for other, margin in margins:
             if other is table:
                 kernels.add_leaves(sample.rows, found.runs, values[found.leaves], margin)
@@ -91,10 +91,10 @@ class Grower:
 
     def _draw(
         self, grad: Array, hess: Array, magnitudes: Array, plan: Plan, stream: Stream
-    ) -> Sample:
+    ) -> SampledPairs:
         # A sum stays under 2**30, which leaves room for a sample's weights and for rounding.
         scales = np.ldexp(1.0, np.clip(30 - np.frexp(magnitudes)[1], -100, 100)).astype("f4")
         turn = np.uint32((stream.step * _GOLDEN + stream.key) % 2**32)
         draw = self._words, turn, np.float32(plan.a), np.float32(plan.b)
         runs = self._kernels.quantize((grad, hess), draw, scales, self._pairs, self._rows)
-        return Sample(self._pairs, scales, self._rows, runs)
+        return SampledPairs(self._pairs, scales, self._rows, runs)

@@ -15,7 +15,7 @@ from aliquot.trees._table import Table
 _BATCH_BYTES = 32 << 20  # of histograms; a level with more is searched in parts, depth first
 
 
-class Sample(NamedTuple):
+class SampledPairs(NamedTuple):
     """The rows that one tree is searched on, which may be all."""
 
     pairs: Array
@@ -40,7 +40,7 @@ class _Batch(NamedTuple):
     runs: Array
 
 
-class Found(NamedTuple):
+class SearchedTree(NamedTuple):
     splits: Splits
     depths: Array
     """Of each node."""
@@ -60,7 +60,7 @@ class Splitter:
         self._pool = np.empty((0, int(table._bins.sizes.sum() + len(table._bins.sizes))), np.int64)
         self._most = max(_BATCH_BYTES // 8 // self._pool.shape[1], 2)
 
-    def search(self, sample: Sample, rules: Rules, stream: Stream) -> Found:
+    def search(self, sample: SampledPairs, rules: Rules, stream: Stream) -> SearchedTree:
         (pairs, scales, rows, runs), kernels, bins = sample, self._kernels, self._table._bins
         free, levels, root = self._slots(rules.max_depth), {}, np.zeros(1, np.int64)
         limits = split_rules(rules, scales)
@@ -100,9 +100,9 @@ class Splitter:
         splits.feature[parents], sides[parents] = feature, right
         splits.left[parents] = 1 + 2 * np.arange(len(parents))
         ends = map(np.concatenate, zip(*leaves, strict=True))
-        return Found(splits, np.append(0, depths.repeat(2)), np.append(whole, sums), *ends)
+        return SearchedTree(splits, np.append(0, depths.repeat(2)), np.append(whole, sums), *ends)
 
-    def _add_up(self, sample: Sample, runs: Array, parents: Array, free: list[int]) -> Array:
+    def _add_up(self, sample: SampledPairs, runs: Array, parents: Array, free: list[int]) -> Array:
         """Return the slots of the children's histograms, given their parents'.
 
         The smaller child is added up, and the other is what that leaves of the parent.

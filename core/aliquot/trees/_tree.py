@@ -6,7 +6,7 @@ import numpy as np
 
 from aliquot.backends._trees import LEAST_GAIN, Array, step_and_score
 from aliquot.trees._rules import Rules, penalties_of
-from aliquot.trees._splitter import Found
+from aliquot.trees._splitter import SearchedTree
 from aliquot.trees._table import Table
 
 _SLACK = 0.999  # a split that is just heavy enough in fixed point is not lost to rounding
@@ -39,7 +39,7 @@ class Tree:
     """Whether those were fewer than the rows that its leaves come from."""
 
 
-def fitted(table: Table, found: Found, leaf_sums: Array, rules: Rules) -> tuple[Tree, Array]:
+def fitted(table: Table, found: SearchedTree, leaf_sums: Array, rules: Rules) -> tuple[Tree, Array]:
     """Return the tree that all the rows' sums give, and the node that stands for each found one.
 
     A split that the sample allowed, and all the rows do not, is taken out with all below it.
@@ -55,13 +55,13 @@ def fitted(table: Table, found: Found, leaf_sums: Array, rules: Rules) -> tuple[
     gain, lighter = score[left] + score[right] - score, np.minimum(hess[left], hess[right])
     inner &= (lighter > 0) & (lighter >= _SLACK * rules.min_child_weight)
     inner &= (gain > LEAST_GAIN) & (gain >= rules.min_split_loss)
-    homes = np.arange(len(inner))
+    kept_as = np.arange(len(inner))
     for nodes in levels:
         cut = nodes[~inner[nodes]]
-        homes[left[cut]] = homes[right[cut]] = homes[cut]
+        kept_as[left[cut]] = kept_as[right[cut]] = kept_as[cut]
         inner[left[cut]] = inner[right[cut]] = False
 
-    kept = homes == np.arange(len(homes))
+    kept = kept_as == np.arange(len(kept_as))
     numbers, inner, sides = np.cumsum(kept) - 1, inner[kept], splits.goes_right[kept]
     feature = np.where(inner, splits.feature[kept], 0)
     threshold, categories = _conditions(table, np.flatnonzero(inner), feature, sides)
@@ -76,7 +76,7 @@ def fitted(table: Table, found: Found, leaf_sums: Array, rules: Rules) -> tuple[
         cover=hess[kept].astype(np.float32),
         gain=np.where(inner, gain[kept], 0).astype(np.float32),
     )
-    return tree, numbers[homes]
+    return tree, numbers[kept_as]
 
 
 def _conditions(

@@ -1,18 +1,19 @@
 """Lance vector indexes, trained by aliquot. What it writes is an ordinary Lance index."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from aliquot.hosts import lazy_exports
 
 if TYPE_CHECKING:
-    from aliquot_lance._create_index import create_index
-    from aliquot_lance._enable import disable, enable
-    from aliquot_lance._evaluate import evaluate
-    from aliquot_lance._evaluation import Drift, Evaluation, OperatingPoint
-    from aliquot_lance._loader import Sampler
-    from aliquot_lance._model import Model
-    from aliquot_lance._report import Report
-    from aliquot_lance._train import train
+    from aliquot_lance._build.create_index import create_index
+    from aliquot_lance._build.model import Model
+    from aliquot_lance._build.report import Report
+    from aliquot_lance._build.train import train
+    from aliquot_lance._quality.evaluate import evaluate
+    from aliquot_lance._quality.evaluation import Drift, Evaluation, OperatingPoint
+    from aliquot_lance._routing.enable import disable, enable
+    from aliquot_lance._tables.loader import Sampler
 
 __all__ = [
     "Drift",
@@ -29,19 +30,19 @@ __all__ = [
 ]
 
 _INSTALL = "pip install pylance"
-_HOMES = {
-    "Drift": "_evaluation",
-    "Evaluation": "_evaluation",
-    "Model": "_model",
-    "OperatingPoint": "_evaluation",
-    "Report": "_report",
-    "Sampler": "_loader",
-    "create_index": "_create_index",
-    "disable": "_enable",
-    "enable": "_enable",
-    "evaluate": "_evaluate",
-    "train": "_train",
+_MODULES = {
+    **dict.fromkeys(["Drift", "Evaluation", "OperatingPoint"], "_quality.evaluation"),
+    **dict.fromkeys(["disable", "enable"], "_routing.enable"),
+    "Model": "_build.model",
+    "Report": "_build.report",
+    "Sampler": "_tables.loader",
+    "create_index": "_build.create_index",
+    "evaluate": "_quality.evaluate",
+    "train": "_build.train",
 }
 
+for _old in "_evaluation", "_loader", "_model", "_report":  # where released pickles look
+    sys.modules[f"{__name__}.{_old}"] = sys.modules[__name__]
+
 if not TYPE_CHECKING:  # a type checker would let this answer for every misspelt name
-    __getattr__, __dir__ = lazy_exports(__name__, _HOMES, "lance", _INSTALL)
+    __getattr__, __dir__ = lazy_exports(__name__, _MODULES, "lance", _INSTALL)

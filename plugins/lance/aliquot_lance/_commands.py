@@ -43,6 +43,7 @@ def _quieten_and_free_lance() -> None:
 @click.option("--model", type=_FILE, help="A saved model, to use as it is.")
 @click.option("--start", type=_FILE, help="A saved model, to train on from.")
 @click.option("--sampler", default="chunked", show_default=True, help="See `aliquot plugins`.")
+@click.option("--clusterer", default="kmeans", show_default=True, help="See `aliquot plugins`.")
 @click.option("--ray", "engine", flag_value="ray", help="Build on the running Ray cluster.")
 @_seed
 @_device
@@ -85,7 +86,7 @@ def evaluate(
     """Measure the index on COLUMN of DATASET: recall against cost, balance and drift."""
     _quieten_and_free_lance()
     if plot is not None:
-        from aliquot_lance._plot import figure_for
+        from aliquot_lance._quality.plot import figure_for
 
         figure_for(plot)
     try:

@@ -1,13 +1,10 @@
 """What aliquot knows of Lance beyond its documented interface.
 
-Each fact is held by a test in `tests/lance_plugin/test_host.py`.
+What it knows of index files is in `_segments`. Tests in `tests/lance_plugin` hold each fact.
 """
 
 import copy
-import dataclasses
-import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +12,6 @@ from typing import Any, NamedTuple
 import lance
 import numpy as np
 import pyarrow as pa
-from lance.file import LanceFileSession
 from numpy.typing import NDArray
 
 import aliquot
@@ -81,14 +77,6 @@ def searchable_sizes(index_type: str, metric: str) -> tuple[float, float]:
     if index_type.endswith("RQ"):
         return (0.03, 1e18) if metric == "dot" else (2e-4, 1e12)
     return (1e-3 if metric == "dot" else 1e-17), 1e18
-
-
-def rotation(dim: int, bits: int | None, random_bytes: Callable[[int], list[int]]) -> str:
-    """Return a `rabitq_model` with signs of our choosing, since Lance takes no seed."""
-    mint = lance.lance.indices.build_rq_model
-    model = json.loads(mint(dim) if bits is None else mint(dim, bits))
-    model["fast_rotation_signs"] = random_bytes(len(model["fast_rotation_signs"]))
-    return json.dumps(model)
 
 
 def default_name(column: str) -> str:
@@ -210,88 +198,6 @@ def is_compaction(dataset: lance.LanceDataset, version: int) -> bool:
 def as_lists(values: NDArray[Any]) -> pa.FixedSizeListArray:
     """Return the rows of a matrix as an Arrow column."""
     return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])
-
-
-def precomputed_rows(
-    row_ids: NDArray[np.uint64], partitions: NDArray[Any], codes: NDArray[np.uint8] | None
-) -> pa.RecordBatch:
-    """Return finished rows under the names that Lance looks for."""
-    numbers = partitions.astype(np.uint32)
-    if codes is None:
-        return pa.record_batch({"row_id": row_ids, "partition": numbers})
-    return pa.record_batch(
-        {"row_id": row_ids, "__ivf_part_id": numbers, "__pq_code": as_lists(codes)}
-    )
-
-
-def pack_codes(codes: Any, codewords: int) -> Any:
-    """Return codes as Lance stores them: with 4 bits, two to a byte, the first in the low half."""
-    return codes if codewords == 256 else codes[:, 0::2] | (codes[:, 1::2] << 4)
-
-
-def write_precomputed(rows: pa.RecordBatchReader, folder: Path, has_codes: bool) -> dict[str, Any]:
-    """Write `precomputed_rows` as a dataset, and return the options that hand it to Lance.
-
-    Without codes, that dataset must be a single file.
-    """
-    lance.write_dataset(rows, folder, max_rows_per_file=1 << (20 if has_codes else 31))
-    if not has_codes:
-        return {"precomputed_partition_dataset": str(folder)}
-    return {
-        "precomputed_shuffle_buffers": sorted(file.name for file in (folder / "data").iterdir()),
-        "precomputed_shuffle_buffers_path": str(folder / "data"),
-    }
-
-
-def write_segment(
-    dataset: lance.LanceDataset, column: str, covered: Sequence[lance.LanceFragment], **options: Any
-) -> lance.Index:
-    """Write an index of some fragments from a finished model, and do not commit it.
-
-    Even with a codebook supplied, Lance reads a sample for one and assigns it to partitions, which
-    can take longer than all of aliquot's training. `sample_rate=1` makes that sample tiny. Lance
-    records the rate for later retraining, so its default is put back in the record. Under SQ the
-    sample sets the range of the codes, and is left alone.
-    """
-    options["fragment_ids"] = [fragment.fragment_id for fragment in covered]
-    if not options["index_type"].endswith("PQ"):
-        return dataset.create_index_uncommitted(column, **options)
-    segment = dataset.create_index_uncommitted(column, **options, sample_rate=1)
-    assert segment.index_details is not None
-    kind, details = segment.index_details
-    for key in (b"lance.ivf.sample_rate", b"lance.pq.sample_rate"):
-        details = details.replace(_hint(key, b"1"), _hint(key, b"256"))
-    return dataclasses.replace(segment, index_details=(kind, details))
-
-
-def _hint(key: bytes, value: bytes) -> bytes:
-    """Return an entry of the protobuf map `VectorIndexDetails.runtime_hints`, field 9."""
-    entry = b"\x0a%c%b\x12%c%b" % (len(key), key, len(value), value)
-    return b"\x4a%c%b" % (len(entry), entry)
-
-
-def segment_ids(dataset: lance.LanceDataset) -> set[str]:
-    """Return the ids of the index segments that this version of the dataset uses."""
-    return {segment.uuid for index in dataset.describe_indices() for segment in index.segments}
-
-
-def segment_files(dataset: lance.LanceDataset, segment_id: str) -> list[str]:
-    """Return the files that are stored under a segment's id, in any version or none."""
-    return _store(dataset).list(f"_indices/{segment_id}")
-
-
-def delete_segment(dataset: lance.LanceDataset, segment_id: str) -> None:
-    """Delete an index segment that was never committed."""
-    for file in segment_files(dataset, segment_id):
-        _store(dataset).delete_file(file)
-    folder = Path(dataset.uri.removeprefix("file://"), "_indices", segment_id)
-    for empty in (folder, folder.parent):  # a local disk has folders too
-        with suppress(OSError):
-            empty.rmdir()
-
-
-def _store(dataset: lance.LanceDataset) -> LanceFileSession:
-    return LanceFileSession(dataset.uri, dataset.latest_storage_options())
 
 
 def is_conflict(error: Exception) -> bool:

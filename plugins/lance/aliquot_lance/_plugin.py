@@ -33,7 +33,7 @@ def aliquot_open_source(data: object) -> aliquot.sources.Source | None:
         is_lance = hasattr(type(data), "to_lance") or hasattr(type(data), "lance_schema")
     if not is_lance:
         return None
-    from aliquot_lance._column import open_dataset
-    from aliquot_lance._source import LanceSource
+    from aliquot_lance._tables.column import open_dataset
+    from aliquot_lance._tables.source import LanceSource
 
     return LanceSource(open_dataset(data, None))

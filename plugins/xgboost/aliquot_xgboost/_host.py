@@ -303,3 +303,11 @@ def forget_first_matrix(booster: xgb.Booster) -> None:
     predicted again in every round. On a GPU it keeps buffers of that matrix's size.
     """
     booster.load_config(booster.save_config())
+
+
+def require_one_worker() -> None:
+    if xgb.collective.get_world_size() > 1:
+        raise aliquot.InvalidValueError(
+            "matrix and train would cut each worker's rows differently; in distributed "
+            "training, use XGBoost's own matrices with Subsample"
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from aliquot._errors import UnavailableError
 from aliquot.backends import _checks
 from aliquot.backends import _ranking as loss
 from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, Result
@@ -28,7 +29,7 @@ from aliquot.backends._cpu._trees import CpuTreeKernels
 from aliquot.backends._ids import KINDS, IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
-from aliquot.backends._threads import in_order, spread, thread_count
+from aliquot.backends._threads import parallel_for, parallel_map, thread_count
 
 _NO_VALUES = np.empty(0, np.int64)
 _packed = np.ascontiguousarray  # for calls of microseconds, in which `frozen` would show
@@ -37,12 +38,17 @@ _packed = np.ascontiguousarray  # for calls of microseconds, in which `frozen` w
 class CpuBackend(Backend):
     """Lays out each kernel's arguments, and shares its work among the threads."""
 
-    _trees = CpuTreeKernels()
+    priority, _trees = 0, CpuTreeKernels()
+
+    def __init__(self, index: int = 0) -> None:
+        if index:
+            raise UnavailableError(f"there is no device 'cpu:{index}'; use 'cpu'")
+        thread_count()  # refuses a bad setting, which small jobs would never read
 
     def map(
         self, work: Callable[[Item], Result], items: Iterable[Item]
     ) -> Generator[Result, None, None]:
-        return in_order(work, items)
+        return parallel_map(work, items)
 
     def random_words(self, stream: Stream, positions: Array) -> Array:
         n = len(positions)
@@ -50,7 +56,9 @@ class CpuBackend(Backend):
         padded[:n] = positions
         words = np.empty((4, len(padded)), np.uint32)
         step, key = np.uint64(stream.step), np.uint64(stream.key)
-        spread(partial(_draws.random_words, padded, step, key, words), len(padded) // LANES, 8 * n)
+        parallel_for(
+            partial(_draws.random_words, padded, step, key, words), len(padded) // LANES, 8 * n
+        )
         return words.T[:n]
 
     def draw_rows(self, stream: Stream, start: int, stop: int, chances: Array | float) -> Array:
@@ -62,9 +70,9 @@ class CpuBackend(Backend):
         limits = frozen(np.atleast_1d(chances), np.float64)
         _checks.draw_rows(start, stop, limits)
         mark = partial(_draws.mark_rows, step, key, start, stop, limits, marks, ends)
-        spread(mark, spans, 2 * (stop - start))
+        parallel_for(mark, spans, 2 * (stop - start))
         rows = np.empty(np.cumsum(ends, out=ends)[-1], np.int64)
-        spread(partial(_draws.list_rows, start, marks, ends, rows), spans, 4 * len(rows))
+        parallel_for(partial(_draws.list_rows, start, marks, ends, rows), spans, 4 * len(rows))
         return rows
 
     def draw_ids(
@@ -75,14 +83,14 @@ class CpuBackend(Backend):
         values = _NO_VALUES if values is None else _packed(values).view(np.int64)
         source = KINDS.index(kind), size, values, np.uint64(stream.step), np.uint64(stream.key)
         draw = partial(_ids.draw_ids, *source, _packed(sets, np.int64), start, out)
-        spread(draw, -(-out.size // _ids.BLOCK), out.size * (200 if kind == "tree" else 20))
+        parallel_for(draw, -(-out.size // _ids.BLOCK), out.size * (200 if kind == "tree" else 20))
         return out
 
     def look_up(self, values: Array, ids: Array, scale: float) -> Array:
         if ids.size < _ids.BLOCK or not len(values):
             return super().look_up(values, ids, scale)
         out, inputs = np.empty(ids.shape), (_packed(values, np.float64), _packed(ids, np.int64))
-        spread(partial(_ids.look_up, *inputs, float(scale), out), out.size, 10 * out.size)
+        parallel_for(partial(_ids.look_up, *inputs, float(scale), out), out.size, 10 * out.size)
         return out
 
     def sift_ids(self, ids: Array, banned: Array, count: int, unique: bool) -> Array:
@@ -91,36 +99,38 @@ class CpuBackend(Backend):
         sift = partial(
             _ids.sift_ids, _packed(ids, np.int64), _packed(banned, np.int64), unique, kept
         )
-        spread(sift, len(ids), 10 * (kept.size + banned.size))
+        parallel_for(sift, len(ids), 10 * (kept.size + banned.size))
         return kept
 
     def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
         _checks.gradient_norms(grad, hess)
         kind, out = np.result_type(grad, hess, np.float32), np.empty(len(grad))
         inputs = frozen(grad, kind), frozen(hess, kind), regularization
-        spread(partial(_scores.gradient_norms, *inputs, out), len(out), 6 * grad.size)
+        parallel_for(partial(_scores.gradient_norms, *inputs, out), len(out), 6 * grad.size)
         return out
 
     def tally(self, values: Array, low: int, shift: int) -> Array:
         _checks.tally(values, low, shift)
         found = np.zeros((_chunks(len(values), BUCKETS), 2, BUCKETS), np.int64)
         bits = frozen(values, np.float64).view(np.int64)
-        spread(partial(_scores.tally, bits, low, shift, found), len(found), 3 * len(values))
+        parallel_for(partial(_scores.tally, bits, low, shift, found), len(found), 3 * len(values))
         return found.sum(axis=0)
 
     def partition(self, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
         n, values, keys = len(values), frozen(values, np.int64), frozen(keys, np.int32)
         _checks.partition(values, keys, n_parts)
         counts, moved = np.empty((_chunks(n, n_parts), n_parts), np.int64), np.empty(n, np.int64)
-        spread(partial(_partition.count, keys, counts), len(counts), 2 * n)
+        parallel_for(partial(_partition.count, keys, counts), len(counts), 2 * n)
         edges = np.append(0, np.cumsum(counts.sum(axis=0)))
         places = edges[:-1] + np.cumsum(counts, axis=0) - counts
-        spread(partial(_partition.move, values, keys, places, moved), len(counts), 4 * n)
+        parallel_for(partial(_partition.move, values, keys, places, moved), len(counts), 4 * n)
         return moved, edges
 
     def squared_lengths(self, rows: Array) -> Array:
         out = np.empty(len(rows))
-        spread(partial(_sums.squared_lengths, frozen(rows, np.float32), out), len(rows), rows.size)
+        parallel_for(
+            partial(_sums.squared_lengths, frozen(rows, np.float32), out), len(rows), rows.size
+        )
         return out
 
     def nearest(
@@ -146,14 +156,14 @@ class CpuBackend(Backend):
         search = partial(_nearest.nearest, rows, points, dot, order, edges, candidates, found)
         # Each task rounds the points again, which costs about as much as 32 rows do.
         shares = min(max(n // 8192, len(candidates) // 16, 1), 4)
-        spread(search, n, rows.size * (2 + count + candidates.shape[1] / 32), shares)
+        parallel_for(search, n, rows.size * (2 + count + candidates.shape[1] / 32), shares)
         return found
 
     def nearest_bits(self, rows: Array, points: Array) -> Array:
         _checks.nearest_bits(rows, points)
         found, inputs = np.empty(len(rows), np.int32), (_bits.words(rows), _bits.panels(points))
         search = partial(_bits.nearest, *inputs, found)
-        spread(search, len(rows), rows.size * len(points) / 32, shares=2)
+        parallel_for(search, len(rows), rows.size * len(points) / 32, shares=2)
         return found
 
     def bit_counts(self, rows: Array, labels: Array, k: int) -> Array:
@@ -161,7 +171,7 @@ class CpuBackend(Backend):
         words = _bits.words(rows)
         counts = np.zeros((k, 32 * words.shape[1]), np.int32)
         count = partial(_bits.count, words, frozen(labels, np.int32), counts)
-        spread(count, k, 2 * rows.size, shares=1)
+        parallel_for(count, k, 2 * rows.size, shares=1)
         return counts[:, : 8 * rows.shape[1]]
 
     def matmul(self, a: Array, b: Array) -> Array:
@@ -172,7 +182,7 @@ class CpuBackend(Backend):
             for m in (a, b)
         )
         multiply = partial(_matmul.matmul, *next(inputs), *next(inputs), out)
-        spread(multiply, len(a), out.size * len(b) / 32, shares=1)
+        parallel_for(multiply, len(a), out.size * len(b) / 32, shares=1)
         return out
 
     def codes(
@@ -184,7 +194,7 @@ class CpuBackend(Backend):
         found = np.empty((n, m), np.uint8)
         inputs = frozen(rows, np.float32), frozen(centroids, np.float32), frozen(labels, np.int32)
         encode = partial(_codes.codes, *inputs, *_codes.lay_out(codebook), found)
-        spread(encode, n, rows.size * (2 + k / 16))
+        parallel_for(encode, n, rows.size * (2 + k / 16))
         return found
 
     def residuals(self, rows: Array, picks: Array, labels: Array, centroids: Array) -> Array:
@@ -192,7 +202,7 @@ class CpuBackend(Backend):
         out = np.empty((len(picks), rows.shape[1]), np.float32)
         inputs = frozen(rows, np.float32), frozen(picks, np.int64), frozen(labels, np.int32)
         subtract = partial(_sums.residuals, *inputs, frozen(centroids, np.float32), out)
-        spread(subtract, len(picks), out.size)
+        parallel_for(subtract, len(picks), out.size)
         return out
 
     def cluster_sums(self, rows: Array, labels: Array, centroids: Array) -> ClusterSums:
@@ -203,7 +213,7 @@ class CpuBackend(Backend):
         reach = np.full(m * k, -1, np.float32)
         inputs = frozen(rows, np.float32), frozen(labels, np.int32), frozen(centroids, np.float32)
         add = partial(_sums.cluster_sums, *inputs, count, offset, error, farthest, reach)
-        spread(add, m * k, rows.size, shares=1)
+        parallel_for(add, m * k, rows.size, shares=1)
         return ClusterSums(
             count.reshape(m, k),
             offset.reshape(m, k, width),
@@ -216,7 +226,7 @@ class CpuBackend(Backend):
             super().transpose(rows, out, at)
         else:
             copy = partial(_summaries.transpose, frozen(rows, out.dtype), out, at)
-            spread(copy, -(-len(rows) // 16), 2 * rows.size, shares=1)
+            parallel_for(copy, -(-len(rows) // 16), 2 * rows.size, shares=1)
 
     def summarize(self, segments: Segments, size: int) -> Summary:
         values, lengths = segments.values, segments.stops - segments.starts
@@ -233,7 +243,7 @@ class CpuBackend(Backend):
             tuple(out),
         )
         sort = partial(_summaries.summarize, *inputs)
-        spread(sort, n, 16 * lengths.sum())
+        parallel_for(sort, n, 16 * lengths.sum())
         return out
 
     def merge_summaries(self, a: Summary, b: Summary, size: int) -> Summary:
@@ -242,7 +252,7 @@ class CpuBackend(Backend):
         out = Summary(*_room(lengths, size), a.error + b.error, a.count + b.count, *ends)
         first, second = (tuple(frozen(field, field.dtype) for field in s[:4]) for s in (a, b))
         merge = partial(_summaries.merge, first, second, size, out[:5])
-        spread(merge, len(lengths), 12 * lengths.sum(), shares=2)
+        parallel_for(merge, len(lengths), 12 * lengths.sum(), shares=2)
         return out
 
     def _ranking_gradient(
@@ -262,10 +272,12 @@ class CpuBackend(Backend):
         constants = loss.TEMPERATURE, loss.RAMP, loss.FLOOR, loss.PULL
         settings = drawn, int(not are_rows), min(loss.TOP, k), *constants
         inputs = scores.reshape(groups, n, k), frozen(squares, np.float64), state, settings
-        spread(partial(_ranking.by_scores, *inputs, labels, befores), n, 4 * scores.size, shares=1)
+        parallel_for(
+            partial(_ranking.by_scores, *inputs, labels, befores), n, 4 * scores.size, shares=1
+        )
         gradient, sums = np.zeros((k, dim), np.float32), np.zeros(k, np.float32)
         add = partial(_ranking.by_points, scores, rows, gradient, sums)
-        spread(add, k, 4 * rows.size, shares=1)
+        parallel_for(add, k, 4 * rows.size, shares=1)
         plain = np.delete(labels, slice(are_rows, 1 + drawn), axis=0).reshape(-1)
         shares = np.bincount(plain, minlength=k) / len(plain)
         return gradient, -sums, shares, befores.mean(axis=0)[:k]
@@ -278,6 +290,6 @@ def _chunks(n: int, buckets: int) -> int:
 
 def _room(lengths: Array, size: int) -> tuple[Array, Array, Array, Array]:
     """Return values, ranks, starts and stops, with room for each column once it is compacted."""
-    room = np.minimum(lengths, size + 2)
-    stops = np.cumsum(room)
-    return np.empty(stops[-1]), np.empty(stops[-1]), stops - room, stops
+    capacity = np.minimum(lengths, size + 2)
+    stops = np.cumsum(capacity)
+    return np.empty(stops[-1]), np.empty(stops[-1]), stops - capacity, stops

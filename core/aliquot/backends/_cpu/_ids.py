@@ -86,9 +86,9 @@ def draw_ids(
     last: int,
 ) -> None:
     """Fill blocks `[first, last)` of `out`, read flat. `values` are the table's, seen as int64."""
-    room = np.zeros((5, BLOCK), np.uint64)
-    positions, x, y, half = room[0], room[1], room[2], splat(_U(32))
-    places, found = room[3].view(np.int64), room[4].view(np.int64)
+    scratch = np.zeros((5, BLOCK), np.uint64)
+    positions, x, y, half = scratch[0], scratch[1], scratch[2], splat(_U(32))
+    places, found = scratch[3].view(np.int64), scratch[4].view(np.int64)
     sums, rest, width = values.view(np.float64), y.view(np.float64), out.shape[1]
     for base in range(first * BLOCK, last * BLOCK, BLOCK):
         n, attempt_key = min(BLOCK, out.size - base), key

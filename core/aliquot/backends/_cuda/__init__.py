@@ -11,16 +11,18 @@ from numpy.typing import NDArray
 from aliquot.backends import _checks
 from aliquot.backends._base import Array, Backend, ClusterSums, Item, Memory, Result
 from aliquot.backends._cuda import _nearest, _rows, _summaries, _vectors
-from aliquot.backends._cuda._card import Card
+from aliquot.backends._cuda._device import Device, open_device
 from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
-from aliquot.backends._threads import in_order
+from aliquot.backends._threads import parallel_map
+
+_DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _on_card(method: Method) -> Method:
+def _on_device(method: Method) -> Method:
     @functools.wraps(method)
     def call(self: Backend, *arguments: Any, **keywords: Any) -> Any:
         with self.active():
@@ -30,37 +32,45 @@ def _on_card(method: Method) -> Method:
 
 
 class CudaBackend(Backend):
-    """Checks each kernel's arguments, and runs it on one card, in the caller's current stream."""
+    """Checks each kernel's arguments, and runs it on one GPU, in the caller's current stream."""
 
-    def __init__(self, card: Card) -> None:
-        self._card, self.xp = card, card.xp
+    priority = 1
+
+    def __init__(self, device: Device | int | None = None) -> None:
+        self._device = device if isinstance(device, Device) else open_device(device)
+        self.xp = self._device.xp
+
+    @staticmethod
+    def device_of(array: Any) -> int | None:
+        kind, index = getattr(array, "__dlpack_device__", lambda: (None, None))()
+        return index if kind in _DLPACK_CUDA else None
 
     def active(self) -> AbstractContextManager[None]:
-        return self._card.active()
+        return self._device.active()
 
-    @_on_card
+    @_on_device
     def memory(self) -> Memory:
         free, total = self.xp.cuda.runtime.memGetInfo()
         pool = self.xp.get_default_memory_pool()
         free += pool.free_bytes()
         if limit := pool.get_limit():
             total, free = min(total, limit), min(free, limit - pool.used_bytes())
-        return Memory(total, free, max(self._card.peak, pool.total_bytes()))
+        return Memory(total, free, max(self._device.peak, pool.total_bytes()))
 
-    @_on_card
+    @_on_device
     def to_device(self, values: Any, dtype: Any = None) -> Array:
         if hasattr(values, "__cuda_array_interface__"):
             if not hasattr(values, "__dlpack__"):
                 values = self.xp.asarray(values)
-            return self._card.adopt(values, dtype)
+            return self._device.adopt(values, dtype)
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
             values = np.asarray(values, dtype)
         if values.dtype.kind not in "biuf":  # text and dates, which CuPy cannot hold
             return values
         kind = np.dtype(values.dtype if dtype is None else dtype).newbyteorder("=")
-        return self._card.uploader.send(np.asarray(values), kind)
+        return self._device.uploader.send(np.asarray(values), kind)
 
-    @_on_card
+    @_on_device
     def to_host(self, array: Array) -> NDArray[Any]:
         return super().to_host(array)
 
@@ -76,58 +86,58 @@ class CudaBackend(Backend):
             with self.active(), stream:
                 return work(item)
 
-        return in_order(in_stream, items)
+        return parallel_map(in_stream, items)
 
-    random_integers = _on_card(Backend.random_integers)
-    look_up = _on_card(Backend.look_up)
-    sift_ids = _on_card(Backend.sift_ids)  # a sort, which suits one long row as well as many
-    nearest_bits = _on_card(Backend.nearest_bits)
-    bit_counts = _on_card(Backend.bit_counts)
-    matmul = _on_card(Backend.matmul)
-    _ranking_gradient = _on_card(Backend._ranking_gradient)
-    transpose = _on_card(Backend.transpose)
+    random_integers = _on_device(Backend.random_integers)
+    look_up = _on_device(Backend.look_up)
+    sift_ids = _on_device(Backend.sift_ids)  # a sort, which suits one long row as well as many
+    nearest_bits = _on_device(Backend.nearest_bits)
+    bit_counts = _on_device(Backend.bit_counts)
+    matmul = _on_device(Backend.matmul)
+    _ranking_gradient = _on_device(Backend._ranking_gradient)
+    transpose = _on_device(Backend.transpose)
 
-    @_on_card
+    @_on_device
     def random_words(self, stream: Stream, positions: Array) -> Array:
-        return _rows.random_words(self._card, stream, positions)
+        return _rows.random_words(self._device, stream, positions)
 
-    @_on_card
+    @_on_device
     def draw_rows(self, stream: Stream, start: int, stop: int, chances: Array | float) -> Array:
         if start == stop:
             return self.xp.empty(0, np.int64)
         limits = self.xp.atleast_1d(self.to_device(chances, np.float64))
         _checks.draw_rows(start, stop, limits)
-        return _rows.draw_rows(self._card, stream, start, stop, limits)
+        return _rows.draw_rows(self._device, stream, start, stop, limits)
 
-    @_on_card
+    @_on_device
     def draw_ids(
         self, stream: Stream, table: IdTable, sets: Array, start: int, count: int
     ) -> Array:
         _checks.draw_ids(table, sets, start, count)
-        return _rows.draw_ids(self._card, stream, table, sets, start, count)
+        return _rows.draw_ids(self._device, stream, table, sets, start, count)
 
-    @_on_card
+    @_on_device
     def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
         _checks.gradient_norms(grad, hess)
-        return _rows.gradient_norms(self._card, grad, hess, regularization)
+        return _rows.gradient_norms(self._device, grad, hess, regularization)
 
-    @_on_card
+    @_on_device
     def tally(self, values: Array, low: int, shift: int) -> Array:
         _checks.tally(values, low, shift)
-        return _rows.tally(self._card, values, low, shift)
+        return _rows.tally(self._device, values, low, shift)
 
-    @_on_card
+    @_on_device
     def partition(self, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
         _checks.partition(values, keys, n_parts)
         if n_parts > _rows.MOST_PARTS:
             return super().partition(values, keys, n_parts)
-        return _rows.partition(self._card, values, keys, n_parts)
+        return _rows.partition(self._device, values, keys, n_parts)
 
-    @_on_card
+    @_on_device
     def squared_lengths(self, rows: Array) -> Array:
-        return _vectors.squared_lengths(self._card, rows)
+        return _vectors.squared_lengths(self._device, rows)
 
-    @_on_card
+    @_on_device
     def nearest(
         self,
         rows: Array,
@@ -138,29 +148,29 @@ class CudaBackend(Backend):
         among: tuple[Array, Array] | None = None,
     ) -> Array:
         _checks.nearest(rows, points, count, among)
-        return _nearest.nearest(self._card, rows, points, count, dot, among)
+        return _nearest.nearest(self._device, rows, points, count, dot, among)
 
-    @_on_card
+    @_on_device
     def codes(
         self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
     ) -> Array:
         _checks.codes(rows, codebook, origins)
-        return _vectors.codes(self._card, rows, codebook, origins)
+        return _vectors.codes(self._device, rows, codebook, origins)
 
-    @_on_card
+    @_on_device
     def residuals(self, rows: Array, picks: Array, labels: Array, centroids: Array) -> Array:
         _checks.residuals(rows, picks, labels, centroids)
-        return _vectors.residuals(self._card, rows, picks, labels, centroids)
+        return _vectors.residuals(self._device, rows, picks, labels, centroids)
 
-    @_on_card
+    @_on_device
     def cluster_sums(self, rows: Array, labels: Array, centroids: Array) -> ClusterSums:
         _checks.cluster_sums(rows, labels, centroids)
-        return _vectors.cluster_sums(self._card, rows, labels, centroids)
+        return _vectors.cluster_sums(self._device, rows, labels, centroids)
 
-    @_on_card
+    @_on_device
     def summarize(self, segments: Segments, size: int) -> Summary:
-        return _summaries.summarize(self._card, segments, size)
+        return _summaries.summarize(self._device, segments, size)
 
-    @_on_card
+    @_on_device
     def merge_summaries(self, a: Summary, b: Summary, size: int) -> Summary:
-        return _summaries.merge(self._card, a, b, size)
+        return _summaries.merge(self._device, a, b, size)

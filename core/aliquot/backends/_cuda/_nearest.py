@@ -3,7 +3,7 @@
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cuda._card import Card
+from aliquot.backends._cuda._device import Device
 from aliquot.backends._cuda._vectors import squared_lengths
 
 _TILE, _DEPTH = 128, 16  # as in nearest.cu
@@ -15,15 +15,20 @@ _UNDERFLOW = 1e-15  # added to each length, it covers what is flushed to zero
 
 
 def nearest(
-    card: Card, rows: Array, points: Array, count: int, dot: bool, among: tuple[Array, Array] | None
+    device: Device,
+    rows: Array,
+    points: Array,
+    count: int,
+    dot: bool,
+    among: tuple[Array, Array] | None,
 ) -> Array:
-    xp = card.xp
-    rows, points = card.packed(rows, np.float32), card.packed(points, np.float32)
+    xp = device.xp
+    rows, points = device.packed(rows, np.float32), device.packed(points, np.float32)
     groups = candidates = None
     if among is not None:
-        groups, candidates = (card.packed(part, np.int32) for part in among)
+        groups, candidates = (device.packed(part, np.int32) for part in among)
     if count == 1 and among is None:
-        found = _screen(card, rows, points, dot)
+        found = _screen(device, rows, points, dot)
         doubtful = xp.flatnonzero(found < 0)
     else:
         found, doubtful = xp.empty((len(rows), count), np.int32), xp.arange(len(rows))
@@ -34,7 +39,7 @@ def nearest(
         picks = doubtful[start : start + height]
         scores = xp.empty((len(picks), width))
         given = rows, picks, len(picks), dim, points, groups, candidates, width, bool(dot)
-        card.run_teams("nearest.score_exactly", scores.size, dim, given, [scores])
+        device.run_lane_groups("nearest.score_exactly", scores.size, dim, given, [scores])
         if count == 1:
             best = scores.argmin(axis=1)[:, None]
         else:
@@ -45,16 +50,16 @@ def nearest(
     return found
 
 
-def _screen(card: Card, rows: Array, points: Array, dot: bool) -> Array:
+def _screen(device: Device, rows: Array, points: Array, dot: bool) -> Array:
     """Return each row's nearest point, `(n, 1)`, or -1 where float32 cannot be sure of it.
 
     Rounding errors grow with the vectors' lengths, so they are measured from the points' mean.
     """
-    xp, (n, dim), k = card.xp, rows.shape, len(points)
+    xp, (n, dim), k = device.xp, rows.shape, len(points)
     middle = points.mean(axis=0, dtype=np.float64).astype(np.float32)
     centred, centre = points - middle, xp.zeros_like(middle) if dot else middle
-    squares = squared_lengths(card, centred)
-    lengths = xp.sqrt(squared_lengths(card, rows, centre)) + _UNDERFLOW
+    squares = squared_lengths(device, centred)
+    lengths = xp.sqrt(squared_lengths(device, rows, centre)) + _UNDERFLOW
     row_reach = lengths.astype(np.float32)
 
     padded = -(-k // _TILE) * _TILE
@@ -70,5 +75,5 @@ def _screen(card: Card, rows: Array, points: Array, dot: bool) -> Array:
 
     found = xp.empty((n, 1), np.int32)
     given = rows, n, dim, centre, row_reach, columns, padded, floors, point_reach, slack
-    card.run("nearest.screen", *given, found, blocks=-(-n // _TILE))
+    device.run("nearest.screen", *given, found, blocks=-(-n // _TILE))
     return found

@@ -30,9 +30,9 @@ class CpuTreeKernels(TreeKernels):
     def by_row(self, columns: Array, bins: Bins) -> _bundles.Bundled:
         return _bundles.bundled(columns, bins)
 
-    def subsample(self, slopes: tuple[Array, Array], draw: Any, kept: Array) -> None:
+    def subsample(self, gpair: tuple[Array, Array], draw: Any, kept: Array) -> None:
         size, blocks = _blocks(kept.shape[1])
-        _pairs.subsample(blocks, *slopes, *draw, kept, size)
+        _pairs.subsample(blocks, *gpair, *draw, kept, size)
 
     def magnitudes(self, grad: Array, hess: Array) -> Array:
         size, blocks = _blocks(len(grad))
@@ -40,11 +40,11 @@ class CpuTreeKernels(TreeKernels):
         return np.asarray(sums.sum(axis=0))
 
     def quantize(
-        self, slopes: tuple[Array, Array], draw: Any, scales: Array, pairs: Array, rows: Array
+        self, gpair: tuple[Array, Array], draw: Any, scales: Array, pairs: Array, rows: Array
     ) -> Array:
         size, blocks = _blocks(len(pairs))
         runs = np.empty((1, blocks, 2, 2), np.int32)
-        _pairs.quantize(blocks, *slopes, draw, scales, pairs, rows, runs, size)
+        _pairs.quantize(blocks, *gpair, draw, scales, pairs, rows, runs, size)
         return runs
 
     def histograms(

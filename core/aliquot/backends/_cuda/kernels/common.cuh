@@ -42,11 +42,11 @@ template <class T, class Combine> HELPER T fold(T x, Combine combine, int width 
 }
 
 // The lanes that share one vector. Their number is a power of two, up to 32.
-struct Team {
+struct LaneGroup {
   int size, member;
   i64 item;
 
-  HELPER Team(i64 lanes)
+  HELPER LaneGroup(i64 lanes)
       : size(lanes), member(threadIdx.x & (lanes - 1)),
         item(thread_number() >> (__ffsll(lanes) - 1)) {}
 

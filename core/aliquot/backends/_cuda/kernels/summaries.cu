@@ -138,10 +138,10 @@ KERNEL(1024) summarize(const void* values, i64 wide, const i64* starts, const i6
                        const i64* out_starts, i64* out_stops, double* error, i64* count,
                        double* minimum, double* maximum) {
   const i64 c = blockIdx.x, length = stops[c] - starts[c];
-  const auto room = [&](int p) { return scratch + p * plane + scratch_starts[c]; };
-  Column exact = {room(0), room(1), 0};
-  Entries sorted = {(u64*)room(2), weights ? room(4) : nullptr};
-  Entries spare = {(u64*)room(3), weights ? room(5) : nullptr};
+  const auto plane_at = [&](int p) { return scratch + p * plane + scratch_starts[c]; };
+  Column exact = {plane_at(0), plane_at(1), 0};
+  Entries sorted = {(u64*)plane_at(2), weights ? plane_at(4) : nullptr};
+  Entries spare = {(u64*)plane_at(3), weights ? plane_at(5) : nullptr};
 
   const double infinity = from_bits(0x7ffull << 52);
   u64 seen = 0, least = key_of(infinity), most = key_of(-infinity), ones = 0, zeros = 0;
@@ -222,8 +222,8 @@ KERNEL(1024) merge(double* a_values, double* a_ranks, const i64* a_starts, const
   const i64 c = blockIdx.x;
   const Column a = {a_values + a_starts[c], a_ranks + a_starts[c], a_stops[c] - a_starts[c]};
   const Column b = {b_values + b_starts[c], b_ranks + b_starts[c], b_stops[c] - b_starts[c]};
-  double* const room = scratch + scratch_starts[c];
-  Column both = {room, room + plane, a.length + b.length};
+  double* const first = scratch + scratch_starts[c];
+  Column both = {first, first + plane, a.length + b.length};
   interleave(a, b, false, both);
   interleave(b, a, true, both);
   __syncthreads();

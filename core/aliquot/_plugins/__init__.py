@@ -1,0 +1,1 @@
+"""Plugins: loading them, calling their hooks, and turning names into what they offer."""

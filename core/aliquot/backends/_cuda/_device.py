@@ -1,0 +1,137 @@
+"""One CUDA device: opening it, and launching the package's kernels on it."""
+
+import functools
+import importlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from aliquot._errors import UnavailableError
+from aliquot.backends._base import Array
+from aliquot.backends._cuda._uploads import Uploader
+
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+_OLDEST = 70  # the compute capability that brought __match_any_sync
+_NO_HOST_MEMORY = 2  # cudaErrorMemoryAllocation, which is how pinning fails
+
+
+def source_of(file: str) -> str:
+    """Return the whole text of the kernel file `file`.cu."""
+    folder = files(__package__) / "kernels"
+    return "".join((folder / name).read_text("utf-8") for name in ("common.cuh", f"{file}.cu"))
+
+
+def open_device(index: int | None) -> "Device":
+    """Return the device of this number, or the caller's current one, or say what is missing."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise UnavailableError(
+            f"CUDA needs CuPy, which could not be imported ({error}); "
+            "install aliquot[cuda12] or aliquot[cuda13], to suit the driver"
+        ) from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        index = cupy.cuda.runtime.getDevice() if index is None else index
+    except RuntimeError as error:
+        raise UnavailableError(f"CuPy finds no NVIDIA driver, or no GPU ({error})") from error
+    if index >= count:
+        raise UnavailableError(f"there is no device 'cuda:{index}'; CuPy finds {count}")
+    return _tried(cupy, index)
+
+
+@functools.cache
+def _tried(cupy: Any, index: int) -> "Device":
+    device = Device(cupy, index)
+    try:
+        with device.active():
+            if (capability := int(cupy.cuda.Device(index).compute_capability)) < _OLDEST:
+                raise UnavailableError(
+                    f"'cuda:{index}' has compute capability {capability / 10}; "
+                    f"aliquot needs {_OLDEST / 10}"
+                )
+            cupy.arange(1).get()  # needs a context, memory and the compiler
+    except UnavailableError:
+        raise
+    except Exception as error:
+        raise UnavailableError(f"CuPy cannot run a kernel on 'cuda:{index}' ({error})") from error
+    return device
+
+
+class Device:
+    """Kernels are compiled at their first use, and run on the caller's current stream."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.xp, self.index = cupy, index
+        self.uploader, self.peak = Uploader(cupy), 0
+        self._kernels: dict[str, tuple[Any, int]] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this the current device, and report a want of memory in aliquot's terms."""
+        cuda = self.xp.cuda
+        try:
+            with cuda.Device(self.index):
+                yield
+                self.peak = max(self.peak, self.xp.get_default_memory_pool().total_bytes())
+        except (MemoryError, cuda.runtime.CUDARuntimeError) as error:
+            in_a_sort = "bad_alloc" in str(error)  # Thrust hides CuPy's error behind its own
+            in_pinning = getattr(error, "status", None) == _NO_HOST_MEMORY
+            if not (isinstance(error, cuda.memory.OutOfMemoryError) or in_a_sort or in_pinning):
+                raise
+            raise UnavailableError(
+                f"'cuda:{self.index}' has no memory left ({error}); free some, "
+                "set a lower memory_limit, or use device='cpu'"
+            ) from error
+
+    def adopt(self, values: Any, dtype: Any) -> Array:
+        """Return a CUDA array of any library, on this GPU or another, as CuPy's on this one."""
+        xp = self.xp
+        if (source := values.__dlpack_device__()[1]) == self.index:
+            own = isinstance(values, xp.ndarray)  # DLPack makes our stream wait for another's work
+            return xp.asarray(values if own else xp.from_dlpack(values), dtype=dtype)
+        # CuPy orders a copy between GPUs after nothing, and frees its source at once.
+        with xp.cuda.Device(source):
+            values = values if isinstance(values, xp.ndarray) else xp.from_dlpack(values)
+            values = xp.asarray(values, dtype=dtype, order="C")
+            xp.cuda.get_current_stream().synchronize()
+        copy = xp.asarray(values)
+        xp.cuda.get_current_stream().synchronize()
+        return copy
+
+    def packed(self, array: Array, dtype: Any) -> Array:
+        """Return an array as a kernel reads it: of this type, and in C order."""
+        return self.xp.ascontiguousarray(array, dtype)
+
+    def run(self, name: str, *arguments: Any, threads: int = 0, blocks: int = 0) -> None:
+        """Launch the kernel `file.name` with at least so many `threads`, or so many `blocks`.
+
+        A whole number is passed as 64 bits, a float as a double, and `None` as a null pointer.
+        """
+        if name not in self._kernels:
+            self._compile(name.partition(".")[0])
+        kernel, size = self._kernels[name]
+        if blocks := blocks or -(-threads // size):
+            kernel((blocks,), (size,), tuple(map(_scalar, arguments)))
+
+    def run_lane_groups(self, name: str, items: int, width: int, before: Any, after: Any) -> None:
+        """Launch a `LaneGroup` for each of `items` vectors; its size goes between the arguments."""
+        lanes = min(1 << (width - 1).bit_length(), 32)
+        self.run(name, *before, lanes, *after, threads=items * lanes)
+
+    def _compile(self, file: str) -> None:
+        source = source_of(file)
+        module = self.xp.RawModule(code=source, options=OPTIONS)
+        for size, name in re.findall(r"^KERNEL\((\d+)\) (\w+)", source, re.MULTILINE):
+            self._kernels[f"{file}.{name}"] = module.get_function(name), int(size)
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, int | np.integer):
+        return np.uint64(int(value) % 2**64)
+    return np.float64(value) if isinstance(value, float) else value

@@ -1,0 +1,130 @@
+"""The calls that take a device's name, and turn it into a backend for the algorithms."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from aliquot._errors import InvalidValueError, check_choice, check_integer
+from aliquot._plugins.registry import Registry
+from aliquot.backends import Backend
+from aliquot.cluster._inputs import as_matrix, check_vectors
+from aliquot.cluster._ivf import IvfKMeans
+from aliquot.cluster._kmeans import squared_error_kmeans
+from aliquot.cluster._protocol import Clustering, ClusterRequest
+from aliquot.cluster._quantizer import MOST_ADAPTED, Quantizer, stretched, train_codebook
+from aliquot.cluster._rows import open_rows
+
+
+def kmeans(
+    rows: Any,
+    k: int,
+    *,
+    metric: str = "l2",
+    max_iters: int | None = None,
+    start: Any = None,
+    seed: int = 0,
+    memory_limit: int | str | None = None,
+    device: str | Backend = "auto",
+    registry: Registry | None = None,
+    progress: Callable[[float], None] = lambda done: None,
+) -> Clustering:
+    """Cluster `rows` around `k` centroids. The same arguments give the same bits.
+
+    `rows` is a matrix, or an iterator of matrices. Under `"cosine"` and `"dot"`, rows are clustered
+    by direction and centroids have unit length. Centroids start as random rows, or as up to `k`
+    given in `start`, and are first trained on small batches. Then there are at most `max_iters`
+    passes over all the rows, 4 by default. A centroid that is empty, or lowers the error little,
+    moves to split a cluster of large error. `progress` is called with the share of the work done.
+    Sizes can be very uneven; for the partitions of an index, use `train_ivf`.
+
+    Above 256 centroids, a row is tried mostly against those near it. Rows that take over a quarter
+    of `memory_limit` are read in chunks, and those of an iterator are then spilled to the temporary
+    directory. On a GPU the default limit is its memory.
+    """
+    registry = registry or Registry.default()
+    backend = registry.backend(device, None if isinstance(rows, Iterator) else rows)
+    metric = check_choice("metric", metric, ("l2", "cosine", "dot"))
+    options = max_iters, start, None, seed, memory_limit, progress
+    return squared_error_kmeans(ClusterRequest(rows, k, backend, metric, *options))
+
+
+def train_ivf(
+    rows: Any,
+    k: int,
+    *,
+    metric: str = "l2",
+    max_iters: int | None = None,
+    start: Any = None,
+    queries: Any = None,
+    seed: int = 0,
+    memory_limit: int | str | None = None,
+    device: str | Backend = "auto",
+    progress: Callable[[float], None] = lambda done: None,
+) -> Clustering:
+    """Train `k` centroids for search. The arguments that `kmeans` has too mean the same.
+
+    They suit an index that puts a row in the partition of its nearest centroid, and probes those
+    nearest to a query. They are not means: up to 8,192 of them are trained on for recall against
+    rows scanned, on 2,048 or more `queries`, or else on rows. `counts` are those before that step.
+
+    `metric` is `"l2"`; `"dot"`, for which centroids have unit length; or `"hamming"`, for bits
+    packed into uint8, of which as many rows are used as fit. For cosine, give `"l2"` unit vectors.
+    """
+    backend = Registry.default().backend(device, None if isinstance(rows, Iterator) else rows)
+    metric = check_choice("metric", metric, ("l2", "dot", "hamming"))
+    options = max_iters, start, queries, seed, memory_limit, progress
+    return IvfKMeans().fit(ClusterRequest(rows, k, backend, metric, *options))
+
+
+def train_pq(
+    rows: Any,
+    num_sub_vectors: int,
+    *,
+    num_bits: int = 8,
+    centroids: Any = None,
+    adapt_centroids: bool = False,
+    keep_variance: bool = False,
+    seed: int = 0,
+    memory_limit: int | str | None = None,
+    device: str | Backend = "auto",
+    registry: Registry | None = None,
+    progress: Callable[[float], None] = lambda done: None,
+) -> Quantizer:
+    """Train a codebook of `2**num_bits` words for each sub-vector of `rows`: 256, or 16.
+
+    It makes under three passes over the rows, in batches that double, because fresh rows teach more
+    than old ones seen again. The same rows and seed give the same bits.
+
+    With `centroids`, what is encoded is a row less its nearest centroid. `adapt_centroids` then
+    lets each of up to 8,192 centroids take up the mean error that the codes leave in its rows.
+
+    A codeword is a mean, so decoded vectors are less spread than real ones, and a search by
+    distance favours the rows that are encoded worst. `keep_variance` stretches the codewords to
+    undo that. It raises recall, at a slightly larger squared error.
+
+    Rows that take over a quarter of `memory_limit`, or of a GPU's memory, are thinned to that.
+    """
+    backend = (registry or Registry.default()).backend(device, rows)
+    n_rows, dim = (rows := as_matrix("rows", rows)).shape
+    seed = check_integer("seed", seed, 0, 2**64 - 1)
+    m = check_integer("num_sub_vectors", num_sub_vectors, 1)
+    if check_integer("num_bits", num_bits) not in (4, 8):
+        raise InvalidValueError(f"num_bits must be 8 or 4, not {num_bits}")
+    if dim % m:
+        raise InvalidValueError(f"num_sub_vectors must divide the dimension, {dim}; {m} does not")
+    with backend.active(), open_rows(rows, backend, memory_limit) as opened:
+        if (n := min(n_rows, opened.most_rows)) < (k := 2**num_bits):
+            held = "not" if n == n_rows else "and memory_limit leaves room for"
+            raise InvalidValueError(f"a codebook of {num_bits} bits needs {k} rows, {held} {n}")
+        rows, origins = opened.held(seed), backend.xp.zeros((1, dim), np.float32)
+        if centroids is not None:
+            origins = check_vectors("centroids", centroids, backend)
+        if origins.shape[1] != dim:
+            raise InvalidValueError(f"centroids have {origins.shape[1]} columns, and rows {dim}")
+        adapts = adapt_centroids and centroids is not None and len(origins) <= MOST_ADAPTED
+        clusters, origins, even = train_codebook(
+            backend, rows, m, k, origins, adapts, seed, progress
+        )
+        codebook = stretched(backend, clusters, even) if keep_variance else clusters.means
+    return Quantizer(codebook, None if centroids is None else origins)

@@ -1,0 +1,1 @@
+"""`create_index` and its steps: check, sample, cluster, codebook, encode, commit."""

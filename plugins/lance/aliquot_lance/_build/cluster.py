@@ -1,0 +1,57 @@
+"""Training the centroids of the partitions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot.backends import Array
+from aliquot.cluster import ClusterRequest
+from aliquot_lance._build.options import Options
+from aliquot_lance._build.report import LOPSIDED, BuildLog
+from aliquot_lance._build.sample import TrainingSample
+from aliquot_lance._tables.sample_reader import SampleReader
+
+
+def cluster(sample: TrainingSample | None, options: Options, log: BuildLog) -> NDArray[Any]:
+    """Return the centroids in the column's type: the user's own, or else the clusterer's."""
+    if options.centroids is not None:
+        return options.centroids
+    assert sample is not None
+    reader, queries, k = sample.source.reader, options.queries, options.num_partitions
+    with log.phase("cluster") as progress:
+        rows = sample.at_most(options.cluster_rows)
+        if queries is not None:
+            queries = reader.keep_usable(queries, np.zeros(len(queries), bool))[0]
+        request = ClusterRequest(
+            _streamed(sample.source, options.cluster_rows, log) if sample.streamed else rows,
+            k,
+            options.backend,
+            # Under cosine the rows are of unit length by now, and Lance probes by L2.
+            metric="l2" if options.metric == "cosine" else options.metric,
+            max_iters=options.max_iters,
+            start=None if options.start is None else reader.on_device(options.start),
+            queries=queries,
+            seed=options.seed,
+            memory_limit=options.memory_limit,
+            progress=progress,
+        )
+        counts = (clustering := options.clusterer.fit(request)).counts
+        log.split_evenly = options.filter is None and bool(counts.max() <= LOPSIDED * counts.mean())
+        if not sample.streamed and not counts.all():
+            distinct = len({hash(row.tobytes()) for row in options.backend.to_host(rows)})
+            if distinct < k:
+                log.warnings.append(
+                    f"the sample of {len(rows):,} rows has only {distinct:,} distinct vectors, so "
+                    f"some of the {k:,} partitions will be empty"
+                )
+    return reader.as_stored(clustering.centroids)
+
+
+def _streamed(source: SampleReader, size: int, log: BuildLog) -> Iterator[Array]:
+    log.rows_sampled, before = 0, source.reader.reads_so_far()
+    for _, batch in source.batches(size):
+        log.rows_sampled += len(batch.row_ids)
+        yield batch.values
+    log.reads += source.reader.reads_so_far() - before

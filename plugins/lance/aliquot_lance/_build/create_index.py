@@ -1,0 +1,114 @@
+"""The whole build, step by step."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from aliquot_lance import _host
+from aliquot_lance._build.cluster import cluster
+from aliquot_lance._build.codebook import train_codebook
+from aliquot_lance._build.commit import commit, index_arguments
+from aliquot_lance._build.encode import ThisMachine
+from aliquot_lance._build.ray import RayWorkers, device_for_workers
+from aliquot_lance._build.report import BuildLog, Report
+from aliquot_lance._build.request import IndexRequest, check_request
+from aliquot_lance._build.sample import read_sample
+from aliquot_lance._build.stats import check_balance
+from aliquot_lance._segments.store import deleting_uncommitted
+
+
+def create_index(
+    dataset: Any,
+    column: str,
+    index_type: str | None = None,
+    name: str | None = None,
+    metric: str | None = None,
+    replace: bool = False,
+    num_partitions: int | None = None,
+    *,
+    storage_options: dict[str, str] | None = None,
+    engine: str | None = None,
+    **options: Any,
+) -> Report:
+    """Build an ordinary Lance index of `column`, as `LanceDataset.create_index` does.
+
+    Every live row with a usable vector is indexed, in the partition of its nearest centroid. If
+    the call fails or is interrupted, the dataset and its indexes stay as they were.
+
+    Args:
+        dataset: A `LanceDataset`, a URI or a local LanceDB table. A handle is indexed at its own
+            version, and afterwards moved to the latest.
+        column: Fixed-size lists of floats, lists of those, or bits packed into uint8.
+        index_type: `"IVF_"` or `"IVF_HNSW_"`, and then `"PQ"`, `"FLAT"`, `"SQ"` or `"RQ"`. By
+            default it is the model's, or else `"IVF_PQ"`, or for bits `"IVF_FLAT"`.
+        name: The index's name; by default the column's, followed by `_idx`.
+        metric: `"l2"`, `"cosine"`, `"dot"` or `"hamming"`; by default the first that fits.
+        replace: Whether to replace an index of the same name.
+        num_partitions: By default Lance's count, which `target_partition_size` also sets.
+        storage_options: For the object store, as in Lance.
+        engine: `"ray"` has the workers of a cluster read the sample and write the index.
+
+    Keyword Args:
+        num_sub_vectors: By default the fewest that give a code at least one bit per dimension.
+        num_bits: For PQ 8, the default, or 4. For RQ, Lance's.
+        sample_rate: Rows sampled for each centroid; by default 256, or more to make 65,536 in all.
+        max_iters: The most passes of k-means over its sample; 4 by default.
+        model: A `Model` or its file, to use in place of training. It brings its type and shape.
+        ivf_centroids, pq_codebook: Parts of a model to use as they are.
+        start: A model, its file, or centroids, to continue training from.
+        queries: 2,048 or more real queries to train for, if they are unlike the rows.
+        filter: SQL or a pyarrow expression. It limits the sample, and never what is indexed.
+        memory_limit: For sampling, training and encoding, such as `"1GB"`.
+        sampler: A name, a `RowSampler` or a function; `"chunked"` by default.
+        clusterer: A name, or a `Clusterer`, to train the centroids; `"kmeans"` by default.
+        seed: 0 by default. The same seed and data give the same model.
+        device, accelerator: Two names for where to compute; `"auto"` by default.
+        registry: The plugins to use.
+
+    Lance's options for writing the index are passed on to it. An unknown keyword is an error.
+    """
+    given = {**options, "metric": metric, "num_partitions": num_partitions}
+    request = check_request(dataset, column, index_type, name, replace, storage_options, given)
+    if engine is None:
+        return build(request, ThisMachine(request))
+    return build(request, RayWorkers(request, engine, device_for_workers(request.column, options)))
+
+
+def build(request: IndexRequest, workers: ThisMachine | RayWorkers) -> Report:
+    """Train here, and have the `workers` do what reads the dataset or writes the index."""
+    column, options = request.column, request.options
+    log = BuildLog(options.registry, depth=4)
+    with options.backend.active(), tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
+        sample = read_sample(workers.reader, options, log)
+        centroids = cluster(sample, options, log)
+        model = train_codebook(sample, centroids, options, log)
+        del sample  # encoding has the whole of `memory_limit`
+
+        with deleting_uncommitted(column.dataset, workers.segment_ids):
+            with log.phase("encode") as progress:
+                arguments = index_arguments(request, model)
+                stats, write_segments = workers.encode(model, arguments, Path(scratch), progress)
+            stats.check(column, model.metric, log)
+            log.warn()  # before the commit, since the user may have made warnings errors
+            with log.phase("write"):
+                commit(column, request.name, write_segments())
+
+    if hasattr(request.handle, "checkout_latest"):
+        request.handle.checkout_latest()
+    if (sizes := stats.sizes) is None:
+        check_balance(sizes := _host.partition_sizes(column.dataset, request.name), log)
+        log.warn()
+    return Report(
+        name=request.name,
+        index_type=options.index_type,
+        version=column.dataset.version,
+        model=model,
+        seconds=log.seconds,
+        rows_sampled=log.rows_sampled,
+        sample_reads=int(log.reads[0]),
+        sample_bytes=int(log.reads[1]),
+        rows_indexed=column.n_rows - stats.left_out.total(),
+        rows_left_out=dict(stats.left_out),
+        partition_sizes=sizes,
+        device_peak_bytes=stats.device_peak or None,
+    )

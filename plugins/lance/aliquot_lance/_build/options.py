@@ -1,0 +1,109 @@
+"""The options of training: as a user gives them, and as the one value that the steps take."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot.backends import Backend
+from aliquot.cluster import Clusterer
+from aliquot.rows import RowSampler, SamplerLike
+from aliquot_lance._build.model import Model
+from aliquot_lance._tables.column import VectorColumn
+from aliquot_lance._tables.reader import VectorReader
+
+METRICS = ("l2", "cosine", "dot", "hamming")
+
+_CODEBOOK_ROWS = 65_536
+
+
+class Defaults(TypedDict, total=False):
+    """The keywords of `enable`, which suit any table."""
+
+    sampler: SamplerLike
+    clusterer: str | Clusterer
+    seed: int
+    memory_limit: int | str | None
+    device: str | Backend
+    registry: aliquot.Registry | None
+
+
+class Training(Defaults, total=False):
+    """The keywords of `train`, which `create_index` takes too. `None` asks for the default."""
+
+    metric: str | None
+    num_partitions: int | None
+    target_partition_size: int | None
+    num_sub_vectors: int | None
+    num_bits: int | None
+    sample_rate: int | None
+    max_iters: int | None
+    model: Model | str | os.PathLike[str] | None
+    ivf_centroids: Any
+    pq_codebook: Any
+    start: Any
+    queries: Any
+    filter: Any
+    accelerator: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """What to train, and with what."""
+
+    index_type: str
+    metric: str
+    num_partitions: int
+    target_partition_size: int | None
+    """Lance records it, and goes by it when appends have made a partition grow."""
+    num_sub_vectors: int | None
+    """`None` for an index without codes."""
+    num_bits: int | None
+    """`None` where the index has no codes, or Lance's own default is to hold."""
+    sample_rate: int
+    max_iters: int | None
+    centroids: NDArray[Any] | None
+    """The user's own, which are not trained; and so is `codebook`."""
+    codebook: NDArray[Any] | None
+    start: NDArray[Any] | None
+    """Centroids to train on from."""
+    queries: NDArray[Any] | None
+    """Those to train for, if not the rows themselves."""
+    filter: Any
+    sampler: RowSampler
+    clusterer: Clusterer
+    seed: int
+    memory_limit: int | None
+    backend: Backend
+    registry: aliquot.Registry
+
+    @property
+    def cluster_rows(self) -> int:
+        """The rows that k-means would like."""
+        return 0 if self.centroids is not None else self.num_partitions * self.sample_rate
+
+    @property
+    def codebook_rows(self) -> int:
+        """The rows that the codebook would like."""
+        if self.num_sub_vectors is None or self.codebook is not None:
+            return 0
+        return _CODEBOOK_ROWS
+
+    def reader(self, column: VectorColumn) -> VectorReader:
+        return VectorReader(column, self.backend, self.metric, self.memory_limit)
+
+    def check_rows(self, rows: int, holder: str) -> None:
+        """Refuse to train on too few rows. `holder` says where they were counted."""
+        if self.codebook_rows and self.num_bits and rows < 2**self.num_bits:
+            fewer_bits = "num_bits=4, which needs 16, or " if self.num_bits == 8 else ""
+            raise aliquot.InvalidValueError(
+                f"{self.index_type} with {self.num_bits} bits needs at least {2**self.num_bits} "
+                f"rows, but {holder} {rows:,}; use {fewer_bits}IVF_FLAT"
+            )
+        if self.cluster_rows and rows < self.num_partitions:
+            raise aliquot.InvalidValueError(
+                f"num_partitions={self.num_partitions} needs at least that many rows, but "
+                f"{holder} {rows:,}"
+            )

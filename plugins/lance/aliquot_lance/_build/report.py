@@ -1,0 +1,108 @@
+"""The account of a build: kept as it runs, and given to the user at the end."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot_lance._build.model import Model
+
+LOPSIDED = 5  # times the mean size
+
+
+@dataclass
+class BuildLog:
+    """What the steps of a build have to tell."""
+
+    registry: aliquot.Registry
+    depth: int
+    """How many calls down from the user's line `warn` is."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    rows_sampled: int = 0
+    reads: NDArray[np.int64] = field(default_factory=lambda: np.zeros(2, np.int64))
+    """The reads that the sample took, and their bytes."""
+    warnings: list[str] = field(default_factory=list)
+    split_evenly: bool = False
+    """Whether clustering could split the rows evenly, so that a large partition is by design."""
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[Callable[[float], None]]:
+        """Time a phase, and give it a function to call with the share that is done."""
+        with self.registry.phase(name) as phase:
+            yield phase.reach
+        self.seconds[name] = phase.seconds
+
+    def warn(self) -> None:
+        """Issue the warnings that have gathered."""
+        while self.warnings:
+            warnings.warn(self.warnings.pop(0), aliquot.AliquotWarning, stacklevel=self.depth)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Report:
+    """What `create_index` did. It prints as a summary."""
+
+    name: str
+    index_type: str
+    version: int
+    """The version of the dataset that first has the index."""
+    model: Model
+    seconds: dict[str, float]
+    """The time of each phase that ran: sample, cluster, codebook, encode and write."""
+    rows_sampled: int
+    sample_reads: int
+    """The reads of storage that the sample took, a filter's included; and their `sample_bytes`."""
+    sample_bytes: int
+    rows_indexed: int
+    rows_left_out: dict[str, int]
+    """Live rows that no search will find, by reason: null, not finite, too long or zero."""
+    partition_sizes: NDArray[np.int64]
+    """The vectors in each partition."""
+    device_peak_bytes: int | None
+    """The most memory that a process which encoded rows has held on its GPU, if any did."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the report as JSON's types, with the model's shape in place of the model."""
+        codebook = self.model.codebook
+        return {
+            **{name: value for name, value in vars(self).items() if name != "model"},
+            "metric": self.model.metric,
+            "num_partitions": len(self.partition_sizes),
+            "num_sub_vectors": None if codebook is None else len(codebook),
+            "num_bits": None if codebook is None else codebook.shape[1].bit_length() - 1,
+            "partition_sizes": self.partition_sizes.tolist(),
+        }
+
+    def __repr__(self) -> str:
+        facts, sizes = self.to_dict(), self.partition_sizes
+        codes = ", {num_sub_vectors} sub-vectors of {num_bits} bits" if facts["num_bits"] else ""
+        return "\n".join(
+            [
+                f"index       {{name}}: {{index_type}}, {{metric}}{codes}".format(**facts),
+                f"rows        {self.rows_indexed:,} indexed, {self.rows_sampled:,} sampled, "
+                f"{describe_left_out(self.rows_left_out)}",
+                f"sample      {self.sample_reads:,} reads, {self.sample_bytes / 1e6:,.1f} MB",
+                f"partitions  {describe_sizes(sizes)}",
+                f"seconds     {sum(self.seconds.values()):.2f}: "
+                + ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in self.seconds.items()),
+            ]
+        )
+
+
+def describe_left_out(left_out: dict[str, int]) -> str:
+    """Return, for example, `7 left out (5 null, 2 zero)`."""
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    return f"{sum(left_out.values()):,} left out" + (f" ({reasons})" if reasons else "")
+
+
+def describe_sizes(sizes: NDArray[np.int64]) -> str:
+    """Return a summary of the partitions' balance."""
+    return (
+        f"{len(sizes):,}, of {sizes.min():,} to {sizes.max():,} rows; "
+        f"the largest is {sizes.max() / max(sizes.mean(), 1e-9):.2f} times the mean"
+    )

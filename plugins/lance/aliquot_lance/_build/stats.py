@@ -1,0 +1,80 @@
+"""What became of the rows that were encoded, and what to tell the user of it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot_lance._build.report import LOPSIDED, BuildLog, describe_left_out
+from aliquot_lance._tables.column import VectorColumn
+
+_LOPSIDED_BY_DESIGN = 15  # times the mean size; training for recall has given up to 12
+_FEW_LEVELS = 16
+
+
+@dataclass
+class EncodeStats:
+    sizes: NDArray[np.int64] | None
+    """Of the partitions; `None` where Lance is left to assign the rows."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    dropped: int = 0
+    device_peak: int = 0
+    spans: list[tuple[float, float, float]] = field(default_factory=list)
+    """Under SQ, each batch's least and greatest value, and the range within a usual vector."""
+
+    def __add__(self, other: "EncodeStats") -> "EncodeStats":
+        return EncodeStats(
+            None if self.sizes is None or other.sizes is None else self.sizes + other.sizes,
+            self.left_out + other.left_out,
+            self.dropped + other.dropped,
+            max(self.device_peak, other.device_peak),
+            self.spans + other.spans,
+        )
+
+    def check(self, column: VectorColumn, metric: str, log: BuildLog) -> None:
+        """Refuse an index of nothing, and note what else was wrong with the rows."""
+        summary = describe_left_out(self.left_out)
+        if self.left_out.total() == column.n_rows:
+            raise aliquot.InvalidValueError(f"{column.name!r} has no usable vector: {summary}")
+        if self.left_out.keys() - {"null"}:  # a null says that there is no vector; these are faults
+            log.warnings.append(
+                f"some rows of {column.name!r} have no vector that {metric} can measure, and no "
+                f"search will find them: {summary}"
+            )
+        if self.dropped:
+            log.warnings.append(
+                f"{self.dropped:,} vectors of {column.name!r} are null, zero or not finite; "
+                "their rows are indexed by their other vectors"
+            )
+        if self.spans:
+            self._check_spans(column, log)
+        if self.sizes is not None:
+            check_balance(self.sizes, log)
+
+    def _check_spans(self, column: VectorColumn, log: BuildLog) -> None:
+        """SQ spreads 256 levels over the least and greatest of any rows that Lance samples."""
+        least, greatest, usual = np.array(self.spans).T
+        advice = "remove the outliers, or use PQ, RQ or FLAT"
+        if self.left_out["too long"]:
+            raise aliquot.InvalidValueError(
+                f"{self.left_out['too long']:,} vectors of {column.name!r} are so long that they "
+                f"would leave SQ no levels for the rest; {advice}"
+            )
+        if 0 < (levels := 256 * np.median(usual) / (np.ptp([least, greatest]) or 1)) < _FEW_LEVELS:
+            log.warnings.append(
+                f"{column.name!r} has values from {least.min():g} to {greatest.max():g}, so SQ may "
+                f"give a usual vector only {levels:.0f} of its 256 levels; {advice}"
+            )
+
+
+def check_balance(sizes: NDArray[np.int64], log: BuildLog) -> None:
+    """Note a partition that is far too large, unless something else has explained it."""
+    most = _LOPSIDED_BY_DESIGN if log.split_evenly else LOPSIDED
+    if not log.warnings and sizes.max() > most * max(sizes.mean(), 32):
+        log.warnings.append(
+            f"the largest partition has {sizes.max():,} rows, {sizes.max() / sizes.mean():.0f} "
+            "times the mean, and searches that probe it will be slow; are many vectors alike, or "
+            "far shorter than the rest, or was the model trained on other data?"
+        )

@@ -1,0 +1,1 @@
+"""`evaluate`: exact neighbours, trials of search, drift and plots."""

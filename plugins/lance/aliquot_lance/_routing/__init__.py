@@ -1,0 +1,1 @@
+"""`enable`: the hosts' own `create_index`, trained by aliquot."""

@@ -1,0 +1,1 @@
+"""Lance's index files: handing it finished rows, and writing and deleting a segment."""

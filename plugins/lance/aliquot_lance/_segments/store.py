@@ -1,0 +1,61 @@
+"""The folders of index segments, in the dataset's own store."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import lance
+from lance.file import LanceFileSession
+
+import aliquot
+
+
+def check_segment_id(dataset: lance.LanceDataset, index_uuid: object) -> str:
+    """Return the id to write under. It names a folder that a failure deletes, so it must be new."""
+    if index_uuid is None:
+        return str(uuid.uuid4())
+    try:
+        segment_id = str(uuid.UUID(str(index_uuid)))
+    except ValueError as error:
+        raise aliquot.InvalidValueError(f"index_uuid must be a UUID, not {index_uuid!r}") from error
+    if segment_files(dataset, segment_id):
+        raise aliquot.InvalidValueError(f"index_uuid {segment_id} is in use")
+    return segment_id
+
+
+@contextmanager
+def deleting_uncommitted(dataset: lance.LanceDataset, segment_ids: Sequence[str]) -> Iterator[None]:
+    """Afterwards, delete whichever of these segments were written and not committed."""
+    try:
+        yield
+    except BaseException:
+        dataset.checkout_latest()  # an interrupt can follow a good commit
+        raise
+    finally:
+        for segment_id in set(segment_ids) - committed_segments(dataset):
+            delete_segment(dataset, segment_id)
+
+
+def committed_segments(dataset: lance.LanceDataset) -> set[str]:
+    """Return the ids of the index segments that this version of the dataset uses."""
+    return {segment.uuid for index in dataset.describe_indices() for segment in index.segments}
+
+
+def segment_files(dataset: lance.LanceDataset, segment_id: str) -> list[str]:
+    """Return the files that are stored under a segment's id, in any version or none."""
+    return _store(dataset).list(f"_indices/{segment_id}")
+
+
+def delete_segment(dataset: lance.LanceDataset, segment_id: str) -> None:
+    """Delete an index segment that was never committed."""
+    for file in segment_files(dataset, segment_id):
+        _store(dataset).delete_file(file)
+    folder = Path(dataset.uri.removeprefix("file://"), "_indices", segment_id)
+    for empty in (folder, folder.parent):  # a local disk has folders too
+        with suppress(OSError):
+            empty.rmdir()
+
+
+def _store(dataset: lance.LanceDataset) -> LanceFileSession:
+    return LanceFileSession(dataset.uri, dataset.latest_storage_options())

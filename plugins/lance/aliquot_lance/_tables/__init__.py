@@ -1,0 +1,1 @@
+"""A dataset as vectors: finding a column, and reading all of it or a sample."""

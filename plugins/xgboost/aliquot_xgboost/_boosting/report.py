@@ -1,0 +1,81 @@
+"""What `train` sampled, when, and why."""
+
+import itertools
+import json
+from dataclasses import dataclass
+
+import xgboost as xgb
+
+import aliquot
+
+_KEY, _VERSION = "aliquot_report", 1
+
+
+@dataclass(frozen=True)
+class Report:
+    """The rounds of the latest call of `train`. Print it for a table."""
+
+    first_round: int
+    """Above 0 if training went on from a model."""
+    shares: tuple[float, ...]
+    """For each round, the share of the rows that its splits were searched on."""
+    reasons: tuple[str, ...]
+    """For each round, why."""
+
+    def __str__(self) -> str:
+        lines, start = [f"{'rounds':<12}{'rows':<14}why"], self.first_round
+        rounds = zip(self.reasons, self.shares, strict=True)
+        for reason, run in itertools.groupby(rounds, lambda each: each[0]):
+            shares = [share for _, share in run]
+            numbers = dict.fromkeys(map(str, (start, start + len(shares) - 1)))
+            ends = dict.fromkeys(f"{100 * share:.3g}%" for share in (min(shares), max(shares)))
+            lines.append(f"{'-'.join(numbers):<12}{'-'.join(ends):<14}{reason}")
+            start += len(shares)
+        return "\n".join(lines)
+
+
+def report(booster: xgb.Booster) -> Report | None:
+    """Return what `train` sampled, when, and why, or `None` for a booster that it did not train.
+
+    The report is saved with the model. But where XGBoost trained on all the rows, the model is
+    left just as XGBoost made it, and only the object and its pickles have the report. A slice of
+    the booster keeps the report from its start, wherever the slice begins.
+    """
+    if not isinstance(booster, xgb.Booster):
+        raise aliquot.InvalidTypeError(f"report takes a Booster, not {type(booster).__name__}")
+    if (text := booster.attr(_KEY) or vars(booster).get(_KEY)) is None:
+        return None
+    try:
+        stored = json.loads(text)
+        if (version := stored["version"]) == _VERSION:
+            first = int(stored["first_round"])
+            rounds = stored["rounds"][: max(booster.num_boosted_rounds() - first, 0)]
+            shares = tuple(float(share) for share, _ in rounds)
+            return Report(first, shares, tuple(str(stored["reasons"][why]) for _, why in rounds))
+    except (LookupError, TypeError, ValueError) as error:
+        raise aliquot.InvalidValueError(f"the booster's {_KEY} is damaged: {error!r}") from error
+    raise aliquot.InvalidValueError(f"the report is of version {version}; upgrade aliquot")
+
+
+def without_report(booster: xgb.Booster) -> xgb.Booster:
+    booster.set_attr(aliquot_share=None, **{_KEY: None})
+    vars(booster).pop(_KEY, None)
+    return booster
+
+
+def record(
+    booster: xgb.Booster, first: int, rounds: list[tuple[float, str]], saved: bool
+) -> xgb.Booster:
+    """Give the booster each round's share and reason, in its model if they are to be `saved`."""
+    reasons = list(dict.fromkeys(reason for _, reason in rounds))
+    listed = [(float(f"{share:.4g}"), reasons.index(reason)) for share, reason in rounds]
+    text = json.dumps(
+        {"version": _VERSION, "first_round": first, "reasons": reasons, "rounds": listed},
+        separators=(",", ":"),
+    )
+    if not saved:
+        vars(booster)[_KEY] = text
+        return booster
+    mean = sum(share for share, _ in rounds) / len(rounds) if rounds else 1
+    booster.set_attr(aliquot_share=f"{mean:.4g}" if mean < 1 else None, **{_KEY: text})
+    return booster

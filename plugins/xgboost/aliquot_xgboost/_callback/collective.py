@@ -1,0 +1,52 @@
+"""The workers that train one booster together, through `xgboost.collective`."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xgboost import collective
+
+
+@dataclass(frozen=True)
+class Collective:
+    """Every worker must make the same calls in the same order, even one that has no rows."""
+
+    rank: int
+    size: int
+
+    @classmethod
+    def current(cls) -> "Collective":
+        return cls(collective.get_rank(), collective.get_world_size())
+
+    def allreduce(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return the sum of every worker's array."""
+        if self.size == 1 or not values.size:
+            return values
+        return collective.allreduce(values, collective.Op.SUM).reshape(values.shape)
+
+    def offset(self, count: int) -> tuple[int, int]:
+        """Return where this worker's `count` items start among everyone's, and their total."""
+        counts = self.allreduce(count * (np.arange(self.size) == self.rank))
+        return int(counts[: self.rank].sum()), int(counts.sum())
+
+    def exchange(self, arrays: list[NDArray[np.int64]]) -> list[NDArray[np.int64]]:
+        """Return every worker's one array, in order of rank. They have the same number of axes."""
+        if self.size == 1:
+            return arrays
+        (own,) = arrays
+        shapes = self.allreduce(
+            np.outer(np.arange(self.size) == self.rank, own.shape).astype(np.int64)
+        )
+        edges = np.append(0, np.cumsum(shapes.prod(axis=1)))
+        joined = np.zeros(edges[-1], np.int64)
+        joined[edges[self.rank] : edges[self.rank + 1]] = own.reshape(-1)
+        joined = self.allreduce(joined)
+        return [joined[a:b].reshape(s) for (a, b), s in zip(pairwise(edges), shapes, strict=True)]
+
+    def allgather(self, value: Any) -> list[Any]:
+        """Return every worker's value, which may be anything. It is slow, and for setting up."""
+        if self.size == 1:
+            return [value]
+        return [collective.broadcast([value], root)[0] for root in range(self.size)]

@@ -1,0 +1,218 @@
+"""The callback that samples the rows of each round."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import xgboost as xgb
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot.backends import Array, Backend
+from aliquot.rows import SamplerLike, as_sampler
+from aliquot_xgboost import _host
+from aliquot_xgboost._callback.draws import DrawnRows, MatrixSampler, SamplerOptions, check_request
+from aliquot_xgboost._callback.gradients import GradientPair
+from aliquot_xgboost._callback.history import History
+from aliquot_xgboost._callback.objective import ScaledObjective
+
+Rate = float | Mapping[Any, float] | None
+
+
+class Subsample(xgb.callback.TrainingCallback):
+    """Grow each round's trees on a sample of the rows, drawn by any sampler.
+
+    It changes which rows count, and not how long a round takes; `train` is what saves time.
+
+    Args:
+        sampler: A name such as `"mvs"`, a `RowSampler`, or a function from a block of rows to
+            their probabilities.
+        rate: The share of the rows, `{class: rate}` for `"balanced"`, or a function of the round
+            that gives either. Rounds count from the model's first, across a resumed run.
+        seed: By default the booster's own.
+        group: An id for each training row. Rows that share one are in or out together, as the
+            rows of a query always are.
+        reweight: Weight a row by one over its probability, so that gradient sums are unbiased.
+            `False` matches native `subsample`.
+        device: Where to sample; by default where the booster trains.
+    """
+
+    def __init__(
+        self,
+        sampler: SamplerLike = "bernoulli",
+        rate: Rate | Callable[[int], Rate] = None,
+        seed: int | None = None,
+        *,
+        group: Any = None,
+        reweight: bool = True,
+        device: str | Backend = "auto",
+        registry: aliquot.Registry | None = None,
+    ) -> None:
+        super().__init__()
+        self._sampler = as_sampler(sampler, registry)
+        check_request(self._sampler, 1.0 if callable(rate) else rate, seed, rate_optional=False)
+        self._rate, self._seed, self._group, self._reweight = rate, seed, group, reweight
+        self._device = device if registry is None or device == "auto" else registry.backend(device)
+        self._runs: WeakKeyDictionary[xgb.Booster, _BoosterRun] = WeakKeyDictionary()
+        self._histories: dict[int, History] = {}
+
+    def used(self, round: int = -1, fold: int = 0) -> NDArray[np.int64]:
+        """Return the rows that a round of the latest training used; by default its last round.
+
+        In `xgb.cv`, rows are numbered within the training matrix of one `fold`. The record keeps
+        as many of the latest rounds as fit in 256 MiB, at a bit a row, and is not pickled.
+        """
+        return np.flatnonzero(self._flags(round, fold))
+
+    def left_out(self, round: int = -1, fold: int = 0) -> NDArray[np.int64]:
+        """Return the rows that `used` does not."""
+        return np.flatnonzero(~self._flags(round, fold))
+
+    def _flags(self, round: int, fold: int) -> NDArray[np.bool_]:
+        if fold not in self._histories:
+            cause = f"there is no fold {fold}" if self._histories else "nothing has been trained"
+            hint = "; in distributed training the record is on the workers" * (not self._histories)
+            raise aliquot.InvalidValueError(f"{cause} with this callback{hint}")
+        return self._histories[fold].flags(round)
+
+    def before_training(self, model: Any) -> Any:
+        self._histories = {}
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        for fold, booster in enumerate(_host.boosters_of(model)):
+            _host.intercept_update(booster, partial(self._update, fold))
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        for booster in _host.boosters_of(model):
+            _host.release_update(booster)
+            self._runs.pop(booster, None)
+        return model
+
+    def _update(
+        self, fold: int, booster: xgb.Booster, matrix: xgb.DMatrix, iteration: int, objective: Any
+    ) -> None:
+        if booster not in self._runs:
+            settings = _host.Settings.of(booster)
+            sampling = SamplerOptions(
+                self._sampler, self._seed, self._group, self._backend(settings)
+            )
+            sampling.check(settings, objective is not None)
+            self._runs[booster] = _BoosterRun(sampling, settings, matrix, self._reweight, objective)
+            self._histories[fold] = self._runs[booster].history
+        step = booster.num_boosted_rounds()
+        rate = self._rate(step) if callable(self._rate) else self._rate
+        with self._runs[booster].backend.active():
+            self._runs[booster].update(booster, matrix, iteration, objective, step, rate)
+
+    def _backend(self, settings: _host.Settings) -> Backend:
+        registry = aliquot.Registry.default()
+        if self._device != "auto":
+            return registry.backend(self._device)
+        with suppress(aliquot.AliquotError):  # XGBoost needs no CuPy, and the rows are the same
+            return registry.backend(settings.device)
+        return registry.backend("cpu")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runs": None, "_histories": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _runs=WeakKeyDictionary())
+
+    def __repr__(self) -> str:
+        name = getattr(getattr(self._sampler, "function", type(self._sampler)), "__name__", "?")
+        return f"Subsample({name}, rate={self._rate}, seed={self._seed}, reweight={self._reweight})"
+
+
+class _BoosterRun:
+    """One booster's training."""
+
+    def __init__(
+        self,
+        sampling: SamplerOptions,
+        settings: _host.Settings,
+        matrix: xgb.DMatrix,
+        reweight: bool,
+        objective: Any,
+    ) -> None:
+        self._sampling, self._settings, self._reweight = sampling, settings, reweight
+        self.backend = sampling.backend
+        self._draws = MatrixSampler(sampling, settings, matrix)
+        self.history = History(matrix.num_row(), sampling.backend)
+        self._own_weight = matrix.get_weight()
+        self._started = False
+        if settings.ranks and objective is None:
+            self._draws.require_queries()
+            if not reweight:
+                raise aliquot.InvalidValueError(
+                    f"reweight=False does not work with {settings.objective}, which scales the "
+                    "weights of queries by their sum"
+                )
+
+    def update(
+        self,
+        booster: xgb.Booster,
+        matrix: xgb.DMatrix,
+        iteration: int,
+        objective: Any,
+        step: int,
+        rate: Rate,
+    ) -> None:
+        first, self._started = not self._started, True
+
+        def factors(gpair: GradientPair | None) -> Array | None:
+            wanted = gpair if self._sampling.reads_gradients else None
+            drawn = self._draws.draw(step, rate, wanted)
+            # A worker's ranking objective divides by its first round's weight ever after.
+            if first and self._settings.ranks and drawn is not None and not len(drawn.rows):
+                drawn = None
+            return self._row_factors(step, drawn)
+
+        if objective is not None:
+            objective = ScaledObjective(
+                objective, factors, self.backend, on_gpu=self._settings.on_gpu
+            )
+            booster.update(matrix, iteration, objective)
+            return
+        start = _host.started_from(booster, self._settings, matrix)
+        with start if first else nullcontext():
+            gpair = None
+            if self._sampling.reads_gradients:
+                _host.ready_to_predict(booster, matrix)
+                margin = booster.predict(matrix, output_margin=True, validate_features=False)
+                gpair = self._draws.gradients(margin)
+            if (scale := factors(gpair)) is None:
+                booster.update(matrix, iteration)
+            else:
+                self._update_weighted(booster, matrix, iteration, scale)
+
+    def _row_factors(self, step: int, drawn: DrawnRows | None) -> Array | None:
+        """Record a draw, and return a factor for every row, which is 0 for those left out."""
+        if drawn is None:
+            self.history.add(step, None)
+            return None
+        factors = self.backend.xp.zeros(self._draws.n_rows, np.float32)
+        factors[drawn.rows] = drawn.factors if self._reweight else 1
+        self.history.add(step, factors > 0)
+        return factors
+
+    def _update_weighted(
+        self, booster: xgb.Booster, matrix: xgb.DMatrix, iteration: int, factors: Array
+    ) -> None:
+        draws, queries = self._draws, self._draws.queries
+        weight = factors if draws.weight is None else factors * draws.weight
+        if self._settings.ranks or not self._settings.on_gpu:
+            weight = self.backend.to_host(weight)
+        if self._settings.ranks:
+            weight = _host.query_weights(weight, queries, self._own_weight)
+        # XGBoost takes a weight for each row only if each is a query of its own.
+        regroup = len(queries) and not self._settings.ranks
+        try:
+            matrix.set_info(weight=weight, group=np.ones(draws.n_rows, "u4") if regroup else None)
+            booster.update(matrix, iteration)
+        finally:
+            matrix.set_info(weight=self._own_weight, group=queries if regroup else None)

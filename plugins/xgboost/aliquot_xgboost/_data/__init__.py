@@ -1,0 +1,1 @@
+"""A source as XGBoost's input: features, categories, targets, cuts and `matrix`."""

@@ -1,0 +1,73 @@
+"""Text and dictionary columns as categories, matched by value whatever their codes were."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+import aliquot
+
+_MOST = 2**24  # XGBoost holds a code in a float32
+
+
+def is_categorical(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_dictionary(kind) or _is_text(kind))
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _comparable(values: pa.Array, name: str) -> pa.Array:
+    """Return values in the one type of their kind that all batches are compared in."""
+    try:
+        return values if pa.types.is_integer(values.type) else values.cast(pa.string())
+    except pa.ArrowException as error:
+        message = f"the categories of {name!r} are {values.type}; make them text or integers"
+        raise aliquot.InvalidTypeError(message) from error
+
+
+class CategorySet:
+    """Collects the values of one column, batch by batch."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._parts: list[pa.Array] = []
+
+    def add(self, column: pa.Array) -> None:
+        # A dictionary counts whole: XGBoost would refuse a frame that declares a category more.
+        values = column.dictionary if pa.types.is_dictionary(column.type) else column
+        if len(values := _comparable(values, self._name).unique().drop_null()):
+            self._parts.append(values)
+        if sum(map(len, self._parts[1:])) > sum(map(len, self._parts[:1])):
+            self._parts = [self._distinct()]
+
+    def _distinct(self) -> pa.Array:
+        try:
+            tables = [pa.table({"values": part}) for part in self._parts]
+            values = pa.concat_tables(tables, promote_options="permissive")["values"].unique()
+        except pa.ArrowException as error:
+            message = f"column {self._name!r} has categories of different types: {error}"
+            raise aliquot.InvalidTypeError(message) from error
+        if len(values) > _MOST:
+            raise aliquot.InvalidValueError(f"column {self._name!r} has over {_MOST:,} categories")
+        return values
+
+    def categories(self) -> pa.Array:
+        """Return the values, sorted, so that the order of the rows leaves no trace."""
+        return self._distinct().sort() if self._parts else pa.array(["(none)"])
+
+
+def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
+    """Return each value's place among `categories`, as float32; NaN if it is null or has none."""
+    coded = pa.types.is_dictionary(column.type)
+    try:
+        values = _comparable(column.dictionary if coded else column, name).cast(categories.type)
+    except pa.ArrowException as error:
+        message = f"column {name!r} does not hold categories of the type {categories.type}"
+        raise aliquot.InvalidTypeError(message) from error
+    places = pc.index_in(values, categories)
+    places = places.take(column.indices) if coded else places
+    return np.asarray(places.cast(pa.float32()).to_numpy(zero_copy_only=False))

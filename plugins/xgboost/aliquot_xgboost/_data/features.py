@@ -1,0 +1,123 @@
+"""The feature columns of a source, and their batches in the form that XGBoost takes."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xgboost as xgb
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot.sources import Batch, Source, as_numbers, holds_numbers
+from aliquot_xgboost import _host
+from aliquot_xgboost._data.categories import codes_of, is_categorical
+from aliquot_xgboost._data.targets import on_host
+
+_PART_CELLS = 1 << 22
+
+
+def choose_features(
+    source: Source,
+    columns: Sequence[str | int] | None,
+    targets: Collection[str],
+    ref: xgb.DMatrix | xgb.Booster | None,
+) -> list[str]:
+    """Return the feature columns, in the order of a matrix or model `ref` if there is one."""
+    names = source.find(source.names if columns is None else columns)
+    names = [name for name in names if name not in targets]
+    owner = "xgb_model" if isinstance(ref, xgb.Booster) else "ref"
+    if ref is not None and ref.feature_names and source.schema is not None:
+        wanted = source.find(ref.feature_names)
+        if {*wanted} & {*targets} or (columns is not None and {*names} != {*wanted}):
+            raise aliquot.InvalidValueError(f"the features must be those of {owner}: {wanted}")
+        names = wanted
+    if ref is not None:
+        width = ref.num_features() if isinstance(ref, xgb.Booster) else ref.num_col()
+        if len(names) != width:
+            raise aliquot.InvalidValueError(f"there are {len(names)} features; {owner} has {width}")
+    if not names:
+        raise aliquot.InvalidValueError("no column is left to be a feature")
+    for name in names if source.schema is not None else ():
+        kind = source.schema.field(name).type
+        if not (holds_numbers(kind) or is_categorical(kind)):
+            raise aliquot.InvalidTypeError(
+                f"column {name!r} holds {kind}, which cannot be a feature; choose with columns="
+            )
+        if set(name) & set(_host.FORBIDDEN_IN_NAMES):
+            raise aliquot.InvalidValueError(
+                f"XGBoost allows none of {_host.FORBIDDEN_IN_NAMES} in a name; rename {name!r}"
+            )
+    return names
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Turns batches into XGBoost's input, the same way for training and for evaluation."""
+
+    names: list[str] | None
+    """`None` for arrays, so that the model predicts from arrays without a complaint."""
+    categories: dict[str, pa.Array]
+    missing: float
+    unseen: Counter[str] = field(default_factory=Counter)
+    """By column, the rows of the latest pass whose category is not among `categories`."""
+
+    def options(self) -> dict[str, Any]:
+        """Return the keywords that go with what `convert` and `assemble` give."""
+        kinds = self.names and ["c" if name in self.categories else "float" for name in self.names]
+        return {"feature_names": self.names, "feature_types": kinds}
+
+    def convert(self, batch: Batch) -> Any:
+        """Return a batch with NaN for all that is missing. An array is not copied for nothing."""
+        if isinstance(batch, pa.RecordBatch):
+            names = self.names or batch.schema.names
+            return self.assemble(list(map(self._floats, names, batch.columns)))
+        if self.categories:
+            raise aliquot.InvalidTypeError("ref has named categories, so the data must be a table")
+        if self.missing == self.missing:
+            is_sparse, given = hasattr(batch, "tocsr"), batch
+            batch = batch.astype(np.float32)
+            values = batch.data if is_sparse else batch
+            values[(given.data if is_sparse else given) == self.missing] = np.nan
+        return batch
+
+    def values(self, batch: Batch) -> Iterator[NDArray[Any]]:
+        """Yield a batch as dense parts on the host, with categories as their codes."""
+        if not isinstance(batch, pa.RecordBatch):
+            yield from map(on_host, dense_parts(self.convert(batch)))
+            return
+        columns = list(map(self._floats, self.names or batch.schema.names, batch.columns))
+        for rows in _parts(*batch.shape):
+            yield np.stack([column[rows] for column in columns]).T
+
+    def assemble(self, columns: Sequence[NDArray[np.float32]]) -> Any:
+        """Return columns, which hold codes where they are categorical, as one batch."""
+        if not self.categories:
+            return np.stack(columns).T
+        return _host.as_frame(dict(zip(self.names or (), columns, strict=True)), self.categories)
+
+    def _floats(self, name: str, column: pa.Array) -> NDArray[np.float32]:
+        if name in self.categories:
+            codes = codes_of(column, self.categories[name], name)
+            nulls = column.is_null(nan_is_null=True).true_count
+            self.unseen[name] += int(np.isnan(codes).sum()) - nulls
+            return codes
+        values = as_numbers(column, name)
+        with np.errstate(over="ignore"):
+            return np.where(values == self.missing, np.nan, values).astype(np.float32, copy=False)
+
+
+def dense_parts(batch: Any) -> Iterator[Any]:
+    """Yield an array in parts. What a sparse one does not store is NaN."""
+    for rows in _parts(*batch.shape):
+        if hasattr(part := batch[rows], "tocoo"):
+            stored, part = part.tocoo(), np.full(part.shape, np.nan, np.float32)
+            part[stored.row, stored.col] = stored.data
+        yield part
+
+
+def _parts(n_rows: int, n_columns: int) -> Iterator[slice]:
+    step = _PART_CELLS // n_columns + 1
+    return (slice(start, start + step) for start in range(0, n_rows, step))

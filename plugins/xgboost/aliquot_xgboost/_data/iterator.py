@@ -1,0 +1,74 @@
+"""Handing a source to XGBoost, which reads it several times."""
+
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+import xgboost as xgb
+
+import aliquot
+from aliquot.sources import Batch, Source
+from aliquot_xgboost._data.features import Features
+
+
+class _Iterator(xgb.DataIter):
+    def __init__(
+        self, source: Source, features: Features, limit: int | str | None, cache: str | None
+    ) -> None:
+        super().__init__(cache_prefix=cache)
+        self._source, self._features, self._limit = source, features, limit
+        self._batches: Iterator[Batch] | None = None
+        self._at = 0
+        self.interrupt: BaseException | None = None
+
+    def reset(self) -> None:
+        self._batches, self._at = None, 0
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        try:
+            return self.interrupt is None and self._next(input_data)
+        except KeyboardInterrupt as interrupt:  # XGBoost would drop it, and keep half a matrix
+            self.interrupt = interrupt
+            raise RuntimeError("interrupted") from interrupt
+
+    def _next(self, input_data: Callable[..., None]) -> bool:
+        if self._batches is None:
+            self._batches = self._source.read(self._limit)
+            self._features.unseen.clear()
+        batch = next(self._batches, None)
+        if batch is None:
+            if self._at == 0:
+                raise aliquot.InvalidValueError("the data has no rows")
+            return False
+        self._at += 1
+        input_data(data=self._features.convert(batch), **self._features.options())
+        return True
+
+
+def build_matrix(
+    source: Source,
+    features: Features,
+    memory_limit: int | str | None,
+    external_memory: bool,
+    **options: Any,
+) -> xgb.DMatrix:
+    """Bin the source on `ref`'s cuts, in memory, or in a folder that goes with the matrix."""
+    folder = tempfile.mkdtemp(prefix="aliquot-") if external_memory else None
+    iterator = _Iterator(source, features, memory_limit, folder and str(Path(folder, "pages")))
+    try:
+        kind = xgb.ExtMemQuantileDMatrix if external_memory else xgb.QuantileDMatrix
+        matrix = kind(iterator, enable_categorical=True, **options)
+    except BaseException:
+        if folder:
+            rmtree(folder, ignore_errors=True)
+        if iterator.interrupt:
+            raise iterator.interrupt from None
+        raise
+    if folder:
+        # The matrix removes its own files when freed. It holds the iterator, which goes after.
+        vars(matrix)["_aliquot_iterator"] = iterator
+        weakref.finalize(iterator, rmtree, folder, ignore_errors=True)
+    return matrix

@@ -1,0 +1,174 @@
+"""Labels, weights, query groups and base margins: what XGBoost holds beside the features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xgboost as xgb
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot.sources import Source, as_numbers
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def column_names(source: Source, given: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return the columns of those arguments that name one, or several, in place of an array."""
+    return {role: source.find(value) for role, value in given.items() if names_columns(value)}
+
+
+def names_columns(value: Any) -> bool:
+    names = value if isinstance(value, list | tuple) else [value]
+    return bool(names) and all(isinstance(name, str) for name in names)
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Checked arrays on the host, with a row for each row of the features."""
+
+    label: Any = None
+    weight: Any = None
+    base_margin: Any = None
+    group_sizes: Any = None
+    """Of the queries."""
+    group: Any = None
+    """Ids for sampling, which XGBoost is not told of."""
+
+    @classmethod
+    def read(
+        cls, source: Source, given: Mapping[str, Any], filter: Any, memory_limit: int | str | None
+    ) -> "Targets":
+        """Take each of `given` from its array, or in one pass from its columns of `source`."""
+        named = column_names(source, given)
+        arrays = {role: v for role, v in given.items() if role not in named and v is not None}
+        if arrays and filter is not None:
+            raise aliquot.InvalidTypeError(
+                f"with filter=, give {' and '.join(arrays)} as a column, so that it is filtered too"
+            )
+        if named:
+            wanted = list(dict.fromkeys(name for names in named.values() for name in names))
+            batches = source.narrow(wanted, filter).read(memory_limit)
+            parts = [_columns(batch, wanted, named) for batch in batches]
+            if not parts:
+                raise aliquot.InvalidValueError("the data has no rows")
+            arrays |= {role: np.concatenate([part[role] for part in parts]) for role in named}
+        qid, group = arrays.pop("qid", None), arrays.pop("group", None)
+        sizes = None if qid is None else _group_sizes(qid)
+        numbers = {role: _checked(role, values) for role, values in arrays.items()}
+        if sizes is not None and "weight" in numbers:
+            numbers["weight"] = _row_weights(numbers["weight"], sizes)
+        return cls(**numbers, group_sizes=sizes, group=group)
+
+    def check_rows(self, n_rows: int) -> None:
+        """Refuse an array that does not have one row for each of the data's."""
+        lengths = {role: len(values) for role, values in vars(self).items() if values is not None}
+        if lengths.pop("group_sizes", None):
+            lengths["qid"] = int(self.group_sizes.sum())
+        for role, length in lengths.items():
+            if length != n_rows:
+                raise aliquot.InvalidValueError(f"{role} has {length:,} rows, the data {n_rows:,}")
+
+    def take(self, rows: NDArray[np.int64], factors: NDArray[Any] | None) -> "Targets":
+        """Return those of some rows, which are whole queries, with their weights scaled."""
+        label, weight, margin = (
+            None if values is None else values[rows]
+            for values in (self.label, self.weight, self.base_margin)
+        )
+        if factors is not None:
+            weight = factors if weight is None else weight * factors
+        if (sizes := self.group_sizes) is not None:
+            sizes = sizes[np.isin(np.cumsum(sizes) - 1, rows)]
+        return Targets(label, weight, margin, sizes)
+
+    def without_features(self) -> xgb.DMatrix:
+        """Return a matrix that has them, and one blank feature."""
+        matrix = xgb.DMatrix(np.full((len(self.label), 1), np.nan, np.float32))
+        self.attach(matrix)
+        return matrix
+
+    def attach(self, matrix: xgb.DMatrix) -> None:
+        """Set them on a finished matrix, so that no group is cut at the edge of a batch."""
+        self.check_rows(matrix.num_row())
+        weight, sizes = self.weight, self.group_sizes
+        if weight is not None and sizes is not None:
+            weight = weight[np.cumsum(sizes) - 1]
+        matrix.set_info(label=self.label, weight=weight, base_margin=self.base_margin, group=sizes)
+
+
+def _columns(batch: Any, order: list[str], named: dict[str, list[str]]) -> dict[str, Any]:
+    def column(role: str, name: str) -> Any:
+        if not isinstance(batch, pa.RecordBatch):
+            values = batch[:, [order.index(name)]]
+            return on_host(values.toarray() if hasattr(values, "toarray") else values)[:, 0]
+        if role in ("qid", "group"):  # any type, and no rounding of long integers
+            values = batch[name]
+            is_coded = pa.types.is_dictionary(values.type)
+            return on_host(values.dictionary_decode() if is_coded else values)
+        return as_numbers(batch[name], name)
+
+    return {r: np.column_stack([column(r, name) for name in names]) for r, names in named.items()}
+
+
+def on_host(values: Any) -> NDArray[Any]:
+    """Return an array of any library or device as NumPy's, with NaN where it is masked."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
+    return aliquot.backends.Backend().to_host(values)
+
+
+def _checked(role: str, given: Any) -> NDArray[np.float64]:
+    try:
+        values = on_host(given).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise aliquot.InvalidTypeError(
+            f"{role} must be numbers or a column's name: {error}"
+        ) from error
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.ndim not in ((1,) if role == "weight" else (1, 2)):
+        raise aliquot.InvalidValueError(
+            f"{role} must be a column's name, or a value for each row, not of shape {values.shape}"
+        )
+    least = 0 if role == "weight" else -_LARGEST
+    if len(bad := np.argwhere(~((values >= least) & (values <= _LARGEST)))):
+        raise aliquot.InvalidValueError(
+            f"the {role} of row {bad[0, 0]} is {values[tuple(bad[0])]}; it must be finite"
+            + " and not negative" * (role == "weight")
+        )
+    if role == "weight" and not values.any():
+        raise aliquot.InvalidValueError("every weight is 0")
+    return values
+
+
+def _group_sizes(qid: Any) -> NDArray[np.int64]:
+    """Return the lengths of the runs of equal ids. The runs may come in any order."""
+    ids = pa.array(on_host(qid).reshape(-1), from_pandas=True)
+    if ids.null_count:
+        raise aliquot.InvalidValueError(
+            f"the qid of row {pc.index(ids.is_null(), True)} is missing"
+        )
+    steps = np.diff(
+        ids.dictionary_encode().indices.to_numpy(), prepend=-1
+    )  # ids in order of arrival
+    if len(back := np.flatnonzero(steps < 0)):
+        raise aliquot.InvalidValueError(
+            f"qid {ids[back[0]]} comes again in row {back[0]}; sort the rows so that each query's "
+            "are together"
+        )
+    return np.diff(np.flatnonzero(steps), append=len(ids))
+
+
+def _row_weights(weight: NDArray[np.float64], sizes: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Return a weight for each row, from one for each query, or one for each row that agrees."""
+    if len(weight) == len(sizes):
+        return np.repeat(weight, sizes)
+    if len(weight) == sizes.sum():
+        firsts = np.repeat(weight[np.cumsum(sizes) - sizes], sizes)
+        if len(odd := np.flatnonzero(weight != firsts)):
+            raise aliquot.InvalidValueError(
+                f"XGBoost weights a query as a whole, but row {odd[0]} differs from its query's"
+            )
+    return weight

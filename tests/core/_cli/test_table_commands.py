@@ -1,0 +1,104 @@
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import aliquot
+from aliquot._cli import main
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = (f'{i:05};{2**60 + i};{i % 10},50;"a;{i}"\n' for i in range(20_000))
+    (tmp_path / "t.csv").write_text("zip;id;price;note\n" + "".join(lines))
+    pq.write_table(pa.table({"n": range(20_000), "x": [None, 1.0] * 10_000}), "t.parquet")
+
+
+def run(capsys, *arguments):
+    assert main([*arguments, "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.slow
+def test_sketch_prints_a_line_for_each_column(capsys):
+    assert main(["sketch", "t.parquet", "-q", "0.5"]) == 0
+    header, n, x = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert header[:6] == ["column", "count", "missing", "min", "50%", "max"]
+    assert n[:7] == ["n", "20,000", "0", "0", "9999", "19999", "exact"]
+    assert x == ["x", "10,000", "10,000", "1", "1", "1", "exact", "█"]
+
+
+def test_saved_sketches_merge_with_each_other_and_with_tables(capsys):
+    run(capsys, "sketch", "t.parquet", "-c", "N", "--eps", "0.01", "-o", "a.sketch")
+    run(capsys, "sketch", "a.sketch", "a.sketch", "t.parquet", "-o", "b.sketch")
+    (column,) = run(capsys, "sketch", "b.sketch")["columns"]
+    assert (column["name"], column["count"]) == ("n", 60_000)
+    assert abs(column["quantiles"]["0.25"] - 5000) <= 20_000 * column["rank_error"] + 1
+
+
+@pytest.mark.slow
+def test_a_csv_sample_is_the_reservoirs_and_keeps_each_cell_as_written(capsys, tmp_path):
+    rows = aliquot.sample(20_000, 50, "reservoir", seed=3).indices
+    for output in ("s.csv", "s.parquet"):
+        facts = run(
+            capsys,
+            "sample",
+            "t.csv",
+            "--size",
+            "50",
+            "--seed",
+            "3",
+            "-o",
+            output,
+            "--memory-limit",
+            "50kB",
+        )
+        assert (facts["rows_read"], facts["rows_written"]) == (20_000, 50)
+    expected = [f'"{i:05}";"{2**60 + i}";"{i % 10},50";"a;{i}"' for i in rows]
+    assert (tmp_path / "s.csv").read_text().splitlines()[1:] == expected
+    typed = [
+        {"zip": f"{i:05}", "id": 2**60 + int(i), "price": i % 10 + 0.5, "note": f"a;{i}"}
+        for i in rows
+    ]
+    assert pq.read_table("s.parquet").to_pylist() == typed
+
+
+@pytest.mark.parametrize("sampler", ["uniform", "chunked", "bernoulli"])
+def test_a_table_of_known_length_takes_any_sampler(capsys, sampler):
+    run(capsys, "sample", "t.parquet", "--rate", "0.1", "--sampler", sampler, "-o", "s.arrow")
+    expected = aliquot.sample(20_000, rate=0.1, sampler=sampler).indices
+    np.testing.assert_array_equal(pa.ipc.open_file("s.arrow").read_all()["n"], expected)
+
+
+def test_a_size_past_the_end_takes_every_row_and_says_so(capsys):
+    assert main(["sample", "t.csv", "-n", "99999", "-o", "s.tsv"]) == 0
+    out, err = capsys.readouterr()
+    assert ("20,000 of 20,000" in out, "only 20,000 rows" in err) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("sample t.csv -n 5 -o ./t.csv", "would overwrite the input"),
+        ("sample t.csv -n 5 -o link.csv", "would overwrite the input"),
+        ("sketch t.parquet -o t.parquet", "would overwrite the input"),
+        ("sample . -n 5 -o s.csv", "become part of it"),
+        ("sample t.csv -n 5 -o none/s.csv", "a folder that exists"),
+        ("sample t.csv -n 5 -o s.xlsx", "must end in"),
+        ("sample t.csv -o s.csv", "--size"),
+        ("sample lists.parquet -n 1 -o t.csv", "cannot write t.csv"),
+        ("sketch t.csv --decimal . -c price", "'0,50' in row 1"),
+        ("sketch t.csv -c note", "'note' holds string"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_no_file(capsys, tmp_path, arguments, cause):
+    (tmp_path / "link.csv").symlink_to("t.csv")
+    pq.write_table(pa.table({"list": [[1]]}), "lists.parquet")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert main(arguments.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

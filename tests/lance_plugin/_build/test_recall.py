@@ -1,0 +1,125 @@
+"""Recall at equal rows scanned, beside an index that Lance trains at its defaults.
+
+Lance takes no seed, so its side is the mean of several builds. Recall is worked out from each
+index's own centroids, which allows thousands of queries; that of codes goes through Lance's search.
+"""
+
+import numpy as np
+import pytest
+
+import aliquot
+import aliquot_lance
+from vector_data import bits_of, clustered, partition_sizes
+
+QUERIES, BUILDS, MARGIN = 2000, 5, 0.005
+
+
+def tokens(n, dim=64):
+    """Like a table of token embeddings: faint topics, a common direction, and unequal lengths."""
+    rng = np.random.default_rng(0)
+    topics = rng.normal(size=(300, dim))[rng.integers(300, size=n)]
+    rows = (0.5 * topics + rng.normal(size=(n, dim))) * rng.lognormal(0, 0.25, (n, 1))
+    return (rows + 0.5).astype(np.float32)
+
+
+def heavy_tails(n):
+    rng = np.random.default_rng(0)
+    return (rng.normal(size=(n, 32)) * rng.lognormal(0, 2, (n, 1))).astype(np.float32)
+
+
+class Judge:
+    def __init__(self, vectors, metric):
+        self.metric = metric
+        vectors = self.numbers(vectors)
+        if metric == "cosine":
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        self.queries, self.rows = np.split(vectors, [QUERIES])
+        self.neighbours = np.argpartition(self.far(self.queries, self.rows), 10)[:, :10]
+
+    def numbers(self, stored):
+        bits = self.metric == "hamming"
+        return np.array(np.unpackbits(np.uint8(stored), axis=1) if bits else stored, np.float32)
+
+    def far(self, a, b):
+        return -a @ b.T if self.metric == "dot" else (b * b).sum(axis=1) - 2 * a @ b.T
+
+    def recalls(self, dataset):
+        """Return the recall of IVF_FLAT with 3% and 10% of the rows scanned."""
+        centroids = self.numbers(dataset.stats.index_stats("v_idx")["indices"][0]["centroids"])
+        order = self.far(self.queries, centroids).argsort()
+        homes = self.far(self.rows, centroids).argmin(axis=1)[self.neighbours]
+        probes = np.take_along_axis(order.argsort(), homes, axis=1).ravel()
+        found = np.bincount(probes, minlength=len(centroids)).cumsum() / len(probes)
+        scanned = np.array(partition_sizes(dataset))[order].mean(axis=0).cumsum() / len(self.rows)
+        return np.interp([0.03, 0.1], [0, *scanned], [0, *found])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the largest partition")
+@pytest.mark.parametrize(
+    ("make", "metric"),
+    [
+        *((make, metric) for make in (tokens, clustered) for metric in ("l2", "cosine", "dot")),
+        (heavy_tails, "l2"),
+        (lambda n: bits_of(tokens(n, 128) - 0.5), "hamming"),
+    ],
+)
+def test_recall_is_no_worse_than_lances(write, make, metric):
+    vectors = make(QUERIES + 12_000)
+    dataset, judge = write(vectors[QUERIES:]), Judge(vectors, metric)
+    options = {"metric": metric, "num_partitions": 100, "replace": True}
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", **options)
+    ours, largest = judge.recalls(dataset), max(partition_sizes(dataset))
+    theirs = [
+        judge.recalls(dataset.create_index("v", "IVF_FLAT", **options)) for _ in range(BUILDS)
+    ]
+    assert (ours > np.mean(theirs, axis=0) - MARGIN).all()
+    if make is heavy_tails:
+        assert largest < max(partition_sizes(dataset)) / 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+def test_recall_with_codes_is_no_worse_through_lances_search(write, metric):
+    queries, rows = np.split(tokens(6500, dim=32), [500])
+    dataset, recalls = write(rows), []
+    for build in aliquot_lance.create_index, type(dataset).create_index:
+        build(dataset, "v", "IVF_PQ", "i", metric, True, 40, num_sub_vectors=8)
+        curve = aliquot_lance.evaluate(dataset, "v", queries, nprobes=[1, 3, 6])
+        recalls.append(curve.recall_at(450))
+    assert recalls[0] > recalls[1] - MARGIN
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["dot", "cosine"])
+def test_queries_unlike_the_rows_can_be_trained_for(write, metric):
+    rng = np.random.default_rng(0)
+    items = rng.normal(size=(10_000, 32)) * rng.lognormal(0, 0.5, (10_000, 1))
+    items = (items / np.sqrt(np.arange(1, 33)) + 0.2).astype(np.float32)
+    users = rng.normal(-0.5, size=(QUERIES + 4000, 32))
+    dataset, judge = write(items), Judge(np.vstack([users[:QUERIES], items]), metric)
+    options = {"metric": metric, "num_partitions": 64, "replace": True}
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", queries=users[QUERIES:], **options)
+    ours = judge.recalls(dataset)
+    assert (ours > judge.recalls(dataset.create_index("v", "IVF_FLAT", **options)) + 0.03).all()
+    with pytest.raises(ValueError, match="2,048 or more, not 9"):
+        aliquot_lance.create_index(dataset, "v", queries=users[:9], **options)
+
+
+def test_a_tiny_sample_does_not_hide_a_lopsided_index(write):
+    vectors = clustered(20_000) * (np.arange(20_000) % 5 < 3)[:, None]
+    with pytest.warns(aliquot.AliquotWarning, match="the largest partition"):
+        aliquot_lance.create_index(write(vectors), "v", num_partitions=100, sample_rate=3)
+
+
+def test_codes_leave_centroids_that_were_trained_to_rank_as_they_are(write):
+    def moved(vectors, name):
+        dataset = write(vectors, name=name)
+        flat, coded = (
+            aliquot_lance.train(dataset, "v", kind, num_partitions=20).centroids
+            for kind in ("IVF_FLAT", "IVF_PQ")
+        )
+        return bool((flat != coded).any())
+
+    assert not moved(heavy_tails(6000), "hubs")
+    assert moved(clustered(2000), "means")

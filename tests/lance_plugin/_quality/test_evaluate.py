@@ -1,0 +1,170 @@
+import itertools
+from types import SimpleNamespace
+
+import lance
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import aliquot
+import aliquot_lance
+from aliquot_lance._quality import search as trials
+from vector_data import clustered, multivectors, partition_sizes, search, table_of
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+def test_recall_is_that_against_brute_force(write, monkeypatch, metric):
+    monkeypatch.setattr(aliquot.backends.Backend, "batch_bytes", lambda self: 1)
+    queries, vectors = np.split(clustered(2040), [40])
+    dataset = write(vectors)
+    dataset.create_index("v", "IVF_PQ", metric=metric, num_partitions=8, num_sub_vectors=4)
+    names = {"l2": "euclidean", "cosine": "cosine"}
+    exact = -queries @ vectors.T if metric == "dot" else cdist(queries, vectors, names[metric])
+    hits = [
+        np.isin(search(dataset, query, 7, 2)["id"], row.argsort()[:7]).mean()
+        for query, row in zip(queries, exact, strict=True)
+    ]
+    (point,) = aliquot_lance.evaluate(dataset, "v", queries, 7, nprobes=2).points
+    assert 0 < point.recall == pytest.approx(np.mean(hits), abs=0.004)
+
+
+@pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
+def test_rows_scanned_are_the_probed_partitions_and_the_unindexed_rows(write, index_type):
+    dataset = write(vectors := clustered(2000))
+    model = aliquot_lance.create_index(dataset, "v", index_type, num_partitions=8).model
+    probed = cdist(vectors[:20], model.centroids).argsort(axis=1)[:, :3]
+    expected = np.array(partition_sizes(dataset))[probed].sum(axis=1).mean()
+    dataset.insert(table_of(vectors[:50]))
+    curve = aliquot_lance.evaluate(dataset, "v", vectors[:20], nprobes=[99, 3])
+    assert [(p.nprobes, p.rows_scanned) for p in curve.points] == [
+        (3, pytest.approx(expected + 50)),
+        (8, 2050),
+    ]
+    assert curve.points[0].recall <= curve.recall_at(2000) <= curve.points[1].recall
+    assert np.isnan(curve.recall_at(expected))
+
+
+def test_a_drawn_row_is_left_out_of_its_own_answer(write):
+    vectors = np.random.default_rng(0).normal(size=(200, 32)).astype(np.float32)
+    dataset = write(vectors)
+    model = aliquot_lance.create_index(dataset, "v", "IVF_FLAT", num_partitions=5).model
+    homes = cdist(vectors, model.centroids).argmin(axis=1)
+    together = (homes[cdist(vectors, vectors).argsort(axis=1)[:, 1]] == homes).mean()
+    points = aliquot_lance.evaluate(dataset, "v", k=1).points
+    assert points[0].recall == pytest.approx(together)
+    assert together < 0.9
+    assert points[-1].recall == 1
+
+
+def test_duplicates_cost_no_recall(write):
+    dataset = write(np.tile(clustered(30), (40, 1)))
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", num_partitions=4)
+    assert [p.recall for p in aliquot_lance.evaluate(dataset, "v", num_queries=30).points] == [1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"queries": np.ones((2, 3))}, r"shape \(n, 16\)"),
+        ({"queries": [[1] * 16, [np.nan] * 16]}, "query 1 is not finite"),
+        ({"queries": "near"}, "array of numbers"),
+        ({"k": 50}, "k=50 is more than the rows"),
+        ({"k": 10**12}, "is more than the rows"),
+        ({"nprobes": 0}, "nprobes must be at least 1"),
+    ],
+)
+def test_a_bad_request_names_its_fault(write, arguments, message):
+    dataset = write(clustered(50))
+    with pytest.raises(ValueError, match="'v' has no index"):
+        aliquot_lance.evaluate(dataset, "v")
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT")
+    with pytest.raises(aliquot.AliquotError, match=message):
+        aliquot_lance.evaluate(dataset, "v", **arguments)
+
+
+@pytest.mark.slow
+def test_the_recommended_setting_reaches_the_target(write, tmp_path):
+    queries, vectors = np.split(clustered(4050, dim=32), [50])
+    dataset = write(vectors)
+    dataset.create_index("v", "IVF_PQ", num_partitions=60, num_sub_vectors=4)
+    found = aliquot_lance.evaluate(dataset, "v", queries, target_recall=0.9)
+    best, exact = found.recommended, cdist(queries, vectors).argsort(axis=1)[:, :10]
+    assert max(point.recall for point in found.points) < 0.9 <= best.recall
+    answers = [
+        search(dataset, q, 10, best.nprobes, refine_factor=best.refine_factor) for q in queries
+    ]
+    hits = [np.isin(answer["id"], row).mean() for answer, row in zip(answers, exact, strict=True)]
+    assert np.mean(hits) == pytest.approx(best.recall)
+    assert best.nprobes < 15
+    assert list(found.partition_sizes) == partition_sizes(dataset)
+    assert f"nprobes={best.nprobes}, refine_factor={best.refine_factor}" in str(found)
+
+    found.plot(tmp_path / "recall.svg")
+    assert "rows in a partition" in (tmp_path / "recall.svg").read_text()
+    pinned = aliquot_lance.evaluate(dataset, "v", queries, refine_factor=1, target_recall=0.9)
+    assert (pinned.recommended, "no setting" in str(pinned)) == (None, True)
+
+
+def test_multivector_recall_is_that_against_brute_force(tmp_path):
+    vectors = clustered(1260, dim=32)
+    dataset = lance.write_dataset(multivectors(vectors[:1200], [4] * 300), tmp_path)
+    aliquot_lance.create_index(dataset, "v", num_partitions=6)
+    queries, hits = vectors[1200:].reshape(20, 3, 32), []
+    for query in queries:
+        exact = cdist(query, vectors[:1200], "cosine").reshape(3, 300, 4).min(axis=2).sum(axis=0)
+        hits.append(np.isin(search(dataset, query, 10, 2)["id"], exact.argsort()[:10]).mean())
+    (point,) = aliquot_lance.evaluate(dataset, "v", queries, nprobes=2).points
+    assert 0 < point.recall == pytest.approx(np.mean(hits))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("upkeep", ["none", "optimized", "compacted", "renamed"])
+@pytest.mark.parametrize(
+    ("added", "retrain"),
+    [("alike", False), ("shifted", True), ("of one kind", True), ("a few shifted", False)],
+)
+def test_drift_is_found_whatever_upkeep_came_after(write, upkeep, added, retrain):
+    old, new = np.split(clustered(6000), [4000])
+    new = {
+        "shifted": new + 2,
+        "a few shifted": new[:100] + 2,
+        "of one kind": new[cdist(new[:1], new)[0].argsort()[:80]].repeat(25, axis=0),
+    }.get(added, new)
+    dataset, column = write(old, max_rows_per_file=1500), "v"
+    centroids = aliquot.cluster.kmeans(old, 20).centroids  # Lance's own training takes no seed
+    dataset.create_index("v", "IVF_FLAT", num_partitions=20, ivf_centroids=centroids)
+    assert aliquot_lance.evaluate(dataset, "v", num_queries=2, nprobes=1).drift is None
+    for part in np.split(new, 2):
+        dataset.insert(table_of(part))
+        if upkeep != "none":
+            dataset.optimize.optimize_indices()
+        if upkeep == "compacted":
+            dataset.optimize.compact_files()
+    if upkeep == "renamed":
+        dataset.alter_columns({"path": "v", "name": (column := "w")})
+    drift = aliquot_lance.evaluate(dataset, column, num_queries=2, nprobes=1).drift
+    assert (drift.trained_version, drift.rows_added, drift.retrain) == (2, len(new), retrain)
+    assert (drift.distance_ratio > 1.5) == ("shifted" in added)
+
+    aliquot_lance.create_index(dataset, column, "IVF_FLAT", "v_idx", replace=True)
+    assert aliquot_lance.evaluate(dataset, column, num_queries=2, nprobes=1).drift is None
+
+
+def test_vectors_that_are_rewritten_in_place_count_as_new(write):
+    dataset = write(clustered(1200), max_rows_per_file=600)
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", num_partitions=4)
+    moved = table_of(clustered(600) + 9)
+    fragment, fields = dataset.get_fragment(0).update_columns(moved, left_on="id")
+    change = lance.LanceOperation.Update(updated_fragments=[fragment], fields_modified=fields)
+    dataset = lance.LanceDataset.commit(dataset.uri, change, dataset.version)
+    drift = aliquot_lance.evaluate(dataset, "v", num_queries=5, nprobes=1).drift
+    assert (drift.rows_added, drift.retrain) == (600, True)
+
+
+def test_a_query_s_time_is_in_milliseconds(write, monkeypatch):
+    dataset = write(np.random.default_rng(0).random((300, 8), "f4"))
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT")
+    clock = itertools.count(step=0.25)
+    monkeypatch.setattr(trials, "time", SimpleNamespace(perf_counter=clock.__next__))
+    (point,) = aliquot_lance.evaluate(dataset, "v", num_queries=3, nprobes=1).points
+    assert point.milliseconds == 250
