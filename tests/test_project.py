@@ -1,23 +1,30 @@
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    for page in sorted(ROOT.glob("docs/*.md"))
-}
+EXAMPLE = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
+PAGES = {page.name: EXAMPLE.findall(page.read_text()) for page in sorted(ROOT.glob("docs/*.md"))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page, blocks in PAGES.items() if blocks])
-def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
-    code = "\n".join(PAGES[page])
+def test_the_examples_in_the_docs_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
+    code, names = "\n".join(example for example, _ in PAGES[page]), {}
     for host in re.findall(r"^import (lance|xgboost)", code, re.MULTILINE):
         pytest.importorskip(host)
     monkeypatch.chdir(tmp_path)
-    exec(compile(code, page, "exec"), {})
+    for example, shown in PAGES[page]:
+        exec(compile(example, page, "exec"), names)
+        assert words_of(capsys.readouterr().out) == words_of(shown)
+
+
+def words_of(output):
+    """Figures are left out, since times and recalls differ among machines."""
+    return re.sub(r"-?\d[\d,.%-]*", " 0 ", output).split()
 
 
 def test_plugins_use_only_public_names_of_the_core():
@@ -31,3 +38,10 @@ def test_plugins_use_only_public_names_of_the_core():
     names = [name for name in used if re.fullmatch(r"aliquot\.[\w.]+", name)]
     assert "aliquot.hookimpl" in names
     assert not [name for name in names if "._" in name]
+
+
+def test_no_module_imports_itself_in_a_circle_even_for_types():
+    packages = "aliquot", "aliquot_lance", "aliquot_xgboost"
+    graph = pytest.importorskip("grimp").build_graph(*packages, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert "aliquot.hookspecs" in TopologicalSorter(imports).static_order()
