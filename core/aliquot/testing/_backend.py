@@ -91,8 +91,9 @@ def _calls(plain: Backend) -> Iterator[tuple[Any, ...]]:
     yield "merge_summaries", (plain.summarize(segments, 30), plain.summarize(weighted, 30), 20)
 
 
-def _tree(backend: Backend) -> tuple[Any, ...]:
+def _tree(owner: Backend) -> tuple[Any, ...]:
     """Grow one tree, which takes every kernel of trees but that of ranking; and then that."""
+    (backend := Backend())._trees = owner._trees  # they run on the host, whatever the device
     rows = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
     table, other = (Table([rows], 500, [np.arange(-2.0, 3)] * 3, backend) for _ in range(2))
     margins = [(each, np.zeros(500, np.float32)) for each in (table, other)]
