@@ -132,6 +132,8 @@ class Registry:
         claims = offers[check_choice(noun, name, offers)]
         if not (working := [claim for claim in claims if not claim.plugin.missing]):
             raise UnavailableError(f"the {noun} {name!r} {claims[0].plugin.missing}")
+        if len(working) == 1:
+            return working[0]
         first = max(claim.precedence for claim in working)
         if len(working := [claim for claim in working if claim.precedence == first]) > 1:
             rivals = " and ".join(f"{plugin.name!r} ({plugin.origin})" for plugin, *_ in working)
