@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Sequence
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,11 @@ class ModelDocument:
     """A booster's first `rounds`, and those added since. Each tree is encoded once."""
 
     def __init__(self, booster: xgb.Booster, rounds: int) -> None:
-        self._document = json.loads(booster.save_raw("json"))
+        self._document = ubjson.decode(BytesIO(booster.save_raw("ubj")))
         self._forest = forest = _forest(self._document)
-        del forest["iteration_indptr"][rounds + 1 :]
-        del forest["tree_info"][forest["iteration_indptr"][-1] :]
+        edges = list(map(int, forest["iteration_indptr"][: rounds + 1]))
+        forest["iteration_indptr"] = edges
+        forest["tree_info"] = list(map(int, forest["tree_info"][: edges[-1]]))
         forest["trees"] = list(map(_encoded, forest["trees"][: len(forest["tree_info"])]))
 
     @property

@@ -1,14 +1,17 @@
-"""Writing UBJSON, the binary form of XGBoost's models.
+"""UBJSON, the binary form of XGBoost's models.
 
-XGBoost reads a typed array many times faster than text. No library for UBJSON writes those.
+Its typed arrays are many times faster than text, and libraries for UBJSON turn them into lists.
 """
 
 import struct
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 
-_MARKERS = {"float32": b"d", "uint8": b"U", "int32": b"l", "int64": b"L"}
+_CONSTANTS = {b"Z": None, b"T": True, b"F": False}
+_TYPES = {b"i": "i1", b"U": "u1", b"I": "i2", b"l": "i4", b"L": "i8", b"d": "f4", b"D": "f8"}
+_MARKERS = {np.dtype(kind).name: marker for marker, kind in _TYPES.items()}
 
 
 def encode(value: Any) -> bytes:
@@ -17,7 +20,7 @@ def encode(value: Any) -> bytes:
         case bytes():
             return value
         case None | bool():
-            return {None: b"Z", True: b"T", False: b"F"}[value]
+            return next(marker for marker, each in _CONSTANTS.items() if each is value)
         case int():
             return b"L" + struct.pack(">q", value)
         case float():
@@ -31,3 +34,25 @@ def encode(value: Any) -> bytes:
             numbers = value.astype(value.dtype.newbyteorder(">")).tobytes()
             return b"[$" + _MARKERS[value.dtype.name] + b"#" + encode(len(value)) + numbers
     return b"".join([b"[", *map(encode, value), b"]"])
+
+
+def decode(file: BytesIO, marker: bytes = b"") -> Any:
+    """Return the next value that XGBoost wrote. It gives every array's length beforehand."""
+    match marker := marker or file.read(1):
+        case b"S":
+            return file.read(decode(file)).decode()
+        case b"{":
+            found = {}
+            while (marker := file.read(1)) != b"}":
+                key = file.read(decode(file, marker)).decode()
+                found[key] = decode(file)
+            return found
+        case b"[" if file.read(1) == b"#":
+            return [decode(file) for _ in range(decode(file))]
+        case b"[":
+            kind = np.dtype(">" + _TYPES[file.read(2)[:1]])
+            return np.frombuffer(file.read(decode(file) * kind.itemsize), kind)
+        case b"Z" | b"T" | b"F":
+            return _CONSTANTS[marker]
+    kind = np.dtype(">" + _TYPES[marker])
+    return np.frombuffer(file.read(kind.itemsize), kind).item()
