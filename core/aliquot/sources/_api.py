@@ -24,7 +24,7 @@ def open_source(
     source = data
     if not isinstance(source, Source):
         hooks, wanted = (registry or Registry.default())._hooks, _names_in(needs or [columns])
-        source = hooks.call.aliquot_open_source(data=data, columns=wanted or None)
+        source = hooks.call.aliquot_open_source(data=data, columns=wanted)
     if not isinstance(source, Source):
         raise InvalidTypeError(
             f"cannot read rows from a {type(data).__name__}; give an array, a table, a path, "
@@ -33,7 +33,8 @@ def open_source(
     return source if columns is None else source.narrow(source.find(columns))
 
 
-def _names_in(needs: Sequence[Any] | None) -> list[str] | None:
-    lists = (each if isinstance(each, list | tuple) else [each] for each in needs or ())
+def _names_in(needs: Sequence[Any]) -> list[str] | None:
+    lists = (each if isinstance(each, list | tuple) else [each] for each in needs)
     names = list(chain.from_iterable(lists))
-    return list(dict.fromkeys(names)) if all(isinstance(name, str) for name in names) else None
+    by_name = names and all(isinstance(name, str) for name in names)
+    return list(dict.fromkeys(names)) if by_name else None

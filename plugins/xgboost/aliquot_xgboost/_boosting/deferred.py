@@ -6,12 +6,10 @@ trains, its class is `_Deferred`, and it loads the new trees only when something
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import xgboost as xgb
 
-from aliquot.backends import Backend
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.fallback import fallback_reason, left_to_xgboost
@@ -30,12 +28,11 @@ class OwnTrees(xgb.callback.TrainingCallback):
         binning: Binning,
         evals: Sequence[EvalSet],
         objective: Any,
-        seed: int,
-        backend: Backend,
+        start: Callable[[xgb.Booster], BoostingState],
     ) -> None:
         super().__init__()
         self._binning, self._evals, self._objective = binning, evals, objective
-        self._start = partial(BoostingState, binning, evals, objective, seed, backend)
+        self._start = start
         self._booster: xgb.Booster | None = None
         self._boosting: BoostingState | None = None
         self._stale = False  # whether the booster lacks some of the trees

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import xgboost as xgb
@@ -11,6 +12,7 @@ from aliquot.hosts import limit_threads
 from aliquot_xgboost._boosting import report
 from aliquot_xgboost._boosting.deferred import OwnTrees
 from aliquot_xgboost._boosting.evals import EvalSet
+from aliquot_xgboost._boosting.own_trees import BoostingState
 from aliquot_xgboost._boosting.shard_schedule import ShardSchedule
 from aliquot_xgboost._callback.draws import SamplerOptions
 from aliquot_xgboost._data.binning import Binning
@@ -27,7 +29,8 @@ class Job:
 
     def with_own_trees(self, sampling: SamplerOptions) -> xgb.Booster:
         seed = self.settings.seed if sampling.seed is None else sampling.seed
-        trees = OwnTrees(self.binning, self.evals, self.arguments["obj"], seed, sampling.backend)
+        given = self.binning, self.evals, self.arguments["obj"]
+        trees = OwnTrees(*given, partial(BoostingState, *given, seed, sampling.backend))
         with closing(trees), limit_threads(self.settings.threads):
             booster = self._run(self.binning.placeholder(), trees.placeholders, trees)
         return report.record(booster, self._first_round, trees.rounds, saved=trees.grew)

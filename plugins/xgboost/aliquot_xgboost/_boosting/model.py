@@ -32,7 +32,7 @@ class ModelDocument:
         edges = list(map(int, forest["iteration_indptr"][: rounds + 1]))
         forest["iteration_indptr"] = edges
         forest["tree_info"] = list(map(int, forest["tree_info"][: edges[-1]]))
-        forest["trees"] = list(map(_encoded, forest["trees"][: len(forest["tree_info"])]))
+        forest["trees"] = list(map(ubjson.encode, forest["trees"][: edges[-1]]))
 
     @property
     def rounds(self) -> int:

@@ -96,15 +96,15 @@ def train(
         "params": params,
         "num_boost_round": num_boost_round,
         "obj": obj,
-        "xgb_model": model,
-    }
-    arguments |= {
         "custom_metric": custom_metric,
         "maximize": maximize,
+        "early_stopping_rounds": early_stopping_rounds,
         "evals_result": evals_result,
+        "verbose_eval": verbose_eval,
+        "xgb_model": model,
+        "callbacks": callbacks,
     }
-    arguments |= {"early_stopping_rounds": early_stopping_rounds, "verbose_eval": verbose_eval}
-    job = Job(settings, binning, eval_sets, arguments | {"callbacks": callbacks})
+    job = Job(settings, binning, eval_sets, arguments)
     if wants_shards and rate is None and "rate" in chosen.needs:
         rate = default_rate(binning.targets.label, len(binning.source.names), settings)
     if wants_shards and not (rate == 1 and "rate" in chosen.needs):

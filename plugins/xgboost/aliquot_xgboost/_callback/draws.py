@@ -81,7 +81,7 @@ def check_request(sampler: RowSampler, rate: Any, seed: int | None, *, rate_opti
 
 
 class MatrixSampler:
-    """MatrixSampler from one matrix, round after round.
+    """Draws from one matrix, round after round.
 
     Where rows are in groups, from the matrix's queries or the user's ids, the sampler sees a row
     for each group: its id, its greatest label, its weight, and the norm of its gradients. In

@@ -57,7 +57,7 @@ def summarize_features(
 
 
 class _NumericColumns(Source):
-    """A source's columns of numbers. ReadOptions it collects the categories of the rest."""
+    """A source's columns of numbers. Reading it collects the categories of the rest."""
 
     def __init__(self, whole: Source) -> None:
         self._whole, self.n_rows, self.seen = whole, whole.n_rows, 0

@@ -90,22 +90,22 @@ KERNEL(256) screen(const float* __restrict__ rows, i64 n, i64 dim, const float* 
   }
 }
 
-// A lane_group for each of `scores`, which is (n, width): the rows `picks` against the points that are
-// listed in their groups' rows of `candidates`, or with no `groups`, against all points.
+// A `LaneGroup` for each of `scores`, which is (n, width): the rows `picks` against the points
+// that are listed in their groups' rows of `candidates`, or with no `groups`, against all.
 KERNEL(256) score_exactly(const float* __restrict__ rows, const i64* picks, i64 n, i64 dim,
                           const float* __restrict__ points, const int* groups,
                           const int* candidates, i64 width, i64 dot, i64 lanes, double* scores) {
-  const LaneGroup lane_group(lanes);
-  const bool busy = lane_group.item < n * width;
+  const LaneGroup group(lanes);
+  const bool busy = group.item < n * width;
   double score = 0;
   if (busy) {
-    const i64 row = picks[lane_group.item / width], place = lane_group.item % width;
+    const i64 row = picks[group.item / width], place = group.item % width;
     const i64 point = groups ? candidates[groups[row] * width + place] : place;
-    for (i64 d = lane_group.member; d < dim; d += lane_group.size) {
+    for (i64 d = group.member; d < dim; d += group.size) {
       const double a = rows[row * dim + d], b = points[point * dim + d];
       score = dot ? fma(-a, b, score) : fma(a - b, a - b, score);
     }
   }
-  score = lane_group.sum(score);
-  if (busy && lane_group.member == 0) scores[lane_group.item] = score;
+  score = group.sum(score);
+  if (busy && group.member == 0) scores[group.item] = score;
 }
