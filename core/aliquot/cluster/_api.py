@@ -12,7 +12,7 @@ from aliquot.cluster._inputs import as_matrix, check_vectors
 from aliquot.cluster._ivf import IvfKMeans
 from aliquot.cluster._kmeans import squared_error_kmeans
 from aliquot.cluster._protocol import Clustering, ClusterRequest
-from aliquot.cluster._quantizer import MOST_ADAPTED, Quantizer, stretched, train_codebook
+from aliquot.cluster._quantizer import MOST_ADAPTED, Quantizer, stretched, fit_codewords
 from aliquot.cluster._rows import open_rows
 
 
@@ -123,7 +123,7 @@ def train_pq(
         if origins.shape[1] != dim:
             raise InvalidValueError(f"centroids have {origins.shape[1]} columns, and rows {dim}")
         adapts = adapt_centroids and centroids is not None and len(origins) <= MOST_ADAPTED
-        clusters, origins, even = train_codebook(
+        clusters, origins, even = fit_codewords(
             backend, rows, m, k, origins, adapts, seed, progress
         )
         codebook = stretched(backend, clusters, even) if keep_variance else clusters.means

@@ -28,7 +28,7 @@ class Quantizer:
     """The centroids that residuals are taken from, or `None`."""
 
 
-def train_codebook(
+def fit_codewords(
     backend: Backend,
     rows: Array,
     m: int,

@@ -6,11 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aliquot._errors import (
-    InvalidTypeError,
-    InvalidValueError,
-    check_integer,
-)
+from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
 from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.rows._draw import Rate, draw, is_built_in

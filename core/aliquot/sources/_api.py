@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from aliquot._errors import InvalidTypeError
+from aliquot._errors import InvalidTypeError, PluginError
 from aliquot._plugins.registry import Registry
 from aliquot.sources._source import Source
 
@@ -25,7 +25,10 @@ def open_source(
     if not isinstance(source, Source):
         hooks, wanted = (registry or Registry.default())._hooks, _names_in(needs or [columns])
         source = hooks.call.aliquot_open_source(data=data, columns=wanted)
-    if not isinstance(source, Source):
+    if not isinstance(source, Source | None):
+        kind = f"{type(source).__module__}.{type(source).__qualname__}"
+        raise PluginError(f"aliquot_open_source gave a {kind}, which does not subclass Source")
+    if source is None:
         raise InvalidTypeError(
             f"cannot read rows from a {type(data).__name__}; give an array, a table, a path, "
             "an iterable of batches, or a function that returns one"

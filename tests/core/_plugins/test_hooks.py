@@ -150,3 +150,9 @@ def test_a_wrapper_that_returns_the_wrong_thing_is_named(hook, result):
 
     with pytest.raises(aliquot.PluginError, match=f"wrapper of aliquot_{hook} in plugin 'odd'"):
         aliquot.sketch([1.0], registry=Registry(plugin("odd", hook, wrong, wrapper=True)))
+
+
+def test_a_source_that_only_looks_like_one_is_refused_by_its_class():
+    lookalike = plugin("duck", "open_source", lambda: SimpleNamespace(batches=None))
+    with pytest.raises(aliquot.PluginError, match=r"types\.SimpleNamespace, which does not"):
+        open_source(np.ones(3), registry=Registry(lookalike))
