@@ -4,6 +4,8 @@ python benchmarks/sketch.py [--repeats 3]
 """
 
 import argparse
+import functools
+import os
 import tempfile
 from pathlib import Path
 
@@ -43,20 +45,22 @@ def by_kll(rows):
     return list(map(one, rows.T))
 
 
-def speed(name, weighted, repeats):
+def speed(name, weighted, threads, repeats):
     import xgboost as xgb
 
     rows = datasets.table(name)[0]
     weights = np.random.default_rng(0).exponential(size=len(rows)) if weighted else None
-    first, kept = xgb.QuantileDMatrix(rows, weight=weights), {}
+    binned = functools.partial(xgb.QuantileDMatrix, rows, weight=weights, nthread=threads)
+    first, kept = binned(), {}
     calls = {
         "ours": lambda: kept.update(ours=aliquot.sketch(rows, weight=weights).quantiles(SHARES).T),
-        "both": lambda: xgb.QuantileDMatrix(rows, weight=weights),
-        "binning": lambda: xgb.QuantileDMatrix(rows, weight=weights, ref=first),
+        "both": binned,
+        "binning": lambda: binned(ref=first),
     }
-    if not weighted:
+    if not weighted and threads == 1:
         calls["kll"] = lambda: kept.update(kll=by_kll(rows))
-    seconds = alternate(calls, repeats)
+    with aliquot.hosts.limit_threads(threads):
+        seconds = alternate(calls, repeats)
     seconds["xgboost"] = seconds["both"] - seconds["binning"]
     edges, cuts = first.get_quantile_cut()
     kept["xgboost"] = [part[1:-1] for part in np.split(cuts, edges[1:-1].astype(int))]
@@ -68,7 +72,7 @@ def speed(name, weighted, repeats):
     ratios = [
         f"{seconds[w] / seconds['ours']:.1f}" if w in kept else "-" for w in ("kll", "xgboost")
     ]
-    return name + ", weighted" * weighted, *cells, *ratios
+    return name + ", weighted" * weighted, threads, *cells, *ratios
 
 
 def matrices(name, repeats):
@@ -123,9 +127,11 @@ def main():
     repeats = parser.parse_args().repeats
     print_machine("datasketches", "numba", "numpy", "pyarrow")
     names = ("flights", "descriptors", "log-normal")
+    jobs = (False, 1), (False, os.cpu_count()), (True, os.cpu_count())
+    sides = "aliquot", "KLL", "XGBoost", "/ KLL", "/ XGBoost"
     print_table(
-        ["million values a second (rank error)", "aliquot", "KLL", "XGBoost", "/ KLL", "/ XGBoost"],
-        (isolated(speed, name, weighted, repeats) for weighted in (False, True) for name in names),
+        ["million values a second (rank error)", "threads", *sides],
+        (isolated(speed, name, *job, repeats) for job in jobs for name in names),
     )
     print_table(
         ["data", "`matrix`, s", "`QuantileDMatrix`, s", "ratio", "test log loss", "XGBoost's own"],

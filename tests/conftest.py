@@ -53,6 +53,8 @@ def machine(monkeypatch):
     """Let `device="cuda"` find the emulator, and return its memory and its record of launches."""
     real_cupy()
     monkeypatch.setitem(sys.modules, "cupy", emulator.cupy)
+    for index in 0, 1:  # their first use runs every kernel
+        CudaBackend(index)
     gc.collect()
     emulator.machine.reset()
     yield emulator.machine

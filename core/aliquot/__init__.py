@@ -7,6 +7,7 @@ from aliquot._errors import (
     InvalidTypeError,
     InvalidValueError,
     PluginError,
+    StorageError,
     UnavailableError,
 )
 from aliquot._plugins.events import Event
@@ -25,6 +26,7 @@ __all__ = [
     "PluginError",
     "QuantileSketch",
     "Registry",
+    "StorageError",
     "UnavailableError",
     "backends",
     "candidates",

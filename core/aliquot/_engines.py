@@ -1,4 +1,4 @@
-"""Running tasks on the machines of a cluster. Ray schedules them, and retries those that die."""
+"""Running tasks on the machines of a cluster. Ray schedules them; those that die are retried."""
 
 import importlib
 import os
@@ -49,18 +49,28 @@ class Engine:
         `work` must be safe to run again. An error that it raises is raised here. Once the
         generator ends or is closed, none of its tasks is running.
         """
-        ray, cpus, running = self._ray, int(self._needs["CPU"]), deque[Any]()
+        ray, cpus, running, given = self._ray, int(self._needs["CPU"]), deque[Any](), deque[Item]()
         needs = {"num_cpus": cpus, "num_gpus": self._needs.get("GPU", 0)}
-        task = ray.remote(**needs, max_retries=self.attempts - 1)(_run)
-        shared = ray.put(work)
+        # Ray would retry a task that runs out of memory for ever, so the retries are ours.
+        task, shared = ray.remote(**needs, max_retries=0)(_run), ray.put(work)
 
         def oldest() -> Result:
-            result: Result = ray.get(running[0])
+            for attempts_left in reversed(range(self.attempts)):
+                try:
+                    result: Result = ray.get(running[0])
+                    break
+                except ray.exceptions.RayError as error:
+                    final = ray.exceptions.RayTaskError, ray.exceptions.TaskCancelledError
+                    if isinstance(error, final) or not attempts_left:
+                        raise
+                running[0] = task.remote(shared, given[0], cpus)
             running.popleft()
+            given.popleft()
             return result
 
         try:
             for item in items:
+                given.append(item)
                 running.append(task.remote(shared, item, cpus))
                 if len(running) > 2 * self.workers:
                     yield oldest()

@@ -1,11 +1,24 @@
 """The errors and warnings that aliquot raises, and the checks of arguments that raise them."""
 
+import re
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+_CONTROLS = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-class AliquotError(Exception):
+
+def printable(text: object) -> str:
+    """Return text in which what a terminal would obey, other than a new line, is escaped."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+class _Printable(Exception):
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class AliquotError(_Printable):
     """Base of every error that aliquot raises."""
 
 
@@ -25,7 +38,15 @@ class UnavailableError(AliquotError):
     """A host library or a device that the call needs is missing."""
 
 
-class AliquotWarning(UserWarning):
+class FaultyDeviceError(UnavailableError):
+    """A device is there, but its kernels fail or give wrong results."""
+
+
+class StorageError(AliquotError, OSError):
+    """A file or a folder cannot be written."""
+
+
+class AliquotWarning(_Printable, UserWarning):
     """The call went through, but its result may not be what was meant."""
 
 

@@ -1,19 +1,24 @@
 """What a plugin for a host library needs beside the algorithms, so that all behave alike."""
 
 from aliquot._engines import Engine
-from aliquot._errors import check_choice, check_integer
-from aliquot._files import atomic_write, stored_arrays
+from aliquot._errors import check_choice, check_integer, printable
+from aliquot._files import atomic_write, check_writable, spilling, stored_arrays, temporary_folder
 from aliquot._files import atomic_write as whole_or_not_at_all  # its first name
 from aliquot._lazy import lazy_exports
-from aliquot.backends._threads import limit_threads
+from aliquot.backends._threads import limit_threads, thread_count
 
 __all__ = [
     "Engine",
     "atomic_write",
     "check_choice",
     "check_integer",
+    "check_writable",
     "lazy_exports",
     "limit_threads",
+    "printable",
+    "spilling",
     "stored_arrays",
+    "temporary_folder",
+    "thread_count",
     "whole_or_not_at_all",
 ]

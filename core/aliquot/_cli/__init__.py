@@ -1,15 +1,18 @@
 """The `aliquot` command. Its sub-commands come from plugins."""
 
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import click
 
 from aliquot._cli.plugins import plugins
 from aliquot._cli.sample import sample
 from aliquot._cli.sketch import sketch
-from aliquot._errors import AliquotError, AliquotWarning
+from aliquot._errors import AliquotError, AliquotWarning, printable
 from aliquot._plugins.registry import Registry
 
 
@@ -46,7 +49,7 @@ def aliquot() -> None:
 
 def main(arguments: Sequence[str] | None = None, registry: Registry | None = None) -> int:
     """Run the command line, and return its exit status."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _signals_as_interrupts() as received:
         warnings.simplefilter("always", AliquotWarning)
         warnings.showwarning = lambda message, *_: _say("warning", message)
         try:
@@ -58,17 +61,31 @@ def main(arguments: Sequence[str] | None = None, registry: Registry | None = Non
         except click.ClickException as error:
             _say("error", error.format_message())
             return 2
-        except AliquotError as error:
+        except (AliquotError, OSError) as error:
             _say("error", error)
-            return 2
-        except OSError as error:
-            _say("error", error)
-            return 1
+            return 1 if isinstance(error, OSError) else 2
         except click.Abort:
             _say("error", "interrupted")
-            return 130
+            return 128 + [*received, signal.SIGINT][0]
     return status if isinstance(status, int) else 0
 
 
+@contextmanager
+def _signals_as_interrupts() -> Iterator[list[int]]:
+    """Let a request to end clean up as Ctrl-C does. Yield the signals that have come."""
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # a second must not cut the cleaning short
+            raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        for each in signal.Signals if threading.current_thread() is threading.main_thread() else ():
+            if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) == signal.SIG_DFL:
+                stack.callback(signal.signal, each, signal.signal(each, interrupt))
+        yield received
+
+
 def _say(kind: str, message: object) -> None:
-    print(f"aliquot: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+    print(f"aliquot: {kind}: {' '.join(printable(message).splitlines())}", file=sys.stderr)

@@ -11,6 +11,7 @@ import click
 from aliquot._errors import InvalidValueError
 from aliquot._files import check_writable
 from aliquot.sources import Files
+from aliquot.sources._file_options import matching
 
 _OPTIONS = [
     click.option("--format", help="parquet, arrow, csv or npy.  [default: by the name]"),
@@ -20,6 +21,8 @@ _OPTIONS = [
     click.option("--skip-rows", type=int, help="Lines above the CSV header."),
     click.option("--header/--no-header", default=None, help="Whether the CSV file has one."),
     click.option("--text-column", "text_columns", multiple=True, help="Read it as text."),
+    click.option("--skip-footer", type=int, help="Lines below the CSV table, such as a total."),
+    click.option("--encoding", help="Of CSV text, such as cp1252.  [default: utf-8]"),
 ]
 
 
@@ -29,17 +32,16 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapped(*arguments: Any, **options: Any) -> None:
         given = {field.name: options.pop(field.name) for field in dataclasses.fields(Files)[1:]}
-        is_plain = all(value in (None, ()) for value in given.values())  # so a plugin may claim it
-        command(
-            *arguments, **options, as_data=lambda path: path if is_plain else Files(path, **given)
-        )
+        given = {name: value for name, value in given.items() if value not in (None, ())}
+        # A plain path stays one, so that a plugin may claim it.
+        command(*arguments, **options, as_data=functools.partial(Files, **given) if given else str)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), wrapped)
 
 
 def check_output(output: Path, inputs: Iterable[str]) -> None:
     """Refuse an output that is an input, or lies in one, or cannot be a file."""
-    for given in map(Path, inputs):
+    for given in (path for each in inputs for path in [Path(each), *matching(each)]):
         is_same = output.exists() and given.exists() and output.samefile(given)
         if is_same or output.resolve().is_relative_to(given.resolve()):
             raise InvalidValueError(

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 import importlib
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from aliquot._errors import (
     AliquotError,
+    AliquotWarning,
+    FaultyDeviceError,
     InvalidTypeError,
     InvalidValueError,
     PluginError,
@@ -107,12 +111,13 @@ class Registry:
     def _automatic(self, data: object) -> Backend:
         for name, kind in self._ranked_backends if data is not None else ():
             if (index := kind.device_of(data)) is not None:
-                return self.backend(f"{name}:{index}")
+                with _warning_if_faulty():
+                    return self.backend(f"{name}:{index}")
         for name, kind in self._ranked_backends:
             if kind.priority == 0:
                 return self.backend(name)
             if kind.priority > 0 and data is None:
-                with suppress(UnavailableError):
+                with suppress(UnavailableError), _warning_if_faulty():
                     return self.backend(name)
         raise UnavailableError("no plugin offers a device for 'auto'; see `aliquot plugins`")
 
@@ -152,6 +157,14 @@ class Registry:
         except Exception as error:
             message = f"plugin {plugin.name!r} could not make the {noun} {name!r}: {error!r}"
             raise PluginError(message) from error
+
+
+@contextmanager
+def _warning_if_faulty() -> Iterator[None]:
+    try:
+        yield
+    except FaultyDeviceError as error:
+        warnings.warn(f"{error}; the CPU is used in its place", AliquotWarning, stacklevel=2)
 
 
 def _same(value: object) -> object:

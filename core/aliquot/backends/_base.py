@@ -7,7 +7,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot.backends._ids import IdTable, draw_ids, sift_ids
+from aliquot.backends._checks import check_arguments
+from aliquot.backends._ids import CandidateKernels, IdTable, draw_ids, sift_ids
 from aliquot.backends._philox import Stream, philox
 from aliquot.backends._ranking import Partitions, ranking_gradient
 from aliquot.backends._summary import Segments, Summary, compact, merge_column, sort_column
@@ -49,6 +50,7 @@ class Memory(NamedTuple):
     """The most that this process's arrays have held of it."""
 
 
+@check_arguments
 class Backend:
     """A device: an array namespace, and a short list of coarse kernels.
 
@@ -57,6 +59,9 @@ class Backend:
 
     Kernels take and return arrays on the device and never change their arguments. Vectors are
     finite float32. The backend owns its threads and streams, and no result depends on them.
+
+    In every subclass too, a kernel runs inside `active()`, and only once its arguments have the
+    shapes, types and ranges that are documented here.
     """
 
     xp: Any = np
@@ -66,6 +71,10 @@ class Backend:
     """For `device="auto"`: above 0 is preferred to the CPU, which has 0, and below 0 is not."""
 
     _trees = TreeKernels()
+    _candidate_kernels = CandidateKernels
+
+    def __init_subclass__(cls) -> None:
+        check_arguments(cls)
 
     @staticmethod
     def device_of(array: Any) -> int | None:

@@ -1,11 +1,13 @@
 """Tables that ids are drawn from, and the plain array versions of the kernels that read them."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 from aliquot.backends._philox import Stream, philox
 
 KINDS = ("uniform", "log_uniform", "alias", "tree")
 TRY_BITS = 36  # of a position; the rest number the set
+CANCELLED = 2.0**-20  # a difference of masses below this has lost too many digits
 
 
 class IdTable(NamedTuple):
@@ -88,3 +90,40 @@ def sift_ids(xp: Any, ids: Any, banned: Any, count: int, unique: bool) -> Any:
     kept = xp.full((len(ids), count), -1, xp.int64)
     kept[xp.nonzero(taken)[0], places[taken]] = both[taken]
     return kept
+
+
+class CandidateKernels:
+    """They are private, and check nothing. Floats may differ between backends in the last bits."""
+
+    def __init__(self, backend: Any, table: IdTable, weights: Any) -> None:
+        """An alias table comes with its ids' probabilities as `weights`."""
+        self._backend, self._table, self._weights = backend, table, weights
+
+    def fused_draw(
+        self, streams: tuple[Stream, Stream], count: int, tries: int, true: Any
+    ) -> tuple[Any, Any, Any] | None:
+        """Do in one call what `candidates._draw.Draw` does for one set that leaves nothing out.
+
+        The ids are unique and found within `tries` draws, or with no `tries` have repeats. `None`
+        hands the request back to those array steps, as this version always does.
+        """
+        return None
+
+    def chances(self, ids: Any, scale: float) -> Any:
+        """Return the probabilities of ids, times `scale`."""
+        xp, (kind, size, sums) = self._backend.xp, self._table
+        if kind == "uniform":
+            return xp.full(ids.shape, scale / size)
+        if kind == "log_uniform":
+            return xp.log1p(1 / (ids + 1.0)) * (scale / math.log1p(size))
+        if kind == "alias":
+            return self._backend.look_up(self._weights, ids, scale)
+        return self._backend.look_up(sums[len(sums) // 2 :], ids, scale) / sums[1]
+
+    def add_weights(self, ids: Any, amounts: Any) -> None:
+        """Add whole amounts, whose order leaves no trace, to a tree's leaves and all above them."""
+        xp, sums, step = self._backend.xp, self._table.values, 1 << 16
+        levels = xp.arange(len(sums).bit_length() - 1)
+        for at in range(0, len(ids), step):
+            paths = ids[at : at + step, None] + len(sums) // 2 >> levels
+            xp.add.at(sums, paths.reshape(-1), xp.repeat(amounts[at : at + step], len(levels)))

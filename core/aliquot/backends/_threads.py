@@ -1,18 +1,20 @@
 """The package's one thread pool. Kernels release the GIL, so plain threads run them in parallel."""
 
 import functools
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends._base import Item, Result
 
 _WORTH_A_TASK = 200_000  # processor cycles; handing a task over costs a good part of that
-
+_ROOT = Path("/")
 
 _thread = threading.local()
 
@@ -43,7 +45,24 @@ def _configured_threads() -> int:
         if not setting.isdecimal() or int(setting) < 1:
             raise InvalidValueError(f"ALIQUOT_NUM_THREADS must be 1 or more, not {setting!r}")
         return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cpus, _cpu_quota(_ROOT)))
+
+
+@functools.cache
+def _cpu_quota(root: Path) -> float:
+    """Return the least quota, in CPUs, of the process's control groups and of those above them."""
+    least, mount = math.inf, root / "sys/fs/cgroup"
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)  # version 2 names no controller
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            for folder in (own := Path(group.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+                    texts = ((mount / controllers / folder / name).read_text() for name in files)
+                    quota, period = map(int, " ".join(texts).split())
+                    least = min(least, quota / period if quota > 0 else least)
+    return least
 
 
 @functools.lru_cache(maxsize=1)

@@ -41,12 +41,14 @@ class ArrayLibrary(NamedTuple):
                 return np.asarray(
                     list(given) if name == "avoid" and isinstance(given, Set) else given
                 )
+            if xp is np and hasattr(given, "__cuda_array_interface__"):  # its GPU is faulty
+                return self.backend.to_device(given)
             with self.backend.active():
                 return xp.from_dlpack(given.detach() if hasattr(given, "detach") else given)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise InvalidTypeError(
-                f"{name} cannot be read as an array of NumPy's types: {error}"
-            ) from error
+            hint = "; for a list for each row, give per_row=True" * (name == "avoid")
+            message = f"{name} cannot be read as an array of NumPy's types: {error}{hint}"
+            raise InvalidTypeError(message) from error
 
     def give(self, array: Array) -> Any:
         """Return an array of any backend as one of this kind."""
@@ -54,6 +56,8 @@ class ArrayLibrary(NamedTuple):
             array = self.backend.to_device(array)
         if self.namespace is self.backend.xp:
             return array
+        if self.backend.xp is np and hasattr(self.namespace, "asnumpy"):  # CuPy takes no other way
+            return self.namespace.asarray(array)
         with self.backend.active():
             return self.namespace.from_dlpack(array)
 

@@ -16,19 +16,22 @@ from functools import cached_property
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, IdTable, Stream
+from aliquot.backends._ids import CANCELLED
 from aliquot.candidates import _sum_tree
 from aliquot.candidates._distribution import Distribution
 from aliquot.candidates._series import log2
 
 _FRACTIONS = IdTable("uniform", 2**53)
 _LITTLE = math.exp(-2)  # of the mass; a number that no tidy request ties with
-_CANCELLED = 2.0**-20  # a difference of masses below this has lost too many digits
 _OVERLAY_COST = 256  # of an id in a `Remainder`, over that of a leaf in a new tree
 _NOTHING = 2.0**-1000  # stands for no mass, and is far under the least probability
 
 
 class Draw:
-    """`count` ids for one set, or for each row of `own`, which holds the ids that it leaves out."""
+    """`count` ids for one set, or for each row of `own`, which holds the ids that it leaves out.
+
+    `rows` are those rows' numbers in the whole request, if this is a part of it.
+    """
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class Draw:
         unique: bool,
         avoid: Array | None,
         own: Array | None,
+        rows: Array | None = None,
     ) -> None:
         self._distribution, self._count, self._unique = distribution, count, unique
         self._backend, self._xp = distribution.backend, (xp := distribution.backend.xp)
@@ -54,8 +58,9 @@ class Draw:
             masses = distribution.probability(xp.maximum(self._own, 0)) * (self._own >= 0)
             self._open = self._open - masses.sum(axis=1, keepdims=True)
             self._choices = self._choices - (masses > 0).sum(axis=1)
+        self._sets = xp.arange(len(self._own)) if rows is None else rows
+        self._most_tries = 32 * count + 256
         self._check()
-        self._sets = xp.arange(len(self._own))
         # Avoided ids are either cut from a copy of the whole tree, or kept beside it for each set.
         work = len(self._own) * (count + (0 if self._avoid is None else len(self._avoid)))
         self._prunes = _OVERLAY_COST * work >= distribution.table.size
@@ -66,7 +71,7 @@ class Draw:
             if not len(fewest):
                 return
             row = int(fewest.argmin())
-            fewest, whose = int(fewest[row]), f" in row {row}"
+            fewest, whose = int(fewest[row]), f" in row {int(self._sets[row])}"
         if fewest < (self._count if self._unique else 1):
             asked = f"{self._count:,} unique ids" if self._unique else "ids"
             raise InvalidValueError(
@@ -81,26 +86,28 @@ class Draw:
             none = self._xp.empty((0, self._count))
             return none.astype("i8"), none, self._xp.empty(self._xp.shape(true))
         dense = self._unique and 3 * self._count >= self._distribution.table.size
-        ids = (self._earliest if dense else self._ids)(Stream(seed, "candidates", step))
+        streams = Stream(seed, "candidates", step), Stream(seed, "candidates/waits", step)
+        if not (dense or as_tensorflow or self._own.size or self._avoid is not None):
+            tries = self._most_tries * self._unique
+            if drawn := self._distribution.kernels.fused_draw(streams, self._count, tries, true):
+                return drawn
+        ids = (self._earliest if dense else self._ids)(streams[0])
         if not self._unique:
             clock = self._count / self._left(ids[:, :0], self._distribution.probability(ids[:, :0]))
             counted, one_set = self._xp.multiply, len(ids) == 1
-            expected = self._distribution.scaled(ids, float(clock[0, 0]) if one_set else 1.0)
+            expected = self._distribution.probability(ids, float(clock[0, 0]) if one_set else 1.0)
             expected = expected if one_set else expected * clock
         else:
             left = self._left(ids, chances := self._distribution.probability(ids))
             wait, counted = (
                 (self._tries, self._hit) if as_tensorflow else (self._tau, self._arrived)
             )
-            expected = counted(chances, clock := wait(Stream(seed, "candidates/waits", step), left))
+            expected = counted(chances, clock := wait(streams[1], left))
         if true is None:
             return ids, expected, None
-        by_set = true.reshape(self._own.shape if self._own.shape[1] else (1, -1))
-        return (
-            ids,
-            expected,
-            counted(self._distribution.probability(by_set), clock).reshape(true.shape),
-        )
+        by_set = true.reshape(len(ids), -1)
+        of_true = counted(self._distribution.probability(by_set), clock)
+        return ids, expected, of_true.reshape(true.shape)
 
     def _ids(self, stream: Stream) -> Array:
         backend, xp, count, own = self._backend, self._xp, self._count, self._own
@@ -114,8 +121,10 @@ class Draw:
         ids = backend.sift_ids(tries, own, count, self._unique)
         while len(sets := (ids[:, -1] < 0).nonzero()[0]):
             width = min(tried, 4 * count + 64)
-            if tried < 32 * count + 256:
-                tries = self._allowed(backend.draw_ids(stream, table, sets, tried, width))
+            if tried < self._most_tries:
+                tries = self._allowed(
+                    backend.draw_ids(stream, table, self._sets[sets], tried, width)
+                )
             else:
                 tries = self._from_remainder(stream.fork(tried), sets, ids[sets])
             both = xp.concatenate([ids[sets], tries], axis=1)
@@ -134,7 +143,9 @@ class Draw:
     def _from_remainder(self, stream: Stream, sets: Array, held: Array) -> Array:
         """Draw somewhat more than each set lacks, from the ids that it can still take."""
         xp, wanted = self._xp, 2 * (held < 0).sum(axis=1, keepdims=True) + 8
-        fractions = self._backend.draw_ids(stream, _FRACTIONS, sets, 0, int(wanted.max()))
+        fractions = self._backend.draw_ids(
+            stream, _FRACTIONS, self._sets[sets], 0, int(wanted.max())
+        )
         ids = self._remainder(sets, held if self._unique else held[:, :0]).draw(fractions / 2**53)
         return xp.where(xp.arange(ids.shape[1]) < wanted, ids, -1)
 
@@ -144,7 +155,7 @@ class Draw:
         left = xp.zeros((len(ids), ids.shape[1] + 1))
         chances.cumsum(axis=1, out=left[:, 1:])
         left = self._open - left
-        if len(sets := (left[:, -1] < _CANCELLED).nonzero()[0]):  # add up what is there, instead
+        if len(sets := (left[:, -1] < CANCELLED).nonzero()[0]):  # add up what is there, instead
             last, choices = xp.zeros(len(sets)), self._choices + xp.zeros(len(ids), xp.int64)
             if len(more := (choices[sets] > ids.shape[1]).nonzero()[0]):
                 last[more] = (

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from aliquot.candidates._alias import alias_entries
 from aliquot.candidates._distribution import MOST_WEIGHTS, Distribution
 from aliquot.candidates._sampler import CandidateSamplerBase
 from aliquot.candidates._series import relative_powers
-from aliquot.candidates._vocabulary import read_weights
+from aliquot.sources import Files
 
 
 class FixedUnigram(CandidateSamplerBase):
@@ -50,7 +51,10 @@ class FixedUnigram(CandidateSamplerBase):
         super().__init__(0, seed, device, registry)
         library = self._library_of(weights)
         given = _checked(library.backend.to_host(library.take(weights, "weights")))
-        held = np.append(np.zeros(reserved), given)[shard::num_shards]
+        size = len(range(shard, reserved + len(given), num_shards))
+        check_integer("the number of ids, with those that are reserved,", size, 0, MOST_WEIGHTS)
+        own = given[(shard - reserved) % num_shards :: num_shards]
+        held = np.append(np.zeros(size - len(own)), own)
         if not held.any():
             whose = f"shard {shard} has no id" if num_shards > 1 else "there is no id"
             raise InvalidValueError(f"{whose} with a weight above 0")
@@ -67,24 +71,29 @@ class FixedUnigram(CandidateSamplerBase):
         *,
         delimiter: str | None = None,
         skip_rows: int = 0,
+        skip_footer: int | None = None,
+        decimal: str | None = None,
+        encoding: str = "utf-8",
         **options: Any,
     ) -> Self:
         """Read a vocabulary: an id to a line, with its weight as the last field.
 
-        Empty lines are skipped, and so are the first `skip_rows`. Fields are separated by commas,
-        unless most lines end in a tab, a semicolon or a space and then a number. The other
-        options are the constructor's.
+        Empty lines are skipped. Fields are separated by commas, unless most lines end in a tab, a
+        semicolon or a space and then a number. The options from `delimiter` to `encoding` are
+        those of `sources.Files`, and the others the constructor's.
         """
-        return cls(read_weights(path, delimiter, skip_rows), distortion, **options)
+        from aliquot.sources._csv._vocabulary import read_weights  # which imports pyarrow
+
+        marks = Files(path, delimiter=delimiter, decimal=decimal, encoding=encoding)
+        file = replace(marks, skip_rows=skip_rows, skip_footer=skip_footer)
+        return cls(read_weights(file), distortion, **options)
 
     def _distribution_on(self, backend: Backend) -> Distribution:
         chances = backend.to_device(self._probabilities)
         table = IdTable("alias", self.range_max, backend.to_device(self._entries))
         tree = functools.cache(lambda: _sum_tree.build(backend.xp, chances))
         support = int(np.count_nonzero(self._probabilities))
-        return Distribution(
-            backend, table, support, functools.partial(backend.look_up, chances), tree
-        )
+        return Distribution(backend, table, support, tree, chances)
 
 
 def _checked(weights: NDArray[Any]) -> NDArray[np.float64]:

@@ -57,7 +57,7 @@ class LearnedUnigram(CandidateSamplerBase):
                     raise InvalidValueError("a LearnedUnigram holds under 2**53 observations")
                 before = weights[seen]
                 try:
-                    _sum_tree.add(xp, self._sums, seen, often)
+                    self._distribution(self._backend).kernels.add_weights(seen, often)
                     self._total = total
                 except BaseException:  # such as Ctrl-C
                     weights[seen] = before
@@ -113,14 +113,7 @@ class LearnedUnigram(CandidateSamplerBase):
 
     def _distribution_on(self, backend: Backend) -> Distribution:
         sums, size = self._sums, self.range_max
-        weights, table = _sum_tree.leaves(sums), IdTable("tree", size, sums)
-
-        def scaled(ids: Array, scale: float) -> Array:
-            chances = backend.look_up(weights, ids, scale)
-            chances /= self._total
-            return chances
-
-        return Distribution(backend, table, size, scaled, lambda: sums)
+        return Distribution(backend, IdTable("tree", size, sums), size, lambda: sums)
 
     def _backend_for(self, library: ArrayLibrary) -> Backend:
         return self._backend

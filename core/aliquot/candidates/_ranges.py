@@ -1,7 +1,6 @@
 """The samplers that need only the size of the range."""
 
 import functools
-import math
 
 from aliquot._errors import check_integer
 from aliquot._plugins.registry import Registry
@@ -50,9 +49,7 @@ class All(_OfRange):
 def _even(backend: Backend, size: int) -> Distribution:
     xp, table = backend.xp, IdTable("uniform", size)
     tree = functools.cache(lambda: _sum_tree.build(xp, xp.ones(size)))
-    return Distribution(
-        backend, table, size, lambda ids, scale: xp.full(ids.shape, scale / size), tree
-    )
+    return Distribution(backend, table, size, tree)
 
 
 class LogUniform(_OfRange):
@@ -62,12 +59,10 @@ class LogUniform(_OfRange):
     """
 
     def _distribution_on(self, backend: Backend) -> Distribution:
-        xp, size, whole = backend.xp, self.range_max, math.log1p(self.range_max)
+        xp, size = backend.xp, self.range_max
 
-        def scaled(ids: Array, scale: float) -> Array:
-            return xp.log1p(1 / (ids + 1.0)) * (scale / whole)
+        @functools.cache
+        def tree() -> Array:
+            return _sum_tree.build(xp, log_ratio(1 / (2.0 * xp.arange(size) + 3)))
 
-        tree = functools.cache(
-            lambda: _sum_tree.build(xp, log_ratio(1 / (2.0 * xp.arange(size) + 3)))
-        )
-        return Distribution(backend, IdTable("log_uniform", size), size, scaled, tree)
+        return Distribution(backend, IdTable("log_uniform", size), size, tree)

@@ -1,21 +1,22 @@
 """What the built-in candidate samplers share: checking a request, and answering it in kind."""
 
-import os
 import sys
 import threading
-import weakref
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_choice, check_integer
+from aliquot._locks import hold_over_fork
 from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.candidates._arrays import ArrayLibrary, checked_ids, namespace_of
 from aliquot.candidates._distribution import Distribution
 from aliquot.candidates._draw import Draw
+from aliquot.candidates._exclusions import Exclusions, RaggedDraw, is_by_row
 from aliquot.candidates._protocol import Candidates
 
 _MOST_SAMPLED = 2**30
@@ -36,7 +37,7 @@ class CandidateSamplerBase(ABC):
     def _open(self, device: str | Backend, registry: Registry | None) -> None:
         self._registry, self._lock = registry or Registry.default(), threading.RLock()
         self._device = device
-        _samplers.add(self)
+        hold_over_fork(self._lock)  # so that a child gets whole weights
         self._fixed = None if device == "auto" else self._registry.backend(device)
         self._backends: dict[object, Backend] = {}
         self._distributions: dict[Backend, Distribution] = {}
@@ -91,9 +92,10 @@ class CandidateSamplerBase(ABC):
         Args:
             true_ids: The right answers, `(rows,)` or `(rows, num_true)`, to be given counts too.
             unique: Draw each id in proportion among those not yet drawn, or else with replacement.
-            avoid: Ids that are never drawn.
+            avoid: Ids that are never drawn. With `per_row` it may be a list for each row, or a
+                sparse matrix whose columns are the ids.
             step: By default the sampler's next. Naming one leaves that as it is.
-            per_row: Draw a set for each row of `true_ids`, without that row's own.
+            per_row: Draw a set for each row, without that row's `true_ids`.
             counts: With `"unbiased"`, a sum over the drawn ids weighted by `1 / expected` is on
                 average the sum over all that could be drawn. `"tensorflow"` gives that library's
                 formula, which differs for unique ids.
@@ -104,14 +106,21 @@ class CandidateSamplerBase(ABC):
         step = None if step is None else check_integer("step", step, 0, 2**64 - 1)
         if not (isinstance(unique, _FLAGS) and isinstance(per_row, _FLAGS)):
             raise InvalidTypeError(f"unique and per_row are True or False: {unique!r}, {per_row!r}")
+        ragged = Exclusions.of(avoid, self._range_max) if per_row and is_by_row(avoid) else None
+        if ragged is None and hasattr(avoid, "tocsr"):
+            raise InvalidValueError("a sparse avoid has a list for each row; give per_row=True")
         lead = avoid if true_ids is None else true_ids
         library = self._library_of(lead) if hasattr(lead, "__dlpack__") else self._default_library
         backend = self._backend_for(library)
         with backend.active(), self._unchanging():
             true = None if true_ids is None else self._ids(true_ids, "true_ids", backend)
-            avoided = None if avoid is None else self._ids(avoid, "avoid", backend)
-            own = _by_row(true, avoided, per_row)
-            draw = self._request(self._distribution(backend), count, bool(unique), avoided, own)
+            request = partial(self._request, self._distribution(backend), count, bool(unique))
+            draw: Draw | RaggedDraw
+            own = _by_row(true, ragged, per_row)
+            if ragged is None:
+                draw = request(None if avoid is None else self._ids(avoid, "avoid", backend), own)
+            else:
+                draw = RaggedDraw(backend, request, ragged, own, count)
             if step is None:
                 with self._lock:
                     step, self._step = self._step, (self._step + 1) % 2**64
@@ -184,36 +193,19 @@ class CandidateSamplerBase(ABC):
         return f"<{name} of {self._range_max:,} ids, seed={self._seed}, step={self._step}>"
 
 
-_samplers: weakref.WeakSet[CandidateSamplerBase] = weakref.WeakSet()
-_held: list[CandidateSamplerBase] = []
-
-
-def _hold_all() -> None:
-    """Let a fork wait for each sampler's work, so that the child gets whole weights, unlocked."""
-    for sampler in list(_samplers):
-        sampler._lock.acquire()
-        _held.append(sampler)
-
-
-def _release_all() -> None:
-    while _held:
-        _held.pop()._lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)
-
-
-def _by_row(true: Array | None, avoid: Array | None, per_row: bool) -> Array | None:
+def _by_row(true: Array | None, ragged: Exclusions | None, per_row: bool) -> Array | None:
     """Check the shape of the true ids, and return those that each row's set leaves out."""
     if true is not None and (true.ndim > 2 or true.shape[1:] == (0,)):
         raise InvalidValueError(f"true_ids must be (rows,) or (rows, num_true), not {true.shape}")
     if not per_row:
         return None
-    if avoid is not None and avoid.ndim > 1:
-        raise InvalidValueError("avoid is one list for all rows; put a row's own in true_ids")
-    if true is None or true.ndim == 0 or len(true) > _MOST_ROWS:
+    lengths = {
+        *(() if true is None else true.shape[:1]),
+        *([len(ragged.edges) - 1] if ragged else ()),
+    }
+    if len(lengths) != 1 or max(lengths) > _MOST_ROWS or (true is not None and not true.ndim):
         raise InvalidValueError(
-            "per_row=True needs true_ids, with a row for each of 2**27 or fewer"
+            "per_row=True needs true_ids, or a list for each row in avoid, or as many of both; "
+            f"there may be up to 2**27 rows, and here are {' and '.join(map(str, lengths)) or 0}"
         )
-    return true if true.ndim == 2 else true[:, None]
+    return true if true is None or true.ndim == 2 else true[:, None]

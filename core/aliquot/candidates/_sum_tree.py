@@ -9,8 +9,6 @@ from typing import Any
 from aliquot.backends import Array
 from aliquot.backends._ids import descend
 
-_BLOCK = 1 << 16
-
 
 def build(xp: Any, weights: Array) -> Array:
     """Return the tree over these weights, in linear time."""
@@ -26,14 +24,6 @@ def build(xp: Any, weights: Array) -> Array:
 def leaves(sums: Array) -> Array:
     """Return a view of the ids' weights, which zeros follow up to a power of two."""
     return sums[len(sums) // 2 :]
-
-
-def add(xp: Any, sums: Array, ids: Array, amounts: Array) -> None:
-    """Add to some ids' weights, in place. The amounts are whole, so their order leaves no trace."""
-    levels = xp.arange(len(sums).bit_length() - 1)
-    for at in range(0, len(ids), _BLOCK):
-        paths = ids[at : at + _BLOCK, None] + len(sums) // 2 >> levels
-        xp.add.at(sums, paths.reshape(-1), xp.repeat(amounts[at : at + _BLOCK], len(levels)))
 
 
 def without(xp: Any, sums: Array, ids: Array) -> Array:

@@ -1,6 +1,7 @@
 """The calls that take a device's name, and turn it into a backend for the algorithms."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from aliquot.cluster._inputs import as_matrix, check_vectors
 from aliquot.cluster._ivf import IvfKMeans
 from aliquot.cluster._kmeans import squared_error_kmeans
 from aliquot.cluster._protocol import Clustering, ClusterRequest
-from aliquot.cluster._quantizer import MOST_ADAPTED, Quantizer, stretched, fit_codewords
+from aliquot.cluster._quantizer import MOST_ADAPTED, Quantizer, fit_codewords, stretched
 from aliquot.cluster._rows import open_rows
+
+_CODEBOOK_COPIES = 6  # which count towards `memory_limit`, beside four of the rows
 
 
 def kmeans(
@@ -104,6 +107,7 @@ def train_pq(
     undo that. It raises recall, at a slightly larger squared error.
 
     Rows that take over a quarter of `memory_limit`, or of a GPU's memory, are thinned to that.
+    The work takes twelve times the codebook's size at least, whatever the limit.
     """
     backend = (registry or Registry.default()).backend(device, rows)
     n_rows, dim = (rows := as_matrix("rows", rows)).shape
@@ -117,6 +121,8 @@ def train_pq(
         if (n := min(n_rows, opened.most_rows)) < (k := 2**num_bits):
             held = "not" if n == n_rows else "and memory_limit leaves room for"
             raise InvalidValueError(f"a codebook of {num_bits} bits needs {k} rows, {held} {n}")
+        spare = opened.budget - _CODEBOOK_COPIES * k * opened.row_bytes // 4
+        opened = replace(opened, budget=max(spare, k * opened.row_bytes))
         rows, origins = opened.held(seed), backend.xp.zeros((1, dim), np.float32)
         if centroids is not None:
             origins = check_vectors("centroids", centroids, backend)

@@ -12,6 +12,8 @@ _LONGEST = 1e18  # past this length, squared distances overflow float32
 
 def as_matrix(name: str, values: Any) -> Array:
     """Return the argument `name` as a matrix of real numbers, where it is and of its own type."""
+    if np.ma.is_masked(values):
+        raise InvalidValueError(f"{name} has masked values")
     try:
         rows = values if hasattr(values, "__cuda_array_interface__") else np.asarray(values)
     except ValueError as error:

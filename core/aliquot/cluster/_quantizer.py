@@ -62,6 +62,7 @@ def fit_codewords(
         cost = xp.where((clusters.count > 0) & (clusters.error == 0), np.inf, cost)
         pairs = pair_up(backend, cost, xp.where(clusters.error > 0, need, -1))
         codebook = split(backend, clusters, pairs)
+        del batch, sums, farthest  # before the next ones are made
         progress((done := done + size) / sum(sizes))
     return clusters._replace(means=codebook), origins, even
 
@@ -87,7 +88,10 @@ def stretched(backend: Backend, clusters: Clusters, even: float) -> Array:
     """Stretch each sub-space's codewords towards the variance of its rows: theirs and the error."""
     xp, words, count = backend.xp, clusters.means, clusters.count[..., None]
     mean = (count * words).sum(axis=1, keepdims=True) / count.sum(axis=1, keepdims=True)
-    kept = (count * (words - mean) ** 2).sum(axis=(1, 2))
+    offsets = words - mean
+    kept = xp.einsum("mkw,mkw,mk->m", offsets, offsets, clusters.count.astype(np.float64))
     lost = clusters.error.sum(axis=1)
     gain = xp.minimum(xp.sqrt(1 + lost / xp.where(kept > 0, kept, np.inf)), _MOST_STRETCH) - 1
-    return (words + even**2 * gain[:, None, None] * (words - mean)).astype(np.float32)
+    offsets *= even**2 * gain[:, None, None]
+    offsets += words
+    return offsets.astype(np.float32)

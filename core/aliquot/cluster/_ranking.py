@@ -26,6 +26,7 @@ _BALANCE = 0.5  # the weight of a penalty on squared sizes, which keeps down the
 _MEMORY = 10  # steps that running means last for
 _VALIDATION = 512  # queries
 _COUNTED = 16_384  # rows that the partitions' sizes are estimated from
+_PART_VALUES = 1 << 21
 BYTES_PER_CENTROID = 6 << 10  # a step's scores
 
 
@@ -96,7 +97,8 @@ class _TrainingSet:
         return (self.backend.squared_lengths(points) * (0 if self.dot else 0.5)).astype(np.float32)
 
     def labels(self, picks: Array, points: Array) -> Array:
-        parts = (self.vectors(self.rows, picks[i : i + 4096]) for i in range(0, len(picks), 4096))
+        step = max(_PART_VALUES // self.rows.shape[1], 256)
+        parts = (self.vectors(self.rows, picks[i : i + step]) for i in range(0, len(picks), step))
         found = [self.backend.nearest(part, points, dot=self.dot)[:, 0] for part in parts]
         return self.backend.xp.concatenate(found)
 

@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from aliquot._errors import InvalidValueError
+from aliquot._files import spilling, temporary_folder
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import as_matrix, check_bits, check_vectors, unit_length
 from aliquot.rows._api import sample
@@ -78,7 +79,13 @@ def open_rows(
         return
 
     # The file is read and not mapped, since mapped pages count towards a process's memory.
-    with tempfile.SpooledTemporaryFile(max(budget // 2, 1), prefix="aliquot-") as spill:
+    with (
+        temporary_folder() if budget < 2**60 else nullcontext() as folder,
+        spilling(),
+        tempfile.SpooledTemporaryFile(
+            max(budget // 2, 1), dir=str(folder) if folder else None
+        ) as spill,
+    ):
         n_rows = dim = 0
         for part in (part for part in given if not hasattr(part, "__len__") or len(part)):
             part = checked(part, n_rows)

@@ -22,6 +22,8 @@ def check_weights(weights: Any, first_row: int = 0) -> Array:
 
 def _checked(weights: Any, first_row: int) -> Array:
     try:
+        if getattr(getattr(weights, "dtype", None), "kind", "f") not in "fiubO":
+            raise TypeError(f"these are {weights.dtype}")
         on_device = hasattr(weights, "__cuda_array_interface__")
         values = weights.astype(np.float64) if on_device else np.asarray(weights, np.float64)
     except (TypeError, ValueError) as error:

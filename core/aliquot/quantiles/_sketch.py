@@ -1,10 +1,12 @@
 """The quantile sketch."""
 
 import functools
-from collections.abc import Iterator
+import os
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,8 @@ from aliquot.quantiles._pending import Pending
 from aliquot.sources import Batch, Source, open_source
 
 Floats = NDArray[np.float64]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,17 @@ class _State:
     n_rows: int = 0
 
 
+def _locked(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A forked child takes a lock of its own. It need not wait, since a state never changes."""
+
+    @functools.wraps(method)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        with cast(Any, arguments[0])._locks.setdefault(os.getpid(), threading.RLock()):
+            return method(*arguments, **keywords)
+
+    return call
+
+
 class QuantileSketch:
     """The quantiles of every column of a table, weighted or not, in one pass.
 
@@ -42,6 +57,8 @@ class QuantileSketch:
 
     NaN, nulls and the value `missing` are skipped and counted. The same rows give the same
     `to_bytes()` with any threads and batch sizes. `eps=0` keeps every distinct value.
+
+    Threads may share a sketch. Each call takes effect whole, one after another.
     """
 
     def __init__(
@@ -61,7 +78,9 @@ class QuantileSketch:
         self._device = device if device == "auto" else self._registry.backend(device)
         self._state: _State | None = None
         self._answers: tuple[_State, Summary] | None = None
+        self._locks: dict[int, Any] = {}
 
+    @_locked
     def update(self, batch: Any, weights: Any = None) -> None:
         """Add rows: an array, a table, or any other source. On an error, nothing is added.
 
@@ -78,13 +97,26 @@ class QuantileSketch:
         self._state = state
 
     def merge(self, other: "QuantileSketch") -> None:
-        """Add the rows that `other` has seen. It must have the same columns and the same `eps`."""
+        """Add the rows that `other` has seen. Columns, `eps` and `missing` must be equal."""
         if not isinstance(other, QuantileSketch):
             raise InvalidTypeError(f"only a QuantileSketch can be merged, not {type(other)}")
         if other.eps != self.eps:
             raise InvalidValueError(f"cannot merge a sketch of eps={other.eps} into eps={self.eps}")
-        if (theirs := other._state) is None:
-            return
+        if other.missing != self.missing:
+            message = (
+                f"cannot merge a sketch of missing={other.missing} into missing={self.missing}"
+            )
+            raise InvalidValueError(message)
+        theirs, summaries = other._snapshot()  # so that two locks are never held at once
+        if theirs is not None:
+            self._merge(theirs, summaries)
+
+    @_locked
+    def _snapshot(self) -> tuple[_State | None, list[Summary | None]]:
+        return self._state, self._summaries()
+
+    @_locked
+    def _merge(self, theirs: _State, given: list[Summary | None]) -> None:
         names, order = theirs.names, np.arange(theirs.pending.n_columns)
         if names and self.names and sorted(names) == sorted(self.names):
             places = {name: place for place, name in enumerate(names)}
@@ -94,7 +126,7 @@ class QuantileSketch:
             raise InvalidValueError("a sketch holds at most 2**62 rows")
         exact, *summaries = (
             s and _moved(Summary(*s[:2], *(field[order] for field in s[2:])), backend.to_device)
-            for s in other._summaries()
+            for s in given
         )
         levels = state.levels
         for level, summary in enumerate(summaries):
@@ -107,6 +139,7 @@ class QuantileSketch:
         pending = Pending(len(exact.starts), state.pending.rows + theirs.pending.rows, exact)
         self._state = self._settled(_State(pending, state.names, levels, n_rows))
 
+    @_locked
     def quantiles(self, q: Any) -> Floats:
         """Return each column's quantiles: float64, of shape `(*shape of q, n_columns)`.
 
@@ -122,6 +155,7 @@ class QuantileSketch:
                 found[..., column] = values[np.where(shares == 1, -1, places)]
         return found
 
+    @_locked
     def cuts(self, max_bin: int = 256) -> list[Floats]:
         """Return each column's inner boundaries: ascending, and at most `max_bin - 1` of them.
 
@@ -147,6 +181,7 @@ class QuantileSketch:
         return float(self.rank_errors.max(initial=0))
 
     @property
+    @_locked
     def rank_errors(self) -> Floats:
         """Each column's own bound."""
         weights = np.array([ranks[-1] if len(ranks) else 1 for _, ranks in self._columns()])
@@ -173,20 +208,24 @@ class QuantileSketch:
         return np.array(self._whole().count, np.int64)
 
     @property
+    @_locked
     def missing_count(self) -> NDArray[np.int64]:
         """The number of values in each column that were skipped."""
         return self.n_rows - self.count
 
     @property
+    @_locked
     def minimum(self) -> Floats:
         """Each column's least value, or NaN."""
         return np.where(self.count > 0, self._whole().minimum, np.nan)
 
     @property
+    @_locked
     def maximum(self) -> Floats:
         """Each column's greatest value, or NaN."""
         return np.where(self.count > 0, self._whole().maximum, np.nan)
 
+    @_locked
     def to_bytes(self) -> bytes:
         """Return the stored form, which every later release will read."""
         pending_rows = self._state.pending.rows if self._state else 0
@@ -262,6 +301,7 @@ class QuantileSketch:
         summaries = [state.pending.summary(EVERYTHING, backend), *state.levels]
         return [summary and _moved(summary, backend.to_host) for summary in summaries]
 
+    @_locked
     def _whole(self) -> Summary:
         """Return one summary of every row, on the host. It is kept until the sketch changes."""
         if (state := self._state) is None:

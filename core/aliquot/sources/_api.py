@@ -1,6 +1,6 @@
 """From what a user holds to a `Source`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -21,13 +21,21 @@ def open_source(
     A caller that narrows it later can list as `needs` all that it will read: names, or lists of
     them. If there is nothing else among these, such as a position, plugins are told the names.
     """
-    source = data
-    if not isinstance(source, Source):
-        hooks, wanted = (registry or Registry.default())._hooks, _names_in(needs or [columns])
-        source = hooks.call.aliquot_open_source(data=data, columns=wanted)
-    if not isinstance(source, Source | None):
-        kind = f"{type(source).__module__}.{type(source).__qualname__}"
-        raise PluginError(f"aliquot_open_source gave a {kind}, which does not subclass Source")
+    hooks, wanted = (registry or Registry.default())._hooks, _names_in(needs or [columns])
+
+    def open_one(part: Any) -> Source | None:
+        if not isinstance(part, Source):
+            part = hooks.call.aliquot_open_source(data=part, columns=wanted)
+        if not isinstance(part, Source | None):
+            kind = f"{type(part).__module__}.{type(part).__qualname__}"
+            raise PluginError(f"aliquot_open_source gave a {kind}, which does not subclass Source")
+        return part
+
+    source = open_one(data)
+    if source is None and (isinstance(data, Iterable) or callable(data)):
+        from aliquot.sources._batches import Batches  # which imports pyarrow
+
+        source = Batches(data, open_one)
     if source is None:
         raise InvalidTypeError(
             f"cannot read rows from a {type(data).__name__}; give an array, a table, a path, "

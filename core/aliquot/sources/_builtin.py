@@ -1,7 +1,7 @@
 """Choosing among the built-in sources."""
 
 import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from numbers import Real
 from typing import Any
 
@@ -9,22 +9,13 @@ import pyarrow as pa
 
 from aliquot._errors import InvalidTypeError
 from aliquot.sources._arrays import Dense, Sparse
-from aliquot.sources._batches import Batches
 from aliquot.sources._file_options import Files
 from aliquot.sources._source import Source
-from aliquot.sources._tables import ArrowStream, Dataset, Frame, reading
+from aliquot.sources._tables import ArrowStream, Frame, LazyFrame, name_of, reading
 
 
 def open_builtin(data: Any) -> Source | None:
-    """Return the source of `data`, or `None` if it is of no kind that the core reads."""
-    if (source := _open_one(data)) is not None:
-        return source
-    if isinstance(data, Iterable) or callable(data):
-        return Batches(data, _open_one)
-    return None
-
-
-def _open_one(data: Any) -> Source | None:
+    """Return the source of one table or array, or `None` if the core reads no such kind."""
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike | Files):
@@ -41,10 +32,15 @@ def _open_one(data: Any) -> Source | None:
         if isinstance(data, Mapping) and not all(isinstance(v, Sized) for v in data.values()):
             raise InvalidTypeError("a dict must map each name to a column of values, not to one")
         with reading(f"the {type(data).__name__}"):
-            return ArrowStream(pa.table(dict(data) if isinstance(data, Mapping) else {"f0": data}))
+            columns = data if isinstance(data, Mapping) else {"f0": data}
+            return ArrowStream(pa.table([*columns.values()], [*map(name_of, columns)]))
+    if hasattr(data, "collect_schema") and hasattr(data, "collect"):
+        return LazyFrame(data)
     if hasattr(data, "__arrow_c_stream__"):
         return ArrowStream(data.to_frame() if hasattr(data, "to_frame") else data)
     if hasattr(data, "get_fragments") and hasattr(data, "partition_expression"):
+        from aliquot.sources._datasets import Dataset
+
         return Dataset(data)
     if hasattr(data, "__dlpack__") or hasattr(data, "__array__") or _is_literal(data):
         return Dense(data)

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.dataset as ds
 
 from aliquot._errors import InvalidValueError, check_choice
 from aliquot.sources._arrays import Dense
-from aliquot.sources._csv import Csv
-from aliquot.sources._file_options import Files
+from aliquot.sources._csv._table import Csv
+from aliquot.sources._datasets import open_dataset
+from aliquot.sources._file_options import Files, matching
 from aliquot.sources._source import Batch, Source
-from aliquot.sources._tables import Dataset, reading
+from aliquot.sources._tables import reading
 
 _SUFFIXES = {
     "parquet": (".parquet", ".pq"),
@@ -30,36 +29,43 @@ def format_of(path: Path) -> str | None:
 
 
 def open_files(files: Files) -> Source:
-    """Return the source of a file, or of all the files under a folder, in the order of names."""
-    root = Path(files.path)
-    if not root.exists():
+    """Return the source of a file, or of the files in a folder or of a pattern, in name order."""
+    root, found = Path(files.path), matching(files.path)
+    if not (found or root.exists()):
         raise InvalidValueError(f"there is no file or folder {str(root)!r}")
-    paths = _contents(root) if root.is_dir() else [root]
+    base = next(folder for folder in (root, *root.parents) if folder.exists())
+    paths = [path for each in found or [root] for path in _contents(each)]
+    paths = [
+        path for path in sorted(set(paths)) if path == root or _is_data(path.relative_to(base))
+    ]
     if files.format is not None:
         format = check_choice("format", files.format, _SUFFIXES)
         paths = [path for path in paths if path == root or format_of(path) in (format, None)]
     else:
         formats = {format_of(path) or path.suffix or "no suffix" for path in paths}
         if len(formats) != 1 or (format := formats.pop()) not in _SUFFIXES:
-            found = ", ".join(sorted({path.suffix or "no suffix" for path in paths})) or "no files"
+            listed = ", ".join(sorted({path.suffix or "no suffix" for path in paths})) or "no files"
             raise InvalidValueError(
-                f"cannot tell the format of {str(root)!r} ({found}); give format= (--format), "
+                f"cannot tell the format of {str(root)!r} ({listed}); give format= (--format), "
                 f"one of {', '.join(_SUFFIXES)}"
             )
     if not paths:
         raise InvalidValueError(f"{str(root)!r} has no {format} files")
     if format == "csv":
-        return Csv.open(paths, files)
+        return Csv(paths, files)
     if format == "npy":
         return _Npy([path.absolute() for path in paths])
     with reading(root):
-        return _open_dataset([path.absolute() for path in paths], root.absolute(), format)
+        return open_dataset([path.absolute() for path in paths], base.absolute(), format)
 
 
-def _contents(root: Path) -> list[Path]:
-    """Return the files under a folder, less hidden ones and markers such as `_SUCCESS`."""
-    found = (path for path in root.rglob("*") if path.is_file())
-    return sorted(p for p in found if not any(x[0] in "._" for x in p.relative_to(root).parts))
+def _contents(path: Path) -> list[Path]:
+    return [each for each in path.rglob("*") if each.is_file()] if path.is_dir() else [path]
+
+
+def _is_data(path: Path) -> bool:
+    """Tell data from hidden files, and from markers such as `_SUCCESS`."""
+    return not any(part[0] in "._" for part in path.parts)
 
 
 class _Npy(Source):
@@ -86,26 +92,3 @@ def _open_npy(path: Path) -> Source:
         return Dense(np.lib.format.open_memmap(path, mode="r"))
     except (OSError, ValueError) as error:
         raise InvalidValueError(f"cannot read {path}: {error}") from error
-
-
-def _open_dataset(paths: list[Path], root: Path, format: str) -> Source:
-    """Return a dataset with the columns of every file. By itself it would go by the first alone."""
-    hive = {"partitioning": "hive", "partition_base_dir": str(root)} if root.is_dir() else {}
-    dataset = ds.dataset(list(map(str, paths)), format=format, **hive)
-    schemas = [dataset.schema, *(part.physical_schema for part in dataset.get_fragments())]
-    fields = [field for schema in schemas for field in schema]
-    coded = {field.name for field in fields if pa.types.is_dictionary(field.type)}
-    # Parquet keeps a dictionary only for text, but pandas notes which columns were categorical.
-    noted = (schemas[0].pandas_metadata or {}).get("columns", [])
-    coded |= {column["field_name"] for column in noted if column["pandas_type"] == "categorical"}
-    plain = coded & {field.name for field in fields if not pa.types.is_dictionary(field.type)}
-
-    def decoded(field: pa.Field) -> pa.Field:
-        is_mixed = field.name in plain and pa.types.is_dictionary(field.type)
-        return field.with_type(field.type.value_type) if is_mixed else field
-
-    alike = [pa.schema(map(decoded, schema)) for schema in schemas]
-    schema = pa.unify_schemas(alike, promote_options="permissive")
-    # What pandas stored of an index without a name is not data.
-    schema = pa.schema(field for field in schema if not field.name.startswith("__index_level_"))
-    return Dataset(ds.dataset(dataset.files, schema, format, **hive), recoded=plain)

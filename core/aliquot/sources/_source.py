@@ -56,14 +56,8 @@ class Source(ABC):
 
     def read(self, memory_limit: int | str | None = None) -> Iterator[Batch]:
         """Yield batches, none empty, that keep reading under a limit such as `"64MB"`."""
-        rows = max(
-            int(
-                as_bytes(_DEFAULT_LIMIT if memory_limit is None else memory_limit)
-                / _BATCHES_HELD
-                / max(self.row_bytes, 1)
-            ),
-            1,
-        )
+        limit = as_bytes(_DEFAULT_LIMIT if memory_limit is None else memory_limit)
+        rows = max(int(limit / _BATCHES_HELD / max(self.row_bytes, 1)), 1)
         for batch in self.batches(rows):
             if 0 < (length := batch.shape[0]) <= rows:
                 yield batch
@@ -75,13 +69,14 @@ class Source(ABC):
         wanted = (
             columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
         )
-        exact, found = Counter(self.names), []
+        exact, found, folded = Counter(self.names), [], dict[str, list[str]]()
+        for name in exact:
+            folded.setdefault(name.casefold(), []).append(name)
         for column in wanted:
             if not isinstance(column, str):
                 column = self.names[check_integer("a column", column, 0, len(self.names) - 1)]
             if column not in exact:
-                alike = [name for name in exact if name.casefold() == column.casefold()]
-                if len(alike) != 1:
+                if len(alike := folded.get(column.casefold(), [])) != 1:
                     listed = ", ".join(map(repr, self.names[:30])) + " ..." * (len(exact) > 30)
                     raise InvalidValueError(f"there is no column {column!r}; there are {listed}")
                 (column,) = alike
@@ -130,6 +125,12 @@ def projected(schema: Any, columns: Sequence[str]) -> Any:
     import pyarrow as pa
 
     return pa.schema([schema.field(name) for name in columns])
+
+
+def named_in(names: Sequence[str], columns: Sequence[str], filter: Any) -> list[str]:
+    """Return those of `names` that are among `columns`, or that a filter may use."""
+    wanted, text = set(columns), "" if filter is None else str(filter)
+    return [name for name in names if name in wanted or (text and name in text)]
 
 
 def check_filter(schema: Any, filter: Any) -> None:

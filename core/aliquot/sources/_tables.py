@@ -1,14 +1,15 @@
-"""Arrow streams, data frames and Arrow datasets as sources."""
+"""Arrow streams and data frames as sources."""
 
-import copy
-from collections.abc import Collection, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from aliquot._errors import InvalidValueError
-from aliquot.sources._source import Batch, Source, check_filter, projected
+from aliquot.sources._source import Batch, Source
 
 READ_ONCE = (
     "this source can be read only once, and it has been; give a table, a path, or a function "
@@ -21,7 +22,7 @@ def reading(what: object) -> Iterator[None]:
     """Report an error of Arrow's as a fault of the data."""
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, OverflowError, UnicodeError) as error:
         raise InvalidValueError(f"cannot read {what}: {error}") from error
 
 
@@ -48,23 +49,43 @@ class ArrowStream(Source):
             yield from reader or self._open()
 
 
+class LazyFrame(Source):
+    """A Polars query, which is run for each pass, and only for the columns that are read."""
+
+    def __init__(self, query: Any) -> None:
+        with self._running():
+            self._query, self.schema = query, query.clear().collect().to_arrow().schema
+        self.names = self.schema.names
+
+    def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
+        if filter is not None:
+            return super().narrow(columns, filter)
+        places = {name: place for place, name in enumerate(self.names)}
+        return LazyFrame(
+            self._query.select(sys.modules["polars"].nth([places[c] for c in columns]))
+        )
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        with self._running():
+            for frame in self._query.collect_batches(chunk_size=rows, maintain_order=True):
+                yield from frame.to_arrow().combine_chunks().to_batches()
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except (sys.modules["polars"].exceptions.PolarsError, OSError) as error:
+            raise InvalidValueError(f"cannot run the LazyFrame: {error}") from error
+
+
 class Frame(Source):
     """A pandas frame. Its own Arrow stream would convert all of it at once, the index too."""
 
     def __init__(self, frame: Any) -> None:
         self._frame = frame.to_frame() if frame.ndim == 1 else frame
-        self.names, self.n_rows = [str(name) for name in self._frame.columns], len(frame)
-        self.schema = pa.schema(
-            zip(self.names, map(self._type, range(len(self.names))), strict=True)
-        )
-
-    def _type(self, place: int) -> Any:
-        column = self._frame.iloc[:, place]
-        examples = column.dropna().iloc[:100] if column.dtype == object else column.iloc[:0]
-        try:
-            return pa.array(examples, from_pandas=True).type
-        except (pa.ArrowException, TypeError):  # an error only if the column is read
-            return pa.binary()
+        self.names, self.n_rows = list(map(name_of, self._frame.columns)), len(frame)
+        types = (_type_of(column) for _, column in self._frame.items())
+        self.schema = pa.schema(zip(self.names, types, strict=True))
 
     def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
         if filter is not None:
@@ -78,92 +99,28 @@ class Frame(Source):
             arrays = []
             for name, column in zip(self.names, columns, strict=True):
                 with reading(f"column {name!r}"):
-                    array = pa.array(column.iloc[start : start + rows], from_pandas=True)
-                arrays.append(array.combine_chunks() if hasattr(array, "chunks") else array)
+                    arrays.append(_as_arrow(column.iloc[start : start + rows]))
             yield pa.record_batch(arrays, names=self.names)
 
 
-class Dataset(Source):
-    """A `pyarrow.dataset`, which reads only the columns and row groups that are wanted."""
-
-    def __init__(
-        self,
-        dataset: Any,
-        columns: Sequence[str] | None = None,
-        filter: Any = None,
-        recoded: Collection[str] = (),
-    ) -> None:
-        """`recoded` names the columns that are stored plain and are to be read as dictionaries."""
-        self._dataset, self._filter, self._recoded = dataset, filter, recoded
-        self.schema = pa.schema(
-            field.with_type(pa.dictionary(pa.int32(), field.type))
-            if field.name in recoded
-            else field
-            for field in (dataset.schema if columns is None else projected(dataset.schema, columns))
-        )
-        self.names = self.schema.names
-        if filter is None and getattr(getattr(dataset, "format", 0), "default_extname", 0) != "csv":
-            with reading("the dataset"):
-                self.n_rows = dataset.count_rows()
-
-    def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
-        if filter is not None:
-            check_filter(self.schema, filter)
-        both = filter is not None and self._filter is not None
-        filters = filter & self._filter if both else self._filter if filter is None else filter
-        return Dataset(self._dataset, columns, filters, self._recoded)
-
-    def split(self) -> Sequence[Source]:
-        whole, parts = self._dataset, []
-        if not hasattr(whole, "filesystem"):
-            return super().split()
-        for file in whole.get_fragments(self._filter):
-            parts.append(part := copy.copy(self))
-            part._dataset = type(whole)([file], whole.schema, whole.format, whole.filesystem)
-            part.n_rows = None
-        return parts
-
-    def batches(self, rows: int) -> Iterator[Batch]:
-        whole = self._dataset.schema
-        for fragment in self._dataset.get_fragments(self._filter):
-            with reading(getattr(fragment, "path", "the dataset")):
-                if hasattr(fragment, "row_groups"):
-                    batches = _parquet_batches(fragment, whole, self.names, self._filter, rows)
-                else:
-                    batches = fragment.to_batches(
-                        whole, self.names, self._filter, batch_size=rows, batch_readahead=0
-                    )
-                yield from map(self._with_dictionaries, batches)
-
-    def _with_dictionaries(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        for place, name in enumerate(self.names):
-            if name in self._recoded:
-                batch = batch.set_column(place, name, batch[place].dictionary_encode())
-        return batch
+def name_of(label: object) -> str:
+    """Return a column's label as XGBoost spells it, which joins the levels of a `MultiIndex`."""
+    return " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
-def _parquet_batches(
-    fragment: Any, schema: Any, names: Sequence[str], filter: Any, rows: int
-) -> Iterator[pa.RecordBatch]:
-    """Do what `fragment.to_batches` does, by pages; it decodes whole row groups, and ahead."""
-    from pyarrow import dataset, parquet
+def _type_of(column: Any) -> Any:
+    try:
+        return _as_arrow(
+            column.dropna().iloc[:100] if column.dtype == object else column.iloc[:0]
+        ).type
+    except (pa.ArrowException, OverflowError, TypeError):  # an error only if the column is read
+        return pa.binary()
 
-    wanted = [
-        f for f in schema if f.name in names or (filter is not None and f.name in str(filter))
-    ]
-    stored = [field.name for field in wanted if field.name in fragment.physical_schema.names]
-    keys = dataset.get_partition_keys(fragment.partition_expression)
-    groups = (fragment if filter is None else fragment.subset(filter, schema)).row_groups
-    # One thread is as fast here, and each further one would keep freed memory of its own.
-    with parquet.ParquetFile(fragment.open(), buffer_size=1 << 16, pre_buffer=False) as file:
-        for group in groups:
-            for batch in file.iter_batches(rows, [group.id], stored, use_threads=False):
-                columns = {
-                    f.name: batch[f.name].cast(f.type)
-                    if f.name in stored
-                    else pa.repeat(pa.scalar(keys.get(f.name), f.type), len(batch))
-                    for f in wanted
-                }
-                table = pa.table(columns)
-                table = table if filter is None else table.filter(filter)
-                yield from table.select(names).combine_chunks().to_batches()
+
+def _as_arrow(column: Any) -> Any:
+    if hasattr(column.dtype, "fill_value"):  # a sparse column stands for all its values
+        column = np.asarray(column)
+    if isinstance(column.dtype, np.dtype) and not column.dtype.isnative:
+        column = np.asarray(column, column.dtype.newbyteorder("="))
+    array = pa.array(column, from_pandas=True)
+    return array.combine_chunks() if hasattr(array, "chunks") else array

@@ -102,3 +102,47 @@ def test_a_mistake_is_one_line_and_changes_no_file(capsys, tmp_path, arguments, 
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("role", "sampler", "column", "values"),
+    [
+        ("label", "stratified", "price", np.arange(20_000) % 10 + 0.5),
+        ("group", "group", "id", 2**60 + np.arange(20_000)),
+        ("weight", "weighted", "PRICE", np.arange(20_000) % 10 + 0.5),
+    ],
+)
+def test_a_column_brings_the_sampler_that_reads_it(capsys, role, sampler, column, values):
+    run(capsys, "sample", "t.csv", "--rate", "0.1", f"--{role}", column, "-o", "s.parquet")
+    rows = aliquot.sample(20_000, rate=0.1, sampler=sampler, **{role: values}).indices
+    np.testing.assert_array_equal(pq.read_table("s.parquet")["id"], 2**60 + rows)
+
+
+def test_a_formula_is_named_or_escaped_and_a_number_is_neither(capsys, tmp_path):
+    (tmp_path / "f.csv").write_text("@name,n\n=1+1,-3.5\nplain,+4\n")
+    assert main(["sample", "f.csv", "-n", "2", "-o", "s.csv"]) == 0
+    assert "--escape-formulas" in capsys.readouterr().err
+    assert (tmp_path / "s.csv").read_text() == '"@name","n"\n"=1+1","-3.5"\n"plain","+4"\n'
+    assert main(["sample", "f.csv", "-n", "2", "-o", "s.csv", "--escape-formulas"]) == 0
+    assert not capsys.readouterr().err
+    assert (tmp_path / "s.csv").read_text() == """"'@name","n"\n"'=1+1","-3.5"\n"plain","+4"\n"""
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["sketch \x1b[2J.csv", "sketch no\x1b.csv", "sample t.csv -n 1 -o \x1b[2J.tsv", "sketch -\x1b"],
+)
+def test_terminal_escapes_are_shown_and_not_obeyed(capsys, tmp_path, arguments):
+    (tmp_path / "\x1b[2J.csv").write_text("\x1b[2Ja,b\n1,2\n\x1b[2J\n3,4\n")
+    main(arguments.split(" "))
+    shown = "".join(capsys.readouterr())
+    assert ("\x1b" in shown, r"\x1b" in shown) == (False, True)
+
+
+def test_a_parquet_footer_that_miscounts_is_not_trusted(capsys, tmp_path):
+    pq.write_table(pa.table({"n": range(60)}), "z.parquet", row_group_size=30)
+    stored = (tmp_path / "z.parquet").read_bytes()
+    total = b"\x16\x78\x19"  # Thrift: an i64 field of 60, and then the list of row groups
+    (tmp_path / "z.parquet").write_bytes(stored.replace(total, b"\x16\x00\x19"))
+    assert pq.read_metadata("z.parquet").num_rows == 0
+    assert run(capsys, "sample", "z.parquet", "--rate", "1", "-o", "s.csv")["rows_written"] == 60

@@ -1,5 +1,6 @@
 """What is particular to CUDA. The other files run the kernels and algorithms on it too."""
 
+import functools
 import json
 import sys
 from pathlib import Path
@@ -287,3 +288,25 @@ def test_the_cpu_takes_device_arrays_when_asked(gpu):
         for w in (gpu.to_device(weight), weight)
     )
     np.testing.assert_array_equal(drawn.indices, expected.indices)
+
+
+def test_a_wrong_kernel_is_refused_by_name_and_auto_takes_the_cpu(machine, monkeypatch, cpu):
+    right, registry = _device.source_of, aliquot.Registry.default()
+    monkeypatch.setattr(_device, "_tried", functools.cache(_device.Device))
+    monkeypatch.setattr(
+        _device, "source_of", lambda f: right(f).replace("0xD2511F53", "0xD2511F51")
+    )
+    assert _device.source_of("draws") != right("draws")
+    with pytest.raises(aliquot.UnavailableError, match="random_words must agree"):
+        aliquot.sample(9, 3, device="cuda")
+    with pytest.warns(aliquot.AliquotWarning, match="random_words must agree.* CPU is used"):
+        assert type(registry.backend("auto")) is type(cpu)
+    weight, ids = np.linspace(0, 1, 500), np.arange(3)
+    with pytest.warns(aliquot.AliquotWarning, match="CPU is used"):
+        drawn = aliquot.sample(500, 50, "weighted", weight=on_card(0, weight))
+    np.testing.assert_array_equal(
+        drawn.indices, aliquot.sample(500, 50, "weighted", weight=weight).indices
+    )
+    with pytest.warns(aliquot.AliquotWarning, match="CPU is used"):
+        drawn = aliquot.candidates.Uniform(99).sample(5, on_card(0, ids))
+    np.testing.assert_array_equal(drawn.ids.get(), aliquot.candidates.Uniform(99).sample(5).ids)

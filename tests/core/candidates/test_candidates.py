@@ -16,7 +16,8 @@ from scipy import stats
 import aliquot
 import emulator
 from aliquot.backends import IdTable, Stream
-from aliquot.candidates import All, FixedUnigram, LearnedUnigram, LogUniform, Uniform, _sum_tree
+from aliquot.backends._cpu._candidates import CpuCandidateKernels
+from aliquot.candidates import All, FixedUnigram, LearnedUnigram, LogUniform, Uniform
 from aliquot.candidates._alias import alias_entries
 
 ROWS = 100_000
@@ -319,13 +320,13 @@ def test_a_fork_in_the_midst_of_an_update_gives_a_child_that_can_draw():
 
 
 def test_an_interrupted_update_is_undone(monkeypatch):
-    sampler, add = taught(4, [1]), _sum_tree.add
+    sampler, add = taught(4, [1]), CpuCandidateKernels.add_weights
 
-    def interrupted(xp, sums, ids, amounts):
-        add(xp, sums, ids[:1], amounts[:1])
+    def interrupted(self, ids, amounts):
+        add(self, ids[:1], amounts[:1])
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_sum_tree, "add", interrupted)
+    monkeypatch.setattr(CpuCandidateKernels, "add_weights", interrupted)
     with pytest.raises(KeyboardInterrupt):
         sampler.update([3, 3, 0])
     np.testing.assert_array_equal(sampler._sums, [0, 5, 3, 2, 1, 2, 1, 1])
@@ -370,6 +371,10 @@ def test_a_saved_sampler_goes_on_where_it_was(tmp_path):
         "the 1\nof 2.5\n, 0\nin 0.5\n",
         "\ufeff1\n2.5\n0\n0.5",
         "a,1,\nb,2.5,\n,,\nc,0,\nd,0.5,\n",
+        "a;1\nb;2,5\nc;0\nd;0,5\n",
+        'a,500\nb,"1,250.00"\nc,0\nd,250\n',
+        "Word counts,\n,\na,1\nb,2.5\nc,0\nd,0.5\n",
+        "# Made on Monday\n#,1\nb,2.5\nc,0\nd,0.5\n",
         "a;1;;\nb;2.5;;\nc;0;;\nd;0.5;;\n",
     ],
 )
@@ -390,7 +395,7 @@ def test_a_vocabulary_is_read_however_it_was_saved(tmp_path, text):
         ("a,\nb,\n", "line 1"),
         ("a,1\n1984\nb,2\n", "line 2"),
         ("a,1\n;\nb,2\n", "line 2"),
-        ("a;1,5\nb;2,5\n", "decimal point"),
+        ("a;1,500\nb;2\n", "decimal="),
         ("a,1,000\nb,2\n", "thousands"),
         ("word,count\na,1\n", "skip_rows=1"),
         (",0\na,1\n", "skip_rows=1"),
@@ -418,7 +423,7 @@ def test_a_bad_vocabulary_is_refused_by_line(tmp_path, text, cause):
         (lambda: Uniform(5).sample(1).accidental_hits(), "true_ids"),
         (lambda: Uniform(5).sample(2, [1]).correct(np.ones(1), np.ones(3)), "do not fit"),
         (lambda: Uniform(5).sample(2, [1]).correct(np.ones(1), np.ones(2, int)), "floats"),
-        (lambda: Uniform(5).sample(1, [0], avoid=[[1]], per_row=True), "one list for all"),
+        (lambda: Uniform(5).sample(1, [0], avoid=[[1], []], per_row=True), "as many of both"),
         (lambda: FixedUnigram({5, 1}), "list of numbers"),
         (lambda: LearnedUnigram(3).save(3), "path must be"),
         (lambda: Uniform(2**62 + 1), "range_max"),

@@ -281,3 +281,19 @@ def test_a_column_of_weights_weights_the_rows(as_table):
     rows = np.array([[1.0, 1], [2, 1], [3, 9]])
     data = pa.table({"f0": rows[:, 0], "f1": rows[:, 1]}) if as_table else rows
     assert aliquot.sketch(data, weight="f1").quantiles(0.5).tolist() == [3]
+
+
+def test_sketches_that_skip_different_values_do_not_merge():
+    with pytest.raises(aliquot.InvalidValueError, match=r"missing=-1\.0 into missing=None"):
+        aliquot.sketch([1.0]).merge(aliquot.sketch([1.0], missing=-1))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n", [1, 127, 129, 4096, 4097, 9000, 20_000, 70_000])
+def test_the_sorting_network_orders_any_length(cpu, n, dtype):
+    values = np.random.default_rng(n).standard_cauchy(n).astype(dtype)
+    values[: n // 9] = np.resize([np.inf, -np.inf, -0.0, 1e-44, np.nan], n // 9)
+    summary = cpu.summarize(aliquot.backends.Segments(values, np.array([0]), np.array([n])), n)
+    distinct, counts = np.unique(values[values == values], return_counts=True)
+    np.testing.assert_array_equal(summary.values[: summary.stops[0]], distinct)
+    np.testing.assert_array_equal(summary.ranks[: summary.stops[0]], counts.cumsum())

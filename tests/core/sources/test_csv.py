@@ -1,7 +1,12 @@
+import csv
 import datetime as dt
+import io
+import warnings
 
 import pyarrow as pa
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import aliquot
 from aliquot.sources import Files, open_source
@@ -53,6 +58,8 @@ def read(tmp_path):
         "Sales, by day\n" + CLEAN,
         CLEAN.replace("true", "TRUE").replace(",,f", ",N/A,F"),
         CLEAN.replace("-", "/"),
+        DAY_FIRST,
+        CLEAN.replace("1.5", "$1.50").replace(",20,", ",$20,"),
         CLEAN.replace("-31", "-31T01:00:00+01:00")
         .replace("-02-01", "-02-01 00:00Z")
         .replace("-13", "-13 00:00:00"),
@@ -70,6 +77,8 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("1 2\n3 4\n", delimiter=" ", header=False) == {"f0": [1, 3], "f1": [2, 4]}
     assert read("zip\n007\n", text_columns=["zip"]) == {"zip": ["007"]}
     assert read("one,title\na,b\n1,2\n", skip_rows=1) == {"a": [1], "b": [2]}
+    assert read("a;b\n1.250,5;1.200\n") == {"a": [1250.5], "b": [1200]}
+    assert read("a,b\n" + '1,"x|y\nz|w"\n' * 2) == {"a": [1, 1], "b": ["x|y\nz|w"] * 2}
     assert read("a,b\n") == {"a": [], "b": []}
 
 
@@ -80,10 +89,20 @@ def test_a_type_is_not_fixed_by_the_first_rows(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (DAY_FIRST, "'day' .* '31/01/2024' in row 1 .* date_format="),
+        ("day,n\n01/01/2024,1\n01/02/2024,2\n", "'day' .* '01/02/2024' in row 2 .* date_format="),
+        ("day,n\n01/31/24,1\n", "'01/31/24' in row 1 .* date_format="),
+        ("day,n\n1 Jan 2024,1\n2 Jan 2024,1\n30 Feb 2024,2\n", "'30 Feb 2024' in row 3"),
+        ("a,b\n4 Mar 2024,01/02/2024\n", "'01/02/2024' in row 1 .* two ways"),
+        ("a,b\n5%,1\n", "'5%' in row 1 .* without units"),
+        ("a;b\n1,5;52.520\n", "'52.520' in row 1 .* two ways"),
+        ("x,note\n" + "2,b\n" * 300 + '1,"5 inch\n' + "2,b\n" * 9000, "line 302 .* quote"),
+        ('x,note\n1,"5 inch\n2,b\n3,"6 inch\n4,c\n', "line 2 .* quote"),
+        ("x,note\n" + "2,b\n" * 10 + "1," + "a" * 2_200_000 + "\n", "line 12 .* over 1 MiB"),
+        ("a,b\n1,2\n3,4\n\nSource: a survey\n", "line 5 .* skip_footer="),
+        ("a,b\n1,Köln\n".encode("cp1252"), "not UTF-8.* encoding="),
         ("a;b\n1,234;5\n", "'a' .* '1,234' in row 1 .* decimal="),
         ("a;b\n1,5;5\n1.234;5\n", "'a' .* in row"),
-        ("a,b\n1,2\n3,4\n$5,6\n", r"'\$5' in row 3"),
+        ("a,b\n1,2\n3,4\n5 kg,6\n", "'5 kg' in row 3"),
         ("a,b\n1,2\n3,4\nTotal,6\n", "'Total' in row 3"),
         ("1,2\n3,4\n", "line 1 .* numbers where column names should be"),
         ("a,b\n1,2\n3,4\n5\n6,7\n", "Expected 2 columns, got 1"),
@@ -93,7 +112,135 @@ def test_a_type_is_not_fixed_by_the_first_rows(read):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("", "no rows"),
     ],
+    ids=lambda value: repr(value[:40]),
 )
 def test_what_is_doubtful_is_an_error_that_names_the_cause(read, text, message):
     with pytest.raises(aliquot.InvalidValueError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,250.50", "\u22123.75", "(12)", "+4", "1,000"], [1250.5, -3.75, -12, 4, 1000]),
+        (["1.250,50", "-3,75 €", "1\u202f000", "2.000"], [1250.5, -3.75, 1000, 2000]),
+        (["1'250.5", "7-", "1e3", "-inf"], [1250.5, -7, 1000, -float("inf")]),
+        (["Mar 4 2019", "March 5th, 2019"], [dt.datetime(2019, 3, 4), dt.datetime(2019, 3, 5)]),
+        (["31 Jan 2024", "01-FEB-2024"], [dt.datetime(2024, 1, 31), dt.datetime(2024, 2, 1)]),
+        (
+            ["1/2/2024 12:05 AM", "1/13/2024 1:00:01.5 pm"],
+            [dt.datetime(2024, 1, 2, 0, 5), dt.datetime(2024, 1, 13, 13, 0, 1, 500_000)],
+        ),
+        (
+            ["1969-12-31T23:30-01:30", "2024-02-29"],
+            [dt.datetime(1970, 1, 1, 1), dt.datetime(2024, 2, 29)],
+        ),
+        *(([str(n), "7"], [n, 7]) for n in (2**60 + 1, -(2**63), 2**64 - 1, 10**30 + 1)),
+    ],
+)
+def test_a_spelling_that_leaves_no_doubt_is_read(read, cells, values):
+    assert read("x,n\n" + "".join(f'"{cell}",1\n' for cell in cells))["x"] == values
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1.2.3", "1.10.0"],
+        ["192.168.100.200", "172.200.100.101"],
+        ["555-123-4567", "(555) 123"],
+        ["10-20-30", "12 Main 1000"],
+        ["0x1F", "0x20"],
+        ["1,2,3", "4,5"],
+        ["2024-13-45", "2024-00-00"],
+        [*map(str, range(30)), *(f"A/5 {i}" for i in range(12))],
+        ["a" * 140_000, "x,\n" * 70_000 + "y"],
+        ['5" nail', 'say ""hi""'],
+    ],
+    ids=lambda cells: cells[0][:20],
+)
+def test_text_that_resembles_a_value_is_text(read, cells):
+    csv.writer(text := io.StringIO()).writerows([("x", "n"), *((cell, 1) for cell in cells)])
+    assert read(text.getvalue())["x"] == cells
+
+
+def test_rows_that_say_nothing_of_a_spelling_do_not_fix_it(read):
+    assert read("a,b\n" + "1,\n" * 400_000 + "2,hello\n")["b"][-2:] == [None, "hello"]
+    days = read("a,b\n" + "1,01/02/2024\n" * 100_000 + "2,01/13/2024\n")["b"]
+    assert days[0] == dt.datetime(2024, 1, 2)
+
+
+def test_long_ids_that_come_late_keep_their_digits(tmp_path):
+    ids = [*range(300_000), 2**60, 2**60 + 1]
+    (path := tmp_path / "t.csv").write_text("id\n" + "\n".join(map(str, ids)))
+    parts = [batch["id"] for batch in open_source(path).read("1MB")]
+    assert aliquot.sources.as_ids(parts, "id").tolist() == ids
+
+
+def test_a_total_is_named_and_can_be_left_out(read, tmp_path):
+    text = "item,n\na,1\nb,5\n\nTotal,6\n,\n"
+    with pytest.warns(aliquot.AliquotWarning, match="line 5 .*'Total,6'.* skip_footer=1"):
+        assert read(text)["n"] == [1, 5, 6]
+    assert read(text, skip_footer=0)["n"] == [1, 5, 6]
+    assert read(text + "Made on Monday", skip_footer=2)["n"] == [1, 5]
+    (path := tmp_path / "words.csv").write_text(text.partition("\n")[2])
+    with pytest.warns(aliquot.AliquotWarning, match="line 4 .*'Total,6'.* skip_footer=1"):
+        assert aliquot.candidates.FixedUnigram.from_file(path).range_max == 3
+    assert aliquot.candidates.FixedUnigram.from_file(path, skip_footer=1).range_max == 2
+
+
+def test_other_encodings_and_impossible_days_under_options(read):
+    assert read(CLEAN.encode("utf-16"), encoding="utf-16") == VALUES
+    with pytest.raises(aliquot.InvalidValueError, match="'30/02/24' in row 2"):
+        read("a,b\n02/03/24,1\n30/02/24,1\n01/01/24,1\n", date_format="%d/%m/%y")
+    with pytest.warns(aliquot.AliquotWarning, match="points in column 'a'"):
+        assert read("a;b\n1.234;5\n")["a"] == [1.234]
+
+
+WORDS = st.text('ab,;|\t"\n\r é1.', max_size=8).map(lambda text: f"x{text}x")
+CELLS = [
+    WORDS,
+    st.floats(allow_nan=False),
+    st.integers(-(2**63), 2**63 - 1),
+    st.booleans(),
+    st.datetimes(dt.datetime(1000, 1, 1)),
+    WORDS | st.none(),
+    st.integers(0, 10**6) | st.none(),
+]
+
+
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(data=st.data())
+def test_any_table_reads_back_whole_however_it_is_written_and_split(tmp_path_factory, data):
+    kinds = data.draw(st.lists(st.sampled_from(CELLS), min_size=1, max_size=4))
+    rows = data.draw(st.lists(st.tuples(st.integers(0, 99), *kinds), min_size=1, max_size=12))
+    names, folder = [f"c{i}" for i in range(len(kinds) + 1)], tmp_path_factory.mktemp("csv")
+    dialect = {
+        "delimiter": data.draw(st.sampled_from(",;|\t")),
+        "quoting": data.draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])),
+    }
+    cut = data.draw(st.integers(0, len(rows)))
+    for name, part in ("a.csv", rows[:cut]), ("b.csv", rows[cut:]):
+        with (folder / name).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, **dialect).writerows([names, *part])
+    with warnings.catch_warnings(action="ignore"):  # of points beside semicolons
+        batches = open_source(folder).read(data.draw(st.integers(1, 2000)))
+        assert [tuple(row.values()) for batch in batches for row in batch.to_pylist()] == rows
+
+
+@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.sampled_from([*'a1.,;"\n\r\t -/\0é', "2024-01-01", "e9", "Total", "\ufeff"])),
+    st.sampled_from([{}, {"header": False}, {"skip_rows": 1}, {"skip_footer": 1}]),
+)
+def test_any_text_is_read_or_refused(read, tmp_path, pieces, options):
+    def as_words():
+        aliquot.candidates.FixedUnigram.from_file(tmp_path / "table.CSV")
+
+    for call in lambda: read("".join(pieces), **options), as_words:
+        with warnings.catch_warnings(action="ignore", category=aliquot.AliquotWarning):
+            refusal = "table.CSV"
+            try:
+                call()
+            except aliquot.AliquotError as error:
+                refusal = str(error)
+        assert any(cause in refusal for cause in ("table.CSV", "column", "weight"))

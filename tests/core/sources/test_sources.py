@@ -64,6 +64,8 @@ TABLES = {
     "reader": lambda _: TABLE.to_reader(500),
     "pandas": lambda _: TABLE.to_pandas().set_index(np.arange(3000) ** 2),
     "Polars": lambda _: pl.from_arrow(TABLE),
+    "LazyFrame": lambda _: pl.from_arrow(TABLE).lazy(),
+    "pattern": lambda p: f"{folder('parquet')(p)}/*",
     "DuckDB": lambda _: duckdb.connect().from_arrow(TABLE),
     "dict": lambda _: TABLE.to_pydict(),
     "function": lambda _: lambda: iter([TABLE[:9], TABLE[9:].select(["c", "a", "b"]).to_pandas()]),
@@ -235,3 +237,16 @@ def test_a_failure_to_open_one_source_does_not_touch_the_next():
 def test_sizes_have_their_decimal_and_binary_units():
     sizes = [aliquot.sources.as_bytes(f"2 {unit}B") for unit in ("k", "M", "G", "Ki", "Mi", "Gi")]
     assert sizes == [2000, 2 * 10**6, 2 * 10**9, 2048, 2 * 1024**2, 2 * 1024**3]
+
+
+@pytest.mark.parametrize(
+    ("moment", "unit", "seconds"),
+    [(253402214400 * 10**6, "us", 253402214400), (1, "ns", 1e-9), (-(10**16), "us", -(10**10))],
+)
+def test_old_parquet_timestamps_do_not_wrap_around(tmp_path, moment, unit, seconds):
+    table, path = pa.table({"t": pa.array([moment, None], f"timestamp[{unit}]")}), tmp_path / "t.pq"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert aliquot.sketch(path).maximum[0] == seconds
+    if unit == "us":  # a user's own dataset has settled on nanoseconds
+        with pytest.raises(aliquot.InvalidValueError, match="out of bounds"):
+            aliquot.sketch(pyarrow.dataset.dataset(path))

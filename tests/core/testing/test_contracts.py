@@ -1,5 +1,6 @@
 """The built-ins pass `aliquot.testing`, and each kind of broken plugin does not."""
 
+import inspect
 from dataclasses import replace
 
 import numpy as np
@@ -149,8 +150,10 @@ def spoilt(value):
     return value
 
 
-NO_KERNELS = {"active", "batch_bytes", "device_of", "memory", "to_device", "to_host", "_sum_by"}
-KERNELS = {name for name, member in vars(Backend).items() if callable(member)} - NO_KERNELS
+NO_KERNELS = {"active", "batch_bytes", "memory", "to_device", "to_host", "_sum_by"}
+KERNELS = {
+    name for name, member in vars(Backend).items() if inspect.isfunction(member)
+} - NO_KERNELS
 
 
 @pytest.mark.parametrize("name", sorted(KERNELS))
@@ -189,6 +192,17 @@ def test_a_backend_with_any_one_kernel_of_trees_wrong_is_caught(name):
     kernels = type("Wrong", (TreeKernels,), {name: wrong})()
     with pytest.raises(AssertionError, match="trees must agree"):
         testing.check_backend(type("Wrong", (Backend,), {"_trees": kernels})())
+
+
+@pytest.mark.parametrize("name", ["fused_draw", "chances", "add_weights"])
+def test_a_backend_with_any_one_kernel_of_candidates_wrong_is_caught(cpu, name):
+    def wrong(self, *arguments):
+        found = getattr(cpu._candidate_kernels, name)(self, *arguments)
+        return self._table.values.fill(1) if found is None else spoilt(found)
+
+    kernels = type("Wrong", (cpu._candidate_kernels,), {name: wrong})
+    with pytest.raises(AssertionError, match="candidates must agree"):
+        testing.check_backend(type("Wrong", (Backend,), {"_candidate_kernels": kernels})())
 
 
 WRITTEN = {"encode": 3, "subsample": 2, "quantize": 3, "histograms": 2, "add_leaves": 3}

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import lance
@@ -8,6 +10,7 @@ import pytest
 
 import aliquot
 import aliquot_lance
+from damage import full_disk, opens_whole_or_not_at_all
 from vector_data import clustered, indexed_ids
 
 
@@ -140,3 +143,54 @@ def test_the_id_of_an_older_index_is_refused_however_it_is_spelt(write):
     aliquot_lance.create_index(dataset, "v", replace=True)
     with pytest.raises(ValueError, match="is in use"):
         aliquot_lance.create_index(dataset, "v", replace=True, index_uuid=older.upper())
+
+
+def test_a_sampler_that_has_no_more_rows_to_give_is_not_asked_for_ever(write):
+    dataset = write(clustered(200_000, dim=4), null=np.arange(200_000) < 10)
+
+    def first_rows(block):
+        return np.arange(block.start, block.stop) < 500
+
+    report = aliquot_lance.create_index(
+        dataset, "v", "IVF_FLAT", num_partitions=2, sampler=first_rows
+    )
+    assert (report.rows_sampled, report.rows_indexed) == (490, 199_990)
+
+
+@pytest.mark.slow
+def test_a_damaged_model_is_the_same_or_an_error(tmp_path):
+    parts = {"centroids": np.ones((1, 1), "f2"), "codebook": np.ones((1, 16, 1), "f2")}
+    aliquot_lance.Model(index_type="IVF_PQ", metric="l2", **parts).save(path := tmp_path / "m.npz")
+
+    def load(data):
+        path.write_bytes(data)
+        return [repr(part) for part in vars(aliquot_lance.Model.load(path)).values()]
+
+    opens_whole_or_not_at_all(path.read_bytes(), load)
+
+
+def test_a_temporary_directory_that_is_missing_or_full_is_named(write, scratch):
+    before = files(dataset := write(clustered(9000)))
+    with full_disk(5000), pytest.raises(aliquot.StorageError, match="scratch"):
+        aliquot_lance.create_index(dataset, "v")
+    scratch.rmdir()
+    with pytest.raises(aliquot.StorageError, match="scratch"):
+        aliquot_lance.create_index(dataset, "v", registry=listening(lambda _: pytest.fail("began")))
+    assert files(dataset) == before
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="there, a process is ended outright")
+def test_sigterm_ends_the_command_as_ctrl_c_does(write, scratch):
+    code = """if True:
+        import os, signal, sys, aliquot, aliquot._cli
+        class Listener:
+            @aliquot.hookimpl
+            def aliquot_on_event(self, event):
+                if (event.phase, event.kind) == ("encode", "progress"):
+                    os.kill(os.getpid(), signal.SIGTERM)
+        sys.exit(aliquot._cli.main(["index", sys.argv[1], "v"], aliquot.Registry(Listener())))"""
+    before = files(dataset := write(clustered(900)))
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    status = subprocess.call([sys.executable, "-c", code, dataset.uri], env=environment)
+    assert (status, files(dataset), [*scratch.iterdir()]) == (143, before, [])

@@ -25,3 +25,9 @@ def test_the_live_rows_of_a_dataset_are_a_source(tmp_path, given, filter):
 def test_a_bad_filter_is_named(tmp_path):
     with pytest.raises(aliquot.InvalidValueError, match=r"bad filter.*nope"):
         aliquot.sketch(lance.write_dataset(TABLE, tmp_path), ["id"], filter="nope > 1")
+
+
+def test_a_list_of_datasets_is_one_table(write):
+    first, second = (write(np.ones((rows, 2), "f4"), name=str(rows)) for rows in (3, 5))
+    sketch = aliquot.sketch([first, second.uri], ["id"])
+    assert (sketch.n_rows, sketch.maximum[0]) == (8, 4)

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from aliquot._errors import UnavailableError
-from aliquot.backends import _checks
 from aliquot.backends import _ranking as loss
 from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, Result
 from aliquot.backends._cpu import (
     _bits,
+    _candidates,
     _codes,
     _draws,
-    _ids,
     _matmul,
     _nearest,
     _partition,
@@ -26,19 +25,17 @@ from aliquot.backends._cpu import (
 from aliquot.backends._cpu._jit import frozen
 from aliquot.backends._cpu._simd import LANES
 from aliquot.backends._cpu._trees import CpuTreeKernels
-from aliquot.backends._ids import KINDS, IdTable
+from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
 from aliquot.backends._threads import parallel_for, parallel_map, thread_count
-
-_NO_VALUES = np.empty(0, np.int64)
-_packed = np.ascontiguousarray  # for calls of microseconds, in which `frozen` would show
 
 
 class CpuBackend(Backend):
     """Lays out each kernel's arguments, and shares its work among the threads."""
 
     priority, _trees = 0, CpuTreeKernels()
+    _candidate_kernels = _candidates.CpuCandidateKernels
 
     def __init__(self, index: int = 0) -> None:
         if index:
@@ -68,7 +65,6 @@ class CpuBackend(Backend):
         marks, ends = np.empty(spans, np.int64), np.empty(spans, np.int64)
         step, key = np.uint64(stream.step), np.uint64(stream.key)
         limits = frozen(np.atleast_1d(chances), np.float64)
-        _checks.draw_rows(start, stop, limits)
         mark = partial(_draws.mark_rows, step, key, start, stop, limits, marks, ends)
         parallel_for(mark, spans, 2 * (stop - start))
         rows = np.empty(np.cumsum(ends, out=ends)[-1], np.int64)
@@ -78,39 +74,18 @@ class CpuBackend(Backend):
     def draw_ids(
         self, stream: Stream, table: IdTable, sets: Array, start: int, count: int
     ) -> Array:
-        _checks.draw_ids(table, sets, start, count)
-        out, (kind, size, values) = np.empty((len(sets), count), np.int64), table
-        values = _NO_VALUES if values is None else _packed(values).view(np.int64)
-        source = KINDS.index(kind), size, values, np.uint64(stream.step), np.uint64(stream.key)
-        draw = partial(_ids.draw_ids, *source, _packed(sets, np.int64), start, out)
-        parallel_for(draw, -(-out.size // _ids.BLOCK), out.size * (200 if kind == "tree" else 20))
-        return out
-
-    def look_up(self, values: Array, ids: Array, scale: float) -> Array:
-        if ids.size < _ids.BLOCK or not len(values):
-            return super().look_up(values, ids, scale)
-        out, inputs = np.empty(ids.shape), (_packed(values, np.float64), _packed(ids, np.int64))
-        parallel_for(partial(_ids.look_up, *inputs, float(scale), out), out.size, 10 * out.size)
-        return out
+        return _candidates.draw_ids(stream, table, sets, start, count)
 
     def sift_ids(self, ids: Array, banned: Array, count: int, unique: bool) -> Array:
-        _checks.sift_ids(ids, banned)
-        kept = np.empty((len(ids), count), np.int64)
-        sift = partial(
-            _ids.sift_ids, _packed(ids, np.int64), _packed(banned, np.int64), unique, kept
-        )
-        parallel_for(sift, len(ids), 10 * (kept.size + banned.size))
-        return kept
+        return _candidates.sift_ids(ids, banned, count, unique)
 
     def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
-        _checks.gradient_norms(grad, hess)
-        kind, out = np.result_type(grad, hess, np.float32), np.empty(len(grad))
+        kind, out = min(np.result_type(grad, hess, "f4"), np.dtype("f8")), np.empty(len(grad))
         inputs = frozen(grad, kind), frozen(hess, kind), regularization
         parallel_for(partial(_scores.gradient_norms, *inputs, out), len(out), 6 * grad.size)
         return out
 
     def tally(self, values: Array, low: int, shift: int) -> Array:
-        _checks.tally(values, low, shift)
         found = np.zeros((_chunks(len(values), BUCKETS), 2, BUCKETS), np.int64)
         bits = frozen(values, np.float64).view(np.int64)
         parallel_for(partial(_scores.tally, bits, low, shift, found), len(found), 3 * len(values))
@@ -118,7 +93,6 @@ class CpuBackend(Backend):
 
     def partition(self, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
         n, values, keys = len(values), frozen(values, np.int64), frozen(keys, np.int32)
-        _checks.partition(values, keys, n_parts)
         counts, moved = np.empty((_chunks(n, n_parts), n_parts), np.int64), np.empty(n, np.int64)
         parallel_for(partial(_partition.count, keys, counts), len(counts), 2 * n)
         edges = np.append(0, np.cumsum(counts.sum(axis=0)))
@@ -143,7 +117,6 @@ class CpuBackend(Backend):
         among: tuple[Array, Array] | None = None,
     ) -> Array:
         n = len(rows)
-        _checks.nearest(rows, points, count, among)
         if among is None:
             order, edges, candidates = np.arange(n), np.array([0, n]), np.arange(len(points))[None]
         else:
@@ -160,14 +133,12 @@ class CpuBackend(Backend):
         return found
 
     def nearest_bits(self, rows: Array, points: Array) -> Array:
-        _checks.nearest_bits(rows, points)
         found, inputs = np.empty(len(rows), np.int32), (_bits.words(rows), _bits.panels(points))
         search = partial(_bits.nearest, *inputs, found)
         parallel_for(search, len(rows), rows.size * len(points) / 32, shares=2)
         return found
 
     def bit_counts(self, rows: Array, labels: Array, k: int) -> Array:
-        _checks.bit_counts(rows, labels, k)
         words = _bits.words(rows)
         counts = np.zeros((k, 32 * words.shape[1]), np.int32)
         count = partial(_bits.count, words, frozen(labels, np.int32), counts)
@@ -175,7 +146,6 @@ class CpuBackend(Backend):
         return counts[:, : 8 * rows.shape[1]]
 
     def matmul(self, a: Array, b: Array) -> Array:
-        _checks.matmul(a, b)
         out = np.empty((len(a), b.shape[1]), np.float32)
         inputs = (
             (frozen(m.T, np.float32), True) if m.flags.f_contiguous else (frozen(m, "f4"), False)
@@ -188,7 +158,6 @@ class CpuBackend(Backend):
     def codes(
         self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
     ) -> Array:
-        _checks.codes(rows, codebook, origins)
         n, (m, k, _) = len(rows), codebook.shape
         centroids, labels = origins or (np.zeros((1, rows.shape[1])), np.zeros(n, np.int32))
         found = np.empty((n, m), np.uint8)
@@ -198,7 +167,6 @@ class CpuBackend(Backend):
         return found
 
     def residuals(self, rows: Array, picks: Array, labels: Array, centroids: Array) -> Array:
-        _checks.residuals(rows, picks, labels, centroids)
         out = np.empty((len(picks), rows.shape[1]), np.float32)
         inputs = frozen(rows, np.float32), frozen(picks, np.int64), frozen(labels, np.int32)
         subtract = partial(_sums.residuals, *inputs, frozen(centroids, np.float32), out)
@@ -207,7 +175,6 @@ class CpuBackend(Backend):
 
     def cluster_sums(self, rows: Array, labels: Array, centroids: Array) -> ClusterSums:
         m, k, width = centroids.shape
-        _checks.cluster_sums(rows, labels, centroids)
         count, farthest = np.zeros((2, m * k), np.int64)
         offset, error = np.zeros(m * k * width, np.float32), np.zeros(m * k)
         reach = np.full(m * k, -1, np.float32)
@@ -222,7 +189,8 @@ class CpuBackend(Backend):
         )
 
     def transpose(self, rows: Array, out: Array, at: int) -> None:
-        if rows.dtype != out.dtype or not rows.flags.c_contiguous or rows.shape[1] == 1:
+        is_packed = rows.flags.c_contiguous and out.flags.carray and rows.dtype.char in "fd"
+        if rows.dtype != out.dtype or not is_packed or rows.shape[1] == 1:
             super().transpose(rows, out, at)
         else:
             copy = partial(_summaries.transpose, frozen(rows, out.dtype), out, at)

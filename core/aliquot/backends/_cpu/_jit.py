@@ -1,33 +1,34 @@
 """How kernels are compiled and called."""
 
-import zlib
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
+
+from aliquot._locks import hold_over_fork
+from aliquot.backends._cpu._cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SHARED = ("_parallel.py", "_simd.py", "_top.py", "_words.py")
-_DIGEST = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
+
+hold_over_fork(global_compiler_lock, innermost=True)
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call, and keep the machine code on disk."""
-    # Numba names the cache for the function, and notices edits to its own file alone.
-    function.__qualname__ += f"_{_DIGEST:x}"
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # neither the install nor the home folder is writable
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither the install nor the home folder is writable
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
 
 
 def helper(function: Function) -> Function:
-    """Compile `function` into the kernels that call it. It must be in their file, or a shared one.
+    """Compile `function` into the kernels that call it.
 
     A helper allocates nothing, so it is built without reference counting.
     """

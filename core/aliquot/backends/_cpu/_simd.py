@@ -23,6 +23,8 @@ _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 TILE_ROWS, TILE_PANELS = (8, 2) if "+avx512bw" in _FEATURES else (4, 1)
 """As many accumulators as hide a multiplication's latency, and still fit the registers."""
 
+REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32
+
 _INT = ir.IntType(32)
 
 
@@ -62,14 +64,14 @@ def instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], An
     return define
 
 
-def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
+def shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
     mask = ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes))
     return builder.shuffle_vector(vector, vector, mask)
 
 
 def _splat(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, scalar, _INT(0)), [0] * LANES)
+    return shuffle(builder, builder.insert_element(empty, scalar, _INT(0)), [0] * LANES)
 
 
 def _call(builder: Any, name: str, *values: Any, fastmath: tuple[str, ...] = ()) -> Any:
@@ -79,7 +81,7 @@ def _call(builder: Any, name: str, *values: Any, fastmath: tuple[str, ...] = ())
     return builder.call(function, values, fastmath=fastmath)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any) -> Any:
+def address_of(context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
     if at.type.width < 32:  # a code, which LLVM would take for a signed number
         at = builder.zext(at, ir.IntType(64))
@@ -93,10 +95,17 @@ def _minimum(builder: Any, vector: _Vector, a: Any, b: Any) -> Any:
     return _call(builder, "smin" if vector.dtype.signed else "umin", a, b)
 
 
+def extremes(builder: Any, a: Any, b: Any) -> list[Any]:
+    """Return the lesser and the greater of each pair of lanes, which are signed and not NaN."""
+    if isinstance(a.type.element, ir.IntType):
+        return [_call(builder, name, a, b) for name in ("smin", "smax")]
+    return [_call(builder, name, a, b, fastmath=("nnan", "nsz")) for name in ("minnum", "maxnum")]
+
+
 def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while (count := vector.type.count) > 1:
         halves = range(count // 2), range(count // 2, count)
-        vector = combine(*(_shuffle(builder, vector, half) for half in halves))
+        vector = combine(*(shuffle(builder, vector, half) for half in halves))
     return builder.extract_element(vector, _INT(0))
 
 
@@ -104,28 +113,28 @@ def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
 def load(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     """Return the sixteen elements that start at `at`."""
     vector = context.get_value_type(signature.return_type)
-    return builder.load(_address(context, builder, signature.args[0], array, at, vector), align=1)
+    return builder.load(address_of(context, builder, signature.args[0], array, at, vector), align=1)
 
 
 @instruction(lambda array, at: array.dtype)
 def item(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     """Return the one element at `at`, without Numba's test for a negative index."""
     lane = context.get_value_type(signature.return_type)
-    return builder.load(_address(context, builder, signature.args[0], array, at, lane))
+    return builder.load(address_of(context, builder, signature.args[0], array, at, lane))
 
 
 @instruction(lambda array, at, value: types.none)
 def put(context: Any, builder: Any, signature: Any, array: Any, at: Any, value: Any) -> Any:
     """Write one element at `at`, converted to the array's type."""
     value = context.cast(builder, value, signature.args[2], signature.args[0].dtype)
-    builder.store(value, _address(context, builder, signature.args[0], array, at, value.type))
+    builder.store(value, address_of(context, builder, signature.args[0], array, at, value.type))
     return context.get_dummy_value()
 
 
 @instruction(lambda array, at, vector: types.none)
 def store(context: Any, builder: Any, signature: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector's bytes at element `at`."""
-    address = _address(context, builder, signature.args[0], array, at, vector.type)
+    address = address_of(context, builder, signature.args[0], array, at, vector.type)
     builder.store(vector, address, align=1)
     return context.get_dummy_value()
 
@@ -133,7 +142,7 @@ def store(context: Any, builder: Any, signature: Any, array: Any, at: Any, vecto
 @instruction(lambda array, at: types.none)
 def prefetch(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     """Start reading the cache line of element `at`."""
-    address = _address(context, builder, signature.args[0], array, at, ir.IntType(8))
+    address = address_of(context, builder, signature.args[0], array, at, ir.IntType(8))
     kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
@@ -187,7 +196,7 @@ def _add_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
         return _call(builder, "fmuladd", a, b, sums)
     halves, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
     products = builder.mul(*(builder.sext(builder.bitcast(v, halves), wide) for v in (a, b)))
-    pairs = builder.add(*(_shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
+    pairs = builder.add(*(shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
     return builder.add(sums, pairs)
 
 
@@ -208,7 +217,7 @@ def multiply_tile(
     terms = builder.extract_value(shape, 1)
 
     def pointer(argument: int, array: Any, first: Any, step: int, stride: Any, kind: Any) -> Any:
-        start = _address(context, builder, signature.args[argument], array, index(0), kind)
+        start = address_of(context, builder, signature.args[argument], array, index(0), kind)
         return builder.gep(start, [builder.mul(builder.add(first, index(step)), stride)])
 
     rows = [pointer(0, block, first_row, r, terms, lane) for r in range(TILE_ROWS)]
@@ -224,6 +233,28 @@ def multiply_tile(
         at = pointer(2, out, out_row, r, index(TILE_PANELS), vector)
         for p, slot in enumerate(slots):
             builder.store(builder.load(slot), builder.gep(at, [index(p)]), align=1)
+    return context.get_dummy_value()
+
+
+@instruction(lambda source, at, target, to: types.none)
+def transpose_tile(context: Any, builder: Any, signature: Any, *arguments: Any) -> Any:
+    """Copy 8 x 8 elements, rows as columns. `at` and `to` are a start, and the step to a row."""
+    vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), 8)
+
+    def rows_of(which: int) -> list[Any]:
+        kind, (array, place) = signature.args[which], arguments[which : which + 2]
+        at, width = cgutils.unpack_tuple(builder, place)
+        starts = (builder.add(at, builder.mul(width, width.type(row))) for row in range(8))
+        return [address_of(context, builder, kind, array, start, vector) for start in starts]
+
+    rows = [builder.load(address, align=1) for address in rows_of(0)]
+    for bit in 1, 2, 4:  # swap this bit of an element's row with that of its column
+        masks = [[(j & ~bit | half) + 8 * bool(j & bit) for j in range(8)] for half in (0, bit)]
+        low, high = (ir.Constant(ir.VectorType(_INT, 8), mask) for mask in masks)
+        pairs = [(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in range(8)]
+        rows = [builder.shuffle_vector(*pair) for pair in pairs]
+    for row, address in zip(rows, rows_of(2), strict=True):
+        builder.store(row, address, align=1)
     return context.get_dummy_value()
 
 
@@ -262,6 +293,14 @@ def total(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
 def lowest_bit(context: Any, builder: Any, signature: Any, bits: Any) -> Any:
     """Return the position of the lowest set bit of an int64, such as a comparison gives."""
     return builder.cttz(bits, cgutils.false_bit)
+
+
+@instruction(lambda a, b: types.uint64)
+def high_product(context: Any, builder: Any, signature: Any, a: Any, b: Any) -> Any:
+    """Return the high half of the product of two uint64."""
+    wide = ir.IntType(128)
+    product = builder.mul(builder.zext(a, wide), builder.zext(b, wide))
+    return builder.trunc(builder.lshr(product, wide(64)), a.type)
 
 
 @instruction(lambda bits: bits)

@@ -1,8 +1,8 @@
 """Sorting, merging and thinning the columns of a quantile summary, a column to a thread.
 
-The sort is a radix sort of each float's bits as a signed magnitude, less the column's minimum, and
-reads only the bits that vary. A column of few distinct values is first tallied in a hash table, so
-that only those are sorted. Both keep the rows' order, so weights are added in one order throughout.
+Values are sorted as keys: a float's bits as a signed magnitude. A column of few distinct values is
+first tallied in a hash table, so that only those are sorted. Weights are added in one order
+throughout, which takes a stable sort; without them a sorting network is faster.
 """
 
 from typing import Any
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from aliquot.backends._base import Array
+from aliquot.backends._cpu._bitonic_sort import bitonic_sort, padded_length
 from aliquot.backends._cpu._jit import helper, kernel
-from aliquot.backends._cpu._simd import item, lowest_bit, put
+from aliquot.backends._cpu._radix_sort import COUNTS, radix_sort
+from aliquot.backends._cpu._simd import item, prefetch, put, to_line, transpose_tile
 
-_DIGIT = 11  # bits to a pass, at most: the counts then fit the L1 cache
 _SLOT_BITS = 12
 _SLOTS = 2**_SLOT_BITS
 _TILE = 16
@@ -24,11 +25,17 @@ _wide: Any = np.int64  # which Numba, unlike a type checker, treats as `int`
 @kernel
 def transpose(rows: Array, out: Array, at: int, first: int, last: int) -> None:
     """Copy the tiles `[first, last)` of sixteen rows to `out[:, at:]`."""
-    n, columns = rows.shape
-    stride = out.shape[1]
+    (n, columns), stride = rows.shape, out.shape[1]
     for low in range(first * _TILE, min(last * _TILE, n), 4 * _TILE):
         high = min(low + 4 * _TILE, last * _TILE, n)
-        for column in range(columns):
+        whole = 0 if (high - low) % 8 else columns - columns % 8
+        for ahead in range(high * columns, (high + 4 * _TILE) * columns, 16):
+            prefetch(rows, ahead)
+        for column in range(0, whole, 8):
+            for row in range(low, high, 8):
+                source, target = row * columns + column, column * stride + at + row
+                transpose_tile(rows, (source, columns), out, (target, stride))
+        for column in range(whole, columns):
             for row in range(low, high):
                 put(out, column * stride + at + row, item(rows, row * columns + column))
 
@@ -43,8 +50,8 @@ def _thin(
             put(out_values, at + i, item(values, i))
             put(out_ranks, at + i, item(ranks, i))
         return at + n, 0.0
-    scale, error, kept = size / ranks[n - 1], 0.0, 0
-    while kept < n - 1:
+    scale, error, kept, last = size / ranks[n - 1], 0.0, 0, at + min(n - 1, size + 1)
+    while kept < n - 1 and at < last:
         rank = item(ranks, kept)
         goal, after = np.floor(rank * scale) + 1, kept + 1
         while after + 8 < n and item(ranks, after + 7) * scale < goal:
@@ -118,67 +125,10 @@ def _tally(keys: Array, weights: Array, n: int, weighted: bool, slots: Array, su
 
 
 @helper
-def _sort_bits(
-    keys: Array,
-    weights: Array,
-    n: int,
-    weighted: bool,
-    low: int,
-    shift: int,
-    width: int,
-    counts: Array,
-) -> int:
-    """Sort by `width` bits from `shift`, back and forth between the two halves of the arrays.
-
-    The keys start in the first half. Return the offset of the half that they end in.
-    """
-    passes = -(-width // _DIGIT)
-    digit = -(-width // max(passes, 1))
-    mask, source, target, now, later = (1 << digit) - 1, 0, len(keys) // 2, 0, 2**_DIGIT
-    for d in range(mask + 1):
-        put(counts, d, 0)
-    for i in range(n):
-        d = (item(keys, i) - low) >> shift & mask
-        put(counts, d, item(counts, d) + 1)
-    for left in range(passes - 1, -1, -1):
-        before = target
-        for d in range(mask + 1):
-            count = item(counts, now + d)
-            put(counts, now + d, before)
-            put(counts, later + d, 0)
-            before += count
-        for i in range(source, source + n):
-            key = item(keys, i)
-            digits = np.int64(np.uint64(key - low) >> np.uint64(shift))
-            place = _wide(item(counts, now + (digits & mask)))
-            put(counts, now + (digits & mask), place + 1)
-            put(keys, place, key)
-            if weighted:
-                put(weights, place, item(weights, i))
-            if left:
-                following = later + (digits >> digit & mask)
-                put(counts, following, item(counts, following) + 1)
-        source, target, now, later, shift = target, source, later, now, shift + digit
-    return source
-
-
-@helper
-def _insert(keys: Array, weights: Array, start: int, n: int) -> bool:
-    """Finish a sort that is nearly done, by insertion; or give up, and return `False`."""
-    moves = 0
-    for i in range(start + 1, start + n):
+def _to_floats(keys: Array, magnitude: int) -> None:
+    for i in range(len(keys)):
         key = item(keys, i)
-        if key < item(keys, i - 1):
-            weight, j = item(weights, i), i
-            while j > start and key < item(keys, j - 1):
-                put(keys, j, item(keys, j - 1))
-                put(weights, j, item(weights, j - 1))
-                j, moves = j - 1, moves + 1
-            put(keys, j, key)
-            put(weights, j, weight)
-            if moves > 2 * n:
-                return False
-    return True
+        put(keys, i, -key | ~magnitude if key < 0 else key)
 
 
 @kernel
@@ -206,28 +156,29 @@ def summarize(
     longest = 1
     for column in range(first, last):
         longest = max(longest, stops[column] - starts[column])
-    keys, ranks = np.empty(2 * longest, bits.dtype), np.empty(2 * longest, np.float64)
-    values, counts = keys.view(like.dtype), np.empty(2 * 2**_DIGIT, np.int64)
+    half = padded_length(longest)
+    keys, ranks = np.empty(2 * half + 16, bits.dtype), np.empty(2 * half, np.float64)
+    keys = keys[to_line(keys) * 4 // keys.itemsize :][: 2 * half]
+    values, counts = keys.view(like.dtype), np.empty(COUNTS, np.int64)
     slots, sums = np.empty(_SLOTS, np.int64), np.empty(_SLOTS, np.float64)
 
     for column in range(first, last):
         start, n, weighted = starts[column], stops[column] - starts[column], len(weights) > 0
-        low, high, varying = magnitude, -magnitude, 0
+        greatest = bits.dtype.type(0)
         for i in range(n):
-            word = _wide(item(bits, start + i))
-            key = -(word & magnitude) if word < 0 else word
-            put(keys, i, key)
-            low, high, varying = min(low, key), max(high, key), varying | key
+            word = item(bits, start + i)
+            absolute = bits.dtype.type(word & magnitude)
+            put(keys, i, -absolute if word < 0 else absolute)
+            greatest = max(greatest, absolute)
         for i in range(n if weighted else 0):
             put(ranks, i, item(weights, weight_starts[column] + i))
-        if n and (high > infinity or low < -infinity):  # there is a NaN
-            seen, n, low, high, varying = n, 0, magnitude, -magnitude, 0
+        if greatest > infinity:  # there is a NaN
+            seen, n = n, 0
             for i in range(seen):
                 key = _wide(item(keys, i))
                 put(keys, n, key)
                 put(ranks, n, item(ranks, i))
-                if abs(key) <= infinity:
-                    n, low, high, varying = n + 1, min(low, key), max(high, key), varying | key
+                n += abs(key) <= infinity
         out_stops[column], error[column], count[column] = out_starts[column], 0, n
         minimum[column], maximum[column] = np.inf, -np.inf
         if n == 0:
@@ -236,25 +187,20 @@ def summarize(
         if distinct >= 0:
             n, weighted = distinct, True
 
-        shift, width = lowest_bit(varying | 1 << 62), 0
-        while width < 64 and np.uint64(high - low) >> np.uint64(shift) >> np.uint64(width):
-            width += 1
-        # The exponent and sixteen bits more nearly always settle the order; insertion ends it.
-        deciding = max(shift + width - lowest_bit(infinity), 0) + 16
-        unsorted = max(width - -(-deciding // _DIGIT) * _DIGIT, 0)
-        at = _sort_bits(keys, ranks, n, weighted, low, shift + unsorted, width - unsorted, counts)
-        if unsorted > 0 and not _insert(keys, ranks, at, n):
-            for i in range(n):
-                keys[i], ranks[i] = keys[at + i], ranks[at + i]
-            at = _sort_bits(keys, ranks, n, weighted, low, shift, width, counts)
-
-        for i in range(at, at + (n if low < 0 else 0)):  # back to the bits of floats
-            key = _wide(item(keys, i))
-            put(keys, i, -key | ~magnitude if key < 0 else key)
-        minimum[column], maximum[column] = values[at], values[at + n - 1]
-        distinct = 1
+        if weighted:
+            at = radix_sort(keys, ranks, n, counts)
+            _to_floats(keys[at : at + n], magnitude)
+        elif bits.itemsize == 4:
+            at = bitonic_sort(keys, n, magnitude)
+            _to_floats(keys[at : at + n * (keys[at] < 0)], magnitude)
+        else:  # few processors have a minimum of int64
+            _to_floats(keys[:n], magnitude)
+            at = bitonic_sort(values, n, np.inf)
+        minimum[column], maximum[column], distinct = values[at], values[at + n - 1], 1
         for i in range(at + 1, at + (1 if weighted else n)):
             distinct += item(keys, i) != item(keys, i - 1)
+            if distinct > size:
+                break
         if distinct > size:
             out_stops[column], error[column] = _thin_unweighted(
                 values[at:], n, size, out_values, out_ranks, out_starts[column]
@@ -305,7 +251,7 @@ def merge(
             b_rank = max(b_rank, item(b_ranks, j) * (y <= x))
             put(values, n, min(x, y))
             put(ranks, n, a_rank + b_rank)
-            i, j, n = i + (x <= y), j + (y <= x), n + 1
+            i, j, n = i + (not x > y), j + (not y > x), n + 1
         while i < i_stop:
             values[n], ranks[n] = a_values[i], a_ranks[i] + b_rank
             i, n = i + 1, n + 1

@@ -8,12 +8,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot.backends import _checks
+from aliquot._errors import FaultyDeviceError, UnavailableError
 from aliquot.backends._base import Array, Backend, ClusterSums, Item, Memory, Result
 from aliquot.backends._cuda import _nearest, _rows, _summaries, _vectors
 from aliquot.backends._cuda._device import Device, open_device
 from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
+from aliquot.backends._self_check import broken_promises
 from aliquot.backends._summary import Segments, Summary
 from aliquot.backends._threads import parallel_map
 
@@ -32,13 +33,17 @@ def _on_device(method: Method) -> Method:
 
 
 class CudaBackend(Backend):
-    """Checks each kernel's arguments, and runs it on one GPU, in the caller's current stream."""
+    """Runs each kernel on one GPU, in the caller's current stream."""
 
     priority = 1
 
     def __init__(self, device: Device | int | None = None) -> None:
         self._device = device if isinstance(device, Device) else open_device(device)
         self.xp = self._device.xp
+        if not isinstance(device, Device) and (fault := _fault_of(self._device)):
+            raise FaultyDeviceError(
+                f"'cuda:{self._device.index}' failed aliquot's check of its kernels: {fault}"
+            )
 
     @staticmethod
     def device_of(array: Any) -> int | None:
@@ -88,56 +93,36 @@ class CudaBackend(Backend):
 
         return parallel_map(in_stream, items)
 
-    random_integers = _on_device(Backend.random_integers)
-    look_up = _on_device(Backend.look_up)
-    sift_ids = _on_device(Backend.sift_ids)  # a sort, which suits one long row as well as many
-    nearest_bits = _on_device(Backend.nearest_bits)
-    bit_counts = _on_device(Backend.bit_counts)
-    matmul = _on_device(Backend.matmul)
     _ranking_gradient = _on_device(Backend._ranking_gradient)
-    transpose = _on_device(Backend.transpose)
 
-    @_on_device
     def random_words(self, stream: Stream, positions: Array) -> Array:
         return _rows.random_words(self._device, stream, positions)
 
-    @_on_device
     def draw_rows(self, stream: Stream, start: int, stop: int, chances: Array | float) -> Array:
         if start == stop:
             return self.xp.empty(0, np.int64)
         limits = self.xp.atleast_1d(self.to_device(chances, np.float64))
-        _checks.draw_rows(start, stop, limits)
         return _rows.draw_rows(self._device, stream, start, stop, limits)
 
-    @_on_device
     def draw_ids(
         self, stream: Stream, table: IdTable, sets: Array, start: int, count: int
     ) -> Array:
-        _checks.draw_ids(table, sets, start, count)
         return _rows.draw_ids(self._device, stream, table, sets, start, count)
 
-    @_on_device
     def gradient_norms(self, grad: Array, hess: Array, regularization: float) -> Array:
-        _checks.gradient_norms(grad, hess)
         return _rows.gradient_norms(self._device, grad, hess, regularization)
 
-    @_on_device
     def tally(self, values: Array, low: int, shift: int) -> Array:
-        _checks.tally(values, low, shift)
         return _rows.tally(self._device, values, low, shift)
 
-    @_on_device
     def partition(self, values: Array, keys: Array, n_parts: int) -> tuple[Array, Array]:
-        _checks.partition(values, keys, n_parts)
         if n_parts > _rows.MOST_PARTS:
             return super().partition(values, keys, n_parts)
         return _rows.partition(self._device, values, keys, n_parts)
 
-    @_on_device
     def squared_lengths(self, rows: Array) -> Array:
         return _vectors.squared_lengths(self._device, rows)
 
-    @_on_device
     def nearest(
         self,
         rows: Array,
@@ -147,30 +132,31 @@ class CudaBackend(Backend):
         dot: bool = False,
         among: tuple[Array, Array] | None = None,
     ) -> Array:
-        _checks.nearest(rows, points, count, among)
         return _nearest.nearest(self._device, rows, points, count, dot, among)
 
-    @_on_device
     def codes(
         self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
     ) -> Array:
-        _checks.codes(rows, codebook, origins)
         return _vectors.codes(self._device, rows, codebook, origins)
 
-    @_on_device
     def residuals(self, rows: Array, picks: Array, labels: Array, centroids: Array) -> Array:
-        _checks.residuals(rows, picks, labels, centroids)
         return _vectors.residuals(self._device, rows, picks, labels, centroids)
 
-    @_on_device
     def cluster_sums(self, rows: Array, labels: Array, centroids: Array) -> ClusterSums:
-        _checks.cluster_sums(rows, labels, centroids)
         return _vectors.cluster_sums(self._device, rows, labels, centroids)
 
-    @_on_device
     def summarize(self, segments: Segments, size: int) -> Summary:
         return _summaries.summarize(self._device, segments, size)
 
-    @_on_device
     def merge_summaries(self, a: Summary, b: Summary, size: int) -> Summary:
         return _summaries.merge(self._device, a, b, size)
+
+
+@functools.cache
+def _fault_of(device: Device) -> str | None:
+    try:
+        return next(broken_promises(CudaBackend(device)), None)
+    except UnavailableError:  # it has no memory to spare, and may have later
+        raise
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"

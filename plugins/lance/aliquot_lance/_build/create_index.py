@@ -1,9 +1,8 @@
 """The whole build, step by step."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
+from aliquot.hosts import temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.cluster import cluster
 from aliquot_lance._build.codebook import train_codebook
@@ -78,7 +77,7 @@ def build(request: IndexRequest, workers: ThisMachine | RayWorkers) -> Report:
     """Train here, and have the `workers` do what reads the dataset or writes the index."""
     column, options = request.column, request.options
     log = BuildLog(options.registry, depth=4)
-    with options.backend.active(), tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
+    with options.backend.active(), temporary_folder() as scratch:
         sample = read_sample(workers.reader, options, log)
         centroids = cluster(sample, options, log)
         model = train_codebook(sample, centroids, options, log)
@@ -87,7 +86,7 @@ def build(request: IndexRequest, workers: ThisMachine | RayWorkers) -> Report:
         with deleting_uncommitted(column.dataset, workers.segment_ids):
             with log.phase("encode") as progress:
                 arguments = index_arguments(request, model)
-                stats, write_segments = workers.encode(model, arguments, Path(scratch), progress)
+                stats, write_segments = workers.encode(model, arguments, scratch, progress)
             stats.check(column, model.metric, log)
             log.warn()  # before the commit, since the user may have made warnings errors
             with log.phase("write"):

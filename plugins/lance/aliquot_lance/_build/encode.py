@@ -10,6 +10,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 
+from aliquot.hosts import spilling
 from aliquot_lance._build.model import Model
 from aliquot_lance._build.request import IndexRequest
 from aliquot_lance._build.stats import EncodeStats
@@ -38,6 +39,7 @@ class ThisMachine:
         return stats, lambda: [write_segment(*where, **arguments | inputs)]
 
 
+@spilling()
 def encode(
     reader: VectorReader, model: Model, scratch: Path, progress: Progress = lambda done: None
 ) -> tuple[dict[str, Any], EncodeStats]:
@@ -67,11 +69,11 @@ def encode(
     # Rows are spilled to a file of our own, since Lance swallows an error raised as it reads.
     stats.sizes, spill = np.zeros(len(model.centroids), np.int64), scratch / "rows.arrow"
     with ExitStack() as stack:
-        writer = None
+        writer, sink = None, stack.enter_context(pa.OSFile(str(spill), "w"))
         batches = counting(reader.scan(_batch_encoder(reader, model)))
         for rows, spans in stack.enter_context(closing(batches)):
             stats.spans += spans
-            writer = writer or stack.enter_context(pa.ipc.new_stream(str(spill), rows.schema))
+            writer = writer or stack.enter_context(pa.ipc.new_stream(sink, rows.schema))
             writer.write(rows)
             np.add.at(stats.sizes, rows.column(1).to_numpy(), 1)
     if not stats.sizes.any():  # there is nothing to hand over

@@ -1,7 +1,6 @@
 """The parts of a build that run on a cluster: reading the sample, and writing the segments."""
 
 import operator
-import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -17,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.hosts import Engine
+from aliquot.hosts import Engine, temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.encode import Encoded, Progress, encode
 from aliquot_lance._build.model import Model
@@ -138,7 +137,7 @@ class SegmentJob:
         segment_id = next(id for id in shard.segment_ids if not segment_files(dataset, id))
         backend = aliquot.Registry.default().backend(self.device)
         reader = VectorReader(column, backend, self.model.metric, self.memory_limit)
-        with backend.active(), tempfile.TemporaryDirectory(prefix="aliquot-") as scratch:
-            inputs, stats = encode(reader, self.model, Path(scratch))
+        with backend.active(), temporary_folder() as scratch:
+            inputs, stats = encode(reader, self.model, scratch)
             arguments = {**self.arguments, **inputs, "index_uuid": segment_id}
             return write_segment(dataset, column.name, column.fragments, **arguments), stats

@@ -81,6 +81,7 @@ class Report:
     def __repr__(self) -> str:
         facts, sizes = self.to_dict(), self.partition_sizes
         codes = ", {num_sub_vectors} sub-vectors of {num_bits} bits" if facts["num_bits"] else ""
+        facts["name"] = aliquot.hosts.printable(self.name)
         return "\n".join(
             [
                 f"index       {{name}}: {{index_type}}, {{metric}}{codes}".format(**facts),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import aliquot
 from aliquot_lance._build.report import describe_sizes
 
 
@@ -83,7 +84,7 @@ class Evaluation:
             lines.append(f"target      {self.target_recall:g}: {_advice(self.recommended)}")
         lines.append(f"partitions  {describe_sizes(self.partition_sizes)}")
         lines.append(f"drift       {_verdict(self.drift)}")
-        return "\n".join(lines)
+        return aliquot.hosts.printable("\n".join(lines))
 
 
 def _advice(point: OperatingPoint | None) -> str:

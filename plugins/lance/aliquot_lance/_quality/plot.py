@@ -19,6 +19,7 @@ def figure_for(path: str | os.PathLike[str]) -> Any:
         raise aliquot.InvalidValueError(f"a plot's name must end in .png, .svg or .pdf, not {path}")
     if not Path(path).parent.is_dir():
         raise aliquot.InvalidValueError(f"there is no folder {str(Path(path).parent)!r}")
+    aliquot.hosts.check_writable(path)
     return figure
 
 

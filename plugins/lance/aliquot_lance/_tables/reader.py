@@ -1,6 +1,5 @@
 """Reading a column's usable vectors onto a device, in batches."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from aliquot.backends import Array, Backend
+from aliquot.hosts import thread_count
 from aliquot_lance import _host
 from aliquot_lance._tables.column import VectorColumn, values_in
 
@@ -60,7 +60,7 @@ class VectorReader:
         if _host.is_remote(self.column.dataset):
             size = max(size, _REMOTE_BYTES)
         if self.memory_limit is not None:
-            size = min(size, self.memory_limit // (_COPIES * (os.cpu_count() or 1)))
+            size = min(size, self.memory_limit // (_COPIES * thread_count()))
         return max(int(size / (self.row_type.itemsize * self.column.vectors_per_row)), 16)
 
     def tables(self, work: Callable[[pa.Table], Result]) -> Iterator[Result]:

@@ -15,6 +15,7 @@ from aliquot_lance._tables.row_filter import Population, sampler_for
 
 _MARGIN = 1.2  # over the rows that should fill the sample, so that one more round is enough
 _MOST_GROWTH = 16  # a round that found next to nothing says little about the next
+_MOST_ROUNDS = 16  # enough to reach any size, unless the sampler ignores what it is asked for
 _OVERSAMPLING = 2  # times the rows that would hold enough vectors, as those of one row are alike
 
 
@@ -43,7 +44,8 @@ class SampleReader:
                 found += len(batch.row_ids)
                 yield step, batch
             read = np.concatenate([read, rows])
-            if found >= size or asked == n_rows or (found == len(read) and not column.multivector):
+            is_whole = found == len(read) and not column.multivector
+            if found >= size or asked == n_rows or is_whole or step == _MOST_ROUNDS:
                 return
             fresh = (1 - len(read) / n_rows) * found / max(len(read), 1)
             needed = _MARGIN * (size - found) / fresh + 16 if fresh else math.inf

@@ -10,6 +10,7 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot.sources import open_source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.binning import Binning, Inputs
 from aliquot_xgboost._data.categories import codes_of
@@ -44,8 +45,15 @@ class EvalSet:
                     f"training has a {role} and the evaluation set {name!r} has none; give a "
                     "DMatrix, or a source with that column"
                 )
-        ref = like.placeholder()
-        return cls(name, Binning.of(Inputs(data, named), like.read_options, like.max_bin, ref=ref))
+        columns = None
+        if like.chosen_from is not None:  # the same are chosen, unless it has just those
+            data = open_source(data, registry=like.read_options.registry)
+            by_name = data.schema is not None and like.features.names
+            if not by_name and len(data.names) == len(like.chosen_from):
+                places = {name: place for place, name in enumerate(like.chosen_from)}
+                columns = [places[name] for name in like.source.names]
+        inputs, ref = Inputs(data, named, columns), like.placeholder()
+        return cls(name, Binning.of(inputs, like.read_options, like.max_bin, ref=ref))
 
     @cached_property
     def labels(self) -> xgb.DMatrix:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import zlib
 from dataclasses import dataclass
 
 import xgboost as xgb
@@ -9,6 +10,7 @@ import xgboost as xgb
 import aliquot
 
 _KEY, _VERSION = "aliquot_report", 1
+_DAMAGE = (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Report:
             ends = dict.fromkeys(f"{100 * share:.3g}%" for share in (min(shares), max(shares)))
             lines.append(f"{'-'.join(numbers):<12}{'-'.join(ends):<14}{reason}")
             start += len(shares)
-        return "\n".join(lines)
+        return aliquot.hosts.printable("\n".join(lines))
 
 
 def report(booster: xgb.Booster) -> Report | None:
@@ -43,18 +45,24 @@ def report(booster: xgb.Booster) -> Report | None:
     """
     if not isinstance(booster, xgb.Booster):
         raise aliquot.InvalidTypeError(f"report takes a Booster, not {type(booster).__name__}")
-    if (text := booster.attr(_KEY) or vars(booster).get(_KEY)) is None:
-        return None
-    try:
+    try:  # XGBoost asserts that an attribute is not empty
+        if (text := booster.attr(_KEY) or vars(booster).get(_KEY)) is None:
+            return None
         stored = json.loads(text)
         if (version := stored["version"]) == _VERSION:
+            if stored.pop("checksum", None) not in (None, _checksum(stored)):
+                raise ValueError("its checksum is wrong")
             first = int(stored["first_round"])
             rounds = stored["rounds"][: max(booster.num_boosted_rounds() - first, 0)]
             shares = tuple(float(share) for share, _ in rounds)
             return Report(first, shares, tuple(str(stored["reasons"][why]) for _, why in rounds))
-    except (LookupError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise aliquot.InvalidValueError(f"the booster's {_KEY} is damaged: {error!r}") from error
     raise aliquot.InvalidValueError(f"the report is of version {version}; upgrade aliquot")
+
+
+def _checksum(stored: object) -> int:
+    return zlib.crc32(json.dumps(stored).encode())
 
 
 def without_report(booster: xgb.Booster) -> xgb.Booster:
@@ -69,10 +77,8 @@ def record(
     """Give the booster each round's share and reason, in its model if they are to be `saved`."""
     reasons = list(dict.fromkeys(reason for _, reason in rounds))
     listed = [(float(f"{share:.4g}"), reasons.index(reason)) for share, reason in rounds]
-    text = json.dumps(
-        {"version": _VERSION, "first_round": first, "reasons": reasons, "rounds": listed},
-        separators=(",", ":"),
-    )
+    stored = {"version": _VERSION, "first_round": first, "reasons": reasons, "rounds": listed}
+    text = json.dumps(stored | {"checksum": _checksum(stored)}, separators=(",", ":"))
     if not saved:
         vars(booster)[_KEY] = text
         return booster

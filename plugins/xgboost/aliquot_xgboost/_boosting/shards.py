@@ -1,11 +1,11 @@
 """Samples of a source, each made into a source of its own in one pass."""
 
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Array, Backend, Stream
+from aliquot.hosts import spilling, temporary_folder
 from aliquot.rows import Block, Plan, Request, RowSampler, Sample
 from aliquot.sources import Batch, Source
 
@@ -71,13 +72,14 @@ def sharded(
     """Give a source of each sample's rows. What does not fit in memory waits in a folder."""
     shards = [_ShardSource(source, len(rows)) for rows in samples]
     start = held = 0
-    with tempfile.TemporaryDirectory(prefix="aliquot-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         for batch in source.read(memory_limit):
             edges = start, start + batch.shape[0]
             picks = [rows[slice(*np.searchsorted(rows, edges))] - start for rows in samples]
             for number, piece in enumerate(backend.map(partial(_take, batch), picks)):
                 if (held := held + _size(piece)) > memory_limit:
-                    piece = _save(piece, Path(folder, f"{number}-{start}"))
+                    with spilling():
+                        piece = _save(piece, folder / f"{number}-{start}")
                 shards[number].pieces.append(piece)
             start = edges[1]
         yield shards
@@ -100,13 +102,16 @@ def _save(batch: Batch, path: Path) -> Batch | Path:
     elif scipy.sparse.issparse(batch):
         scipy.sparse.save_npz(path := path.with_suffix(".npz"), batch, compressed=False)
     elif isinstance(batch, np.ndarray):
-        np.save(path := path.with_suffix(".npy"), batch)
+        with (path := path.with_suffix(".npy")).open("wb") as opened:
+            np.save(SimpleNamespace(write=opened.write), batch)  # NumPy's own writes hide the cause
     else:
         return batch  # it stays on its device
     return path
 
 
 def _load(path: Path) -> Batch:
+    """Read it, since Windows cannot delete a file while it is mapped."""
     if path.suffix == ".arrow":
-        return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
-    return scipy.sparse.load_npz(path) if path.suffix == ".npz" else np.load(path, mmap_mode="r")
+        with pa.OSFile(str(path)) as file:
+            return pa.ipc.open_file(file).get_batch(0)
+    return scipy.sparse.load_npz(path) if path.suffix == ".npz" else np.load(path)

@@ -7,6 +7,7 @@ import xgboost as xgb
 
 import aliquot
 from aliquot.backends import Backend
+from aliquot.quantiles import Sketcher
 from aliquot.rows import SamplerLike, as_sampler
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.evals import EvalSet
@@ -18,6 +19,7 @@ from aliquot_xgboost._boosting.shards import Disjoint
 from aliquot_xgboost._callback.draws import SamplerOptions, check_request
 from aliquot_xgboost._callback.subsample import Subsample
 from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
+from aliquot_xgboost._data.matrix import check_options
 from aliquot_xgboost._data.targets import names_columns
 
 _LEAST_RATE = 1e-6
@@ -51,6 +53,11 @@ def train(
     missing: float | None = None,
     external_memory: bool = False,
     memory_limit: int | str | None = None,
+    max_bin: int | None = None,
+    ref: xgb.DMatrix | None = None,
+    eps: float | None = None,
+    sketcher: str | Sketcher = "quantile",
+    nthread: int | None = None,
     device: str | Backend = "auto",
     registry: aliquot.Registry | None = None,
 ) -> xgb.Booster:
@@ -78,17 +85,27 @@ def train(
     _check(data, label, rate, callbacks)
     check_request(chosen, rate, seed, rate_optional=True)
     model = None if xgb_model is None else without_report(xgb.Booster(model_file=xgb_model))
+    params = _with_options(
+        params, max_bin=max_bin or getattr(ref, "max_bin", None), nthread=nthread
+    )
     settings = _check_settings(_host.Settings.expected(params, model))
+    check_options(settings.max_bin, ref, cuts)
+    if settings.ranks and group is not None and qid is None:
+        raise aliquot.InvalidValueError(
+            f"{settings.objective} takes its queries from qid=, an id for each row; group= only "
+            "keeps rows together in a sample"
+        )
     sampling = SamplerOptions(chosen, seed, None, registry.backend("cpu"))
     if wants_shards := rate not in (None, 1) or sampler is not None:
         sampling.check(settings, obj is not None)
 
     targets = {"label": label, "weight": weight, "qid": qid, "base_margin": base_margin}
+    if ref is not None:  # as fixed cuts, since training must know the range of its own rows
+        cuts, missing = _cuts_of(ref), ref.missing if missing is None else missing
     inputs = Inputs(data, targets | {"group": group}, columns, filter, cuts)
-    options = ReadOptions(
-        missing, external_memory, memory_limit, settings.threads, device, registry
-    )
-    binning = Binning.of(inputs, options, settings.max_bin, model)
+    how = memory_limit, settings.threads, device, registry, eps, sketcher
+    options = ReadOptions(missing, external_memory, *how)
+    binning = Binning.of(inputs, options, settings.max_bin, model or ref)
     named = {role: value for role, value in targets.items() if names_columns(value)}
     eval_sets = [EvalSet.of(data, name, named, binning) for data, name in evals or ()]
 
@@ -111,6 +128,22 @@ def train(
         return job.on_shards(sampling, rate)
     reason = left_to_xgboost("of rate=1") if rate == 1 else fallback_reason(settings, binning, obj)
     return job.by_xgboost(reason) if reason else job.with_own_trees(sampling)
+
+
+def _with_options(params: Any, **options: Any) -> Any:
+    """Return `params` with those options of `matrix` that are XGBoost's parameters too."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if dict(params).get(name, value) != value:
+            raise aliquot.InvalidValueError(
+                f"{name} is {value}, but {dict(params)[name]} in params"
+            )
+    return {**params, **given} if isinstance(params, Mapping) else [*params, *given.items()]
+
+
+def _cuts_of(ref: xgb.DMatrix) -> dict[int, Any]:
+    kinds = ref.feature_types or ["float"] * ref.num_col()
+    return {place: c for place, c in enumerate(_host.inner_cuts(ref)) if kinds[place] != "c"}
 
 
 def _check_settings(settings: _host.Settings) -> _host.Settings:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot_xgboost._callback.collective import Collective
-from aliquot_xgboost._data.targets import on_host
+from aliquot_xgboost._data.targets import arrow_ids
 
 
 class Groups(NamedTuple):
@@ -43,10 +43,7 @@ def by_id(
     collective: Collective,
 ) -> Groups:
     """Return the groups of every worker, since the rows of one may lie with several."""
-    own, (first, _) = (
-        pa.array(on_host(given).reshape(-1), from_pandas=True),
-        collective.offset(len(label)),
-    )
+    own, (first, _) = arrow_ids(given, "group"), collective.offset(len(label))
     if misfits := [(a, b) for a, b in collective.allgather((len(own), len(label))) if a != b]:
         hint = (
             "it takes an id for each row, and so cannot follow the folds of a cross-validation"

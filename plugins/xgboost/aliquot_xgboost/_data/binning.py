@@ -71,6 +71,8 @@ class Binning:
     """The share of the values that are not missing."""
     complete: Sequence[int] = ()
     """The columns that are known to have no missing value."""
+    chosen_from: Sequence[str] | None = None
+    """All the columns of the data, if `columns=` chose among them."""
 
     @classmethod
     def of(
@@ -78,12 +80,12 @@ class Binning:
         inputs: Inputs,
         read_options: ReadOptions,
         max_bin: int,
-        model: xgb.Booster | None = None,
+        model: xgb.Booster | xgb.DMatrix | None = None,
         ref: xgb.DMatrix | None = None,
     ) -> "Binning":
         """Read the targets, and take the cuts from `ref` or from a sketch.
 
-        The columns and categories are those of `ref`, or of a `model` that is to be trained on.
+        The columns and categories are those of `ref`, or of a `model` that is to be followed.
         """
         given, columns, filter, cuts = inputs.targets, inputs.columns, inputs.filter, inputs.cuts
         needs = [columns, *(each for each in given.values() if names_columns(each))]
@@ -107,9 +109,8 @@ class Binning:
 
         absent = np.nan if missing is None else float(missing)
         if ref is not None:
-            features = Features(
-                list(ref.feature_names or ()) or None, _host.categories_of(ref), absent
-            )
+            names = list(ref.feature_names or ()) or None
+            features = Features(names, _host.categories_of(ref), absent, sketched=False)
             return cls(source, features, targets, ref, max_bin, read_options)
         usual = min(0.002, 0.5 / max_bin if isinstance(read_options.sketcher, str) else 1)
         found = summarize_features(
@@ -133,9 +134,8 @@ class Binning:
             found.n_rows, 1
         )
         complete = [i for i, n in enumerate(source.names) if found.counts.get(n) == found.n_rows]
-        return cls(
-            source, features, targets, reference, max_bin, read_options, float(density), complete
-        )
+        facts = float(density), complete, None if columns is None else whole.names
+        return cls(source, features, targets, reference, max_bin, read_options, *facts)
 
     def build(
         self,
@@ -173,7 +173,7 @@ class Binning:
     def values(self) -> Iterator[NDArray[Any]]:
         """Yield the features as dense parts, with NaN for what is missing."""
         self.features.unseen.clear()
-        for batch in self.source.read(self.read_options.limit):
+        for batch in self.features.read(self.source, self.read_options.limit):
             yield from self.features.values(batch)
         self._warn_of_unseen()
 
@@ -186,7 +186,7 @@ class Binning:
             intercept = booster.predict(self.reference, output_margin=True)[:1]
             return intercept.repeat(len(self.targets.label), axis=0) if base is None else base
         parts, start = [], 0
-        for batch in self.source.read(self.read_options.limit):
+        for batch in self.features.read(self.source, self.read_options.limit):
             rows = slice(start, start := start + batch.shape[0])
             parts.append(
                 booster.inplace_predict(

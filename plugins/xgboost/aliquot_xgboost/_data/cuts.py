@@ -1,5 +1,6 @@
 """One pass over the features, which finds their categories and the boundaries of their bins."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,8 +12,11 @@ import aliquot
 from aliquot.sources import Batch, Source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.categories import CategorySet, is_categorical
+from aliquot_xgboost._data.features import check_finite
 
 Floats = NDArray[np.float64]
+
+_FEWEST_IDS = 1000
 
 
 class FeatureSummary(NamedTuple):
@@ -50,6 +54,13 @@ def summarize_features(
         name: known[name] if name in known else values.categories()
         for name, values in numeric.category_sets.items()
     }
+    for name, names in categories.items():
+        if name not in known and len(names) > max(0.9 * numeric.seen, _FEWEST_IDS):
+            message = (
+                f"column {name!r} has {len(names):,} distinct values in {numeric.seen:,} rows, and "
+                "looks like an id, from which a model learns nothing; leave it out with columns="
+            )
+            warnings.warn(message, aliquot.AliquotWarning, stacklevel=4)
     boundaries |= {name: np.arange(len(names), dtype="f4") for name, names in categories.items()}
     return FeatureSummary(
         numeric.seen, categories, [boundaries[name] for name in source.names], counts
@@ -84,13 +95,9 @@ def _framed(name: str, least: float, cuts: Floats, greatest: float) -> NDArray[n
     """Return the cuts that fall inside the data, between its ends, as XGBoost's float32."""
     if np.isnan(least):
         return np.empty(0, np.float32)
+    check_finite(name, [least, greatest])
     with np.errstate(over="ignore"):
         ends, inner = np.array([least, greatest], np.float32), cuts.astype(np.float32)
-    if np.isinf(ends).any():
-        raise aliquot.InvalidValueError(
-            f"column {name!r} runs from {least:g} to {greatest:g}, and XGBoost takes only what is "
-            "finite in float32; clip it, or name the value in missing="
-        )
     return _host.between_ends(np.unique(inner[(inner > ends[0]) & (inner <= ends[1])]), *ends)
 
 
@@ -107,7 +114,7 @@ def fixed_cuts(cuts: Any, source: Source, max_bin: int) -> dict[str, Floats]:
                 message = f"the sketch has {len(lists)} columns, and the features {len(numeric)}"
                 raise aliquot.InvalidValueError(message)
             return dict(zip(numeric, lists, strict=True))
-        if lacking := [name for name in numeric if name not in names]:
+        if lacking := sorted({*numeric} - {*names}):
             raise aliquot.InvalidValueError(f"the sketch lacks the columns {lacking}")
         return dict(zip(names, lists, strict=True))
     if not isinstance(cuts, Mapping | list | tuple):

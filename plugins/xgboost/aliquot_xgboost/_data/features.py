@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from aliquot_xgboost._data.categories import codes_of, is_categorical
 from aliquot_xgboost._data.targets import on_host
 
 _PART_CELLS = 1 << 22
+_MANY_CATEGORIES = 1000
+_TOO_LARGE = np.float64(2.0**128 - 2.0**103)  # the least that float32 rounds to infinity
 
 
 def choose_features(
@@ -63,11 +66,31 @@ class Features:
     missing: float
     unseen: Counter[str] = field(default_factory=Counter)
     """By column, the rows of the latest pass whose category is not among `categories`."""
+    sketched: bool = True
+    """Whether a sketch has seen the values, and so has refused any that is infinite."""
 
     def options(self) -> dict[str, Any]:
         """Return the keywords that go with what `convert` and `assemble` give."""
         kinds = self.names and ["c" if name in self.categories else "float" for name in self.names]
         return {"feature_names": self.names, "feature_types": kinds}
+
+    def read(self, source: Source, memory_limit: int | str | None) -> Iterator[Batch]:
+        """Yield batches with no fewer rows than categories, since each goes through them all."""
+        least = max(map(len, self.categories.values()), default=0)
+        held, rows = list[pa.Table](), 0
+        for batch in chain(source.read(memory_limit), [None]):
+            if least < _MANY_CATEGORIES:
+                yield from [] if batch is None else [batch]
+            elif batch is not None:
+                plain = [
+                    c.dictionary_decode() if hasattr(c, "dictionary") else c for c in batch.columns
+                ]
+                held.append(pa.table(plain, batch.schema.names))
+                rows += len(batch)
+            if held and (rows >= least or batch is None):
+                joined = pa.concat_tables(held, promote_options="permissive")
+                yield from joined.combine_chunks().to_batches()
+                held, rows = [], 0
 
     def convert(self, batch: Batch) -> Any:
         """Return a batch with NaN for all that is missing. An array is not copied for nothing."""
@@ -78,9 +101,12 @@ class Features:
             raise aliquot.InvalidTypeError("ref has named categories, so the data must be a table")
         if self.missing == self.missing:
             is_sparse, given = hasattr(batch, "tocsr"), batch
-            batch = batch.astype(np.float32)
+            batch = batch.astype(np.result_type(batch.dtype, np.float32))
             values = batch.data if is_sparse else batch
             values[(given.data if is_sparse else given) == self.missing] = np.nan
+        if not self.sketched:
+            for column in _with_infinities(batch):
+                check_finite(f"f{column}", on_host(_column_of(batch, column)))
         return batch
 
     def values(self, batch: Batch) -> Iterator[NDArray[Any]]:
@@ -104,9 +130,32 @@ class Features:
             nulls = column.is_null(nan_is_null=True).true_count
             self.unseen[name] += int(np.isnan(codes).sum()) - nulls
             return codes
-        values = as_numbers(column, name)
         with np.errstate(over="ignore"):
-            return np.where(values == self.missing, np.nan, values).astype(np.float32, copy=False)
+            values = np.where((values := as_numbers(column, name)) == self.missing, np.nan, values)
+        if not self.sketched:
+            check_finite(name, values)
+        return values.astype(np.float32, copy=False)
+
+
+def check_finite(name: str, values: Any) -> None:
+    least, greatest = (
+        pick.reduce(values, dtype=float, initial=np.nan) for pick in (np.fmin, np.fmax)
+    )
+    if max(-least, greatest) >= _TOO_LARGE:
+        raise aliquot.InvalidValueError(
+            f"column {name!r} runs from {least:g} to {greatest:g}, and XGBoost takes only what is "
+            "finite in float32; clip it, or name the value in missing="
+        )
+
+
+def _with_infinities(batch: Any) -> list[int]:
+    if hasattr(batch, "tocsr"):
+        return list(batch.indices[abs(batch.data) >= _TOO_LARGE][:1])
+    return list(np.flatnonzero(on_host((abs(batch) >= _TOO_LARGE).any(axis=0)))[:1])
+
+
+def _column_of(batch: Any, column: int) -> Any:
+    return batch[:, [column]].data if hasattr(batch, "tocsr") else batch[:, column]
 
 
 def dense_parts(batch: Any) -> Iterator[Any]:

@@ -1,15 +1,14 @@
 """Handing a source to XGBoost, which reads it several times."""
 
-import tempfile
 import weakref
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from shutil import rmtree
+from contextlib import ExitStack
 from typing import Any
 
 import xgboost as xgb
 
 import aliquot
+from aliquot.hosts import spilling, temporary_folder
 from aliquot.sources import Batch, Source
 from aliquot_xgboost._data.features import Features
 
@@ -36,7 +35,7 @@ class _Iterator(xgb.DataIter):
 
     def _next(self, input_data: Callable[..., None]) -> bool:
         if self._batches is None:
-            self._batches = self._source.read(self._limit)
+            self._batches = self._features.read(self._source, self._limit)
             self._features.unseen.clear()
         batch = next(self._batches, None)
         if batch is None:
@@ -56,19 +55,19 @@ def build_matrix(
     **options: Any,
 ) -> xgb.DMatrix:
     """Bin the source on `ref`'s cuts, in memory, or in a folder that goes with the matrix."""
-    folder = tempfile.mkdtemp(prefix="aliquot-") if external_memory else None
-    iterator = _Iterator(source, features, memory_limit, folder and str(Path(folder, "pages")))
-    try:
+    with ExitStack() as stack:
+        cache = str(stack.enter_context(temporary_folder()) / "pages") if external_memory else None
+        iterator = _Iterator(source, features, memory_limit, cache)
         kind = xgb.ExtMemQuantileDMatrix if external_memory else xgb.QuantileDMatrix
-        matrix = kind(iterator, enable_categorical=True, **options)
-    except BaseException:
-        if folder:
-            rmtree(folder, ignore_errors=True)
-        if iterator.interrupt:
-            raise iterator.interrupt from None
-        raise
-    if folder:
-        # The matrix removes its own files when freed. It holds the iterator, which goes after.
-        vars(matrix)["_aliquot_iterator"] = iterator
-        weakref.finalize(iterator, rmtree, folder, ignore_errors=True)
+        try:
+            with spilling():
+                matrix = kind(iterator, enable_categorical=True, **options)
+        except Exception:
+            if iterator.interrupt:
+                raise iterator.interrupt from None
+            raise
+        if external_memory:
+            # The matrix removes its own files when freed. It holds the iterator, which goes after.
+            vars(matrix)["_aliquot_iterator"] = iterator
+            weakref.finalize(iterator, stack.pop_all().close)
     return matrix

@@ -56,7 +56,7 @@ def matrix(
         nthread: XGBoost's threads.
     """
     _host.require_one_worker()
-    max_bin = _check_options(max_bin, ref, cuts)
+    max_bin = check_options(max_bin, ref, cuts)
     read_options = ReadOptions(
         missing, external_memory, memory_limit, nthread, device, registry, eps, sketcher
     )
@@ -65,7 +65,7 @@ def matrix(
     return Binning.of(inputs, read_options, max_bin, ref=ref).build()
 
 
-def _check_options(max_bin: Any, ref: Any, cuts: Any) -> int:
+def check_options(max_bin: Any, ref: Any, cuts: Any) -> int:
     """Return `max_bin`."""
     if not isinstance(ref, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix | None):
         raise aliquot.InvalidTypeError(f"ref must be a QuantileDMatrix, not {type(ref).__name__}")

@@ -11,7 +11,7 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.sources import Source, as_numbers
+from aliquot.sources import Source, as_ids, as_numbers
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -52,10 +52,13 @@ class Targets:
         if named:
             wanted = list(dict.fromkeys(name for names in named.values() for name in names))
             batches = source.narrow(wanted, filter).read(memory_limit)
-            parts = [_columns(batch, wanted, named) for batch in batches]
+            parts = [_as_table(batch, wanted) for batch in batches]
             if not parts:
                 raise aliquot.InvalidValueError("the data has no rows")
-            arrays |= {role: np.concatenate([part[role] for part in parts]) for role in named}
+            for role, names in named.items():
+                join = as_ids if role in ("qid", "group") else _as_floats
+                columns = [join([part[name] for part in parts], name) for name in names]
+                arrays[role] = np.column_stack(columns)
         qid, group = arrays.pop("qid", None), arrays.pop("group", None)
         sizes = None if qid is None else _group_sizes(qid)
         numbers = {role: _checked(role, values) for role, values in arrays.items()}
@@ -99,18 +102,15 @@ class Targets:
         matrix.set_info(label=self.label, weight=weight, base_margin=self.base_margin, group=sizes)
 
 
-def _columns(batch: Any, order: list[str], named: dict[str, list[str]]) -> dict[str, Any]:
-    def column(role: str, name: str) -> Any:
-        if not isinstance(batch, pa.RecordBatch):
-            values = batch[:, [order.index(name)]]
-            return on_host(values.toarray() if hasattr(values, "toarray") else values)[:, 0]
-        if role in ("qid", "group"):  # any type, and no rounding of long integers
-            values = batch[name]
-            is_coded = pa.types.is_dictionary(values.type)
-            return on_host(values.dictionary_decode() if is_coded else values)
-        return as_numbers(batch[name], name)
+def _as_table(batch: Any, names: list[str]) -> pa.RecordBatch:
+    if isinstance(batch, pa.RecordBatch):
+        return batch
+    values = on_host(batch.toarray() if hasattr(batch, "toarray") else batch)
+    return pa.record_batch(list(values.T.astype(values.dtype.newbyteorder("="))), names)
 
-    return {r: np.column_stack([column(r, name) for name in names]) for r, names in named.items()}
+
+def _as_floats(parts: list[pa.Array], name: str) -> NDArray[Any]:
+    return np.concatenate([as_numbers(part, name) for part in parts])
 
 
 def on_host(values: Any) -> NDArray[Any]:
@@ -122,7 +122,9 @@ def on_host(values: Any) -> NDArray[Any]:
 
 def _checked(role: str, given: Any) -> NDArray[np.float64]:
     try:
-        values = on_host(given).astype(np.float64)
+        if (values := on_host(given)).dtype.kind in "cmM":
+            raise TypeError(f"these are {values.dtype}")
+        values = values.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise aliquot.InvalidTypeError(
             f"{role} must be numbers or a column's name: {error}"
@@ -143,16 +145,28 @@ def _checked(role: str, given: Any) -> NDArray[np.float64]:
     return values
 
 
+def arrow_ids(given: Any, role: str) -> pa.Array:
+    """Return ids of any type, with null where one is missing."""
+    is_long = isinstance(given, list | tuple) and any(
+        type(id) is int and id >= 2**63 for id in given
+    )
+    ids = on_host(np.array(given, object) if is_long else given).reshape(-1)
+    try:
+        return pa.array(ids.astype(ids.dtype.newbyteorder("="), copy=False), from_pandas=True)
+    except OverflowError:  # whole numbers of over 64 bits, such as UUIDs
+        return pa.array([None if id is None else str(id) for id in ids])
+    except pa.ArrowException as error:
+        raise aliquot.InvalidTypeError(f"{role} must be numbers or text: {error}") from error
+
+
 def _group_sizes(qid: Any) -> NDArray[np.int64]:
     """Return the lengths of the runs of equal ids. The runs may come in any order."""
-    ids = pa.array(on_host(qid).reshape(-1), from_pandas=True)
+    ids = arrow_ids(qid, "qid")
     if ids.null_count:
         raise aliquot.InvalidValueError(
             f"the qid of row {pc.index(ids.is_null(), True)} is missing"
         )
-    steps = np.diff(
-        ids.dictionary_encode().indices.to_numpy(), prepend=-1
-    )  # ids in order of arrival
+    steps = np.diff(ids.dictionary_encode().indices.to_numpy(), prepend=-1)  # numbered as they come
     if len(back := np.flatnonzero(steps < 0)):
         raise aliquot.InvalidValueError(
             f"qid {ids[back[0]]} comes again in row {back[0]}; sort the rows so that each query's "

@@ -1,0 +1,1 @@
+"""Reading CSV: tables and vocabularies. Arrow parses the cells and converts their types."""

@@ -1,0 +1,159 @@
+"""CSV files as a source."""
+
+import copy
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from aliquot._errors import InvalidValueError
+from aliquot.sources._csv._blocks import ROW_BYTES, blocks, warn_of_total
+from aliquot.sources._csv._layout import Layout, find_layout
+from aliquot.sources._csv._values import Column, cleaned, settled
+from aliquot.sources._file_options import Files
+from aliquot.sources._source import Batch, Source, named_in, projected
+
+
+class Csv(Source):
+    """Files with the same columns. Cells are read as text, and only the wanted ones are parsed."""
+
+    def __init__(self, paths: list[Path], options: Files) -> None:
+        self._paths, self._options, self._warned = paths, options, set[Path]()
+        self.layout = find_layout(paths[0], options)
+        # A column without a name is a frame's index, or what a trailing delimiter leaves.
+        self.names = [name for name in self.layout.names if name]
+        self._all = self.find(self.names)
+        self.columns = self._judged(self.find(options.text_columns))
+        self.schema = pa.schema({name: self.columns[name].type for name in self.names})
+
+    def _judged(self, text: list[str]) -> dict[str, Column]:
+        """Judge each column by its first values, reading on while they settle nothing."""
+        columns, head = dict.fromkeys(text, Column()), dict[str, pa.Array]()
+        undecided = [name for name in self.names if name not in columns]
+        with closing(self.text(ROW_BYTES, warn=False)) as parts:
+            while undecided and (batches := _a_block_of(parts)):
+                for name in undecided:
+                    cells = pa.concat_arrays([batch[name] for batch in batches])
+                    if len(cells := cleaned(cells).drop_null()) or name not in head:
+                        head[name] = pa.concat_arrays([head.get(name, cells)[:1000], cells])
+                        columns[name] = Column.of(head[name], self._options)
+                undecided = [name for name in undecided if columns[name].is_open(head[name])]
+        nothing = pa.array([], pa.string())
+        head = {name: head.get(name, nothing) for name in self.names}
+        columns = {name: columns.get(name) or Column.of(head[name], self._options) for name in head}
+        return settled(columns, head, self.layout.delimiter)
+
+    def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
+        if filter is not None:  # a column that is not needed and cannot be read does no harm
+            return Source.narrow(
+                self.narrow(named_in(self.names, columns, filter)), columns, filter
+            )
+        narrowed = copy.copy(self)
+        narrowed.names, narrowed.schema = list(columns), projected(self.schema, columns)
+        return narrowed
+
+    def split(self) -> Sequence[Source]:
+        parts = [copy.copy(self) for _ in self._paths]
+        for part, path in zip(parts, self._paths, strict=True):
+            part._paths = [path.absolute()]
+        return parts
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        for path, first, batch in self.text(int(rows * self.row_bytes) // 2):
+            yield self.parse(batch, path, first)
+
+    def parse(self, batch: pa.RecordBatch, path: Path | None = None, first: int = 0) -> Batch:
+        """Return the values of a batch of text, whose first row is number `first` of `path`."""
+        named = zip(batch.schema.names, batch.columns, strict=True)
+        return pa.record_batch(
+            {
+                n: self.columns[n].parse(cells, f"column {n!r} of {path}", first)
+                for n, cells in named
+            }
+        )
+
+    def text(
+        self, size: int, warn: bool = True
+    ) -> Generator[tuple[Path, int, pa.RecordBatch], None, None]:
+        """Yield the cells of about `size` bytes at a time, with their file and their first row."""
+        for path in self._paths:
+            layout, first, last = find_layout(path, self._options), 0, (0, b"")
+            places, mark = self._places(path, layout), layout.delimiter
+            where = max(size, ROW_BYTES), layout.skip_lines, mark
+            for line, text in blocks(path, self._options, *where):
+                if text.strip() and len(batch := _cells(text, layout, path, line)):
+                    yield path, first, batch.select(places).rename_columns(self.names)
+                    first, last = first + len(batch), (line, text)
+            if warn and self._options.skip_footer is None and path not in self._warned:
+                self._warned.add(path)
+                warn_of_total(path, *last, mark)
+
+    def _places(self, path: Path, layout: Layout) -> list[int]:
+        """Return where a file has the wanted columns. It must have all those of the first file."""
+        for spell in (str, str.casefold):
+            names = [spell(name) for name in layout.names]
+            if sorted(filter(None, names)) == sorted(map(spell, self._all)):
+                places = {name: place for place, name in enumerate(names)}
+                return [places[spell(name)] for name in self.names]
+        raise InvalidValueError(f"{path} has the columns {layout.names}, not {self._all}")
+
+
+def _a_block_of(parts: Iterator[tuple[Path, int, pa.RecordBatch]]) -> list[pa.RecordBatch]:
+    """Return the next batch, and if it is short, as that of a small file is, some more."""
+    batches, size = [], 0
+    while size < ROW_BYTES and (part := next(parts, None)):
+        batches.append(part[2])
+        size += part[2].nbytes
+    return batches
+
+
+def _cells(text: bytes, layout: Layout, path: Path, line: int) -> pa.RecordBatch:
+    """Return the rows of a block that are not blank."""
+    numbers, odd = [str(place) for place in range(len(layout.names))], []
+
+    def skip_if_blank(row: Any) -> str:
+        if not row.text.strip(f" \t\x1a{layout.delimiter}"):
+            return "skip"
+        odd.append(row)
+        return "error"
+
+    try:
+        text.isascii() or text.decode()
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=numbers
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=skip_if_blank,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(numbers, "string"),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except UnicodeError as error:
+        raise InvalidValueError(f"{path} is not UTF-8 text; give encoding= (--encoding)") from error
+    except pa.ArrowInvalid as error:
+        if not odd:
+            raise InvalidValueError(f"cannot read {path}: {error}") from error
+        lines, start = text.splitlines(), odd[0].text.encode().splitlines()[0]
+        line += lines.index(start) if start in lines else 0
+        raise InvalidValueError(
+            f"line {line:,} of {path} does not fit the header ({error}); mend it, or if it is "
+            "below the table, give skip_footer= (--skip-footer)"
+        ) from error
+    batch = pa.record_batch([column.combine_chunks() for column in table.columns], numbers)
+    blank = pa.repeat(True, len(batch))
+    for column in batch.columns:  # an empty cell that is alone in its row was quoted to be kept
+        empty = pc.equal(pc.utf8_trim(column, " \t\x1a"), "").fill_null(len(numbers) > 1)
+        if not (blank := pc.and_(blank, empty)).true_count:
+            return batch
+    return batch.filter(pc.invert(blank))

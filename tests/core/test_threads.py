@@ -1,0 +1,92 @@
+"""What threads share, what a fork inherits, and how many threads there are."""
+
+import io
+import multiprocessing
+import os
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import aliquot
+from aliquot.backends import _threads
+
+
+def test_threads_that_share_a_sketch_lose_no_row():
+    sketch, other = aliquot.QuantileSketch(eps=0), aliquot.QuantileSketch(eps=0)
+    other.update([-1.0])
+
+    def add(part):
+        sketch.update(part)
+        sketch.merge(other)
+        stored = (
+            aliquot.QuantileSketch.from_bytes(sketch.to_bytes()) if part[0] % 9 == 0 else sketch
+        )
+        assert stored.missing_count[0] == 0
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, np.arange(200_000.0).reshape(200, -1)))
+    assert (sketch.n_rows, sketch.count[0]) == (200_200, 200_200)
+    assert sketch.quantiles(0.5)[0] == 99_899
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_use_what_another_thread_was_using_at_the_fork(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    sketch, learned = aliquot.QuantileSketch(), aliquot.candidates.LearnedUnigram(9)
+    stop = threading.Event()
+
+    def work():
+        aliquot.sketch(np.ones(9), sketcher=sketch)
+        learned.update([1])
+
+    def busy():
+        while not stop.is_set():
+            work()
+
+    work()
+    (thread := threading.Thread(target=busy)).start()
+    try:
+        for _ in range(30):
+            with warnings.catch_warnings(action="ignore"):
+                (child := multiprocessing.get_context("fork").Process(target=work)).start()
+            child.join(60)
+            status, _ = child.exitcode, child.kill()
+            assert status == 0
+    finally:
+        stop.set()
+        thread.join()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "threads"),
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, 2),
+        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("4:cpu,cpuacct:/docker/x", {"cpu,cpuacct/cpu.cfs_quota_us": "50000"}, 1),
+        ("4:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, 64),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch, groups, files, threads):
+    files = {
+        "cpu,cpuacct/cpu.cfs_period_us": "100000",
+        "../../../proc/self/cgroup": groups,
+        **files,
+    }
+    for name, text in files.items():
+        (path := tmp_path / "sys/fs/cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    monkeypatch.setattr(_threads, "_ROOT", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delenv("ALIQUOT_NUM_THREADS", raising=False)
+    assert aliquot.hosts.thread_count() == threads
