@@ -1,5 +1,6 @@
 """Writing the rows of `aliquot sample`, with every cell as it was."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -23,7 +24,12 @@ _FORMULA = r"(?s)^(\s*[-=+@].|[\t\r])"
 class _Text(Source):
     """A CSV file's cells as they are written, so that a sample changes none of them."""
 
-    def __init__(self, csv: Csv) -> None:
+    def __init__(self, csv: Csv, with_index: bool) -> None:
+        if (
+            with_index and not csv.layout.names[0]
+        ):  # a first column without a name, as pandas writes
+            csv = copy.copy(csv)
+            csv.names = ["", *csv.names]
         self._csv, self.names = csv, csv.names
         self.schema = pa.schema(dict.fromkeys(csv.names, pa.string()))
 
@@ -53,11 +59,13 @@ def writer_for(
                 usual = csv.layout.delimiter if csv else ","
                 delimiter = "\t" if output.suffix.lower() == ".tsv" else usual
                 options = pyarrow.csv.WriteOptions(delimiter=delimiter)
+                if table.num_columns == 1 and table[0].null_count:  # or its rows would be blank
+                    table = pa.table([table[0].cast("string").fill_null("")], table.column_names)
                 pyarrow.csv.write_csv(_without_formulas(table, escape), path, options)
         except pa.ArrowException as error:
             raise aliquot.InvalidValueError(f"cannot write {output}: {error}") from error
 
-    return (_Text(csv) if csv else source), write
+    return (_Text(csv, format == "csv") if csv else source), write
 
 
 def _typed(csv: Csv, name: str, cells: pa.ChunkedArray) -> Any:

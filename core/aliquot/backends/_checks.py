@@ -34,6 +34,7 @@ def _checked(kernel: Callable[..., Any], name: str) -> Callable[..., Any]:
         with self.active():
             try:
                 given = tuple(self.to_device(a) if type(a) is list else a for a in given)
+                named = {n: self.to_device(a) if type(a) is list else a for n, a in named.items()}
                 fits = _CHECKS[name](*given, **named)
             except (AttributeError, TypeError) as error:
                 raise InvalidTypeError(f"Backend.{name} cannot take these: {error}") from error
@@ -142,6 +143,7 @@ def tally(values: Array, low: int, shift: int) -> object:
 @_check
 def partition(values: Array, keys: Array, n_parts: int) -> object:
     fits = _is(values, 1, "iu") and _between(n_parts, 1, 2**31)
+    fits = fits and (values.dtype != np.uint64 or _are_places(values, values.shape, 2**63))
     return fits and _are_places(keys, values.shape, n_parts)
 
 
@@ -205,6 +207,7 @@ def cluster_sums(rows: Array, labels: Array, centroids: Array) -> object:
 @_check
 def transpose(rows: Array, out: Array, at: int) -> object:
     fits = _is(rows, 2) and _is(out, 2) and rows.shape[1] == len(out)
+    fits = fits and getattr(out.flags, "writeable", True)
     return fits and _between(at, 0, out.shape[1] - len(rows))
 
 

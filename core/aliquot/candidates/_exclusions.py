@@ -1,12 +1,12 @@
 """Ids that each row's set leaves out, of which rows have different numbers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot._errors import InvalidValueError
+from aliquot._errors import InvalidTypeError, InvalidValueError
 from aliquot.backends import Array, Backend
 from aliquot.candidates._arrays import checked_ids
 from aliquot.candidates._draw import Draw
@@ -14,6 +14,8 @@ from aliquot.candidates._draw import Draw
 
 def is_by_row(avoid: Any) -> bool:
     """Return whether `avoid` has a list for each row, and not just ids."""
+    if isinstance(avoid, Mapping) and not hasattr(avoid, "tocsr"):
+        raise InvalidTypeError("avoid cannot be a mapping: give its lists in the order of the rows")
     if hasattr(avoid, "tocsr") or len(getattr(avoid, "shape", ())) > 1:
         return True
     return _is_list(avoid) and _is_list(next(iter(avoid), None))
@@ -40,6 +42,8 @@ class Exclusions(NamedTuple):
             kept = matrix.data != 0
             ids, edges = matrix.indices[kept], np.append(0, kept.cumsum())[matrix.indptr]
             return cls(checked_ids(ids, "avoid", range_max), edges)
+        if hasattr(avoid, "columns"):  # a frame iterates over its columns
+            avoid = np.asarray(avoid)
         rows = avoid.to_pylist() if hasattr(avoid, "to_pylist") else avoid
         lists = [Backend().to_host(list(r) if isinstance(r, set | frozenset) else r) for r in rows]
         if odd := [row for row, ids in enumerate(lists) if ids.ndim != 1]:

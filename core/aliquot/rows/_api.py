@@ -79,6 +79,9 @@ def _column(backend: Backend, name: str, given: Any, n_rows: int) -> Array:
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         raise InvalidValueError(f"the {name} of row {np.argwhere(given.mask)[0, 0]} is missing")
     column = backend.to_device(given)
+    is_converted = isinstance(given, list | tuple) and column.dtype.kind == "f"
+    if name in ("label", "group") and is_converted and (abs(column) >= 2**53).any():
+        column = np.array(given, object)  # NumPy has made floats of long integers
     if column.shape[:1] != (n_rows,):
         raise InvalidValueError(f"{name} has shape {column.shape}, but n_rows is {n_rows:,}")
     return column

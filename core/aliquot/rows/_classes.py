@@ -69,7 +69,9 @@ def keys_of(backend: Backend, column: Array, name: str, start: int = 0) -> Array
     if column.dtype.kind in "biu":
         return column.astype(xp.int64)
     if column.dtype.kind == "M" and not np.isnat(column).any():  # whatever their unit
-        return backend.to_device(column.astype("M8[us]").view(np.int64))
+        micros = column.astype("M8[us]")
+        rest = (column - micros).astype("m8[as]").view(np.int64)
+        return backend.to_device(micros.view(np.int64) + rest * _ODD)
     if column.dtype.kind != "f":
         seen: dict[Any, int] = {}
         places = [seen.setdefault(value, len(seen)) for value in column.tolist()]

@@ -1,6 +1,5 @@
 """A path, with options for reading it."""
 
-import codecs
 import glob
 import os
 from collections.abc import Sequence
@@ -50,7 +49,7 @@ class Files:
         check_integer("skip_rows", self.skip_rows or 0)
         check_integer("skip_footer", self.skip_footer or 0)
         try:
-            codecs.lookup(self.encoding)
+            "".encode(self.encoding)
         except (LookupError, TypeError) as error:
             raise InvalidValueError(f"unknown encoding {self.encoding!r}") from error
 

@@ -58,12 +58,15 @@ def as_ids(parts: Sequence[Any], name: str) -> NDArray[Any]:
     plain = [_decoded(part) for part in parts]
     kinds = [part.type for part in plain]
     kind = max(kinds, key=lambda kind: [*(test(kind) for test in ranks), kind != pa.null()])
+    if pa.types.is_nested(kind):
+        raise InvalidTypeError(f"column {name!r} holds {kind}, not ids")
     try:
         joined = pa.chunked_array([part.cast(kind) for part in plain], kind)
     except pa.ArrowException as error:
         raise InvalidValueError(f"column {name!r} has ids of different types: {error}") from error
     if joined.null_count:
-        raise InvalidValueError(f"column {name!r} is missing in row {joined.is_null().index(True)}")
+        row = joined.is_null().index(True)
+        raise InvalidValueError(f"column {name!r} is missing in row {row}: it is null, empty or NA")
     return np.asarray(joined.to_numpy())
 
 

@@ -146,3 +146,19 @@ def test_a_parquet_footer_that_miscounts_is_not_trusted(capsys, tmp_path):
     (tmp_path / "z.parquet").write_bytes(stored.replace(total, b"\x16\x00\x19"))
     assert pq.read_metadata("z.parquet").num_rows == 0
     assert run(capsys, "sample", "z.parquet", "--rate", "1", "-o", "s.csv")["rows_written"] == 60
+
+
+def test_a_sample_keeps_an_index_without_a_name_and_rows_that_are_one_null(capsys, tmp_path):
+    (tmp_path / "frame.csv").write_text(",a\nr1,1\nr2,2\n")
+    run(capsys, "sample", "frame.csv", "-n", "2", "-o", "out.csv")
+    assert (tmp_path / "out.csv").read_text().replace('"', "") == ",a\nr1,1\nr2,2\n"
+    pq.write_table(pa.table({"x": [1, None, 3]}), "nulls.parquet")
+    run(capsys, "sample", "nulls.parquet", "-n", "3", "-o", "out.csv")
+    (batch,) = aliquot.sources.open_source("out.csv").read()
+    assert batch["x"].to_pylist() == [1, None, 3]
+
+
+def test_a_column_of_records_is_no_label(capsys):
+    pq.write_table(pa.table({"x": [{"a": 1}, {"a": 2}]}), "records.parquet")
+    assert main(["sample", "records.parquet", "-n", "1", "--label", "x", "-o", "out.arrow"]) != 0
+    assert "holds struct" in capsys.readouterr().err

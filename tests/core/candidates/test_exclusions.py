@@ -76,3 +76,12 @@ def test_too_many_reserved_ids_are_refused_before_any_is_held():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_frame_is_read_by_its_rows_and_a_mapping_is_refused(library):
+    frame = pytest.importorskip(library).DataFrame({"a": [0, 2], "b": [1, 3]})
+    drawn = Uniform(4).sample(2, avoid=frame, per_row=True)
+    assert np.sort(drawn.ids).tolist() == [[2, 3], [0, 1]]
+    with pytest.raises(aliquot.InvalidTypeError, match="mapping"):
+        Uniform(4).sample(2, avoid={0: [1], 1: [2]}, per_row=True)

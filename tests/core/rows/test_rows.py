@@ -225,3 +225,10 @@ def test_a_reservoir_fed_in_any_batches_holds_the_sample_of_the_whole(cpu, size,
     expected = aliquot.sample(sum(batches), min(size, sum(batches)), "reservoir", 4).indices
     np.testing.assert_array_equal(reservoir.rows, expected)
     assert offered >= set(expected)
+
+
+@pytest.mark.parametrize(
+    "group", [np.arange(200).astype("M8[ns]"), [-1, *(2**63 + i for i in range(199))]]
+)
+def test_groups_that_differ_in_their_last_digit_are_not_merged(group):
+    assert 70 < len(aliquot.sample(200, rate=0.5, sampler="group", group=group).indices) < 130

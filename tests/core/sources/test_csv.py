@@ -82,6 +82,37 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("a,b\n") == {"a": [], "b": []}
 
 
+def test_options_are_taken_at_their_word(read):
+    assert read("ann,\nbob,3\n", header=False) == {"f0": ["ann", "bob"], "f1": [None, 3]}
+    assert read("day,n\n20240304,123411\n", date_format="%Y%m%d") == {
+        "day": [dt.datetime(2024, 3, 4)],
+        "n": [123411],
+    }
+    assert read("t,n\n24 03 04 1.5,1\n", date_format="%y %m %d %S.%f")["t"] == [
+        dt.datetime(2024, 3, 4, 0, 0, 1, 500_000)
+    ]
+    with pytest.raises(aliquot.InvalidValueError, match="unknown encoding 'rot13'"):
+        read(CLEAN, encoding="rot13")
+
+
+def test_between_commas_a_point_is_a_decimal_point_whatever_other_columns_hold(read):
+    assert read("lat,phone\n48.856,612.345.678\n")["lat"] == [48.856]
+    with pytest.warns(aliquot.AliquotWarning, match="points in column 'lat'"):
+        assert read('lat,tags\n48.856,"1,2"\n')["lat"] == [48.856]
+
+
+def test_rows_between_two_stray_quotes_are_warned_of(read):
+    with pytest.warns(aliquot.AliquotWarning, match="row 2 .* has 2 lines that look like rows"):
+        read('x,note\n0,a\n1,"5 inch\n2,b\n3,6 inch"\n4,c\n')
+
+
+@pytest.mark.parametrize("text", ["the,1,161,396\nof,593\n", "the 1 161 396\nof 593\nto 7\n"])
+def test_a_vocabularys_thousands_are_not_taken_for_part_of_the_word(tmp_path, text):
+    (path := tmp_path / "words.txt").write_text(text)
+    with pytest.raises(aliquot.InvalidValueError, match=r"line 1 .* thousands"):
+        aliquot.candidates.FixedUnigram.from_file(path)
+
+
 def test_a_type_is_not_fixed_by_the_first_rows(read):
     assert read("a,b\n" + "1,\n" * 500_000 + "2.5,3\n")["b"][-1] == 3
 
@@ -106,11 +137,22 @@ def test_a_type_is_not_fixed_by_the_first_rows(read):
         ("a,b\n1,2\n3,4\nTotal,6\n", "'Total' in row 3"),
         ("1,2\n3,4\n", "line 1 .* numbers where column names should be"),
         ("a,b\n1,2\n3,4\n5\n6,7\n", "Expected 2 columns, got 1"),
-        ("a,b\n1,2,3\n4,5,6\n7,8,9\n", "line 2 .* numbers where"),
+        ("a,b\n1,2,3\n4,5,6\n7,8,9\n", "line 1 .* a row that the next ones do not fit"),
         ("a,a\n1,2\n", "'a' occurs more than once"),
         ("Report\nprice\n1\n2\n", "skip_rows="),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("", "no rows"),
+        ("name,age\nann,31,\nbob,32,\n", "line 1 .* is a title, or a row"),
+        ('name, city, age\nann, "Paris, FR", 31\nbob, "Rome, IT", 32\n', "line 1 .* is a title"),
+        ("name,city\nr1,ann,Paris\nr2,bob,Rome\n", "line 1 .* is a title"),
+        ("tags\na;b\nc;d\ne;f\n", "line 1 .* is a title"),
+        ("name,\nann,\nbob,\n", "is a title"),
+        ("7,\n2,3\n", "line 1 .* numbers where"),
+        ("a\n" + "7\n" * 1000 + "".join(f"<{i}\n" for i in range(11)), "'<0' in row 1,001"),
+        ("a,b\n$5,1\n$6,1\n€5,1\n", "'€5' in row 3"),
+        ("a,b\n" + "2024-01-01 1:00 am,1\n" * 2 + "2024-01-01 13:00 am,1\n", "in row 3"),
+        ("a,b\n" + "2024-01-01 01:00+01,1\n" * 2 + "2024-01-01 01:00+99,1\n", "in row 3"),
+        ("lat;phone\n48.856;612.345.678\n", "'48.856' in row 1 .* two ways"),
     ],
     ids=lambda value: repr(value[:40]),
 )
@@ -135,6 +177,9 @@ def test_what_is_doubtful_is_an_error_that_names_the_cause(read, text, message):
             ["1969-12-31T23:30-01:30", "2024-02-29"],
             [dt.datetime(1970, 1, 1, 1), dt.datetime(2024, 2, 29)],
         ),
+        (["2020-01-01T05"], [dt.datetime(2020, 1, 1, 5)]),
+        (["$1", "-nan"], [1, None]),
+        ([str(2**60 + 1), "1.0"], [2**60 + 1, 1]),
         *(([str(n), "7"], [n, 7]) for n in (2**60 + 1, -(2**63), 2**64 - 1, 10**30 + 1)),
     ],
 )
@@ -153,7 +198,7 @@ def test_a_spelling_that_leaves_no_doubt_is_read(read, cells, values):
         ["1,2,3", "4,5"],
         ["2024-13-45", "2024-00-00"],
         [*map(str, range(30)), *(f"A/5 {i}" for i in range(12))],
-        ["a" * 140_000, "x,\n" * 70_000 + "y"],
+        ["a" * 140_000, "x,,\n" * 70_000 + "y"],
         ['5" nail', 'say ""hi""'],
     ],
     ids=lambda cells: cells[0][:20],

@@ -43,7 +43,14 @@ def find_layout(path: Path, options: Files) -> Layout:
     delimiter = max(tables, key=lambda each: _fit(tables[each], each))
     if not (rows := tables[delimiter]):
         raise InvalidValueError(f"{path} has no rows")
-    cells, before, through = rows[0] if options.skip_rows is not None else _top(rows, path)
+    top = 0 if options.skip_rows is not None else _top(rows, path, options.header is not False)
+    cells, before, through = rows[top]
+    if top and _may_be_of_the_table(rows[top - 1], rows[top:], delimiter):
+        raise InvalidValueError(
+            f"cannot tell if line {before} of {path} is a title, or a row that the next ones do "
+            f"not fit; if a title, give skip_rows={before} (--skip-rows), and else check the "
+            "delimiters and quotes"
+        )
     if options.header is False:
         return Layout(delimiter, before, [f"f{i}" for i in range(len(cells))])
     if "\ufffd" in "".join(cells):
@@ -60,8 +67,8 @@ def find_layout(path: Path, options: Files) -> Layout:
 def _rows(text: str, delimiter: str, above: int) -> list[_Row]:
     """Return the first rows that are not blank."""
     reader, rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), list[_Row]()
-    while len(rows) < _HEAD_ROWS:
-        with suppress(csv.Error):  # a cell that is too long for this module
+    with suppress(csv.Error):  # a cell that is too long for this module
+        while len(rows) < _HEAD_ROWS:
             before, row = reader.line_num, next(reader, None)
             if row is None:
                 break
@@ -85,23 +92,35 @@ def _fit(rows: list[_Row], delimiter: str) -> tuple[float, bool]:
     return (cut, delimiter != ",") if cut > 0.5 else (0, delimiter == ",")
 
 
-def _top(rows: list[_Row], path: Path) -> _Row:
-    """Return the first row of the table: what is above it is a title, or a comment."""
+def _top(rows: list[_Row], path: Path, has_header: bool) -> int:
+    """Return the place of the first row of the table: what is above it is a title, or a comment."""
     width = _width(rows)
-    for row, following in zip(rows, [*rows[1:], None], strict=True):
+    for place, (row, following) in enumerate(zip(rows, [*rows[1:], None], strict=True)):
         # A spreadsheet pads a title with empty cells; pandas leaves the first name empty.
-        is_title = width > 1 and row.cells[0] and not any(row.cells[1:]) and following
+        is_padded = width > 1 and row.cells[0] and not any(row.cells[1:])
+        is_title = is_padded and has_header and following and not _has_numbers(row.cells)
         if len(row.cells) == width and not is_title:
             is_name = following and len(following.cells[0]) > 4 and not _has_numbers(following[0])
             if width == 1 and is_name and _has_numbers(rows[-1].cells):
                 break
-            return row
+            return place
         if len(row.cells) > 1 and _has_numbers(row.cells):
             break
     raise InvalidValueError(
         f"cannot tell if line {row.lines_through} of {path} is the header: it has {len(row.cells)} "
         f"cells, and most have {width}; give skip_rows= (--skip-rows) or delimiter= (--delimiter)"
     )
+
+
+def _may_be_of_the_table(title: _Row, table: list[_Row], delimiter: str) -> bool:
+    """Return whether what was taken for a title could as well be a header, or data."""
+    words, *rest = title.cells
+    if title.lines_through < table[0].lines_before or words.startswith(("#", "sep=")):
+        return False
+    numeric = [any(map(_NUMBER.fullmatch, row.cells)) for row in table]
+    if any(numeric) and not numeric[0]:  # names above numbers
+        return False
+    return any(rest) or (" " not in words and (bool(rest) or delimiter != ","))
 
 
 def _has_numbers(cells: list[str]) -> bool:

@@ -19,15 +19,18 @@ _MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in _MONTHS.split()) + "|
 _PARTS = {"y": r"(?P<y>\d{4})", "m": rf"(?P<m>\d\d?|{_MONTH})", "d": r"(?P<d>\d\d?)(?:st|.d|th)?"}
 _CLOCK = (
     r"(?:(?:T|,? +)(?P<H>[01]?\d|2[0-3]):(?P<M>[0-5]\d)(?::(?P<S>[0-5]\d)(?:\.(?P<f>\d{1,6})\d*)?)?"
-    r" ?(?P<p>[ap]m)? ?(?:Z|UTC|GMT|(?P<sign>[+-])(?P<zH>\d\d):?(?P<zM>\d\d)?)?)?"
+    r" ?(?P<p>[ap]m)? ?(?:Z|UTC|GMT|(?P<sign>[+-])(?P<zH>0\d|1[0-4]):?(?P<zM>[0-5]\d)?)?)?"
 )
 
 
 def numbers(cells: pa.Array, decimal: str) -> pa.Array:
-    """Read numbers with this decimal mark, any thousands marks, and any sign of money."""
+    """Read numbers with this decimal mark, any thousands marks, and one sign of money."""
     group = _GROUP + {".": ",", ",": "."}[decimal]
     pattern = _NUMBER.replace("G", group).replace("P", f"[{decimal}]")
     cells = pc.if_else(pc.match_substring_regex(cells, pattern), cells, None)
+    signs = pc.extract_regex(cells, "(?P<sign>[$€£¥])").flatten()[0]
+    if len(used := signs.drop_null()):
+        cells = pc.if_else(pc.equal(signs, used[0]).fill_null(True), cells, None)
     cells = pc.replace_substring_regex(cells, rf"[{group}$€£¥)]|^\+", "")
     cells = pc.replace_substring_regex(cells, r"^[(\x{2212}](.*)$|^(.*)-$", r"-\1\2")
     return plain_numbers(pc.replace_substring(cells, ",", "."))
@@ -37,6 +40,7 @@ def plain_numbers(cells: pa.Array) -> pa.Array:
     """Read float64, or whole numbers if those would lose digits. Other text is an error."""
     floats = cells.cast(pa.float64())
     if (pc.max(pc.abs(floats)).as_py() or 0) >= 2**53:
+        cells = pc.replace_substring_regex(cells, r"\.0*$", "")
         for kind in pa.int64(), pa.uint64(), pa.decimal128(38):
             with suppress(pa.ArrowInvalid):
                 if pc.all(pc.match_substring_regex(cells, r"^-?\d{1,38}$")).as_py():
@@ -56,7 +60,8 @@ def times(cells: pa.Array, spelling: str) -> pa.Array:
 
 def _in_order(cells: pa.Array, order: str) -> pa.Array:
     date = r"(?:[-/. ]|[.,] )".join(_PARTS[part] for part in order)
-    parts = pc.extract_regex(pc.ascii_lower(cells), f"(?i)^{date}{_CLOCK}$").flatten()
+    cells = pc.replace_substring_regex(pc.ascii_lower(cells), r"(\dt\d\d)$", r"\1:00")
+    parts = pc.extract_regex(cells, f"(?i)^{date}{_CLOCK}$").flatten()
     text = dict(zip(re.findall(r"<(\w+)>", date + _CLOCK), parts, strict=True))
     names = pa.array([name[:3] for name in _MONTHS.split()])
     named = pc.add(pc.index_in(pc.utf8_slice_codeunits(text["m"], 0, 3), names), 1)
@@ -69,20 +74,37 @@ def _in_order(cells: pa.Array, order: str) -> pa.Array:
         for name in ("y", "m", "d", "H", "M", "S", "f", "zH", "zM")
     )
     half, sign = (text[name].to_numpy(zero_copy_only=False) for name in ("p", "sign"))
+    is_wrong = (m < 1) | (m > 12) | ((half == "am") & (hours > 12))
     hours = np.select([half == "am", half == "pm"], [hours % 12, hours % 12 + 12], hours)
     minutes = 60 * hours + minutes + np.where(sign == "-", 1, -1) * (60 * zone_hours + zone_minutes)
     month = (12 * (y - 1970) + m - 1).astype("M8[M]")
     day = month + (d - 1).astype("m8[D]")
     moment = day + ((60 * minutes + seconds) * 10**6 + micros).astype("m8[us]")
-    return pa.array(moment, mask=(m < 1) | (m > 12) | (day.astype("M8[M]") != month))
+    return pa.array(moment, mask=is_wrong | (day.astype("M8[M]") != month))
+
+
+def are_written_as(cells: pa.Array, format: str) -> bool:
+    """Return whether there are cells, and each is just what this format writes for some time."""
+    found = pc.strptime(cells, format, "s", error_is_null=True)
+    return not found.null_count and bool(
+        pc.all(pc.equal(pc.strftime(found, format), cells)).as_py()
+    )
 
 
 def _formatted(cells: pa.Array, format: str) -> pa.Array:
+    if "%f" in format:  # which Arrow lacks
+        return pa.array([_parsed(cell, format) for cell in cells.to_pylist()], pa.timestamp("us"))
     found = pc.strptime(cells, format, "us", error_is_null=True).cast(pa.timestamp("us"))
     # Arrow turns 30 February into a day of March.
     early = cells.filter(pc.less_equal(pc.day(found), 3)).unique().to_pylist()
     wrong = pa.array([cell for cell in early if _is_no_day(cell, format)], pa.string())
     return pc.if_else(pc.is_in(cells, wrong), None, found)
+
+
+def _parsed(cell: str | None, format: str) -> datetime | None:
+    with suppress(ValueError):
+        return datetime.strptime(cell or "", format)
+    return None
 
 
 def _is_no_day(cell: str, format: str) -> bool:

@@ -1,6 +1,7 @@
 """CSV files as a source."""
 
 import copy
+import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from aliquot._errors import InvalidValueError
+from aliquot._errors import AliquotWarning, InvalidValueError
 from aliquot.sources._csv._blocks import ROW_BYTES, blocks, warn_of_total
 from aliquot.sources._csv._layout import Layout, find_layout
 from aliquot.sources._csv._values import Column, cleaned, settled
@@ -86,6 +87,8 @@ class Csv(Source):
             where = max(size, ROW_BYTES), layout.skip_lines, mark
             for line, text in blocks(path, self._options, *where):
                 if text.strip() and len(batch := _cells(text, layout, path, line)):
+                    if warn and b'"' in text:
+                        _warn_of_quoted_rows(batch, path, first, mark)
                     yield path, first, batch.select(places).rename_columns(self.names)
                     first, last = first + len(batch), (line, text)
             if warn and self._options.skip_footer is None and path not in self._warned:
@@ -96,8 +99,9 @@ class Csv(Source):
         """Return where a file has the wanted columns. It must have all those of the first file."""
         for spell in (str, str.casefold):
             names = [spell(name) for name in layout.names]
-            if sorted(filter(None, names)) == sorted(map(spell, self._all)):
-                places = {name: place for place, name in enumerate(names)}
+            places = {name: place for place, name in reversed([*enumerate(names)])}
+            is_same = sorted(filter(None, names)) == sorted(map(spell, self._all))
+            if is_same and ("" in places or "" not in self.names):
                 return [places[spell(name)] for name in self.names]
         raise InvalidValueError(f"{path} has the columns {layout.names}, not {self._all}")
 
@@ -109,6 +113,21 @@ def _a_block_of(parts: Iterator[tuple[Path, int, pa.RecordBatch]]) -> list[pa.Re
         batches.append(part[2])
         size += part[2].nbytes
     return batches
+
+
+def _warn_of_quoted_rows(batch: pa.RecordBatch, path: Path, first: int, delimiter: str) -> None:
+    """Two stray quotes, as in `"5 inch` and `6 inch"`, make one cell of the rows between them."""
+    for cells in batch.columns if batch.num_columns > 1 else ():
+        breaks = pc.count_substring(cells, "\n")
+        if (is_long := pc.greater(breaks, 1)).true_count:
+            cuts = pc.multiply(breaks, batch.num_columns - 1)
+            has_rows = pc.and_(is_long, pc.equal(pc.count_substring(cells, delimiter), cuts))
+            if (row := pc.index(has_rows, True).as_py()) >= 0:
+                message = (
+                    f"a quoted cell in row {first + row + 1:,} of {path} has {breaks[row]} lines "
+                    "that look like rows of the table; if they are, remove the quotes around them"
+                )
+                warnings.warn(message, AliquotWarning, stacklevel=2)
 
 
 def _cells(text: bytes, layout: Layout, path: Path, line: int) -> pa.RecordBatch:

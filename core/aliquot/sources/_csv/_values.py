@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aliquot._errors import AliquotWarning, InvalidValueError
-from aliquot.sources._csv._spellings import booleans, numbers, plain_numbers, times
+from aliquot.sources._csv._spellings import are_written_as, booleans, numbers, plain_numbers, times
 from aliquot.sources._file_options import Files
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"])
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"])
 _MISSING_TEXT = pa.array(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"])
 _READERS = {"number": numbers, "boolean": booleans, "time": times}
 _ADVICE = {
@@ -31,7 +31,8 @@ _DOUBTFUL = {
 _DECIMAL_POINT = r"^-?(0?|\d{4,})\.|\.(\d?\d?|\d{4,})($|\D)"  # and no mark of thousands
 _DAY_AND_MONTH = r"^\d\d?[-/. ]+\d\d?[-/. ]+\d{4}"
 _IP_ADDRESS = r"^([12]?\d?\d\.){3}[12]?\d?\d$"
-_STRAYS = 10  # a column with more distinct cells that are not values is text, such as ticket codes
+# A column is text, such as ticket codes, if the cells that are not values pass both of these.
+_DISTINCT_STRAYS, _SHARE_OF_STRAYS = 10, 0.05
 
 
 class Column(NamedTuple):
@@ -51,6 +52,8 @@ class Column(NamedTuple):
             "boolean": [""],
             "time": ["dmy", "mdy", given["time"] or "dmy"],
         }
+        if options.date_format and are_written_as(cells, options.date_format):  # as 20240304 is
+            return cls("time", (options.date_format,), pa.timestamp("us"))
         with suppress(pa.ArrowInvalid):  # most columns, and quickly
             plain, marks = plain_numbers(cells), "." if share(cells, _DECIMAL_POINT) else ".,"
             return cls("number", tuple(options.decimal or marks), plain.type)
@@ -58,7 +61,8 @@ class Column(NamedTuple):
             read = {each: reader(cells, each) for each in spellings[kind]}
             best = min(read.values(), key=lambda values: values.null_count)
             odd = cells.filter(best.is_null())
-            fits = 2 * len(odd) < max(len(cells), 1) and len(odd.unique()) <= _STRAYS
+            few = len(odd.unique()) <= _DISTINCT_STRAYS or len(odd) < _SHARE_OF_STRAYS * len(cells)
+            fits = few and 2 * len(odd) < max(len(cells), 1)
             if fits or (kind in _DOUBTFUL and share(cells, _DOUBTFUL[kind]) > 0.5):
                 left = tuple(each for each in read if read[each].null_count == len(odd))
                 if left == (",",) and share(cells, r"\.") and not share(cells, r"\..*[.,]"):
@@ -109,14 +113,16 @@ def settled(columns: dict[str, Column], head: dict[str, pa.Array], mark: str) ->
     """Let a column that does not show its own spelling follow the others."""
     sure = {name: c.spellings[0] for name, c in columns.items() if len(c.spellings) == 1}
     shown = {s for name, s in sure.items() if s in ".," or share(head[name], _DAY_AND_MONTH)}
-    is_grouped = any(share(head[name], r"\..*[.,]") for name in sure if sure[name] == ",")
+    commas = [head[name] for name in sure if sure[name] == ","]
+    is_grouped = any(share(cells, r"\.\d{3},") for cells in commas)
     for name, column in columns.items():
         left = tuple(shown & {*column.spellings})
         has_points = column.spellings == (".", ",") and share(head[name], r"\.\d{3}") > 0
-        if len(left) == 1:  # but points beside decimal commas are too often not thousands
-            is_doubtful = left == (",",) and has_points and not is_grouped
+        # Points beside decimal commas are too often not thousands.
+        is_doubtful = left == (",",) and has_points and not is_grouped
+        if len(left) == 1 and not (is_doubtful and mark == ","):
             columns[name] = column._replace(spellings=(",", ".") if is_doubtful else left)
-        elif has_points and mark == ";":
+        elif has_points and (mark == ";" or (is_doubtful and any(share(c, ",") for c in commas))):
             message = (
                 f"the points in column {name!r} are read as decimal points; give decimal= "
                 "(--decimal): ',' if they mark thousands, and else '.'"

@@ -16,7 +16,10 @@ from aliquot.sources._csv._values import Column
 from aliquot.sources._file_options import Files
 
 # Lines that could be read, but were hardly meant so: thousands that are not quoted.
-_GROUPED = re.compile(rb"\d,0\d\d$")
+_GROUPED = {
+    b",": re.compile(rb"(\d,0\d\d|[^\d,],[1-9]\d?\d?(,\d{3})+)$"),
+    b" ": re.compile(rb"(\d 0\d\d|\D [1-9]\d?\d?( \d{3}){2,})$"),
+}
 _MOST_TITLE_LINES = 20
 _PANDAS_HEADER = b",0"
 
@@ -47,8 +50,8 @@ def read_weights(options: Files) -> NDArray[np.float64]:
     weights = weights.to_numpy(zero_copy_only=False)
     bad = ~((weights >= 0) & (weights < np.inf))
     bad |= bool(rival) & pc.match_substring(cells, ",").to_numpy(zero_copy_only=False)
-    if mark == b"," and not options.delimiter:
-        bad |= [bool(_GROUPED.search(line)) for line in lines.values()]
+    if mark in _GROUPED and not options.delimiter:
+        bad |= [bool(_GROUPED[mark].search(line)) for line in lines.values()]
         bad[0] |= lines[places[0]] == _PANDAS_HEADER
     if bad.any():
         number = places[bad.argmax()]
