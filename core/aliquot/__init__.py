@@ -1,6 +1,17 @@
 """Measured portions that stand for the whole: fast, repeatable samples on any device."""
 
-from aliquot import backends, candidates, cluster, hosts, quantiles, rows, sources, trees
+from aliquot import (
+    backends,
+    candidates,
+    cluster,
+    codes,
+    graphs,
+    hosts,
+    quantiles,
+    rows,
+    sources,
+    trees,
+)
 from aliquot._errors import (
     AliquotError,
     AliquotWarning,
@@ -31,6 +42,8 @@ __all__ = [
     "backends",
     "candidates",
     "cluster",
+    "codes",
+    "graphs",
     "hookimpl",
     "hosts",
     "partition",

@@ -58,29 +58,33 @@ def _read_archive(path: Path) -> dict[str, NDArray[Any]]:
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a place to write to, which becomes `path` only if all goes well."""
     output = _as_path(path)
+    with writing(output), _beside(output) as folder:
+        yield (draft := Path(folder, output.name))
+        draft.replace(output)
+
+
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    """Report an `OSError` as a `StorageError` that names the place."""
     try:
-        with _beside(output) as folder:
-            yield (draft := Path(folder, output.name))
-            draft.replace(output)
+        yield
+    except StorageError:
+        raise
     except OSError as error:
-        raise _storage_error(output, error) from error
+        raise _storage_error(place, error) from error
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse now a file that `atomic_write` could not begin."""
-    try:
-        _beside(output := _as_path(path)).cleanup()
-    except OSError as error:
-        raise _storage_error(output, error) from error
+    with writing(output := _as_path(path)):
+        _beside(output).cleanup()
 
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
     """Yield a new folder in the temporary directory, and remove it. See also `spilling`."""
-    try:
+    with writing(f"in the temporary directory {tempfile.tempdir or 'that TMPDIR names'}"):
         folder = tempfile.TemporaryDirectory(prefix="aliquot-", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise _storage_error(f"in the temporary directory {tempfile.tempdir}", error) from error
     with folder:
         yield Path(folder.name)
 

@@ -2,10 +2,17 @@
 
 from aliquot._engines import Engine
 from aliquot._errors import check_choice, check_integer, printable
-from aliquot._files import atomic_write, check_writable, spilling, stored_arrays, temporary_folder
+from aliquot._files import (
+    atomic_write,
+    check_writable,
+    spilling,
+    stored_arrays,
+    temporary_folder,
+    writing,
+)
 from aliquot._files import atomic_write as whole_or_not_at_all  # its first name
 from aliquot._lazy import lazy_exports
-from aliquot.backends._threads import limit_threads, thread_count
+from aliquot.backends._threads import limit_threads, parallel_map, thread_count
 
 __all__ = [
     "Engine",
@@ -15,10 +22,12 @@ __all__ = [
     "check_writable",
     "lazy_exports",
     "limit_threads",
+    "parallel_map",
     "printable",
     "spilling",
     "stored_arrays",
     "temporary_folder",
     "thread_count",
     "whole_or_not_at_all",
+    "writing",
 ]

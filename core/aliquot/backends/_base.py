@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot.backends._checks import check_arguments
+from aliquot.backends._graphs import GraphKernels
 from aliquot.backends._ids import CandidateKernels, IdTable, draw_ids, sift_ids
 from aliquot.backends._philox import Stream, philox
+from aliquot.backends._quantizers import QuantizerKernels
 from aliquot.backends._ranking import Partitions, ranking_gradient
 from aliquot.backends._summary import Segments, Summary, compact, merge_column, sort_column
 from aliquot.backends._trees import TreeKernels
@@ -70,7 +72,7 @@ class Backend:
     priority: ClassVar[int] = -1
     """For `device="auto"`: above 0 is preferred to the CPU, which has 0, and below 0 is not."""
 
-    _trees = TreeKernels()
+    _trees, _graphs, _quantizers = TreeKernels(), GraphKernels(), QuantizerKernels()
     _candidate_kernels = CandidateKernels
 
     def __init_subclass__(cls) -> None:

@@ -4,7 +4,7 @@ What it knows of index files is in `_segments`. Tests in `tests/lance_plugin` ho
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +57,29 @@ NOT_A_WHOLE_BUILD = (
     "precomputed_shuffle_buffers_path",
 )
 """Options that ask for part of a build, or bring a part of their own."""
+
+WRITABLE_VERSIONS = ("15.0",)
+"""The releases of Lance for which tests have shown that aliquot's own segments are right."""
+
+ONLY_FOR_LANCES_WRITER = ("progress_callback", "rabitq_model", "skip_transpose")
+
+
+def why_lance_writes(dataset: lance.LanceDataset, options: Mapping[str, Any]) -> str | None:
+    """Return what keeps aliquot from writing this index's files itself, if anything does."""
+    version, format = ".".join(lance.__version__.split(".")[:2]), dataset.data_storage_version
+    known = {*PASSED_THROUGH, "storage_options"} - {*ONLY_FOR_LANCES_WRITER}
+    reasons = {
+        f"aliquot's writer is not tested with Lance {version}": version not in WRITABLE_VERSIONS,
+        f"the dataset has file format {format}": format not in ("2.0", "2.1", "2.2"),
+        "the dataset is in memory": is_in_memory(dataset),
+        "a namespace manages the dataset": getattr(dataset, "_namespace_client", None),
+        **{f"of {name}=": name not in known and value for name, value in options.items()},
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def manifest_of(dataset: lance.LanceDataset) -> bytes:
+    return bytes(dataset._ds.serialized_manifest())
 
 
 def default_target_size(index_type: str) -> int:

@@ -22,7 +22,9 @@ from aliquot.backends._cpu import (
     _summaries,
     _sums,
 )
+from aliquot.backends._cpu._graphs import CpuGraphKernels
 from aliquot.backends._cpu._jit import frozen
+from aliquot.backends._cpu._quantizers import CpuQuantizerKernels
 from aliquot.backends._cpu._simd import LANES
 from aliquot.backends._cpu._trees import CpuTreeKernels
 from aliquot.backends._ids import IdTable
@@ -35,6 +37,7 @@ class CpuBackend(Backend):
     """Lays out each kernel's arguments, and shares its work among the threads."""
 
     priority, _trees = 0, CpuTreeKernels()
+    _graphs, _quantizers = CpuGraphKernels(), CpuQuantizerKernels()
     _candidate_kernels = _candidates.CpuCandidateKernels
 
     def __init__(self, index: int = 0) -> None:

@@ -200,6 +200,12 @@ def _add_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     return builder.add(sums, pairs)
 
 
+@instruction(lambda sums, a, b: sums)
+def add_products(context: Any, builder: Any, signature: Any, sums: Any, a: Any, b: Any) -> Any:
+    """See `_add_products`."""
+    return _add_products(builder, sums, a, b)
+
+
 @instruction(lambda block, panels, out, place: types.none)
 def multiply_tile(
     context: Any, builder: Any, signature: Any, block: Any, panels: Any, out: Any, place: Any
@@ -270,6 +276,18 @@ def sqrt(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     return _call(builder, "sqrt", vector)
 
 
+@instruction(lambda vector: vector)
+def floor(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """Round each lane down."""
+    return _call(builder, "floor", vector)
+
+
+@instruction(lambda scalar, dtype: dtype.instance_type)
+def view_scalar(context: Any, builder: Any, signature: Any, scalar: Any, dtype: Any) -> Any:
+    """Read a number's bits as another type of the same size."""
+    return builder.bitcast(scalar, context.get_value_type(signature.return_type))
+
+
 @instruction(lambda bits, a, b: a)
 def where(context: Any, builder: Any, signature: Any, bits: Any, a: Any, b: Any) -> Any:
     """Return `a` in the lanes whose bits are set, as by a comparison, and `b` in the others."""
@@ -285,8 +303,8 @@ def least(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
 
 @instruction(lambda vector: vector.dtype)
 def total(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
-    """Return the sum of the float lanes, added in a fixed order."""
-    return _fold(builder, vector, builder.fadd)
+    """Return the sum of the lanes, added in a fixed order."""
+    return _fold(builder, vector, builder.fadd if signature.args[0].is_float else builder.add)
 
 
 @instruction(lambda bits: types.int64)

@@ -6,12 +6,13 @@ from aliquot.hosts import temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.cluster import cluster
 from aliquot_lance._build.codebook import train_codebook
-from aliquot_lance._build.commit import commit, index_arguments
-from aliquot_lance._build.encode import ThisMachine
+from aliquot_lance._build.commit import commit
+from aliquot_lance._build.encode import SegmentJob, ThisMachine
 from aliquot_lance._build.ray import RayWorkers, device_for_workers
 from aliquot_lance._build.report import BuildLog, Report
 from aliquot_lance._build.request import IndexRequest, check_request
 from aliquot_lance._build.sample import read_sample
+from aliquot_lance._build.spec import check_graphs_fit, index_spec, sq_bounds
 from aliquot_lance._build.stats import check_balance
 from aliquot_lance._segments.store import deleting_uncommitted
 
@@ -57,14 +58,17 @@ def create_index(
         start: A model, its file, or centroids, to continue training from.
         queries: 2,048 or more real queries to train for, if they are unlike the rows.
         filter: SQL or a pyarrow expression. It limits the sample, and never what is indexed.
-        memory_limit: For sampling, training and encoding, such as `"1GB"`.
+        memory_limit: From the first read to the commit, such as `"1GB"`.
         sampler: A name, a `RowSampler` or a function; `"chunked"` by default.
         clusterer: A name, or a `Clusterer`, to train the centroids; `"kmeans"` by default.
-        seed: 0 by default. The same seed and data give the same model.
+        seed: 0 by default. The same seed and data give the same index.
         device, accelerator: Two names for where to compute; `"auto"` by default.
+        m, ef_construction, max_level: Of an HNSW graph; by default Lance's 20, 150 and 7.
+        writer: `"lance"` has Lance write the index's files, which is slower. By default, `"auto"`,
+            it does so only where aliquot cannot, and the report says why.
         registry: The plugins to use.
 
-    Lance's options for writing the index are passed on to it. An unknown keyword is an error.
+    Lance's other options for writing the index are taken too. An unknown keyword is an error.
     """
     given = {**options, "metric": metric, "num_partitions": num_partitions}
     request = check_request(dataset, column, index_type, name, replace, storage_options, given)
@@ -78,19 +82,21 @@ def build(request: IndexRequest, workers: ThisMachine | RayWorkers) -> Report:
     column, options = request.column, request.options
     log = BuildLog(options.registry, depth=4)
     with options.backend.active(), temporary_folder() as scratch:
+        check_graphs_fit(request, workers.n_shards)
         sample = read_sample(workers.reader, options, log)
         centroids = cluster(sample, options, log)
         model = train_codebook(sample, centroids, options, log)
+        spec = index_spec(request, model, sq_bounds(request, sample, workers.reader))
+        job = SegmentJob(spec, request.for_lance if request.why_lance_writes else None)
         del sample  # encoding has the whole of `memory_limit`
 
         with deleting_uncommitted(column.dataset, workers.segment_ids):
             with log.phase("encode") as progress:
-                arguments = index_arguments(request, model)
-                stats, write_segments = workers.encode(model, arguments, scratch, progress)
+                stats, write_segments = workers.encode(job, scratch, progress)
             stats.check(column, model.metric, log)
             log.warn()  # before the commit, since the user may have made warnings errors
-            with log.phase("write"):
-                commit(column, request.name, write_segments())
+            with log.phase("write") as progress:
+                commit(column, request.name, write_segments(progress))
 
     if hasattr(request.handle, "checkout_latest"):
         request.handle.checkout_latest()
@@ -110,4 +116,5 @@ def build(request: IndexRequest, workers: ThisMachine | RayWorkers) -> Report:
         rows_left_out=dict(stats.left_out),
         partition_sizes=sizes,
         device_peak_bytes=stats.device_peak or None,
+        why_lance_wrote=request.why_lance_writes,
     )

@@ -1,115 +1,181 @@
-"""Giving every row its partition and its codes, in a scratch dataset for Lance to read."""
+"""Giving every row its partition and its codes, and then having the segment written."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import lance
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+import aliquot
+from aliquot.graphs import Hnsw
 from aliquot.hosts import spilling
-from aliquot_lance._build.model import Model
+from aliquot_lance._build.memory import Budget
 from aliquot_lance._build.request import IndexRequest
 from aliquot_lance._build.stats import EncodeStats
-from aliquot_lance._segments import precomputed
-from aliquot_lance._segments.write import write_segment
+from aliquot_lance._segments import by_lance, graph
+from aliquot_lance._segments.spec import IndexSpec
+from aliquot_lance._segments.spill import Spill
+from aliquot_lance._segments.storage import Storage, storage_of
+from aliquot_lance._segments.verify import RowDigest, verify
+from aliquot_lance._segments.write import NODE, ROW_ID, SegmentWriter
 from aliquot_lance._tables.column import values_in
 from aliquot_lance._tables.reader import VectorReader, Vectors
 
 Progress = Callable[[float], None]
-Encoded = tuple[EncodeStats, Callable[[], list[lance.Index]]]
+Encoded = tuple[EncodeStats, Callable[[Progress], list[lance.Index]]]
 """With the call that gives the index's segments, once the rows have passed their checks."""
+
+_IDS = {ROW_ID: np.dtype(np.uint64)}
+
+
+@dataclass(frozen=True, repr=False)  # `for_lance` may hold credentials
+class SegmentJob:
+    spec: IndexSpec
+    for_lance: dict[str, Any] | None
+    """Lance's options, if Lance is to write the segment."""
+
+    def encode(
+        self, reader: VectorReader, segment_id: str, scratch: Path, progress: Progress
+    ) -> Encoded:
+        if self.for_lance is None:
+            return _for_own_writer(reader, self.spec, segment_id, scratch, progress)
+        options = self.for_lance | {"index_uuid": segment_id}
+        return _for_lances_writer(reader, self.spec, options, scratch, progress)
 
 
 class ThisMachine:
     """Encodes all the rows, for one segment."""
 
+    n_shards = 1
+
     def __init__(self, request: IndexRequest) -> None:
         self.reader = request.options.reader(request.column)
         self.segment_ids = [request.for_lance["index_uuid"]]
 
-    def encode(
-        self, model: Model, arguments: dict[str, Any], scratch: Path, progress: Progress
-    ) -> Encoded:
-        column, (inputs, stats) = self.reader.column, encode(self.reader, model, scratch, progress)
-        where = column.dataset, column.name, column.fragments
-        return stats, lambda: [write_segment(*where, **arguments | inputs)]
+    def encode(self, job: SegmentJob, scratch: Path, progress: Progress) -> Encoded:
+        return job.encode(self.reader, self.segment_ids[0], scratch, progress)
 
 
-@spilling()
-def encode(
-    reader: VectorReader, model: Model, scratch: Path, progress: Progress = lambda done: None
-) -> tuple[dict[str, Any], EncodeStats]:
-    """Write each usable vector's row id, partition and codes to a new dataset under `scratch`.
+def _for_own_writer(
+    reader: VectorReader, spec: IndexSpec, segment_id: str, scratch: Path, progress: Progress
+) -> Encoded:
+    column, budget, digest = reader.column, Budget(reader.memory_limit), RowDigest()
+    storage, host = storage_of(spec, reader.backend), aliquot.Registry.default().backend("cpu")
+    hnsw = graph.builder_of(spec, host) if spec.has_graph else None
+    columns = (
+        _IDS
+        | storage.columns
+        | ({NODE: np.dtype((np.uint8, (hnsw.packed_bytes,)))} if hnsw else {})
+    )
+    rows = _spill(reader, columns, len(spec.centroids), scratch)
+    stats = EncodeStats(rows.sizes)
+    with closing(
+        _encoded(replace(reader, packed=column.binary), spec, storage, hnsw, stats, progress)
+    ) as batches:
+        for labels, parts in batches:
+            rows.add(labels, parts)
+            digest.add(parts[0], labels)
 
-    Return the options that hand it to Lance. Without codes Lance takes one partition for each row,
-    so it assigns multivectors itself. It assigns bits too, since it counts them faster than they
-    can be multiplied.
-    """
-    column, backend, has_codes = reader.column, reader.backend, model.codebook is not None
-    stats = EncodeStats(None)
+    # A graph, and PQ's transposed codes, are made a whole partition at a time.
+    row_bytes = hnsw.node_bytes if hnsw else 3 * rows.row_bytes * storage.whole_partitions
+    budget.check_partition(
+        largest := int(rows.sizes.max()), row_bytes, len(rows.sizes), "the largest partition"
+    )
+    rows.finish(keep=budget.has_room_beside_held(largest * row_bytes))
 
-    def counting(batches: Iterator[tuple[Vectors, Any]]) -> Generator[Any, None, None]:
-        rows_read = 0
-        for batch, result in batches:
-            stats.left_out += batch.left_out
-            stats.dropped += batch.dropped
-            yield result
-            progress((rows_read := rows_read + batch.rows_read) / column.n_rows)
-        stats.device_peak = memory.peak if (memory := backend.memory()) else 0
-
-    if column.binary or (column.multivector and not has_codes):
-        for _ in counting(reader.tables(lambda table: (_counted(reader, table), None))):
-            pass
-        return {}, stats
-
-    # Rows are spilled to a file of our own, since Lance swallows an error raised as it reads.
-    stats.sizes, spill = np.zeros(len(model.centroids), np.int64), scratch / "rows.arrow"
-    with ExitStack() as stack:
-        writer, sink = None, stack.enter_context(pa.OSFile(str(spill), "w"))
-        batches = counting(reader.scan(_batch_encoder(reader, model)))
-        for rows, spans in stack.enter_context(closing(batches)):
-            stats.spans += spans
-            writer = writer or stack.enter_context(pa.ipc.new_stream(sink, rows.schema))
-            writer.write(rows)
-            np.add.at(stats.sizes, rows.column(1).to_numpy(), 1)
-    if not stats.sizes.any():  # there is nothing to hand over
-        return {}, stats
-    with pa.OSFile(str(spill)) as file:
-        inputs = precomputed.write_precomputed(
-            pa.ipc.open_stream(file), scratch / "rows", has_codes
+    def write(progress: Progress) -> list[lance.Index]:
+        writer = SegmentWriter(column.dataset, segment_id, spec, storage, hnsw, rows, budget.piece)
+        segment = writer.write(
+            column.name, [part.fragment_id for part in column.fragments], progress
         )
-    spill.unlink()
-    return inputs, stats
+        verify(column.dataset, segment_id, rows.sizes, digest)
+        return [segment]
+
+    return stats, write
 
 
-def _batch_encoder(reader: VectorReader, model: Model) -> Callable[[Vectors], tuple[Vectors, Any]]:
-    """Return the function that assigns and encodes a batch, and lets its vectors go."""
-    backend, dot = reader.backend, model.metric == "dot"
-    centroids = backend.to_device(model.centroids, np.float32)
-    codebook = None if model.codebook is None else backend.to_device(model.codebook, np.float32)
+def _for_lances_writer(
+    reader: VectorReader,
+    spec: IndexSpec,
+    options: dict[str, Any],
+    scratch: Path,
+    progress: Progress,
+) -> Encoded:
+    """Hand Lance each row's partition, and with PQ its codes. It computes all the rest.
 
-    def encode_batch(batch: Vectors) -> tuple[Vectors, Any]:
-        labels, codes, spans = backend.nearest(batch.values, centroids, dot=dot)[:, 0], None, []
-        if codebook is not None:
-            codes = backend.codes(batch.values, codebook, None if dot else (centroids, labels))
-            codes = backend.to_host(precomputed.pack_codes(codes, codebook.shape[1]))
-        if model.index_type.endswith("SQ") and len(values := batch.values):
+    Without codes it takes one partition for each row, so it assigns multivectors itself; and bits.
+    """
+    column, stats, inputs = reader.column, EncodeStats(None), {}
+    if column.binary or (column.multivector and spec.codebook is None):
+        for batch in reader.tables(lambda table: _counted(reader, table)):
+            progress(stats.count(batch) / column.n_rows)
+    else:
+        storage = None if spec.codebook is None else storage_of(spec, reader.backend)
+        rows = _spill(
+            reader, _IDS | (storage.columns if storage else {}), len(spec.centroids), scratch
+        )
+        with closing(_encoded(reader, spec, storage, None, stats, progress)) as batches:
+            for labels, parts in batches:
+                rows.add(labels, parts)
+        rows.finish()
+        stats.sizes = rows.sizes
+        with spilling():
+            inputs = by_lance.precomputed(rows, scratch / "rows")
+    where = column.dataset, column.name, column.fragments
+    return stats, lambda _: [by_lance.write_segment(*where, spec, options | inputs)]
+
+
+def _spill(reader: VectorReader, columns: dict[str, Any], n_parts: int, scratch: Path) -> Spill:
+    expected = reader.column.n_rows * (2 * reader.column.vectors_per_row - 1)
+    return Spill(columns, n_parts, Budget(reader.memory_limit).held, int(expected), scratch)
+
+
+def _encoded(
+    reader: VectorReader,
+    spec: IndexSpec,
+    storage: Storage | None,
+    hnsw: Hnsw | None,
+    stats: EncodeStats,
+    progress: Progress,
+) -> Generator[tuple[NDArray[Any], list[NDArray[Any]]], None, None]:
+    """Yield each batch's partitions, and its row ids, codes and nodes. Count its rows in `stats`."""
+    backend, centroids = reader.backend, reader.on_device(spec.centroids)
+    origins = backend.to_host(centroids)
+
+    def encode(batch: Vectors) -> tuple[Any, ...]:
+        if reader.packed:
+            labels = backend.nearest_bits(batch.values, centroids)
+        else:
+            labels = backend.nearest(batch.values, centroids, dot=spec.metric == "dot")[:, 0]
+        parts = [
+            batch.row_ids,
+            *(storage.encode(batch.values, batch.stored, labels) if storage else ()),
+        ]
+        labels, spans = backend.to_host(labels), []
+        parts += [hnsw.pack(backend.to_host(batch.values), (origins, labels))] if hnsw else []
+        if spec.codes == "SQ" and len(values := batch.values):
             some = backend.to_host(values[:: len(values) // 16 + 1])
-            usual = float(np.median(np.ptp(some, axis=1)))
-            spans.append((float(values.min()), float(values.max()), usual))
-        rows = precomputed.precomputed_rows(batch.row_ids, backend.to_host(labels), codes)
-        return batch._replace(values=None), (rows, spans)
+            ends = spec.bounds or (float(values.min()), float(values.max()))
+            spans.append((*ends, float(np.median(np.ptp(some, axis=1)))))
+        return batch._replace(values=None, stored=None), labels, parts, spans
 
-    return encode_batch
+    with closing(reader.scan(encode)) as batches:
+        for batch, labels, parts, spans in batches:
+            stats.spans += spans
+            yield labels, parts
+            progress(stats.count(batch) / reader.column.n_rows)
+    stats.device_peak = memory.peak if (memory := backend.memory()) else 0
 
 
 def _counted(reader: VectorReader, table: pa.Table) -> Vectors:
     """Return a batch's counts, without its vectors. Bits can only be null, and need no decoding."""
     if not reader.column.binary or reader.column.multivector:
-        return reader.decode(table)._replace(values=None)
+        return reader.decode(table)._replace(values=None, stored=None)
     nulls = +Counter(null=values_in(table).null_count)
     return Vectors(None, np.empty(0, np.uint64), nulls, 0, len(table))

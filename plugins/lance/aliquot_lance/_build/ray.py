@@ -2,7 +2,7 @@
 
 import operator
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -18,12 +18,10 @@ from numpy.typing import NDArray
 import aliquot
 from aliquot.hosts import Engine, temporary_folder
 from aliquot_lance import _host
-from aliquot_lance._build.encode import Encoded, Progress, encode
-from aliquot_lance._build.model import Model
+from aliquot_lance._build.encode import Encoded, Progress, SegmentJob
 from aliquot_lance._build.request import IndexRequest
 from aliquot_lance._build.stats import EncodeStats
 from aliquot_lance._segments.store import segment_files
-from aliquot_lance._segments.write import write_segment
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.reader import VectorReader, Vectors
 
@@ -39,18 +37,17 @@ class RayWorkers:
         local = request.options.reader(request.column)
         self.reader = RayReader(**vars(local), engine=engine, shards=shards)
         self.segment_ids = [id for shard in shards for id in shard.segment_ids]
+        self.n_shards = len(shards)
 
-    def encode(
-        self, model: Model, arguments: dict[str, Any], scratch: Path, progress: Progress
-    ) -> Encoded:
+    def encode(self, job: SegmentJob, scratch: Path, progress: Progress) -> Encoded:
         reader, segments, stats = self.reader, [], []
-        job = SegmentJob(reader.column, model, arguments, self._device, reader.memory_limit)
-        with closing(reader.engine.map(job, reader.shards)) as done:
+        work = partial(_write_shard, job, reader.column, self._device, reader.memory_limit)
+        with closing(reader.engine.map(work, reader.shards)) as done:
             for segment, its_stats in done:
                 segments.append(segment)
                 stats.append(its_stats)
                 progress(len(segments) / len(reader.shards))
-        return reduce(operator.add, stats), lambda: segments
+        return reduce(operator.add, stats), lambda _: segments
 
 
 def device_for_workers(column: VectorColumn, options: dict[str, Any]) -> str:
@@ -122,22 +119,12 @@ def _fetch(
     return dataset.take(pa.array(rows), [name, "_rowid"]), _host.reads_so_far(dataset) - before
 
 
-@dataclass(frozen=True, repr=False)  # `arguments` may hold credentials
-class SegmentJob:
-    """All that a worker needs to encode a shard and write its segment."""
-
-    column: VectorColumn
-    model: Model
-    arguments: Mapping[str, Any]
-    device: str
-    memory_limit: int | None
-
-    def __call__(self, shard: Shard) -> tuple[lance.Index, EncodeStats]:
-        column, dataset = self.column.within(shard.fragment_ids), self.column.dataset
-        segment_id = next(id for id in shard.segment_ids if not segment_files(dataset, id))
-        backend = aliquot.Registry.default().backend(self.device)
-        reader = VectorReader(column, backend, self.model.metric, self.memory_limit)
-        with backend.active(), temporary_folder() as scratch:
-            inputs, stats = encode(reader, self.model, scratch)
-            arguments = {**self.arguments, **inputs, "index_uuid": segment_id}
-            return write_segment(dataset, column.name, column.fragments, **arguments), stats
+def _write_shard(
+    job: SegmentJob, whole: VectorColumn, device: str, memory_limit: int | None, shard: Shard
+) -> tuple[lance.Index, EncodeStats]:
+    segment_id = next(id for id in shard.segment_ids if not segment_files(whole.dataset, id))
+    column, backend = whole.within(shard.fragment_ids), aliquot.Registry.default().backend(device)
+    reader = VectorReader(column, backend, job.spec.metric, memory_limit)
+    with backend.active(), temporary_folder() as scratch:
+        stats, write = job.encode(reader, segment_id, scratch, lambda done: None)
+        return write(lambda done: None)[0], stats

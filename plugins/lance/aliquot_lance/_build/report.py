@@ -65,6 +65,8 @@ class Report:
     """The vectors in each partition."""
     device_peak_bytes: int | None
     """The most memory that a process which encoded rows has held on its GPU, if any did."""
+    why_lance_wrote: str | None = None
+    """Why Lance wrote the index's files, or `None` if aliquot did."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as JSON's types, with the model's shape in place of the model."""
@@ -91,6 +93,8 @@ class Report:
                 f"partitions  {describe_sizes(sizes)}",
                 f"seconds     {sum(self.seconds.values()):.2f}: "
                 + ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in self.seconds.items()),
+                *[f"writer      Lance, because {self.why_lance_wrote}"]
+                * bool(self.why_lance_wrote),
             ]
         )
 

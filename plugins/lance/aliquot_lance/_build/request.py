@@ -7,8 +7,11 @@ import aliquot
 from aliquot_lance import _host
 from aliquot_lance._build.check import check_keywords, check_options
 from aliquot_lance._build.options import Options
+from aliquot_lance._segments.spec import HNSW
 from aliquot_lance._segments.store import check_segment_id
 from aliquot_lance._tables.column import VectorColumn, open_dataset
+
+_WRITERS = ("auto", "lance")
 
 
 @dataclass(frozen=True, repr=False)  # `for_lance` may hold credentials
@@ -20,6 +23,14 @@ class IndexRequest:
     options: Options
     for_lance: dict[str, Any]
     """Options that go to Lance as they are."""
+    asks_for_lance: bool
+
+    @property
+    def why_lance_writes(self) -> str | None:
+        """Why aliquot does not write the index's files itself, if it does not."""
+        if self.asks_for_lance:
+            return "of writer='lance'"
+        return _host.why_lance_writes(self.column.dataset, self.for_lance)
 
 
 def check_request(
@@ -36,7 +47,11 @@ def check_request(
     options = check_options(vectors, index_type, keywords)
     name = _check_name(vectors, name, replace)
     for_lance["index_uuid"] = check_segment_id(vectors.dataset, for_lance.get("index_uuid"))
-    return IndexRequest(dataset, vectors, name, options, for_lance)
+    if "HNSW" in options.index_type:
+        m, ef = (for_lance.get(name, HNSW[name]) for name in ("m", "ef_construction"))
+        aliquot.hosts.check_integer("ef_construction", ef, aliquot.hosts.check_integer("m", m, 4))
+    writer = aliquot.hosts.check_choice("writer", keywords.get("writer") or "auto", _WRITERS)
+    return IndexRequest(dataset, vectors, name, options, for_lance, writer == "lance")
 
 
 def _check_name(column: VectorColumn, name: str | None, replace: bool) -> str:
@@ -58,7 +73,7 @@ def _check_name(column: VectorColumn, name: str | None, replace: bool) -> str:
 
 def _for_lance(options: dict[str, Any]) -> dict[str, Any]:
     """Check the keywords, and return those that go to Lance as they are."""
-    check_keywords(options, [*_host.PASSED_THROUGH, *_host.NOT_A_WHOLE_BUILD, "train"])
+    check_keywords(options, [*_host.PASSED_THROUGH, *_host.NOT_A_WHOLE_BUILD, "train", "writer"])
     refused = [name for name in _host.NOT_A_WHOLE_BUILD if options.get(name) is not None]
     if refused or not options.get("train", True):
         raise aliquot.InvalidValueError(

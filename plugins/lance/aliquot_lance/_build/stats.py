@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import aliquot
 from aliquot_lance._build.report import LOPSIDED, BuildLog, describe_left_out
 from aliquot_lance._tables.column import VectorColumn
+from aliquot_lance._tables.reader import Vectors
 
 _LOPSIDED_BY_DESIGN = 15  # times the mean size; training for recall has given up to 12
 _FEW_LEVELS = 16
@@ -23,6 +24,14 @@ class EncodeStats:
     device_peak: int = 0
     spans: list[tuple[float, float, float]] = field(default_factory=list)
     """Under SQ, each batch's least and greatest value, and the range within a usual vector."""
+    rows_read: int = 0
+
+    def count(self, batch: Vectors) -> int:
+        """Count a batch, and return how many rows have been read."""
+        self.left_out += batch.left_out
+        self.dropped += batch.dropped
+        self.rows_read += batch.rows_read
+        return self.rows_read
 
     def __add__(self, other: "EncodeStats") -> "EncodeStats":
         return EncodeStats(
@@ -54,7 +63,7 @@ class EncodeStats:
             check_balance(self.sizes, log)
 
     def _check_spans(self, column: VectorColumn, log: BuildLog) -> None:
-        """SQ spreads 256 levels over the least and greatest of any rows that Lance samples."""
+        """SQ spreads 256 levels over the least and greatest of a sample of the rows."""
         least, greatest, usual = np.array(self.spans).T
         advice = "remove the outliers, or use PQ, RQ or FLAT"
         if self.left_out["too long"]:

@@ -1,1 +1,1 @@
-"""Lance's index files: handing it finished rows, and writing and deleting a segment."""
+"""Lance's index files: writing a segment or having Lance write it, checking it, and deleting it."""

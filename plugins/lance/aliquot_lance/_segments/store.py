@@ -9,6 +9,8 @@ import lance
 from lance.file import LanceFileSession
 
 import aliquot
+from aliquot_lance import _host
+from aliquot_lance._segments.messages import Manifest
 
 
 def check_segment_id(dataset: lance.LanceDataset, index_uuid: object) -> str:
@@ -42,20 +44,26 @@ def committed_segments(dataset: lance.LanceDataset) -> set[str]:
     return {segment.uuid for index in dataset.describe_indices() for segment in index.segments}
 
 
+def segment_path(dataset: lance.LanceDataset, segment_id: str) -> str:
+    """Return a segment's folder, from the dataset's root. A branch has a tree of its own."""
+    branch = Manifest.FromString(_host.manifest_of(dataset)).branch
+    return f"tree/{branch}/" * bool(branch) + f"_indices/{segment_id}"
+
+
 def segment_files(dataset: lance.LanceDataset, segment_id: str) -> list[str]:
     """Return the files that are stored under a segment's id, in any version or none."""
-    return _store(dataset).list(f"_indices/{segment_id}")
+    return file_session(dataset).list(segment_path(dataset, segment_id))
 
 
 def delete_segment(dataset: lance.LanceDataset, segment_id: str) -> None:
     """Delete an index segment that was never committed."""
     for file in segment_files(dataset, segment_id):
-        _store(dataset).delete_file(file)
-    folder = Path(dataset.uri.removeprefix("file://"), "_indices", segment_id)
+        file_session(dataset).delete_file(file)
+    folder = Path(dataset.uri.removeprefix("file://"), segment_path(dataset, segment_id))
     for empty in (folder, folder.parent):  # a local disk has folders too
         with suppress(OSError):
             empty.rmdir()
 
 
-def _store(dataset: lance.LanceDataset) -> LanceFileSession:
+def file_session(dataset: lance.LanceDataset) -> LanceFileSession:
     return LanceFileSession(dataset.uri, dataset.latest_storage_options())

@@ -1,51 +1,174 @@
-"""Having Lance write a segment, which nothing can see until it is committed."""
+"""Writing a segment's two files, which nothing can see until the segment is committed.
 
-import dataclasses
-import json
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+`auxiliary.idx` has the rows' ids and codes, and `index.idx` the centroids and any graphs. In each,
+rows are grouped by partition, and a global buffer says where.
+"""
+
+import datetime
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import lance
 import numpy as np
+import pyarrow as pa
+from lance.file import LanceFileWriter
 
-from aliquot.backends import Backend, Stream
+from aliquot.graphs import Hnsw, Level
+from aliquot.hosts import parallel_map, writing
+from aliquot_lance import _host
+from aliquot_lance._segments import graph, messages
+from aliquot_lance._segments.details import details_of, version_of
+from aliquot_lance._segments.spec import IndexSpec, compact
+from aliquot_lance._segments.spill import Spill
+from aliquot_lance._segments.storage.base import BLOCK_ROWS, Storage
+from aliquot_lance._segments.store import file_session, segment_path
 
+ROW_ID, NODE = "_rowid", "node"
+"""The spill's columns beside the storage's. The second is what a graph is built of."""
 
-def write_segment(
-    dataset: lance.LanceDataset, column: str, covered: Sequence[lance.LanceFragment], **options: Any
-) -> lance.Index:
-    """Write an index of some fragments from a finished model, and do not commit it.
-
-    Even with a codebook supplied, Lance reads a sample for one and assigns it to partitions, which
-    can take longer than all of aliquot's training. `sample_rate=1` makes that sample tiny. Lance
-    records the rate for later retraining, so its default is put back in the record. Under SQ the
-    sample sets the range of the codes, and is left alone.
-    """
-    options["fragment_ids"] = [fragment.fragment_id for fragment in covered]
-    options |= {"sample_rate": 1} if options["index_type"].endswith("PQ") else {}
-    # On a thread of its own, since Lance swallows a Ctrl-C that lands in a progress callback.
-    with ThreadPoolExecutor(1) as writer:
-        segment = writer.submit(dataset.create_index_uncommitted, column, **options).result()
-    if "sample_rate" not in options:
-        return segment
-    assert segment.index_details is not None
-    kind, details = segment.index_details
-    for key in (b"lance.ivf.sample_rate", b"lance.pq.sample_rate"):
-        details = details.replace(_hint(key, b"1"), _hint(key, b"256"))
-    return dataclasses.replace(segment, index_details=(kind, details))
+_NO_GRAPH = pa.schema([pa.field("__flat_marker", pa.uint64(), False)])
 
 
-def _hint(key: bytes, value: bytes) -> bytes:
-    """Return an entry of the protobuf map `VectorIndexDetails.runtime_hints`, field 9."""
-    entry = b"\x0a%c%b\x12%c%b" % (len(key), key, len(value), value)
-    return b"\x4a%c%b" % (len(entry), entry)
+@dataclass(frozen=True)
+class SegmentWriter:
+    dataset: lance.LanceDataset
+    segment_id: str
+    spec: IndexSpec
+    storage: Storage
+    hnsw: Hnsw | None
+    rows: Spill
+    piece_bytes: int
+    """How much of `rows` a thread takes at once."""
+
+    def write(
+        self, column: str, fragment_ids: Sequence[int], progress: Callable[[float], None]
+    ) -> lance.Index:
+        """Write both files, and return the segment's entry for the commit."""
+        share = 0.05 if self.hnsw else 1
+        files = [
+            self._write_storage(lambda done: progress(share * done)),
+            self._write_index(lambda done: progress(share + (1 - share) * done)),
+        ]
+        field = self.dataset.lance_schema.field(column)
+        assert field is not None
+        return lance.Index(
+            uuid=self.segment_id,
+            name=self.spec.name,
+            fields=[field.id()],
+            dataset_version=self.dataset.version,
+            fragment_ids=set(fragment_ids),  # type: ignore[arg-type]
+            index_version=version_of(self.spec),
+            created_at=datetime.datetime.now(datetime.UTC),
+            files=files,
+            index_details=details_of(self.spec, self.storage, self.rows.sizes),
+        )
+
+    def _write_storage(self, progress: Callable[[float], None]) -> Any:
+        storage, edges = self.storage, self.rows.edges
+        schema = pa.schema(
+            [
+                (ROW_ID, pa.uint64()),
+                *(
+                    (name, _as_column(np.empty(0, kind)).type, storage.nullable)
+                    for name, kind in storage.columns.items()
+                ),
+            ]
+        )
+
+        def piece(span: tuple[int, int]) -> tuple[pa.RecordBatch, int]:
+            columns = [self.rows.read(name, *span) for name in schema.names]
+            inner = edges[slice(*np.searchsorted(edges, span))]
+            for codes in np.split(columns[1], inner - span[0]):
+                storage.arrange(codes)
+            return pa.record_batch(list(map(_as_column, columns)), schema=schema), span[1]
+
+        with (
+            self._file("auxiliary.idx", schema) as file,
+            closing(parallel_map(piece, self._spans())) as pieces,
+        ):
+            for batch, stop in pieces:
+                file.write_batch(batch)
+                progress(stop / edges[-1])
+            file.add_schema_metadata(
+                "lance:ivf", str(file.add_global_buffer(messages.layout(self.rows.sizes)))
+            )
+            for buffer in storage.buffers:
+                file.add_global_buffer(buffer)
+            file.add_schema_metadata("distance_type", self.spec.metric)
+            file.add_schema_metadata("storage_metadata", compact([compact(storage.metadata)]))
+        return lance.IndexFile("auxiliary.idx", file.size_bytes)
+
+    def _spans(self) -> Iterator[tuple[int, int]]:
+        """Cut the rows between partitions, and within a large one where the storage allows."""
+        edges, start = self.rows.edges, 0
+        row_bytes = 8 + sum(kind.itemsize for kind in self.storage.columns.values())
+        most = (self.piece_bytes // row_bytes // BLOCK_ROWS + 1) * BLOCK_ROWS
+        while start < edges[-1]:
+            stop = edges[np.searchsorted(edges, start + most, "right") - 1]
+            if stop <= start:
+                whole = edges[np.searchsorted(edges, start, "right")]
+                stop = whole if self.storage.whole_partitions else start + most
+            yield start, (start := int(stop))
+
+    def _write_index(self, progress: Callable[[float], None]) -> Any:
+        spec, lengths, notes = self.spec, np.zeros_like(self.rows.sizes), list[str]()
+        with self._file("index.idx", graph.SCHEMA if self.hnsw else _NO_GRAPH) as file:
+            for part, levels in enumerate(self._graphs(self.hnsw, progress) if self.hnsw else ()):
+                for batch in graph.batches_of(levels):
+                    file.write_batch(batch)
+                    lengths[part] += len(batch)
+                notes.append(graph.describe(levels, spec))
+                progress(self.rows.edges[part + 1] / max(self.rows.edges[-1], 1))
+                levels.clear()  # before the next is built
+            layout = messages.layout(lengths, spec.centroids)
+            file.add_schema_metadata("lance:ivf", str(file.add_global_buffer(layout)))
+            kind = {"type": spec.index_type, "distance_type": spec.metric}
+            file.add_schema_metadata("lance:index", compact(kind))
+            key = "lance:hnsw" if self.hnsw else "lance:flat"
+            file.add_schema_metadata(key, compact(notes or [""] * len(lengths)))
+        return lance.IndexFile("index.idx", file.size_bytes)
+
+    def _graphs(self, hnsw: Hnsw, progress: Callable[[float], None]) -> Iterator[list[Level]]:
+        """Build small graphs side by side, and each large one on all the threads."""
+        edges, step = self.rows.edges.tolist(), self.piece_bytes // hnsw.node_bytes + 1
+
+        def build(span: tuple[int, int], tell: bool = False) -> list[Level]:
+            start, stop = span
+            parts = (self.rows.read(NODE, at, min(at + step, stop)) for at in range(*span, step))
+            if not tell:
+                return hnsw.build(parts, stop - start)
+            return hnsw.build(
+                parts, stop - start, lambda d: progress((start + d * (stop - start)) / edges[-1])
+            )
+
+        for is_large, spans in itertools.groupby(
+            itertools.pairwise(edges), lambda s: s[1] - s[0] > step
+        ):
+            yield from (
+                (build(span, True) for span in spans) if is_large else parallel_map(build, spans)
+            )
+
+    @contextmanager
+    def _file(self, name: str, schema: pa.Schema) -> Iterator[LanceFileWriter]:
+        path, version = (
+            segment_path(self.dataset, self.segment_id),
+            self.dataset.data_storage_version,
+        )
+        with writing(f"{path} in the dataset"):
+            file = file_session(self.dataset).open_writer(
+                f"{path}/{name}", schema=schema, version=version
+            )
+            try:
+                yield file
+            except BaseException:
+                with suppress(OSError):  # a finished file can be deleted, and half an upload cannot
+                    file.close()
+                raise
+            file.close()
 
 
-def rq_rotation(dim: int, bits: int | None, seed: int) -> str:
-    """Return a `rabitq_model` with signs of our choosing, since Lance takes no seed."""
-    build = lance.lance.indices.build_rq_model
-    model = json.loads(build(dim) if bits is None else build(dim, bits))
-    positions = np.arange(len(model["fast_rotation_signs"]))
-    signs = Backend().random_integers(Stream(seed, "lance/rotation"), positions, 256)
-    return json.dumps(model | {"fast_rotation_signs": signs.tolist()})
+def _as_column(values: Any) -> pa.Array:
+    return _host.as_lists(values) if values.ndim == 2 else pa.array(values)

@@ -1,7 +1,7 @@
 """Reading a column's usable vectors onto a device, in batches."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -37,6 +37,8 @@ class Vectors(NamedTuple):
     dropped: int
     """The unusable vectors of rows that have usable ones too."""
     rows_read: int
+    stored: Any = None
+    """`values` as the dataset holds them, on the host."""
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,13 @@ class VectorReader:
             size = min(size, self.memory_limit // (_COPIES * thread_count()))
         return max(int(size / (self.row_type.itemsize * self.column.vectors_per_row)), 16)
 
-    def tables(self, work: Callable[[pa.Table], Result]) -> Iterator[Result]:
+    def tables(self, work: Callable[[pa.Table], Result]) -> Generator[Result, None, None]:
         """Read every live row in batches, and yield what `work` makes of each, in order."""
         dataset, names = self.column.dataset, [self.column.name]
         spans = _host.spans(self.column.fragments, self.batch_rows)
         return self.backend.map(lambda span: work(_host.read_span(dataset, names, span)), spans)
 
-    def scan(self, work: Callable[[Vectors], Result]) -> Iterator[Result]:
+    def scan(self, work: Callable[[Vectors], Result]) -> Generator[Result, None, None]:
         """Do as `tables` does, with each batch's usable vectors."""
         return self.tables(lambda table: work(self.decode(table)))
 
@@ -99,9 +101,8 @@ class VectorReader:
         null = lists.is_null().to_numpy(zero_copy_only=False)
         # A null element reads as NaN. What lies under a null vector is arbitrary, often zeros.
         flat = flat.fill_null(0) if self.column.binary else flat
-        values, faults = self.keep_usable(
-            flat.to_numpy(zero_copy_only=False).reshape(-1, dim), null
-        )
+        stored = flat.to_numpy(zero_copy_only=False).reshape(-1, dim)
+        values, faults = self.keep_usable(stored, null)
         usable, dropped = faults == 0, 0
         if self.column.multivector:
             owners = np.repeat(np.arange(len(counts)), counts)
@@ -111,7 +112,8 @@ class VectorReader:
             faults = np.append(faults, _FAULTS.index("null"))[firsts[~alive]]
         counted = zip(_FAULTS, np.bincount(faults).tolist(), strict=False)
         left_out = Counter({reason: count for reason, count in counted if reason and count})
-        return Vectors(values, row_ids[usable], left_out, dropped, len(batch))
+        stored = stored if usable.all() else stored[usable]
+        return Vectors(values, row_ids[usable], left_out, dropped, len(batch), stored)
 
     def keep_usable(
         self, given: NDArray[Any], null: NDArray[np.bool_]

@@ -1,0 +1,74 @@
+"""From a request and its model to what the segments are written from."""
+
+from typing import Any
+
+import numpy as np
+
+import aliquot
+from aliquot.graphs import Hnsw
+from aliquot_lance._build.memory import Budget
+from aliquot_lance._build.model import Model
+from aliquot_lance._build.request import IndexRequest
+from aliquot_lance._build.sample import TrainingSample
+from aliquot_lance._segments.spec import HNSW, IndexSpec
+from aliquot_lance._tables.reader import VectorReader
+from aliquot_lance._tables.row_filter import Population
+from aliquot_lance._tables.sample_reader import SampleReader
+
+_RANGE_ROWS = 65_536  # that SQ's range is taken from, as in Lance
+
+
+def index_spec(
+    request: IndexRequest, model: Model, bounds: tuple[float, float] | None
+) -> IndexSpec:
+    options = request.options
+    return IndexSpec(
+        name=request.name,
+        index_type=options.index_type,
+        metric=model.metric,
+        centroids=model.centroids,
+        codebook=model.codebook,
+        num_bits=options.num_bits,
+        bounds=bounds,
+        hnsw=_graph_options(request),
+        target_partition_size=options.target_partition_size,
+        seed=options.seed,
+    )
+
+
+def _graph_options(request: IndexRequest) -> dict[str, Any]:
+    return {name: int(request.for_lance.get(name, usual)) for name, usual in HNSW.items()}
+
+
+def check_graphs_fit(request: IndexRequest, n_shards: int) -> None:
+    """Refuse now a limit under which not even a partition of the mean size could have a graph."""
+    column, options = request.column, request.options
+    if "HNSW" in options.index_type and options.memory_limit and not request.why_lance_writes:
+        metric = "hamming" if column.binary else "l2"
+        row_bytes = Hnsw(options.backend, column.dim, metric, **_graph_options(request)).node_bytes
+        rows = int(column.n_rows * column.vectors_per_row) // options.num_partitions // n_shards
+        budget = Budget(options.memory_limit)
+        budget.check_partition(rows, row_bytes, options.num_partitions, "the graph of a partition")
+
+
+def sq_bounds(
+    request: IndexRequest, sample: TrainingSample | None, reader: VectorReader
+) -> tuple[float, float] | None:
+    """Return the least and the greatest value in a sample of all the rows, if aliquot needs them."""
+    column, options = request.column, request.options
+    if request.why_lance_writes or not options.index_type.endswith("SQ"):
+        return None
+    parts: Any = [sample.rows] if sample else []
+    if (
+        not sample
+        or options.filter is not None
+        or len(sample.rows) < min(column.n_rows, _RANGE_ROWS)
+    ):
+        source = SampleReader(
+            reader, Population(column.dataset), aliquot.rows.Chunked(), options.seed
+        )
+        parts = (batch.values for _, batch in source.batches(_RANGE_ROWS))
+    ends = np.array(
+        [(float(part.min()), float(part.max())) for part in parts if len(part)] or [0.0]
+    )
+    return float(ends.min()), float(ends.max())

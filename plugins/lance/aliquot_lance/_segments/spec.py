@@ -1,0 +1,49 @@
+"""What all the segments of one index have in common."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot.backends import Backend, Stream
+
+HNSW = {"max_level": 7, "m": 20, "ef_construction": 150}
+"""Lance's defaults, in the order in which it writes them."""
+
+
+@dataclass(frozen=True, eq=False)
+class IndexSpec:
+    name: str
+    index_type: str
+    metric: str
+    centroids: NDArray[Any]
+    """In the column's type, as `codebook` is."""
+    codebook: NDArray[Any] | None = None
+    num_bits: int | None = None
+    bounds: tuple[float, float] | None = None
+    """Of SQ's codes."""
+    hnsw: dict[str, int] = field(default_factory=HNSW.copy)
+    target_partition_size: int | None = None
+    seed: int = 0
+
+    @property
+    def codes(self) -> str:
+        """`"FLAT"`, `"PQ"`, `"SQ"` or `"RQ"`."""
+        return self.index_type.rpartition("_")[2]
+
+    @property
+    def has_graph(self) -> bool:
+        return "HNSW" in self.index_type
+
+
+def rotation_flips(dim: int, seed: int) -> NDArray[np.uint8]:
+    """Return the signs of RQ's rotation, for which Lance itself takes no seed."""
+    stream = Stream(seed, "lance/rotation")
+    return np.asarray(Backend().random_integers(stream, np.arange(dim // 2), 256), np.uint8)
+
+
+def compact(value: Any) -> str:
+    """Return JSON as Lance writes it. It compares such texts when it compacts a dataset."""
+    return json.dumps(value, separators=(",", ":"))
