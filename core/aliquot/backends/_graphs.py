@@ -1,8 +1,8 @@
 """The kernels that build a neighbour graph, each in its plain version.
 
 Nodes are numbered in the order of their insertion. Row `i` of `links` holds how many links node `i`
-has, and then those. A *key* is a distance, rounded to float32, and then a node: the order of keys
-settles every choice, so every version builds the same graph.
+has, and then those. A *key* is an int64: a distance, rounded to float32, and then a node. The order
+of keys settles every choice, so every version builds the same graph.
 """
 
 from typing import Any, NamedTuple
@@ -14,26 +14,26 @@ Array = NDArray[Any]
 
 L2, DOT, HAMMING = range(3)
 LENGTH = 32_000  # of a rounded vector: its values fit int16, and a product of two fits int32
-MATES = 16  # of a node's batch, which are its candidates although they are not yet linked
+NO_KEY = 2**63 - 1
 
 
 class Nodes(NamedTuple):
     """The distance of two is `bias + bias - 2 * scale * scale * product`, or else Hamming's."""
 
     values: Array
-    """int32 `(n, words)`, each word 32 bits, or two int16 and then `words` a multiple of 16."""
+    """int32 `(n, words)`, each word 32 bits or two int16. `words` is a multiple of 16."""
     terms: Array
     """float64 `(n, 2)`: scale and bias."""
     metric: int
 
 
-class Pruning(NamedTuple):
-    """A candidate is dropped if one that is kept is `slack` times nearer to it than the node is."""
+class Lists(NamedTuple):
+    """List `i` is `members[edges[i] : edges[i + 1]]`."""
 
-    most: int
-    least: int
-    """Up to so many, the nearest of those that were dropped are kept after all."""
-    slack: float
+    members: Array
+    """int32"""
+    edges: Array
+    """int64"""
 
 
 class GraphKernels:
@@ -47,35 +47,45 @@ class GraphKernels:
         wide = scales.astype(np.float64)
         return np.column_stack([wide, wide * wide * (values.astype(np.int64) ** 2).sum(axis=1)])
 
-    def descend(self, nodes: Nodes, links: Array, first: int, starts: Array) -> None:
-        """Move each of `starts` along `links`, to where none leads nearer to node `first + i`."""
-        for i, start in enumerate(starts):
-            starts[i] = _search(nodes, links, first + i, start, 1)[0][1]
-
-    def connect(
-        self, nodes: Nodes, links: Array, batch: Array, starts: Array, ef: int, pruning: Pruning
+    def scan(
+        self, queries: Nodes, points: Nodes, lists: Lists, askers: Lists, ids: Array, keys: Array
     ) -> None:
-        """Write the `links` of the batch's nodes. No other node may have a link to them yet."""
-        for i, (node, start) in enumerate(zip(batch, starts, strict=True)):
-            keys = _search(nodes, links, node, start, ef)
-            keys += [_key(nodes, node, mate) for mate in batch[max(i - MATES, 0) : i]]
-            _select(nodes, links, node, sorted(keys)[:ef], pruning)
+        """Offer the points of each of `lists` to the queries of the same one of `askers`.
+
+        Asker `i` is query `ids[i, 0]`, takes only points under `ids[i, 1]`, and keeps its least
+        keys in order in `keys[i]`. All lists ascend, and so do those limits.
+        """
+        for members, asking in zip(_split(lists), _split(askers), strict=True):
+            for i in asking:
+                found = _keys(queries, ids[i, 0], points, members[members < ids[i, 1]])
+                keys[i] = np.sort(np.append(keys[i], found))[: keys.shape[1]]
+
+    def select(self, nodes: Nodes, links: Array, batch: Array, keys: Array, degree: int) -> None:
+        """Write the `links` of each node of the batch: `degree` of those in its row of `keys`.
+
+        A candidate is passed over if one that is kept is nearer to it than the node is, or is the
+        same. The nearest of those fill what room is left.
+        """
+        for node, row in zip(batch, keys, strict=True):
+            _select(nodes, links, node, row[row != NO_KEY], degree)
+
+    def reverse(self, links: Array) -> Lists:
+        """Return the nodes that have a link to each node."""
+        targets = links[:, 1:][np.arange(links.shape[1] - 1) < links[:, :1]]
+        sources = np.repeat(np.arange(len(links), dtype=np.int32), links[:, 0])
+        edges = np.append(0, np.bincount(targets, minlength=len(links)).cumsum())
+        return Lists(sources[np.argsort(targets, kind="stable")], edges)
 
     def reciprocate(
-        self, nodes: Nodes, links: Array, batch: Array, chosen: Array, pruning: Pruning
+        self, nodes: Nodes, links: Array, batch: Array, reverse: Lists, degree: int
     ) -> None:
-        """Add to `links` the reverse of each that the batch has `chosen`. A full row is pruned."""
-        for node, row in zip(batch, chosen, strict=True):
-            for other in _own(row):
-                links[other, 0] += 1
-                links[other, links[other, 0]] = node
-                if links[other, 0] == links.shape[1] - 1:
-                    _prune(nodes, links, other, pruning)
-
-    def trim(self, nodes: Nodes, links: Array, pruning: Pruning) -> None:
-        """Prune each row of `links` that has over `pruning.most`."""
-        for node in np.flatnonzero(links[:, 0] > pruning.most):
-            _prune(nodes, links, node, pruning)
+        """Add the `reverse` to the `links` of the batch. Over `degree`, choose as `select` does."""
+        for node in batch:
+            both = np.append(_own(links[node]), reverse.members[slice(*reverse.edges[node:][:2])])
+            if len(both) > degree:
+                _select(nodes, links, node, np.sort(_keys(nodes, node, nodes, both)), degree)
+            else:
+                links[node, : 1 + len(both)] = len(both), *both
 
     def repair(self, links: Array, most: int, n_starts: int) -> None:
         """Add `links` so that each of the first `n_starts` nodes leads to every node.
@@ -98,8 +108,8 @@ def repair(links: Array, most: int, n_starts: int) -> None:
         parent = place = -1
         for other in links[node, 1 : 1 + links[node, 0]]:
             if reached[other] and parent < 0:
-                place = other if place < 0 else place
-                parent = other if links[other, 0] < most - 1 else -1
+                place = int(other) if place < 0 else place
+                parent = int(other) if links[other, 0] < most - 1 else -1
         if parent < 0 and place >= 0 and heirs[place] >= 0 and links[heirs[place], 0] < most - 1:
             parent = heirs[place]
         if node:
@@ -123,48 +133,37 @@ def repair(links: Array, most: int, n_starts: int) -> None:
                 if leads[node] or leads[other]:
                     grew, leads[node] = grew or not leads[node], True
                     break
-    for node in np.flatnonzero(~leads[:n_starts]):
-        links[node, 0] += 1
-        links[node, links[node, 0]] = 0
+    for start in np.flatnonzero(~leads[:n_starts]):
+        links[start, 0] += 1
+        links[start, links[start, 0]] = 0
 
 
 def _own(row: Array) -> Array:
     return row[1 : 1 + row[0]]
 
 
-def _distance(nodes: Nodes, a: int, b: int) -> np.float32:
-    values, terms, metric = nodes
-    if metric == HAMMING:
-        return np.float32(np.bitwise_count((values[a] ^ values[b]).view(np.uint32)).sum())
-    product = values[a].view(np.int16).astype(np.int64) @ values[b].view(np.int16)
-    return np.float32(terms[a, 1] + terms[b, 1] - 2 * (terms[a, 0] * terms[b, 0] * product))
+def _split(lists: Lists) -> list[Array]:
+    return np.split(lists.members[: lists.edges[-1]], lists.edges[1:-1])
 
 
-def _key(nodes: Nodes, node: int, other: int) -> tuple[np.float32, int]:
-    return _distance(nodes, node, other), int(other)
+def _keys(queries: Nodes, query: int, points: Nodes, some: Array) -> Array:
+    a, b = queries.values[query], points.values[some]
+    if queries.metric == HAMMING:
+        distances = np.bitwise_count((a ^ b).view(np.uint32)).sum(axis=1)
+    else:
+        (scale, bias), (scales, biases) = queries.terms[query], points.terms[some].T
+        products = b.view(np.int16).astype(np.int64) @ a.view(np.int16)
+        distances = bias + biases - 2 * scale * scales * products
+    bits = distances.astype(np.float32).view(np.int32).astype(np.int64)
+    return np.asarray(np.where(bits < 0, -(bits & 0x7FFFFFFF), bits) << 32 | some)
 
 
-def _search(nodes: Nodes, links: Array, node: int, start: int, ef: int) -> list[Any]:
-    """Return the keys of the `ef` nearest nodes that a beam search finds."""
-    beam, seen, expanded = [_key(nodes, node, start)], {int(start)}, set[int]()
-    while waiting := [other for _, other in beam if other not in expanded]:
-        fresh = {*_own(links[waiting[0]]).tolist()} - seen
-        beam = sorted([*beam, *(_key(nodes, node, other) for other in fresh)])[:ef]
-        seen, expanded = seen | fresh, expanded | {waiting[0]}
-    return beam
-
-
-def _prune(nodes: Nodes, links: Array, node: int, pruning: Pruning) -> None:
-    keys = sorted(_key(nodes, node, other) for other in _own(links[node]))
-    _select(nodes, links, node, keys, pruning)
-
-
-def _select(nodes: Nodes, links: Array, node: int, keys: list[Any], pruning: Pruning) -> None:
-    kept, dropped, same = list[int](), list[int](), -np.inf if nodes.metric == DOT else 0
-    for distance, other in keys:
-        gaps = (_distance(nodes, other, each) for each in kept)
-        covered = any(gap * np.float32(pruning.slack) < distance or gap <= same for gap in gaps)
-        if len(kept) < pruning.most:
-            (dropped if covered else kept).append(other)
-    kept += dropped[: max(pruning.least - len(kept), 0)]
+def _select(nodes: Nodes, links: Array, node: int, keys: Array, degree: int) -> None:
+    kept, passed = list[int](), list[int]()
+    for distance, other in (divmod(key, 2**32) for key in keys.tolist()):
+        if len(kept) < degree:
+            gaps = _keys(nodes, other, nodes, np.array(kept, int)) >> 32
+            is_covered = (gaps < distance) | ((gaps <= 0) & (nodes.metric != DOT))
+            (passed if is_covered.any() else kept).append(other)
+    kept = (kept + passed)[:degree]
     links[node, : 1 + len(kept)] = len(kept), *kept

@@ -22,6 +22,9 @@ class IvfKMeans(Clusterer):
 
     supports, adaptable = ("start", "queries", "hamming", "batches"), True
 
+    def __init__(self, learns: bool = True) -> None:
+        self._learns = learns
+
     def centroids(self, request: ClusterRequest) -> Array:
         return self.fit(request).centroids
 
@@ -41,7 +44,8 @@ class IvfKMeans(Clusterer):
             found, counts = (
                 k_majority(job, held) if bits else job.run(held, _Balanced(backend, dot))
             )
-            if not bits and job.k <= min(_MOST_LEARNT, rows.budget // BYTES_PER_CENTROID):
+            most = min(_MOST_LEARNT, rows.budget // BYTES_PER_CENTROID)
+            if self._learns and not bits and job.k <= most:
                 found = learn_ranking(
                     backend,
                     held,

@@ -1,11 +1,12 @@
-"""HNSW (Malkov and Yashunin, 2020), built in batches as in ParlayANN (Manohar and others, 2024).
+"""HNSW (Malkov and Yashunin, 2020), with its searches done as matrix products.
 
-Rows are inserted in a random order. Each of a batch searches the graph as it stood before the
-batch, so threads never meet. A level above the first is the graph of a random sample of the rows,
-and the graph so far is just that: so the upper levels are copies, taken on the way.
+As there, nodes are put in an order, each chooses its links among the nearest of those before it, and
+links are then made mutual. But the nearest come from a scan and not from a walk in the graph, so no
+node waits for another, and threads never meet. The first nodes are a random sample, and their links
+lead only to each other: so an upper level is a copy of those.
 """
 
-import math
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,15 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot._errors import InvalidValueError, check_choice, check_integer
+from aliquot._errors import check_choice, check_integer
 from aliquot.backends import Backend, Stream
-from aliquot.backends._graphs import MATES, Nodes, Pruning
+from aliquot.backends._graphs import Nodes
+from aliquot.graphs._nodes import METRICS, Packing, reorder
+from aliquot.graphs._search import Effort, Ids, plan
 
-_METRICS = ("l2", "dot", "hamming")
-_GROWTH = 0.1  # of the graph, by one batch
-_BEAM = 1 / 3  # of `ef_construction`
-_SLACK = 1.1  # on squared distances
-_FILL, _REFILL, _NEW = 1.0, 1.0, 1.0
+_BATCH = 1024  # nodes that a thread takes at once
+_CHOSEN = 1.5  # links that a node chooses itself, in units of `m`
+_MISSED = 7.5  # over `ef_construction`, the share of its `m` nearest that a node's search may miss
+_MOST_SCANNED = 512  # nodes, in units of `ef_construction`
 
 
 class Level(NamedTuple):
@@ -37,9 +39,13 @@ class Level(NamedTuple):
 class Hnsw:
     """How to build a graph, on the host. For cosine, give `"l2"` vectors of unit length.
 
-    A node has at most `2 * m` links on the lowest level and `m` above it, and each level has one in
-    `m` of the nodes below. On the lowest, every node can be reached from wherever a search enters.
-    A new node's links are chosen from the nearest `ef_construction / 3` that a search finds, or `m`.
+    A node has up to `2 * m` links on the lowest level and `m` above it, and each level has one in `m`
+    of the nodes below. Up to two more links make sure that on the lowest level every node can be
+    reached, from wherever a search enters.
+
+    A node's links are chosen from its `ef_construction / 2` nearest. The search for those is made
+    wide enough to find `1 - 7.5 / ef_construction` of the `m` nearest, which by default is 95%, but
+    it scans no more than about `512 * ef_construction` nodes.
     """
 
     backend: Backend
@@ -52,7 +58,7 @@ class Hnsw:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "metric", check_choice("metric", self.metric, _METRICS))
+        object.__setattr__(self, "metric", check_choice("metric", self.metric, METRICS))
         check_integer("dim", self.dim, 1, 2**20)
         check_integer("m", self.m, 4, 2**16)
         check_integer("ef_construction", self.ef_construction, self.m, 2**20)
@@ -62,13 +68,13 @@ class Hnsw:
     @property
     def packed_bytes(self) -> int:
         """The width of what `pack` gives."""
-        return 4 * self._words + 16
+        return self._packing.row_bytes
 
     @property
     def node_bytes(self) -> int:
         """The most memory that `build` takes for each row."""
-        links = 4 * self._row_width
-        return max(self.packed_bytes + int(1.3 * links), 3 * links) + 40
+        links = 4 * (2 * self.m + 3)
+        return max(self.packed_bytes + 2 * links, 3 * links) + 64
 
     def pack(self, rows: Any, origins: tuple[Any, Any] | None = None) -> NDArray[np.uint8]:
         """Return finite rows as `build` takes them: at 16 bits a value, to one part in 32,000.
@@ -76,26 +82,7 @@ class Hnsw:
         That part is of a row's length, so under `"l2"` give `origins=(centroids, labels)` near
         them. Rows of one graph must have one origin.
         """
-        rows = self.backend.to_host(rows)
-        centroids, labels = origins or (np.zeros((1, self.dim)), np.zeros(len(rows), int))
-        centroids, labels = self.backend.to_host(centroids), self.backend.to_host(labels)
-        fits = (
-            rows.shape[1:] == centroids.shape[1:] == (self.dim,) and labels.shape == rows.shape[:1]
-        )
-        if not (fits and ((labels >= 0) & (labels < len(centroids))).all()):
-            raise InvalidValueError(
-                f"rows and origins must have {self.dim} values, and a label each"
-            )
-        packed = np.zeros((len(rows), self.packed_bytes), np.uint8)
-        if self.metric == "hamming":
-            packed[:, : self.dim] = rows
-            return packed
-        values, is_l2 = np.zeros((len(rows), 2 * self._words), np.int16), self.metric == "l2"
-        terms = self.backend._graphs.round(rows, centroids * is_l2, labels, values)
-        if not np.isfinite(terms).all():
-            raise InvalidValueError("the rows of a graph must be finite")
-        packed[:, :-16], packed[:, -16:] = values.view("u1"), (terms * [1, is_l2]).view("u1")
-        return packed
+        return self._packing.pack(rows, origins)
 
     def build(
         self,
@@ -107,73 +94,58 @@ class Hnsw:
 
         A search starts from any node of the last.
         """
-        n, stream = check_integer("n_rows", n_rows, 0, 2**31 - 2), Stream(self.seed, "graph")
-        keys = self.backend.random_words(stream, self.backend.xp.arange(n))[:, 0]
-        rows = np.argsort(self.backend.to_host(keys), kind="stable").astype(np.int32)
-        numbers = np.empty(n, np.int32)
-        numbers[rows] = np.arange(n)
-        levels = self._insert(self._nodes(parts, numbers), progress)
+        nodes = self._packing.nodes(parts, check_integer("n_rows", n_rows, 0, 2**31 - 2))
+        reorder(nodes, rows := self._order(nodes))
+        levels = self._link(nodes, progress)
+        del nodes
         return [_by_row(links, rows) for links in levels]
 
     @property
-    def _words(self) -> int:
-        return -(-self.dim // 4) if self.metric == "hamming" else -(-self.dim // 32) * 16
+    def _packing(self) -> Packing:
+        return Packing(self.backend, self.dim, self.metric)
 
-    @property
-    def _row_width(self) -> int:
-        """Of `links`. A row may run over its limit for a while, so that it is pruned less often."""
-        return 2 * self.m + self.m // 2 - 2
+    def _order(self, nodes: Nodes) -> Ids:
+        """Return the rows at random. Under dot the long ones are the answers, so they come early."""
+        places = self.backend.xp.arange(len(nodes.values))
+        keys = self.backend.random_words(Stream(self.seed, "graph"), places)[:, 0]
+        rows = np.argsort(self.backend.to_host(keys), kind="stable").astype(np.int32)
+        if self.metric == "dot":
+            rest = rows[len(rows) // self.m :]
+            rest[:] = rest[np.argsort(-nodes.terms[rest, 0], kind="stable")]
+        return rows
 
-    def _nodes(self, parts: Iterable[NDArray[np.uint8]], numbers: NDArray[np.int32]) -> Nodes:
-        n, done = len(numbers), 0
-        block = np.empty(n * self._words + 16, np.int32)  # so that it can start on a cache line
-        values = block[-block.ctypes.data % 64 // 4 :][: n * self._words].reshape(n, self._words)
-        terms = np.empty((n, 2))
-        for part in parts:
-            own, done = numbers[done : done + len(part)], done + len(part)
-            if part.shape != (len(own), self.packed_bytes) or part.dtype != np.uint8:
-                raise InvalidValueError(f"parts must be what `pack` gave for {n:,} rows")
-            values.view("u1")[own], terms.view("u1")[own] = part[:, :-16], part[:, -16:]
-        if done != n:
-            raise InvalidValueError(f"parts have {done:,} rows, not {n:,}")
-        return Nodes(values, terms, _METRICS.index(self.metric))
-
-    def _insert(self, nodes: Nodes, progress: Callable[[float], None]) -> list[NDArray[np.int32]]:
+    def _link(self, nodes: Nodes, progress: Callable[[float], None]) -> list[Ids]:
         """Return each level's links, lowest first."""
-        kernels, n, m = self.backend._graphs, len(nodes.values), self.m
-        slack, ef = (
-            1.0 if self.metric == "dot" else _SLACK,
-            max(round(_BEAM * self.ef_construction), m),
-        )
-        full = Pruning(2 * m - 2, int(_REFILL * m), slack)  # which leaves room for `repair`
+        kernels, n, m, ef = self.backend._graphs, len(nodes.values), self.m, self.ef_construction
+        effort = Effort(m, max(1 - _MISSED / ef, 0.5), _MOST_SCANNED * ef)
+        file = plan(self._packing, nodes, effort, self.seed)
+        links, degree = np.zeros((n, 2 * m + 3), np.int32), int(_CHOSEN * m)
+
+        def batches(start: int, stop: int) -> list[Ids]:
+            """Nodes of one list are near each other, so they go together, and share the cache."""
+            order = start + np.argsort(file.labels[start:stop], kind="stable").astype(np.int32)
+            return [np.sort(part) for part in np.split(order, range(_BATCH, len(order), _BATCH))]
+
+        def choose(job: tuple[Ids, int | None]) -> None:
+            keys = file.search(job[0], max(ef // 2, degree), job[1])
+            kernels.select(nodes, links, job[0], keys, degree)
+
+        def mutual(level: Ids, most: int) -> Ids:
+            reverse = kernels.reverse(level)
+
+            def add(batch: Ids) -> None:
+                kernels.reciprocate(nodes, level, batch, reverse, most)
+
+            deque(self.backend.map(add, batches(0, len(level))), 0)
+            return level
+
+        jobs = [(batch, s.n_probes) for s in file.stages for batch in batches(s.start, s.stop)]
+        for done, _ in enumerate(self.backend.map(choose, jobs), 1):
+            progress(done / len(jobs))
         sizes = [n // m**level for level in range(1, min(self.max_level, 32)) if n >= m**level]
-        links, upper, done = np.zeros((n, self._row_width), np.int32), list[Any](), min(n, 1)
-        while done < n:
-            if done in sizes:
-                kernels.trim(nodes, level := links[:done].copy(), Pruning(m, 0, 1.0))
-                upper.append(level)
-            size = max(math.ceil(_GROWTH * done), min(MATES, done))
-            stop = min(done + size, n, *(each for each in sizes if each > done))
-            starts, path = np.zeros(stop - done, np.int32), []
-            for level in upper:
-                kernels.descend(nodes, level, done, starts)
-                path.append(starts.copy())
-            # Nodes that came by one path are near each other, so their searches share the cache.
-            order = np.lexsort([starts, *path[::-1]])
-            batch = (done + order).astype(np.int32)
-            kernels.connect(
-                nodes,
-                links,
-                batch,
-                starts[order],
-                ef,
-                Pruning(int(_NEW * m), int(_FILL * m), slack),
-            )
-            kernels.reciprocate(nodes, links, batch, links[batch], full)
-            progress((done := stop) / n)
-        kernels.trim(nodes, links, full)
-        kernels.repair(links, 2 * m, len(upper[-1]) if upper else n)
-        return [links, *upper[::-1]]
+        upper = [mutual(links[:size].copy(), m) for size in sizes]
+        kernels.repair(mutual(links, 2 * m), 2 * m + 2, sizes[-1] if sizes else n)
+        return [links, *upper]
 
 
 def _by_row(links: NDArray[np.int32], rows: NDArray[np.int32]) -> Level:

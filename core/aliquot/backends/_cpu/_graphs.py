@@ -1,7 +1,7 @@
-"""Building a neighbour graph: beam search and pruning, on vectors rounded to int16.
+"""Building a neighbour graph: scans and pruning, on vectors rounded to int16.
 
-Those are half the memory of float32 and twice as quick to multiply, and their sums are exact. A key
-is one int64: a distance's bits in their order, the node, and last whether it has been expanded.
+Those are half the memory of float32 and twice as quick to multiply, and their sums are exact. A
+scan is a matrix product, which measures a pair some twenty times as fast as a walk in a graph does.
 """
 
 from functools import partial
@@ -13,29 +13,32 @@ from aliquot.backends import _graphs
 from aliquot.backends._cpu._jit import frozen, helper, kernel
 from aliquot.backends._cpu._simd import (
     LANES,
+    TILE_PANELS,
+    TILE_ROWS,
     add_products,
+    convert,
     count_bits,
+    count_bits_by_byte,
     item,
     load,
+    lowest_bit,
+    multiply_tile,
     prefetch,
     put,
     splat,
+    store,
+    to_line,
     total,
+    transpose_tile,
     view_scalar,
 )
-from aliquot.backends._graphs import (
-    DOT,
-    HAMMING,
-    LENGTH,
-    MATES,
-    Array,
-    GraphKernels,
-    Nodes,
-    Pruning,
-)
+from aliquot.backends._graphs import DOT, HAMMING, LENGTH, NO_KEY, Array, GraphKernels, Lists, Nodes
 from aliquot.backends._threads import parallel_for
 
-_AHEAD = 2  # vectors that are being fetched while one is measured
+_BLOCK = 48  # queries that are measured against a tile's points while those are in the L1 cache
+_WIDTH = TILE_PANELS * LANES  # the points of a tile
+_PIECE = 256  # points that are laid out at once
+_AHEAD = 2  # vectors that are being fetched while one is used
 _repair = kernel(_graphs.repair)
 
 
@@ -47,25 +50,21 @@ class CpuGraphKernels(GraphKernels):
         )
         return terms
 
-    def descend(self, nodes: Nodes, links: Array, first: int, starts: Array) -> None:
-        parallel_for(
-            partial(_descend, nodes, links, first, starts), len(starts), 2000 * len(starts)
-        )
-
-    def connect(
-        self, nodes: Nodes, links: Array, batch: Array, starts: Array, ef: int, pruning: Pruning
+    def scan(
+        self, queries: Nodes, points: Nodes, lists: Lists, askers: Lists, ids: Array, keys: Array
     ) -> None:
-        work = partial(_connect, nodes, links, batch, starts, ef, pruning)
-        parallel_for(work, len(batch), 1000 * ef * len(batch), shares=8)
+        _scan(queries, points, lists, askers, ids, keys)
+
+    def select(self, nodes: Nodes, links: Array, batch: Array, keys: Array, degree: int) -> None:
+        _select_all(nodes, links, batch, keys, degree)
+
+    def reverse(self, links: Array) -> Lists:
+        return Lists(*_reverse(links))
 
     def reciprocate(
-        self, nodes: Nodes, links: Array, batch: Array, chosen: Array, pruning: Pruning
+        self, nodes: Nodes, links: Array, batch: Array, reverse: Lists, degree: int
     ) -> None:
-        work = partial(_reciprocate, nodes, links, batch, chosen, pruning)
-        parallel_for(work, 256, 10_000 * len(batch), shares=1)
-
-    def trim(self, nodes: Nodes, links: Array, pruning: Pruning) -> None:
-        parallel_for(partial(_trim, nodes, links, pruning), len(links), 2000 * len(links))
+        _reciprocate(nodes, links, batch, reverse, degree)
 
     def repair(self, links: Array, most: int, n_starts: int) -> None:
         _repair(links, most, n_starts)
@@ -87,172 +86,204 @@ def _round(
         for i in range(dim):
             value = np.int32(np.rint(np.float32(item(offsets, i)) / max(scale, np.float32(1e-37))))
             put(values, row * values.shape[1] + i, value)
-            norm += np.int32(value * value)
+            norm += int(np.int32(value * value))
         terms[row, 0], terms[row, 1] = scale, np.float64(scale) * np.float64(scale) * norm
 
 
 @helper
-def _distance(nodes: Nodes, a: int, b: int) -> Any:
+def _rank(distance: Any) -> int:
+    """Return a float32 as an integer of the same order."""
+    bits: int = view_scalar(distance, np.int32)
+    return -(bits & 0x7FFFFFFF) if bits < 0 else bits
+
+
+@helper
+def _limit(key: int) -> Any:
+    """Return a key's distance."""
+    size = view_scalar(np.int32(min(abs(key >> 32), 0x7F800000)), np.float32)
+    return -size if key < 0 else size
+
+
+@helper
+def _distance(nodes: Nodes, a: int, b: int) -> int:
     values, terms, metric = nodes
     words = values.shape[1]
     if metric == HAMMING:
         bits = 0
         for i in range(words):
             bits += count_bits(np.uint32(item(values, a * words + i) ^ item(values, b * words + i)))
-        return np.float32(bits)
+        return _rank(np.float32(bits))
     sums = splat(np.int32(0))
     for i in range(0, words, LANES):
         sums = add_products(sums, load(values, a * words + i), load(values, b * words + i))
-    product = item(terms, 2 * a) * item(terms, 2 * b) * total(sums)
-    return np.float32(item(terms, 2 * a + 1) + item(terms, 2 * b + 1) - 2 * product)
-
-
-@helper
-def _key(nodes: Nodes, node: int, other: int) -> int:
-    bits = view_scalar(_distance(nodes, node, other), np.int32)
-    return int((-(bits & 0x7FFFFFFF) if bits < 0 else bits) << 32 | other << 1)
-
-
-@helper
-def _node_of(key: int) -> int:
-    return key >> 1 & 0x7FFFFFFF
-
-
-@helper
-def _insert(keys: Array, n: int, key: int) -> int:
-    """Put a key among `n` that are in order, and return where. The array has room for one more."""
-    while n and item(keys, n - 1) > key:
-        put(keys, n, item(keys, n - 1))
-        n -= 1
-    put(keys, n, key)
-    return n
+    product = 2 * item(terms, 2 * a) * item(terms, 2 * b) * total(sums)
+    return _rank(np.float32(item(terms, 2 * a + 1) + item(terms, 2 * b + 1) - product))
 
 
 @helper
 def _fetch(nodes: Nodes, node: int) -> None:
+    prefetch(nodes.terms, 2 * node)
     for i in range(node * nodes.values.shape[1], (node + 1) * nodes.values.shape[1], LANES):
         prefetch(nodes.values, i)
 
 
 @helper
-def _search(nodes: Nodes, links: Array, node: int, start: int, ef: int, scratch: Any) -> int:
-    """Leave the keys of the nearest nodes in the beam, and return how many there are."""
-    (beam, marks, seen), width = scratch, links.shape[1]
-    beam[0], seen[0], size, n_seen, at = _key(nodes, node, start), start, 1, 1, 0
-    marks[start >> 6] |= 1 << (start & 63)
-    while at < size:
-        row, fresh = _node_of(item(beam, at)) * width, n_seen
-        put(beam, at, item(beam, at) | 1)
-        for i in range(row + 1, row + 1 + item(links, row)):
-            other = item(links, i)
-            word = item(marks, other >> 6)
-            put(marks, other >> 6, word | 1 << (other & 63))
-            put(seen, n_seen, other)
-            n_seen += ~word >> (other & 63) & 1
-        for i in range(fresh, n_seen):
-            prefetch(nodes.terms, 2 * item(seen, i))
-        for i in range(fresh, min(fresh + _AHEAD, n_seen)):
-            _fetch(nodes, item(seen, i))
-        for i in range(fresh, n_seen):
-            if i + _AHEAD < n_seen:
-                _fetch(nodes, item(seen, i + _AHEAD))
-            key = _key(nodes, node, item(seen, i))
-            if size < ef or key < item(beam, size - 1):
-                at, size = min(at, _insert(beam, size, key)), min(size + 1, ef)
-                prefetch(links, item(seen, i) * width)
-                prefetch(links, item(seen, i) * width + LANES)
-        while at < size and item(beam, at) & 1:
-            at += 1
-    for i in range(n_seen):
-        put(marks, item(seen, i) >> 6, 0)
-    return size
+def _gather(nodes: Nodes, node: int, out: Array, row: int) -> None:
+    words = nodes.values.shape[1]
+    for i in range(0, words, LANES):
+        store(out, row * words + i, load(nodes.values, node * words + i))
 
 
 @helper
-def _select(nodes: Nodes, links: Array, node: int, keys: Array, n: int, pruning: Pruning) -> None:
-    row, kept, dropped = node * links.shape[1] + 1, 0, 0
-    same, slack = -np.inf if nodes.metric == DOT else 0.0, np.float32(pruning.slack)
-    for i in range(n):
-        bits, other = item(keys, i) >> 32, _node_of(item(keys, i))
-        distance = view_scalar(np.int32(abs(bits)), np.float32) * np.float32(-1 if bits < 0 else 1)
-        covered = False
+def _lay_out(points: Nodes, members: Array, spare: Array, panels: Array, terms: Array) -> None:
+    """Write the points as `[panel, word, point of the panel]`, and their scales and biases."""
+    words, n = points.values.shape[1], len(members)
+    for j in range(n):
+        _fetch(points, members[min(j + _AHEAD, n - 1)])
+        _gather(points, members[j], spare, j % 8)
+        terms[0, j], terms[1, j] = points.terms[members[j], 0], points.terms[members[j], 1]
+        if j % 8 == 7 or j == n - 1:
+            at = j // LANES * LANES * words + j % LANES // 8 * 8
+            for i in range(0, words, 8):
+                transpose_tile(spare, (i, words), panels, (at + i * LANES, LANES))
+
+
+@helper
+def _differing_bits(block: Array, row: int, panels: Array, panel: int) -> Any:
+    words, sums, low = block.shape[1], splat(np.int32(0)), splat(np.int32(0x00FF00FF))
+    for start in range(0, words, LANES):
+        counts = splat(np.int32(0))  # a byte for each byte, which 16 words cannot fill
+        for i in range(start, start + LANES):
+            bits = load(panels, (panel * words + i) * LANES) ^ splat(item(block, row * words + i))
+            counts = counts + count_bits_by_byte(bits)
+        pairs = (counts & low) + (counts >> splat(np.int32(8)) & low)
+        sums = add_products(sums, pairs, splat(np.int32(0x00010001)))
+    return convert(sums, np.float32)
+
+
+@helper
+def _insert(keys: Array, start: int, at: int, key: int) -> None:
+    """Put a key in order among those from `start` to `at`, whose last is lost."""
+    while at > start and item(keys, at - 1) > key:
+        put(keys, at, item(keys, at - 1))
+        at -= 1
+    put(keys, at, key)
+
+
+@kernel
+def _scan(
+    queries: Nodes, points: Nodes, lists: Lists, askers: Lists, ids: Array, keys: Array
+) -> None:
+    words, count = points.values.shape[1], keys.shape[1]
+    panels = np.zeros(_PIECE * words + LANES, np.int32)
+    panels, terms = panels[to_line(panels) :], np.zeros((2, _PIECE))
+    block, products = np.zeros((_BLOCK, words), np.int32), np.empty(_BLOCK * _WIDTH, np.int32)
+    own, limits = np.empty((_BLOCK, 2)), np.empty(_BLOCK, np.float32)
+    distances = np.empty(LANES, np.float32)
+
+    for each in range(len(lists.edges) - 1):
+        asking = askers.members[askers.edges[each] : askers.edges[each + 1]]
+        if not len(asking):
+            continue
+        listed = lists.members[lists.edges[each] : lists.edges[each + 1]]
+        members = listed[: np.searchsorted(listed, ids[asking[-1], 1])]
+        for base in range(0, len(members), _PIECE):
+            piece = members[base : base + _PIECE]
+            _lay_out(points, piece, block, panels, terms)
+            for low in range(0, len(asking), _BLOCK):
+                some = asking[low : low + _BLOCK]
+                size = np.searchsorted(piece, ids[some[-1], 1])
+                for r in range(len(some) if size else 0):
+                    _fetch(queries, ids[some[min(r + _AHEAD, len(some) - 1)], 0])
+                    query = ids[some[r], 0]
+                    _gather(queries, query, block, r)
+                    own[r, 0], own[r, 1] = 2 * queries.terms[query, 0], queries.terms[query, 1]
+                    limits[r] = _limit(keys[some[r], count - 1])
+                for j in range(0, size, LANES):
+                    if j % _WIDTH == 0 and points.metric != HAMMING:
+                        for r in range(0, len(some), TILE_ROWS):
+                            multiply_tile(block, panels, products, (r, j // LANES, r))
+                    scales, biases = load(terms, j), load(terms, _PIECE + j)
+                    for r in range(len(some)):
+                        if points.metric == HAMMING:
+                            found = _differing_bits(block, r, panels, j // LANES)
+                        else:
+                            sums = convert(load(products, r * _WIDTH + j % _WIDTH), np.float64)
+                            product = splat(item(own, 2 * r)) * scales * sums
+                            wide = splat(item(own, 2 * r + 1)) + biases - product
+                            found = convert(wide, np.float32)
+                        near = (found <= splat(item(limits, r))) & (1 << min(size - j, LANES)) - 1
+                        if near:
+                            store(distances, 0, found)
+                            last, before = (some[r] + 1) * count - 1, ids[some[r], 1]
+                            while near:
+                                lane, near = lowest_bit(near), near & near - 1
+                                point = item(piece, j + lane)
+                                key = _rank(item(distances, lane)) << 32 | point
+                                if point < before and key < item(keys, last):
+                                    _insert(keys, last + 1 - count, last, key)
+                            limits[r] = _limit(item(keys, last))
+
+
+@helper
+def _select(nodes: Nodes, links: Array, node: int, keys: Array, degree: int) -> None:
+    """The keys are overwritten."""
+    row, kept, passed = node * links.shape[1] + 1, 0, 0
+    for i in range(len(keys)):
+        if item(keys, i) == NO_KEY or kept == degree:
+            break
+        if i + _AHEAD < len(keys) and item(keys, i + _AHEAD) != NO_KEY:
+            _fetch(nodes, item(keys, i + _AHEAD) & 0xFFFFFFFF)
+        distance, other = item(keys, i) >> 32, item(keys, i) & 0xFFFFFFFF
+        limit, is_covered = distance if nodes.metric == DOT else max(distance, 1), False
         for j in range(row, row + kept):
-            gap = _distance(nodes, other, item(links, j))
-            covered = gap * slack < distance or gap <= same
-            if covered:
+            is_covered = _distance(nodes, other, item(links, j)) < limit
+            if is_covered:
                 break
         put(links, row + kept, other)
-        put(keys, dropped, other)
-        kept, dropped = kept + (not covered), dropped + covered
-        if kept == pruning.most:
-            break
-    for i in range(min(dropped, pruning.least - kept)):
+        put(keys, passed, other)
+        kept, passed = kept + (not is_covered), passed + is_covered
+    for i in range(min(passed, degree - kept)):
         put(links, row + kept, item(keys, i))
         kept += 1
     put(links, row - 1, kept)
 
 
-@helper
-def _prune(nodes: Nodes, links: Array, node: int, keys: Array, pruning: Pruning) -> None:
-    n = links[node, 0]
-    for i in range(n):
-        _fetch(nodes, links[node, min(1 + i + _AHEAD, n)])
-        _insert(keys, i, _key(nodes, node, links[node, 1 + i]))
-    _select(nodes, links, node, keys, n, pruning)
-
-
 @kernel
-def _descend(nodes: Nodes, links: Array, base: int, starts: Array, first: int, last: int) -> None:
-    for i in range(first, last):
-        best, here = _key(nodes, base + i, starts[i]), -1
-        while _node_of(best) != here:
-            here = _node_of(best)
-            for other in links[here, 1 : 1 + links[here, 0]]:
-                best = min(best, _key(nodes, base + i, other))
-        starts[i] = here
-
-
-@kernel
-def _connect(
-    nodes: Nodes,
-    links: Array,
-    batch: Array,
-    starts: Array,
-    ef: int,
-    pruning: Pruning,
-    first: int,
-    last: int,
-) -> None:
-    beam, marks = np.empty(ef + 1, np.int64), np.zeros(len(links) // 64 + 1, np.int64)
-    scratch = beam, marks, np.empty(len(links) + 1, np.int32)
-    for i in range(first, last):
-        size = _search(nodes, links, batch[i], starts[i], ef, scratch)
-        for mate in batch[max(i - MATES, 0) : i]:
-            _insert(beam, size, _key(nodes, batch[i], mate))
-            size = min(size + 1, ef)
-        _select(nodes, links, batch[i], beam, size, pruning)
-
-
-@kernel
-def _reciprocate(
-    nodes: Nodes, links: Array, batch: Array, chosen: Array, pruning: Pruning, first: int, last: int
-) -> None:
-    """Change only the rows whose numbers end in a byte of `[first, last)`."""
-    keys = np.empty(links.shape[1], np.int64)
+def _select_all(nodes: Nodes, links: Array, batch: Array, keys: Array, degree: int) -> None:
     for i in range(len(batch)):
-        for other in chosen[min(i + 1, len(batch) - 1), 1:]:
-            prefetch(links, other * links.shape[1])
-        for other in chosen[i, 1 : 1 + chosen[i, 0]]:
-            if first <= other & 255 < last:
-                links[other, 0] += 1
-                links[other, links[other, 0]] = batch[i]
-                if links[other, 0] == links.shape[1] - 1:
-                    _prune(nodes, links, other, keys, pruning)
+        _select(nodes, links, batch[i], keys[i].copy(), degree)
 
 
 @kernel
-def _trim(nodes: Nodes, links: Array, pruning: Pruning, first: int, last: int) -> None:
-    keys = np.empty(links.shape[1], np.int64)
-    for node in range(first, last):
-        if links[node, 0] > pruning.most:
-            _prune(nodes, links, node, keys, pruning)
+def _reverse(links: Array) -> tuple[Array, Array]:
+    edges = np.zeros(len(links) + 2, np.int64)
+    for node in range(len(links)):
+        for i in range(1, 1 + links[node, 0]):
+            edges[links[node, i] + 2] += 1
+    edges = edges.cumsum()
+    members = np.empty(edges[-1], np.int32)
+    for node in range(len(links)):
+        for i in range(1, 1 + links[node, 0]):
+            members[edges[links[node, i] + 1]] = node
+            edges[links[node, i] + 1] += 1
+    return members, edges[:-1]
+
+
+@kernel
+def _reciprocate(nodes: Nodes, links: Array, batch: Array, reverse: Lists, degree: int) -> None:
+    for node in batch:
+        own, start = links[node, 0], reverse.edges[node]
+        keys = np.empty(own + reverse.edges[node + 1] - start, np.int64)
+        for i in range(len(keys)):
+            keys[i] = links[node, 1 + i] if i < own else reverse.members[start + i - own]
+        if len(keys) <= degree:
+            links[node, 0] = len(keys)
+            for i in range(own, len(keys)):
+                links[node, 1 + i] = keys[i]
+            continue
+        for i in range(len(keys)):
+            _fetch(nodes, keys[min(i + _AHEAD, len(keys) - 1)])
+            keys[i] |= _distance(nodes, node, keys[i]) << 32
+        keys.sort()
+        _select(nodes, links, node, keys, degree)

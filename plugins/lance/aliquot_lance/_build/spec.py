@@ -69,6 +69,6 @@ def sq_bounds(
         )
         parts = (batch.values for _, batch in source.batches(_RANGE_ROWS))
     ends = np.array(
-        [(float(part.min()), float(part.max())) for part in parts if len(part)] or [0.0]
+        [(float(part.min()), float(part.max())) for part in parts if len(part)] or [(0.0, 0.0)]
     )
     return float(ends.min()), float(ends.max())

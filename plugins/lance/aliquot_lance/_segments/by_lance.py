@@ -62,7 +62,7 @@ def write_segment(
     sample sets the range of the codes, and is left alone.
     """
     ids = [fragment.fragment_id for fragment in covered]
-    arguments = _arguments(spec) | {"fragment_ids": ids} | options
+    arguments: dict[str, Any] = _arguments(spec) | {"fragment_ids": ids} | options
     # On a thread of its own, since Lance swallows a Ctrl-C that lands in a progress callback.
     with ThreadPoolExecutor(1) as writer:
         segment = writer.submit(dataset.create_index_uncommitted, column, **arguments).result()

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import lance
@@ -99,7 +100,7 @@ class SegmentWriter:
                 file.add_global_buffer(buffer)
             file.add_schema_metadata("distance_type", self.spec.metric)
             file.add_schema_metadata("storage_metadata", compact([compact(storage.metadata)]))
-        return lance.IndexFile("auxiliary.idx", file.size_bytes)
+        return lance.IndexFile("auxiliary.idx", file.size_bytes or 0)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
         """Cut the rows between partitions, and within a large one where the storage allows."""
@@ -129,7 +130,7 @@ class SegmentWriter:
             file.add_schema_metadata("lance:index", compact(kind))
             key = "lance:hnsw" if self.hnsw else "lance:flat"
             file.add_schema_metadata(key, compact(notes or [""] * len(lengths)))
-        return lance.IndexFile("index.idx", file.size_bytes)
+        return lance.IndexFile("index.idx", file.size_bytes or 0)
 
     def _graphs(self, hnsw: Hnsw, progress: Callable[[float], None]) -> Iterator[list[Level]]:
         """Build small graphs side by side, and each large one on all the threads."""
@@ -144,12 +145,9 @@ class SegmentWriter:
                 parts, stop - start, lambda d: progress((start + d * (stop - start)) / edges[-1])
             )
 
-        for is_large, spans in itertools.groupby(
-            itertools.pairwise(edges), lambda s: s[1] - s[0] > step
-        ):
-            yield from (
-                (build(span, True) for span in spans) if is_large else parallel_map(build, spans)
-            )
+        spans = itertools.pairwise(edges)
+        for is_large, run in itertools.groupby(spans, lambda span: span[1] - span[0] > step):
+            yield from map(partial(build, tell=True), run) if is_large else parallel_map(build, run)
 
     @contextmanager
     def _file(self, name: str, schema: pa.Schema) -> Iterator[LanceFileWriter]:

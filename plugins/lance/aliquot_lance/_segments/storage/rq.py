@@ -75,7 +75,7 @@ def _blocked(codes: NDArray[np.uint16], bits: int) -> NDArray[np.uint8]:
         return np.packbits(padded, 1, "little") if bits == 1 else padded
     words, even = padded.view("<u8").reshape(-1, 8).T, bits - bits % 2
 
-    def part(word: int, start: int, count: int, to: int) -> NDArray[np.uint64]:
+    def part(word: int, start: int, count: int, to: int) -> Any:
         return (words[word] >> start & _ONES * (2**count - 1)) << to
 
     if even == 2:
