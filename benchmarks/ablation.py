@@ -35,7 +35,7 @@ PARTITIONS = {
     "no learning to rank": patch.object(_ivf, "_MOST_LEARNT", 0),
     "its trial alone": patch.object(_ranking, "_LEAST_GAIN", 1),
     "training after any trial": patch.object(_ranking, "_LEAST_GAIN", -1),
-    "a quarter of its pool": patch.object(_ranking, "_POOL_ROWS", 16_384),
+    "four times its pool": patch.object(_ranking, "_POOL_ROWS", (65_536, 65_536)),
     "no pull to the means": patch.object(loss, "PULL", 0.0),
     "no penalty on size": patch.object(_ranking, "_BALANCE", 0),
     "no move to the sphere": patch.object(_ivf._Balanced, "place", as_means),

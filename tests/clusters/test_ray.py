@@ -1,4 +1,5 @@
 import contextlib
+import importlib
 import json
 import os
 import subprocess
@@ -90,14 +91,13 @@ def test_a_worker_whose_rows_are_all_null_and_other_columns_work(tmp_path):
 def troubled(monkeypatch, trouble):
     """Have `trouble` befall the second worker, once it has written its segment."""
 
-    class Job(on_ray.SegmentJob):
-        def __call__(self, shard):
-            done = super().__call__(shard)
-            if shard.first_row:
-                trouble()
-            return done
+    def write_shard(*arguments):
+        done = importlib.import_module("aliquot_lance._build.ray")._write_shard(*arguments)
+        if arguments[-1].first_row:
+            trouble()
+        return done
 
-    monkeypatch.setattr(on_ray, "SegmentJob", Job)
+    monkeypatch.setattr(on_ray, "_write_shard", write_shard)
 
 
 def test_a_killed_worker_is_retried_and_no_row_is_lost_or_doubled(dataset, tmp_path, monkeypatch):

@@ -44,9 +44,9 @@ class QuantizerKernels:
         """Return the uint16 codes of rotated residuals `r`, and six float32 products for each row.
 
         `origins` is the centroids, the same rotated, `c`, and the labels. A code stands for `u`,
-        which is less by `2**(bits - 1) - 0.5`. It rounds `r / max(abs(r))` times the one of `scales`
-        that leaves the least angle. With `s` the signs as halves, the products are `r.r`, `r.c`,
-        `r.s`, `c.s`, `r.u` and `c.u`.
+        which is less by `2**(bits - 1) - 0.5`. It rounds `r / max(abs(r))` times the one of
+        `scales` that leaves the least angle. With `s` the signs as halves, the products are `r.r`,
+        `r.c`, `r.s`, `c.s`, `r.u` and `c.u`.
         """
         centroids, rotated, labels = origins
         r, c, half = (

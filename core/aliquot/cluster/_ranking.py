@@ -18,7 +18,8 @@ from aliquot.cluster._inputs import random_rows, unit_length
 _TRIAL, _TRAINING = (1024, 20), (4096, 160)  # queries, and steps
 _LEAST_GAIN = 0.003  # in recall, for training to follow the trial
 _FEW_CENTROIDS = 128  # these gain from training even where a trial shows nothing, so have none
-_POOL_ROWS, _POOL_QUERIES = 65_536, 512
+_POOL_RATE, _POOL_ROWS = 32, (16_384, 65_536)  # rows for each centroid, and their bounds in all
+_POOL_QUERIES = 512
 _NEIGHBOURS, _DRAWN = 10, 2  # that a query has, and that a step uses
 _BATCH = 256  # queries of a step
 _STEP = 0.1  # of the gap to the nearest centroid
@@ -49,7 +50,8 @@ def learn_ranking(
         return centroids
     order, ids = (random_rows(len(each), len(each), seed, 0, backend) for each in (rows, asked))
     known, middle = order[:n], xp.zeros_like(rows[0]) if dot else xp.median(centroids, axis=0)
-    sample = _TrainingSet(backend, rows, asked, middle, dot, order[-_COUNTED:])
+    pool = int(np.clip(_POOL_RATE * len(centroids), *_POOL_ROWS))
+    sample = _TrainingSet(backend, rows, asked, middle, dot, order[-_COUNTED:], pool)
     validation = ids[-_VALIDATION:], sample.neighbours(ids[-_VALIDATION:], known)
     best = sample.recall(points := centroids - middle, *validation)
     neighbours = validation[1][:0]
@@ -76,6 +78,7 @@ class _TrainingSet:
     middle: Array
     dot: bool
     counted: Array
+    pool: int
 
     def vectors(self, matrix: Array, picks: Array) -> Array:
         zeros = self.backend.xp.zeros((picks.size, 1), np.int32)
@@ -83,7 +86,7 @@ class _TrainingSet:
 
     def neighbours(self, queries: Array, among: Array) -> Array:
         """Return each query's neighbours but itself. Each block of them has a fresh pool."""
-        xp, pool = self.backend.xp, min(len(among), _POOL_ROWS)
+        xp, pool = self.backend.xp, min(len(among), self.pool)
         groups = xp.arange(len(queries), dtype=np.int32) // _POOL_QUERIES
         turns = xp.arange(-(-len(queries) // _POOL_QUERIES))
         pools = xp.sort(among[(turns[:, None] * pool + xp.arange(pool)) % len(among)], axis=1)

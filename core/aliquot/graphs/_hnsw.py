@@ -1,9 +1,9 @@
 """HNSW (Malkov and Yashunin, 2020), with its searches done as matrix products.
 
-As there, nodes are put in an order, each chooses its links among the nearest of those before it, and
-links are then made mutual. But the nearest come from a scan and not from a walk in the graph, so no
-node waits for another, and threads never meet. The first nodes are a random sample, and their links
-lead only to each other: so an upper level is a copy of those.
+As there, nodes are put in an order, each chooses its links among the nearest of those before it,
+and links are then made mutual. But the nearest come from a scan and not from a walk in the graph,
+so no node waits for another, and threads never meet. The first nodes are a random sample, and their
+links lead only to each other: so an upper level is a copy of those.
 """
 
 from collections import deque
@@ -39,9 +39,9 @@ class Level(NamedTuple):
 class Hnsw:
     """How to build a graph, on the host. For cosine, give `"l2"` vectors of unit length.
 
-    A node has up to `2 * m` links on the lowest level and `m` above it, and each level has one in `m`
-    of the nodes below. Up to two more links make sure that on the lowest level every node can be
-    reached, from wherever a search enters.
+    A node has up to `2 * m` links on the lowest level and `m` above it, and each level has one in
+    `m` of the nodes below. Up to two more links make sure that on the lowest level every node can
+    be reached, from wherever a search enters.
 
     A node's links are chosen from its `ef_construction / 2` nearest. The search for those is made
     wide enough to find `1 - 7.5 / ef_construction` of the `m` nearest, which by default is 95%, but
@@ -105,7 +105,7 @@ class Hnsw:
         return Packing(self.backend, self.dim, self.metric)
 
     def _order(self, nodes: Nodes) -> Ids:
-        """Return the rows at random. Under dot the long ones are the answers, so they come early."""
+        """Return the rows at random. Under dot long ones are the answers, so they come early."""
         places = self.backend.xp.arange(len(nodes.values))
         keys = self.backend.random_words(Stream(self.seed, "graph"), places)[:, 0]
         rows = np.argsort(self.backend.to_host(keys), kind="stable").astype(np.int32)
@@ -144,7 +144,7 @@ class Hnsw:
             progress(done / len(jobs))
         sizes = [n // m**level for level in range(1, min(self.max_level, 32)) if n >= m**level]
         upper = [mutual(links[:size].copy(), m) for size in sizes]
-        kernels.repair(mutual(links, 2 * m), 2 * m + 2, sizes[-1] if sizes else n)
+        kernels.repair(mutual(links, 2 * m), 2 * m + 2, sizes[0] if sizes else n)
         return [links, *upper]
 
 

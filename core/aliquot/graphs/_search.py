@@ -68,7 +68,7 @@ class InvertedFile:
             parts = np.split(self._all.members, range(_EXACT, n, _EXACT))
             probes = np.concatenate([*self._backend.map(lambda part: self._probes(part, 1), parts)])
             self.labels, self._lists = probes[:, 0], self._by_list(probes)
-            stops = [n >> shift for shift in range(31, -1, -1) if 2 * (n >> shift) > _EXACT]
+            stops = [n >> shift for shift in range((n // _EXACT).bit_length(), -1, -1)]
             later = self._backend.map(lambda ends: self._stage(*ends, effort), pairwise(stops))
             self.stages = [Stage(0, stops[0], None, stops[0] / 2), *later]
         self.cost = sum((stage.stop - stage.start) * stage.scanned for stage in self.stages)

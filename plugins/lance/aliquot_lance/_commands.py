@@ -44,6 +44,7 @@ def _quieten_and_free_lance() -> None:
 @click.option("--start", type=_FILE, help="A saved model, to train on from.")
 @click.option("--sampler", default="chunked", show_default=True, help="See `aliquot plugins`.")
 @click.option("--clusterer", default="kmeans", show_default=True, help="See `aliquot plugins`.")
+@click.option("--writer", help="lance has Lance write the files.  [default: auto]")
 @click.option("--ray", "engine", flag_value="ray", help="Build on the running Ray cluster.")
 @_seed
 @_device

@@ -61,7 +61,12 @@ NOT_A_WHOLE_BUILD = (
 WRITABLE_VERSIONS = ("15.0",)
 """The releases of Lance for which tests have shown that aliquot's own segments are right."""
 
-ONLY_FOR_LANCES_WRITER = ("progress_callback", "rabitq_model", "skip_transpose")
+ONLY_FOR_LANCES_WRITER = (
+    "prefetch_distance",
+    "progress_callback",
+    "rabitq_model",
+    "skip_transpose",
+)
 
 
 def why_lance_writes(dataset: lance.LanceDataset, options: Mapping[str, Any]) -> str | None:

@@ -10,6 +10,7 @@ import pytest
 
 import aliquot
 import aliquot_lance
+from aliquot_lance._build import memory
 from damage import full_disk, opens_whole_or_not_at_all
 from vector_data import clustered, indexed_ids
 
@@ -100,7 +101,7 @@ def test_ctrl_c_leaves_everything_as_it_was(write, scratch, index_type, moment):
             index_type,
             replace=True,
             registry=listening(lambda event: interrupt_once(event.phase == moment)),
-            progress_callback=lambda _: interrupt_once(moment == "inside Lance"),
+            progress_callback=interrupt_once if moment == "inside Lance" else None,
         )
     assert files(dataset) == before
     assert not list(scratch.iterdir())
@@ -169,8 +170,11 @@ def test_a_damaged_model_is_the_same_or_an_error(tmp_path):
     opens_whole_or_not_at_all(path.read_bytes(), load)
 
 
-def test_a_temporary_directory_that_is_missing_or_full_is_named(write, scratch):
+def test_a_temporary_directory_that_is_missing_or_full_is_named(write, scratch, monkeypatch):
     before = files(dataset := write(clustered(9000)))
+    with full_disk(5000), pytest.raises(aliquot.StorageError, match="scratch"):
+        aliquot_lance.create_index(dataset, "v", writer="lance")
+    monkeypatch.setattr(memory, "_MOST_HELD", 50_000)
     with full_disk(5000), pytest.raises(aliquot.StorageError, match="scratch"):
         aliquot_lance.create_index(dataset, "v")
     scratch.rmdir()

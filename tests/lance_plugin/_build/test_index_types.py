@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 import aliquot
 import aliquot_lance
 from aliquot_lance import Model, _host
-from aliquot_lance._segments import precomputed
+from aliquot_lance._segments.spill import Spill
 from vector_data import bits_of, clustered, indexed_ids, multivectors, partition_sizes, table_of
 
 SHAPE = {"num_partitions": 6, "num_sub_vectors": 8}
@@ -29,7 +29,8 @@ def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type,
     model = {"ivf_centroids": report.model.centroids, "pq_codebook": report.model.codebook}
     theirs.create_index("v", index_type, metric=metric, **SHAPE, **model)
     assert ours.describe_indices()[0].index_type == index_type
-    assert ours.describe_indices()[0].details == theirs.describe_indices()[0].details
+    size = {"target_partition_size": 200}  # which keeps upkeep from joining the partitions
+    assert ours.describe_indices()[0].details == theirs.describe_indices()[0].details | size
     assert partition_sizes(ours) == report.partition_sizes.tolist() == partition_sizes(theirs)
     steady = "HNSW" not in index_type and "RQ" not in index_type  # Lance seeds neither
     assert recall(ours) == pytest.approx(recall(theirs), abs=0.005 if steady else 0.02)
@@ -43,9 +44,9 @@ def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type,
 
 @pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
 def test_lance_takes_our_partitions_as_they_are(write, monkeypatch, index_type):
-    honest = precomputed.precomputed_rows
-    monkeypatch.setattr(precomputed, "precomputed_rows", lambda i, part, c: honest(i, 0 * part, c))
-    aliquot_lance.create_index(dataset := write(clustered(400)), "v", index_type, num_partitions=2)
+    honest, dataset = Spill.add, write(clustered(400))
+    monkeypatch.setattr(Spill, "add", lambda self, labels, parts: honest(self, 0 * labels, parts))
+    aliquot_lance.create_index(dataset, "v", index_type, num_partitions=2, writer="lance")
     assert partition_sizes(dataset) == [400, 0]
 
 
@@ -59,7 +60,7 @@ def test_the_seed_fixes_the_rotation_of_rq(write):
     assert found[0] == found[1] != found[2]
 
 
-def test_the_options_of_a_graph_reach_lance(write):
+def test_the_options_of_a_graph_are_recorded(write):
     dataset = write(clustered(300))
     aliquot_lance.create_index(dataset, "v", "IVF_HNSW_SQ", m=7, ef_construction=33, max_level=3)
     graph = {"max_connections": 7, "construction_ef": 33, "max_level": 3}

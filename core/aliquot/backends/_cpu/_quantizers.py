@@ -96,7 +96,7 @@ def _rotate(block: Array, signs: Array) -> None:
 
 @helper
 def _best_scales(units: Array, dim: int, scales: Array, top: Array) -> Array:
-    """Return the scale of least angle for each lane, from the errors of rounding, which are small."""
+    """Return each lane's scale of least angle, from the errors of rounding, which are small."""
     zero, half = splat(_F(0)), splat(_F(0.5))
     squares, best, least = zero, splat(scales[0]), splat(_F(np.inf))
     for i in range(0, dim * LANES, LANES):

@@ -75,6 +75,7 @@ def _for_own_writer(
     )
     rows = _spill(reader, columns, len(spec.centroids), scratch)
     stats = EncodeStats(rows.sizes)
+    budget.release()
     with closing(
         _encoded(replace(reader, packed=column.binary), spec, storage, hnsw, stats, progress)
     ) as batches:
@@ -90,7 +91,9 @@ def _for_own_writer(
     rows.finish(keep=budget.has_room_beside_held(largest * row_bytes))
 
     def write(progress: Progress) -> list[lance.Index]:
-        writer = SegmentWriter(column.dataset, segment_id, spec, storage, hnsw, rows, budget.piece)
+        writer = SegmentWriter(
+            column.dataset, segment_id, spec, storage, hnsw, rows, budget.piece, budget.release
+        )
         segment = writer.write(
             column.name, [part.fragment_id for part in column.fragments], progress
         )
@@ -144,7 +147,7 @@ def _encoded(
     stats: EncodeStats,
     progress: Progress,
 ) -> Generator[tuple[NDArray[Any], list[NDArray[Any]]], None, None]:
-    """Yield each batch's partitions, and its row ids, codes and nodes. Count its rows in `stats`."""
+    """Yield each batch's partitions, and its row ids, codes and nodes. Count them in `stats`."""
     backend, centroids = reader.backend, reader.on_device(spec.centroids)
     origins = backend.to_host(centroids)
 

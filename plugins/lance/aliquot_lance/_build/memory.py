@@ -1,6 +1,8 @@
 """How encoding and writing share `memory_limit`."""
 
+import ctypes
 import math
+import platform
 from dataclasses import dataclass
 
 import aliquot
@@ -25,6 +27,11 @@ class Budget:
     def piece(self) -> int:
         """For the rows that one thread takes at once."""
         return min(_PIECE, (self.limit or 2**62) // _PIECES_A_THREAD // thread_count())
+
+    def release(self) -> None:
+        """Return freed memory to the system. glibc keeps it, so each step would add more."""
+        if self.limit is not None and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
 
     def has_room_beside_held(self, needed: int) -> bool:
         return self.limit is None or needed <= self._for_partition - self.held

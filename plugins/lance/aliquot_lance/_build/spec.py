@@ -54,7 +54,7 @@ def check_graphs_fit(request: IndexRequest, n_shards: int) -> None:
 def sq_bounds(
     request: IndexRequest, sample: TrainingSample | None, reader: VectorReader
 ) -> tuple[float, float] | None:
-    """Return the least and the greatest value in a sample of all the rows, if aliquot needs them."""
+    """Return the least and greatest value in a sample of all the rows, if aliquot needs them."""
     column, options = request.column, request.options
     if request.why_lance_writes or not options.index_type.endswith("SQ"):
         return None

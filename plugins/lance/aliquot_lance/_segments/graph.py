@@ -16,7 +16,7 @@ SCHEMA = pa.schema(
         "_distance": pa.list_(pa.float32()),
     }
 )
-_BATCH_NODES = 1 << 14
+_BATCH_NODES = 1 << 12
 
 
 def builder_of(spec: IndexSpec, backend: Backend) -> Hnsw:

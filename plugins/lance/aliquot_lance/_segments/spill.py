@@ -47,7 +47,7 @@ class Spill:
             self._n_held, done = start + count, done + count
 
     def finish(self, keep: bool = True) -> None:
-        """End the adding. If all the rows are still in memory, they stay there if `keep` says so."""
+        """End the adding. If all the rows are still in memory, `keep` lets them stay there."""
         self.edges = np.append(0, self.sizes.cumsum())
         if keep and not self._runs:
             self._order = np.argsort(self._labels[: self._n_held], kind="stable")
@@ -56,7 +56,7 @@ class Spill:
             self._held, self._labels, self._edges = {}, np.empty(0), np.array(self._runs)
 
     def read(self, name: str, start: int, stop: int) -> NDArray[Any]:
-        """Return a column's rows `[start, stop)`, in the order of partitions and then of arrival."""
+        """Return a column's rows `[start, stop)`, in order of partition and then of arrival."""
         if not self._runs:
             return self._held[name].take(self._order[start:stop], axis=0, mode="clip")
         first, last = np.searchsorted(self.edges, [start, stop - 1], "right") - 1

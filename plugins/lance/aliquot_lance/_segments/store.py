@@ -45,9 +45,10 @@ def committed_segments(dataset: lance.LanceDataset) -> set[str]:
 
 
 def segment_path(dataset: lance.LanceDataset, segment_id: str) -> str:
-    """Return a segment's folder, from the dataset's root. A branch has a tree of its own."""
+    """Return a segment's folder, from the handle's URI, which may or may not be its branch's."""
     branch = Manifest.FromString(_host.manifest_of(dataset)).branch
-    return f"tree/{branch}/" * bool(branch) + f"_indices/{segment_id}"
+    is_above = branch and not dataset.uri.rstrip("/").endswith(f"/tree/{branch}")
+    return (f"tree/{branch}/" if is_above else "") + f"_indices/{segment_id}"
 
 
 def segment_files(dataset: lance.LanceDataset, segment_id: str) -> list[str]:

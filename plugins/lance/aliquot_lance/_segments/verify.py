@@ -13,7 +13,7 @@ import aliquot
 from aliquot_lance._segments.messages import Ivf
 from aliquot_lance._segments.store import file_session, segment_path
 
-_BATCH_ROWS = 1 << 16
+_BATCH_ROWS, _BATCH_NODES = 1 << 16, 1 << 13
 
 
 @dataclass
@@ -32,13 +32,13 @@ class RowDigest:
 def verify(
     dataset: lance.LanceDataset, segment_id: str, sizes: NDArray[np.int64], rows: RowDigest
 ) -> None:
-    """Raise an error unless it has just the `rows` that were read, and offsets and links that fit."""
+    """Raise an error unless it has just the `rows` that were read, and sound offsets and links."""
     session, path = file_session(dataset), segment_path(dataset, segment_id)
     storage = session.open_reader(f"{path}/auxiliary.idx", ["_rowid"])
     _require(np.array_equal(_lengths(storage), sizes), "its partitions have other sizes")
     found, ends = RowDigest(), sizes.cumsum()
     for start in range(0, ends[-1], _BATCH_ROWS):
-        ids = _read(storage, start, ends[-1])["_rowid"].to_numpy()
+        ids = _read(storage, start, min(_BATCH_ROWS, ends[-1] - start))["_rowid"].to_numpy()
         found.add(ids, np.searchsorted(ends, start + np.arange(len(ids)), "right"))
     _require(found == rows, "it does not have each row once, in its partition")
 
@@ -61,8 +61,9 @@ def _verify_graphs(file: LanceFileReader, graphs: list[Any], lengths: Any, sizes
     fits = (offsets[:, 1] == sizes) & (offsets[:, -1] == lengths) & (entries < np.maximum(sizes, 1))
     _require(fits.all() and (np.diff(offsets) >= 0).all(), "a graph's levels do not fit its rows")
     ends = lengths.cumsum()
-    for start in range(0, ends[-1], _BATCH_ROWS):
-        nodes, lists = (column.combine_chunks() for column in _read(file, start, ends[-1]).columns)
+    for start in range(0, ends[-1], _BATCH_NODES):
+        table = _read(file, start, min(_BATCH_NODES, ends[-1] - start))
+        nodes, lists = (column.combine_chunks() for column in table.columns)
         part = np.searchsorted(ends, rows := start + np.arange(len(nodes)), "right")
         places, size, nodes = rows - (ends - lengths)[part], sizes[part], nodes.to_numpy()
         _require(
@@ -84,10 +85,8 @@ def _lengths(file: LanceFileReader) -> NDArray[np.int64]:
     return np.diff(edges)
 
 
-def _read(file: LanceFileReader, start: int, stop: int) -> Any:
-    return file.read_range(
-        start, int(min(_BATCH_ROWS, stop - start)), batch_size=_BATCH_ROWS
-    ).to_table()
+def _read(file: LanceFileReader, start: int, count: int) -> Any:
+    return file.read_range(start, int(count), batch_size=int(count)).to_table()
 
 
 def _require(holds: object, fault: str) -> None:

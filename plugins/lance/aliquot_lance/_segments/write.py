@@ -43,6 +43,8 @@ class SegmentWriter:
     rows: Spill
     piece_bytes: int
     """How much of `rows` a thread takes at once."""
+    release: Callable[[], None]
+    """Called when much memory has been freed."""
 
     def write(
         self, column: str, fragment_ids: Sequence[int], progress: Callable[[float], None]
@@ -136,18 +138,20 @@ class SegmentWriter:
         """Build small graphs side by side, and each large one on all the threads."""
         edges, step = self.rows.edges.tolist(), self.piece_bytes // hnsw.node_bytes + 1
 
-        def build(span: tuple[int, int], tell: bool = False) -> list[Level]:
+        def build(span: tuple[int, int], is_large: bool) -> list[Level]:
             start, stop = span
             parts = (self.rows.read(NODE, at, min(at + step, stop)) for at in range(*span, step))
-            if not tell:
+            if not is_large:
                 return hnsw.build(parts, stop - start)
+            self.release()
             return hnsw.build(
                 parts, stop - start, lambda d: progress((start + d * (stop - start)) / edges[-1])
             )
 
         spans = itertools.pairwise(edges)
         for is_large, run in itertools.groupby(spans, lambda span: span[1] - span[0] > step):
-            yield from map(partial(build, tell=True), run) if is_large else parallel_map(build, run)
+            in_turn: Any = map if is_large else parallel_map
+            yield from in_turn(partial(build, is_large=is_large), run)
 
     @contextmanager
     def _file(self, name: str, schema: pa.Schema) -> Iterator[LanceFileWriter]:
@@ -155,9 +159,13 @@ class SegmentWriter:
             segment_path(self.dataset, self.segment_id),
             self.dataset.data_storage_version,
         )
+        self.release()
         with writing(f"{path} in the dataset"):
             file = file_session(self.dataset).open_writer(
-                f"{path}/{name}", schema=schema, version=version
+                f"{path}/{name}",
+                schema=schema,
+                version=version,
+                data_cache_bytes=2 * self.piece_bytes,
             )
             try:
                 yield file
@@ -166,6 +174,7 @@ class SegmentWriter:
                     file.close()
                 raise
             file.close()
+        self.release()
 
 
 def _as_column(values: Any) -> pa.Array:
