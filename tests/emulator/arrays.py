@@ -186,6 +186,10 @@ class Namespace(types.ModuleType):
         return runtime.pool
 
     @staticmethod
+    def asnumpy(array):
+        return array.get()
+
+    @staticmethod
     def RawModule(*, code, options):
         return kernels.Module(code, options, on_device)
 
