@@ -6,6 +6,7 @@ so no node waits for another, and threads never meet. The first nodes are a rand
 links lead only to each other: so an upper level is a copy of those.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -20,10 +21,10 @@ from aliquot.backends._graphs import Nodes
 from aliquot.graphs._nodes import METRICS, Packing, reorder
 from aliquot.graphs._search import Effort, Ids, plan
 
-_BATCH = 1024  # nodes that a thread takes at once
+_BATCHES, _BATCH_NODES = 24, (512, 2048)  # that threads share, and the bounds of their size
 _CHOSEN = 1.5  # links that a node chooses itself, in units of `m`
 _MISSED = 7.5  # over `ef_construction`, the share of its `m` nearest that a node's search may miss
-_MOST_SCANNED = 512  # nodes, in units of `ef_construction`
+_MOST_SCANNED = 64  # nodes, in units of `ef_construction`; in a large graph, more
 
 
 class Level(NamedTuple):
@@ -45,7 +46,7 @@ class Hnsw:
 
     A node's links are chosen from its `ef_construction / 2` nearest. The search for those is made
     wide enough to find `1 - 7.5 / ef_construction` of the `m` nearest, which by default is 95%, but
-    it scans no more than about `512 * ef_construction` nodes.
+    it scans no more than about `ef_construction * max(64, sqrt(n_rows) / 6)` nodes.
     """
 
     backend: Backend
@@ -117,14 +118,15 @@ class Hnsw:
     def _link(self, nodes: Nodes, progress: Callable[[float], None]) -> list[Ids]:
         """Return each level's links, lowest first."""
         kernels, n, m, ef = self.backend._graphs, len(nodes.values), self.m, self.ef_construction
-        effort = Effort(m, max(1 - _MISSED / ef, 0.5), _MOST_SCANNED * ef)
+        effort = Effort(m, max(1 - _MISSED / ef, 0.5), ef * max(_MOST_SCANNED, math.isqrt(n) // 6))
         file = plan(self._packing, nodes, effort, self.seed)
         links, degree = np.zeros((n, 2 * m + 3), np.int32), int(_CHOSEN * m)
 
         def batches(start: int, stop: int) -> list[Ids]:
             """Nodes of one list are near each other, so they go together, and share the cache."""
+            size = int(np.clip(n // _BATCHES, *_BATCH_NODES))
             order = start + np.argsort(file.labels[start:stop], kind="stable").astype(np.int32)
-            return [np.sort(part) for part in np.split(order, range(_BATCH, len(order), _BATCH))]
+            return [np.sort(part) for part in np.split(order, range(size, len(order), size))]
 
         def choose(job: tuple[Ids, int | None]) -> None:
             keys = file.search(job[0], max(ef // 2, degree), job[1])

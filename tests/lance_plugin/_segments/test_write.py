@@ -211,3 +211,10 @@ def test_the_memory_limit_holds_to_the_commit(write, index_type, partitions):
         [sys.executable, "-c", code, *tables, index_type, str(partitions)]
     )
     assert float(added) < 150
+
+
+def test_a_rare_outlier_does_not_take_the_levels_of_sq(write):
+    vectors = clustered(3000)
+    vectors[7] *= 100
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_SQ")
+    assert aliquot_lance.evaluate(dataset, "v", num_queries=50).points[0].recall > 0.95

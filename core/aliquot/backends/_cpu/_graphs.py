@@ -22,6 +22,7 @@ from aliquot.backends._cpu._simd import (
     item,
     load,
     lowest_bit,
+    minimum,
     multiply_tile,
     prefetch,
     put,
@@ -139,7 +140,7 @@ def _lay_out(points: Nodes, members: Array, spare: Array, panels: Array, terms: 
     """Write the points as `[panel, word, point of the panel]`, and their scales and biases."""
     words, n = points.values.shape[1], len(members)
     for j in range(n):
-        _fetch(points, members[min(j + _AHEAD, n - 1)])
+        _fetch(points, members[min(j + _AHEAD + 512 // words, n - 1)])
         _gather(points, members[j], spare, j % 8)
         terms[0, j], terms[1, j] = points.terms[members[j], 0], points.terms[members[j], 1]
         if j % 8 == 7 or j == n - 1:
@@ -164,6 +165,12 @@ def _differing_bits(block: Array, row: int, panels: Array, panel: int) -> Any:
 @helper
 def _insert(keys: Array, start: int, at: int, key: int) -> None:
     """Put a key in order among those from `start` to `at`, whose last is lost."""
+    while at - LANES >= start:
+        before, low = load(keys, at - LANES), minimum(load(keys, at - LANES + 1), splat(key))
+        store(keys, at - LANES + 1, before + low - minimum(before, low))  # the greater
+        at -= LANES
+        if item(keys, at) <= key:
+            return
     while at > start and item(keys, at - 1) > key:
         put(keys, at, item(keys, at - 1))
         at -= 1

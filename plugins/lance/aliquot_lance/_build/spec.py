@@ -16,6 +16,7 @@ from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader
 
 _RANGE_ROWS = 65_536  # that SQ's range is taken from, as in Lance
+_CLIPPED = 0.001  # of the rows, at each end, which gives the rest finer levels
 
 
 def index_spec(
@@ -54,7 +55,7 @@ def check_graphs_fit(request: IndexRequest, n_shards: int) -> None:
 def sq_bounds(
     request: IndexRequest, sample: TrainingSample | None, reader: VectorReader
 ) -> tuple[float, float] | None:
-    """Return the least and greatest value in a sample of all the rows, if aliquot needs them."""
+    """Return the range of SQ's codes, from a sample of all the rows, if aliquot needs it."""
     column, options = request.column, request.options
     if request.why_lance_writes or not options.index_type.endswith("SQ"):
         return None
@@ -68,7 +69,10 @@ def sq_bounds(
             reader, Population(column.dataset), aliquot.rows.Chunked(), options.seed
         )
         parts = (batch.values for _, batch in source.batches(_RANGE_ROWS))
-    ends = np.array(
-        [(float(part.min()), float(part.max())) for part in parts if len(part)] or [(0.0, 0.0)]
-    )
-    return float(ends.min()), float(ends.max())
+    ends = [[options.backend.to_host(end) for end in (p.min(axis=1), p.max(axis=1))] for p in parts]
+    lows, highs = np.concatenate([np.empty((2, 0)), *ends], axis=1)
+    share = 0 if options.metric == "dot" else _CLIPPED  # under dot, long rows are the answers
+    if not len(lows):
+        return 0.0, 0.0
+    low = np.quantile(lows, share, method="lower")
+    return float(low), float(np.quantile(highs, 1 - share, method="higher"))
