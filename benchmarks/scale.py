@@ -1,11 +1,10 @@
-"""Large builds: ten million rows under a memory limit, many partitions, and wide vectors.
+"""Large builds: ten times the rows under a memory limit, many partitions, and wide vectors.
 
 python benchmarks/scale.py [--only memory partitions rates]
 """
 
 import argparse
 import re
-import statistics
 import tempfile
 from pathlib import Path
 
@@ -14,7 +13,8 @@ import numpy as np
 import datasets
 from harness import isolated, print_machine, print_table, timed
 
-LIMIT, PARTITIONS = "1GB", 4096
+LIMIT, PARTITIONS = "300MB", 4096
+GRAPH_ROWS = 50_000  # in a partition
 
 
 def write(batches, folder):
@@ -27,16 +27,14 @@ def write(batches, folder):
         )
 
     schema = lists(first := next(batches)).schema
-    lance.write_dataset(lists(first[:600]), folder / "few")
+    lance.write_dataset(lists(first[:9000]), folder / "few")
     every = (lists(rows) for part in ([first], batches) for rows in part)
     lance.write_dataset(pa.RecordBatchReader.from_batches(schema, every), folder / "all")
 
 
-def write_descriptors(copies, folder):
-    """Each copy has its own noise, so that no two rows are alike."""
-    rows, rng = datasets.load("descriptors")[0], np.random.default_rng(0)
-    parts = (part for _ in range(copies) for part in np.array_split(rows, 20))
-    write((part + 4 * rng.standard_normal(part.shape, np.float32) for part in parts), folder)
+def write_descriptors(n_rows, folder):
+    rows = datasets.load("descriptors")[0]
+    write(iter(np.array_split(np.ascontiguousarray(rows[:: len(rows) // n_rows]), 5)), folder)
 
 
 def write_wide(folder):
@@ -47,56 +45,33 @@ def megabytes(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1.024e-3
 
 
-def build(folder, memory_limit):
-    """Return the phases' seconds, the memory added by ours and by all, and the index's bytes."""
-    import aliquot
+def build(folder, options):
+    """Return the phases' seconds, the memory that the build adds, and the index's bytes."""
     import aliquot_lance
 
-    peaks = []
-
-    class Listener:
-        @aliquot.hookimpl
-        def aliquot_on_event(self, event):
-            if event.phase == "write":
-                peaks.append(megabytes("VmHWM"))
-
-    aliquot_lance.create_index(folder / "few", "v", replace=True)
+    kind = options.get("index_type")
+    aliquot_lance.create_index(folder / "few", "v", kind, replace=True, num_partitions=1)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = megabytes("VmRSS")
-    options = {"memory_limit": memory_limit, "registry": aliquot.Registry(Listener())}
-    report = aliquot_lance.create_index(
-        folder / "all", "v", num_partitions=PARTITIONS, replace=True, **options
-    )
+    report = aliquot_lance.create_index(folder / "all", "v", replace=True, **options)
     stored = sum(file.stat().st_size for file in (folder / "all").glob("_indices/*/*"))
-    return report.seconds, peaks[0] - before, peaks[-1] - before, stored
+    return report.seconds, megabytes("VmHWM") - before, stored
 
 
 def memory(scratch):
-    rows = []
-    for copies in 1, 10:
-        isolated(write_descriptors, copies, folder := scratch / str(copies))
-        runs = [isolated(build, folder, LIMIT) for _ in range(3 if copies == 1 else 1)]
-        rows.append(
-            (copies, statistics.median(sum(run[0].values()) for run in runs), *runs[-1][1:3])
-        )
+    def line(index_type):
+        options = {"index_type": index_type, "memory_limit": LIMIT}
+        options["target_partition_size"] = GRAPH_ROWS if "HNSW" in index_type else None
+        small, large = (isolated(build, folder, options) for folder in folders)
+        a, b = (sum(run[0].values()) for run in (small, large))
+        return index_type, f"{a:.1f}", f"{b:.1f}", f"{b / a:.1f}", f"{max(small[1], large[1]):.0f}"
+
+    folders = {scratch / str(n_rows): n_rows for n_rows in (100_000, 1_000_000)}
+    for folder, n_rows in folders.items():
+        isolated(write_descriptors, n_rows, folder)
     print_table(
-        [
-            "rows",
-            "seconds",
-            "times the first",
-            "MB added by aliquot's phases",
-            "with Lance's write",
-        ],
-        (
-            (
-                f"{copies},000,000",
-                f"{s:.1f}",
-                f"{s / rows[0][1]:.1f}",
-                f"{ours:.0f}",
-                f"{whole:.0f}",
-            )
-            for copies, s, ours, whole in rows
-        ),
+        ["type", "100,000 rows, s", "1,000,000 rows, s", "ratio", "MB added"],
+        map(line, ("IVF_FLAT", "IVF_SQ", "IVF_RQ", "IVF_PQ", "IVF_HNSW_SQ")),
     )
 
 
@@ -123,7 +98,7 @@ def partitions(scratch):
 def rates(scratch):
     datasets.cached("wide")
     isolated(write_wide, folder := scratch / "wide")
-    seconds, _, _, stored = isolated(build, folder, None)
+    seconds, _, stored = isolated(build, folder, {"num_partitions": PARTITIONS})
     print_table(
         ["524,288 x 768", *seconds, "index bytes a row"],
         [["IVF_PQ", *(f"{each:.1f} s" for each in seconds.values()), f"{stored / 2**19:.0f}"]],

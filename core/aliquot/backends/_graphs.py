@@ -15,6 +15,7 @@ Array = NDArray[Any]
 L2, DOT, HAMMING = range(3)
 LENGTH = 32_000  # of a rounded vector: its values fit int16, and a product of two fits int32
 NO_KEY = 2**63 - 1
+SLACK = 1 << 18  # off a distance's bits, which makes it 2 to 3% less
 
 
 class Nodes(NamedTuple):
@@ -64,7 +65,8 @@ class GraphKernels:
         """Write the `links` of each node of the batch: `degree` of those in its row of `keys`.
 
         A candidate is passed over if one that is kept is nearer to it than the node is, or is the
-        same. The nearest of those fill what room is left.
+        same. Room that is left goes to those for which none is nearer by `SLACK`, since links
+        between clusters would else be lost by chance; and then to the nearest.
         """
         for node, row in zip(batch, keys, strict=True):
             _select(nodes, links, node, row[row != NO_KEY], degree)
@@ -159,11 +161,15 @@ def _keys(queries: Nodes, query: int, points: Nodes, some: Array) -> Array:
 
 
 def _select(nodes: Nodes, links: Array, node: int, keys: Array, degree: int) -> None:
-    kept, passed = list[int](), list[int]()
-    for distance, other in (divmod(key, 2**32) for key in keys.tolist()):
-        if len(kept) < degree:
+    kept = list[int]()
+    for slack in 0, SLACK, None:
+        for distance, other in (divmod(key, 2**32) for key in keys.tolist()):
             gaps = _keys(nodes, other, nodes, np.array(kept, int)) >> 32
-            is_covered = (gaps < distance) | ((gaps <= 0) & (nodes.metric != DOT))
-            (passed if is_covered.any() else kept).append(other)
-    kept = (kept + passed)[:degree]
+            limit = distance if nodes.metric == DOT else max(distance - (slack or 0), 1)
+            if (
+                len(kept) < degree
+                and other not in kept
+                and (slack is None or (gaps >= limit).all())
+            ):
+                kept.append(other)
     links[node, : 1 + len(kept)] = len(kept), *kept

@@ -22,6 +22,7 @@ from aliquot.graphs._nodes import METRICS, Packing, reorder
 from aliquot.graphs._search import Effort, Ids, plan
 
 _BATCHES, _BATCH_NODES = 24, (512, 2048)  # that threads share, and the bounds of their size
+_BATCH_KEYS = 1 << 19  # of a batch, at most
 _CHOSEN = 1.5  # links that a node chooses itself, in units of `m`
 _MISSED = 7.5  # over `ef_construction`, the share of its `m` nearest that a node's search may miss
 _MOST_SCANNED = 64  # nodes, in units of `ef_construction`; in a large graph, more
@@ -44,9 +45,10 @@ class Hnsw:
     `m` of the nodes below. Up to two more links make sure that on the lowest level every node can
     be reached, from wherever a search enters.
 
-    A node's links are chosen from its `ef_construction / 2` nearest. The search for those is made
-    wide enough to find `1 - 7.5 / ef_construction` of the `m` nearest, which by default is 95%, but
-    it scans no more than about `ef_construction * max(64, sqrt(n_rows) / 6)` nodes.
+    A node's links are chosen from its `ef_construction / 2` nearest, or twice as many for the first
+    quarter. The search for those is made wide enough to find `1 - 7.5 / ef_construction` of the `m`
+    nearest, which by default is 95%, but it scans no more than about `ef_construction * max(64,
+    sqrt(n_rows) / 6)` nodes.
     """
 
     backend: Backend
@@ -95,7 +97,7 @@ class Hnsw:
 
         A search starts from any node of the last.
         """
-        nodes = self._packing.nodes(parts, check_integer("n_rows", n_rows, 0, 2**31 - 2))
+        nodes = self._packing.nodes(parts, check_integer("n_rows", n_rows, 0, 2**30 - 1))
         reorder(nodes, rows := self._order(nodes))
         levels = self._link(nodes, progress)
         del nodes
@@ -124,13 +126,16 @@ class Hnsw:
 
         def batches(start: int, stop: int) -> list[Ids]:
             """Nodes of one list are near each other, so they go together, and share the cache."""
-            size = int(np.clip(n // _BATCHES, *_BATCH_NODES))
+            size = min(int(np.clip(n // _BATCHES, *_BATCH_NODES)), _BATCH_KEYS // ef + 1)
             order = start + np.argsort(file.labels[start:stop], kind="stable").astype(np.int32)
             return [np.sort(part) for part in np.split(order, range(size, len(order), size))]
 
         def choose(job: tuple[Ids, int | None]) -> None:
-            keys = file.search(job[0], max(ef // 2, degree), job[1])
-            kernels.select(nodes, links, job[0], keys, degree)
+            batch, n_probes = job  # the long links are those of early nodes, so they look further
+            keys = file.search(
+                batch, min(max(ef // (1 + (4 * batch[0] >= n)), degree), n), n_probes
+            )
+            kernels.select(nodes, links, batch, keys, degree)
 
         def mutual(level: Ids, most: int) -> Ids:
             reverse = kernels.reverse(level)
@@ -141,7 +146,7 @@ class Hnsw:
             deque(self.backend.map(add, batches(0, len(level))), 0)
             return level
 
-        jobs = [(batch, s.n_probes) for s in file.stages for batch in batches(s.start, s.stop)]
+        jobs = [(batch, s.n_probes) for s in file.stages for batch in batches(s.start, s.stop) if n]
         for done, _ in enumerate(self.backend.map(choose, jobs), 1):
             progress(done / len(jobs))
         sizes = [n // m**level for level in range(1, min(self.max_level, 32)) if n >= m**level]

@@ -38,6 +38,7 @@ def _quieten_and_free_lance() -> None:
 @click.option("--max-iters", type=int, help="Passes over the sample.")
 @click.option("--m", type=int, help="Neighbours of a node, in an HNSW graph.")
 @click.option("--ef-construction", type=int, help="The effort of building that graph.")
+@click.option("--max-level", type=int, help="The most levels of that graph.")
 @click.option("--filter", help="SQL that limits the sample, and not the index.")
 @click.option("--memory-limit", help="Such as 1GB.")
 @click.option("--model", type=_FILE, help="A saved model, to use as it is.")

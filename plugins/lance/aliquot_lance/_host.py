@@ -78,6 +78,7 @@ def why_lance_writes(dataset: lance.LanceDataset, options: Mapping[str, Any]) ->
         f"the dataset has file format {format}": format not in ("2.0", "2.1", "2.2"),
         "the dataset is in memory": is_in_memory(dataset),
         "a namespace manages the dataset": getattr(dataset, "_namespace_client", None),
+        "max_level is over 64": options.get("max_level", 0) > 64,  # each partition lists them all
         **{f"of {name}=": name not in known and value for name, value in options.items()},
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

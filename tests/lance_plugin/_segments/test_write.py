@@ -12,6 +12,7 @@ import aliquot
 import aliquot_lance
 from aliquot_lance import _host
 from aliquot_lance._build import memory
+from aliquot_lance._build.spec import sq_range
 from aliquot_lance._segments import graph, messages, spill
 from aliquot_lance._segments.store import segment_path
 from damage import full_disk
@@ -213,8 +214,30 @@ def test_the_memory_limit_holds_to_the_commit(write, index_type, partitions):
     assert float(added) < 150
 
 
-def test_a_rare_outlier_does_not_take_the_levels_of_sq(write):
-    vectors = clustered(3000)
-    vectors[7] *= 100
-    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_SQ")
-    assert aliquot_lance.evaluate(dataset, "v", num_queries=50).points[0].recall > 0.95
+@pytest.mark.parametrize("rest", [1, 0])
+def test_sq_does_not_clip_a_rare_group_into_one_point(write, rest):
+    vectors = np.random.default_rng(0).normal(size=(30_000, 16)).astype("f4")
+    vectors[:25], vectors[25:] = vectors[:25] + 20, rest * vectors[25:]
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_SQ", num_partitions=1)
+    assert aliquot_lance.evaluate(dataset, "v", vectors[:25]).points[0].recall > 0.9
+
+
+def test_sq_clips_the_ends_of_a_long_tail():
+    cpu = aliquot.Registry.default().backend("cpu")
+    vectors = np.random.default_rng(0).laplace(size=(20_000, 64)).astype("f4")
+    assert np.ptp(sq_range(vectors, "l2", cpu)) < 0.85 * np.ptp(vectors)
+    assert sq_range(vectors, "dot", cpu) == (vectors.min(), vectors.max())
+
+
+@pytest.mark.slow
+def test_a_search_finds_its_way_between_tight_clusters(write):
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(400, 64))[rng.integers(400, size=20_600)]
+    queries, vectors = np.split(
+        (vectors + 0.1 * rng.normal(size=vectors.shape)).astype("f4"), [600]
+    )
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_HNSW_FLAT")
+    assert (
+        np.mean([search(dataset, q, 1, 1, ef=20)["_distance"][0].as_py() < 9 for q in queries])
+        > 0.99
+    )

@@ -33,13 +33,24 @@ from aliquot.backends._cpu._simd import (
     transpose_tile,
     view_scalar,
 )
-from aliquot.backends._graphs import DOT, HAMMING, LENGTH, NO_KEY, Array, GraphKernels, Lists, Nodes
+from aliquot.backends._graphs import (
+    DOT,
+    HAMMING,
+    LENGTH,
+    NO_KEY,
+    SLACK,
+    Array,
+    GraphKernels,
+    Lists,
+    Nodes,
+)
 from aliquot.backends._threads import parallel_for
 
 _BLOCK = 48  # queries that are measured against a tile's points while those are in the L1 cache
 _WIDTH = TILE_PANELS * LANES  # the points of a tile
 _PIECE = 256  # points that are laid out at once
 _AHEAD = 2  # vectors that are being fetched while one is used
+_NODE, _COVERED, _KEPT = (1 << 30) - 1, 1 << 30, 1 << 31  # a key's low bits
 _repair = kernel(_graphs.repair)
 
 
@@ -234,25 +245,30 @@ def _scan(
 
 @helper
 def _select(nodes: Nodes, links: Array, node: int, keys: Array, degree: int) -> None:
-    """The keys are overwritten."""
-    row, kept, passed = node * links.shape[1] + 1, 0, 0
-    for i in range(len(keys)):
-        if item(keys, i) == NO_KEY or kept == degree:
-            break
-        if i + _AHEAD < len(keys) and item(keys, i + _AHEAD) != NO_KEY:
-            _fetch(nodes, item(keys, i + _AHEAD) & 0xFFFFFFFF)
-        distance, other = item(keys, i) >> 32, item(keys, i) & 0xFFFFFFFF
-        limit, is_covered = distance if nodes.metric == DOT else max(distance, 1), False
-        for j in range(row, row + kept):
-            is_covered = _distance(nodes, other, item(links, j)) < limit
-            if is_covered:
+    """The keys are overwritten: a node is marked once it is kept, or covered even with slack."""
+    row, kept, n = node * links.shape[1] + 1, 0, len(keys)
+    while n and item(keys, n - 1) == NO_KEY:
+        n -= 1
+    for turn in range(3):
+        for i in range(n):
+            if kept == degree:
                 break
-        put(links, row + kept, other)
-        put(keys, passed, other)
-        kept, passed = kept + (not is_covered), passed + is_covered
-    for i in range(min(passed, degree - kept)):
-        put(links, row + kept, item(keys, i))
-        kept += 1
+            if turn == 0 and i + _AHEAD < n:
+                _fetch(nodes, item(keys, i + _AHEAD) & _NODE)
+            key = item(keys, i)
+            if key & _KEPT or (turn == 1 and key & _COVERED):
+                continue
+            strict = loose = key >> 32
+            if nodes.metric != DOT:
+                strict, loose = max(strict, 1), max(loose - SLACK, 1)
+            limit = gap = loose if turn else strict
+            for j in range(row, row + kept * (turn < 2)):
+                gap = _distance(nodes, key & _NODE, item(links, j))
+                if gap < limit:
+                    break
+            put(links, row + kept, key & _NODE)
+            put(keys, i, key | _KEPT * (gap >= limit) | _COVERED * (gap < loose))
+            kept += gap >= limit
     put(links, row - 1, kept)
 
 
