@@ -1,4 +1,3 @@
-import contextlib
 import importlib
 import json
 import os
@@ -68,9 +67,8 @@ def test_the_segments_take_appends_compaction_and_merging(dataset, index_type):
     dataset = lance.write_dataset(more, dataset.uri, mode="append")
     dataset.optimize.optimize_indices()
     dataset.optimize.compact_files()
-    unequal_ranges = pytest.raises(OSError, match="do not share quantizer")
-    with unequal_ranges if index_type == "IVF_SQ" else contextlib.nullcontext():
-        dataset.optimize.optimize_indices(num_indices_to_merge=9)
+    dataset.optimize.optimize_indices(num_indices_to_merge=9)
+    assert len(dataset.describe_indices()[0].segments) == 1
     assert indexed_ids(dataset, VECTORS[0]) == list(range(3100))
     assert search(dataset, VECTORS[2999], 1, 8, refine_factor=50)["id"].to_pylist() == [2999]
 

@@ -207,7 +207,7 @@ def cluster_sums(rows: Array, labels: Array, centroids: Array) -> object:
 @_check
 def transpose(rows: Array, out: Array, at: int) -> object:
     fits = _is(rows, 2) and _is(out, 2) and rows.shape[1] == len(out)
-    fits = fits and getattr(out.flags, "writeable", True)
+    fits = fits and (not isinstance(out, np.ndarray) or out.flags.writeable)
     return fits and _between(at, 0, out.shape[1] - len(rows))
 
 

@@ -90,10 +90,11 @@ class InvertedFile:
         places = np.take_along_axis(probes.argsort(axis=1), self.labels[keys.astype(np.int32)], 1)
         sizes = np.bincount(self.labels[: (start + stop) // 2], minlength=self._k)
         scanned = sizes[probes].mean(axis=0).cumsum()
-        last = min(math.ceil(np.quantile(places, effort.recall)), scanned.searchsorted(effort.most))
+        affordable = int(scanned.searchsorted(effort.most))
+        last = min(math.ceil(np.quantile(places, effort.recall)), affordable)
         if _WHOLE * scanned[-1] < scanned[last] and scanned[-1] <= effort.most:
             return Stage(start, stop, None, scanned[-1])
-        return Stage(start, stop, int(last) + 1, scanned[last])
+        return Stage(start, stop, last + 1, scanned[last])
 
     def _probes(self, batch: Ids, count: int) -> Ids:
         keys, lists = np.full((len(batch), count), NO_KEY), _one_list(self._k)

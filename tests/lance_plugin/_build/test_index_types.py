@@ -33,7 +33,9 @@ def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type,
     assert ours.describe_indices()[0].details == theirs.describe_indices()[0].details | size
     assert partition_sizes(ours) == report.partition_sizes.tolist() == partition_sizes(theirs)
     steady = "HNSW" not in index_type and "RQ" not in index_type  # Lance seeds neither
-    assert recall(ours) == pytest.approx(recall(theirs), abs=0.005 if steady else 0.02)
+    gain, noise = recall(ours) - recall(theirs), 0.005 if steady else 0.02
+    assert gain >= -noise
+    assert gain <= noise or "SQ" in index_type  # whose range is aliquot's own, and narrower
 
     ours.insert(table_of(vectors)[1200:])
     ours.optimize.optimize_indices()
