@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from aliquot._cli import main
-from vector_data import clustered, indexed_ids
+from vector_data import clustered, indexed_ids, table_of
 
 
 def test_index_then_evaluate(write, tmp_path, capsys):
@@ -26,11 +26,11 @@ def test_index_then_evaluate(write, tmp_path, capsys):
     np.save(queries := tmp_path / "q.npy", vectors[:9])
     exhaustive = ["--nprobes", "3", "--refine-factor", "90"]
     assert main(["evaluate", dataset.uri, "v", "--queries", str(queries), *exhaustive]) == 0
-    _, _, point, target, partitions, drift = capsys.readouterr().out.splitlines()
-    assert [point.split()[at] for at in (0, 1, 2, 4)] == ["3", "900", "100.0%", "1.0000"]
+    _, _, point, target, partitions, _, drift, verdict = capsys.readouterr().out.splitlines()
+    assert [point.split()[at] for at in (0, 1, 2, 5)] == ["3", "900", "100.0%", "1.0000"]
     assert "0.95: nprobes=3, refine_factor=90 gives 1.0000" in target
     assert partitions.startswith("partitions  3, of ")
-    assert drift.endswith("no vectors added since training")
+    assert (drift.split(), verdict.split()) == (["drift", "none"], ["verdict", "fine"])
 
     plot = tmp_path / "curve.png"
     assert main(["evaluate", dataset.uri, "v", "--num-queries", "5", "--plot", str(plot)]) == 0
@@ -46,6 +46,10 @@ def test_index_then_evaluate(write, tmp_path, capsys):
         (["index", "{}"], "COLUMN"),
         (["evaluate", "{}", "v", "--queries", __file__], "not a .npy file"),
         (["evaluate", "{}", "v", "--plot", "curve.doc"], "curve.doc"),
+        (["index", "{}", "v", "--update", "--metric", "dot"], "--metric cannot go with it"),
+        (["index", "{}", "v", "--update", "--retrain"], "--retrain cannot go with it"),
+        (["index", "{}", "v", "--retrain"], "no index to retrain"),
+        (["tune", "{}", "v", "--max-bytes", "1KB"], "no index fits"),
         (["indx"], "No such command"),
     ],
 )
@@ -79,3 +83,23 @@ def test_the_entry_point_imports_no_host():
     code = "import sys, aliquot._cli as c; c.main(['--help']); sys.exit('lance' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "Build a vector index" in done.stdout
+
+
+def test_tune_update_retrain_and_a_replacement_of_another_kind(write, capsys):
+    def run(command, *flags):
+        assert main([command, dataset.uri, "v", *flags, "--json"]) == 0
+        out, err = capsys.readouterr()
+        return json.loads(out), err
+
+    dataset = write((vectors := clustered(900))[:800])
+    assert (
+        run("tune", "--metric", "cosine", "--num-queries", "50")[0]["build"]["metric"] == "cosine"
+    )
+    run("index", "--index-type", "IVF_SQ", "--metric", "cosine")
+    dataset.insert(table_of(vectors)[800:])
+    assert run("index", "--update")[0]["rows_added"] == 100
+    report, said = run("index", "--retrain")
+    assert (report["index_type"], report["metric"], said) == ("IVF_SQ", "cosine", "")
+    said = run("index", "--replace")[1]
+    assert "IVF_SQ under cosine, and becomes IVF_PQ under l2; --retrain" in said
+    assert not run("index", "--replace", "--index-type", "IVF_FLAT")[1]

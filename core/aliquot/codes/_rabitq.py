@@ -59,6 +59,13 @@ class RaBitQ:
             0.94 * levels, levels + 2.5, _SCALES if bits > 1 else 1, dtype="f4"
         )
 
+    def rotate(self, rows: Array) -> Array:
+        """Return rows, such as queries, in the space that the codes are of."""
+        with (backend := self._backend).active():
+            if (rows := backend.to_device(rows, "f4")).shape[1:] != self._signs.shape[1:]:
+                raise InvalidValueError(f"rows must have {self._signs.shape[1]} values")
+            return backend._quantizers.rotate(backend.xp, rows, self._signs)
+
     def encode(self, rows: Array, labels: Array) -> RaBitQCodes:
         """Encode each of `rows` less the centroid of its label."""
         backend, (k, dim) = self._backend, self._origins[0].shape

@@ -4,7 +4,8 @@ What it knows of index files is in `_segments`. Tests in `tests/lance_plugin` ho
 """
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,11 +78,44 @@ def why_lance_writes(dataset: lance.LanceDataset, options: Mapping[str, Any]) ->
         f"aliquot's writer is not tested with Lance {version}": version not in WRITABLE_VERSIONS,
         f"the dataset has file format {format}": format not in ("2.0", "2.1", "2.2"),
         "the dataset is in memory": is_in_memory(dataset),
-        "a namespace manages the dataset": getattr(dataset, "_namespace_client", None),
+        "a namespace manages the dataset": is_in_namespace(dataset),
         "max_level is over 64": options.get("max_level", 0) > 64,  # each partition lists them all
         **{f"of {name}=": name not in known and value for name, value in options.items()},
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def appends_wrong_codes(index_type: str, metric: str) -> bool:
+    """Return whether `optimize_indices` picks codewords by largest product, and not by distance."""
+    return index_type.endswith("PQ") and metric.lower() == "dot"
+
+
+class _ReachedError(Exception):
+    pass
+
+
+class _Unbuilding:
+    """Stands for Lance's native dataset, up to the point where that would build an index."""
+
+    def __init__(self, native: Any) -> None:
+        self._native = native
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "create_index":
+            raise _ReachedError
+        return getattr(self._native, name)
+
+
+def check_as_lance(stock: Callable[..., Any], dataset: lance.LanceDataset, given: Any) -> None:
+    """Run the Python half of Lance's `create_index`, for its errors and its warnings."""
+    probe = copy.copy(dataset)
+    probe._ds = _Unbuilding(dataset._ds)  # type: ignore[assignment]
+    with suppress(_ReachedError):
+        stock(probe, **given)
+
+
+def is_in_namespace(dataset: lance.LanceDataset) -> bool:
+    return getattr(dataset, "_namespace_client", None) is not None
 
 
 def manifest_of(dataset: lance.LanceDataset) -> bytes:
@@ -180,6 +214,25 @@ def read_span(dataset: lance.LanceDataset, columns: Sequence[str], span: Span) -
 def take_rows(dataset: lance.LanceDataset, ids: NDArray[np.uint64], column: str) -> pa.Table:
     """Return the column and `_rowid`, for the rows with these ids."""
     return dataset._take_rows(ids.tolist(), [column]).append_column("_rowid", pa.array(ids))
+
+
+def take_live_rows(dataset: lance.LanceDataset, ids: NDArray[np.uint64], column: str) -> pa.Table:
+    """Do as `take_rows` does, with the ids that have not been deleted."""
+    return dataset._take_rows(ids.tolist(), [column, "_rowid"])
+
+
+def row_ids(
+    dataset: lance.LanceDataset, filter: Any = None, parts: Any = None
+) -> NDArray[np.uint64]:
+    """Return, in order, the ids of the live rows that pass a filter, in some fragments or all."""
+    found = dataset.scanner(columns=[], filter=filter, with_row_id=True, fragments=parts).to_table()
+    return np.sort(found["_rowid"].to_numpy())
+
+
+def indexed_ids(dataset: lance.LanceDataset, name: str, partition: int) -> NDArray[np.uint64]:
+    """Return the row of each vector in a partition of an index, deleted ones too."""
+    table = dataset._ds.read_index_partition(name, partition, False).read_all()
+    return np.asarray(table["_rowid"].to_numpy() if len(table) else [], np.uint64)
 
 
 def passing_rows(dataset: lance.LanceDataset, filter: Any) -> Iterator[NDArray[np.uint64]]:

@@ -18,9 +18,9 @@ def aliquot_requires() -> dict[str, str]:
 
 @aliquot.hookimpl
 def aliquot_commands() -> "list[click.Command]":
-    from aliquot_lance._commands import evaluate, index
+    from aliquot_lance._commands import evaluate, index, tune
 
-    return [index, evaluate]
+    return [index, evaluate, tune]
 
 
 @aliquot.hookimpl

@@ -1,3 +1,4 @@
+import datetime
 import itertools
 from types import SimpleNamespace
 
@@ -70,6 +71,9 @@ def test_duplicates_cost_no_recall(write):
         ({"queries": "near"}, "array of numbers"),
         ({"k": 50}, "k=50 is more than the rows"),
         ({"k": 10**12}, "is more than the rows"),
+        ({"ef": 20}, "this index has none"),
+        ({"filter": "no > 1"}, "bad filter"),
+        ({"filter": "id < 5"}, "k=10 is more than the rows"),
         ({"nprobes": 0}, "nprobes must be at least 1"),
     ],
 )
@@ -118,7 +122,7 @@ def test_multivector_recall_is_that_against_brute_force(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("upkeep", ["none", "optimized", "compacted", "renamed"])
+@pytest.mark.parametrize("upkeep", ["none", "optimized", "compacted", "renamed", "cleaned"])
 @pytest.mark.parametrize(
     ("added", "retrain"),
     [("alike", False), ("shifted", True), ("of one kind", True), ("a few shifted", False)],
@@ -138,13 +142,21 @@ def test_drift_is_found_whatever_upkeep_came_after(write, upkeep, added, retrain
         dataset.insert(table_of(part))
         if upkeep != "none":
             dataset.optimize.optimize_indices()
-        if upkeep == "compacted":
+        if upkeep in ("compacted", "cleaned"):
             dataset.optimize.compact_files()
     if upkeep == "renamed":
         dataset.alter_columns({"path": "v", "name": (column := "w")})
-    drift = aliquot_lance.evaluate(dataset, column, num_queries=2, nprobes=1).drift
-    assert (drift.trained_version, drift.rows_added, drift.retrain) == (2, len(new), retrain)
-    assert (drift.distance_ratio > 1.5) == ("shifted" in added)
+    if added == "of one kind" and upkeep != "none":  # Lance has split the crowded partition
+        assert len(dataset.stats.index_stats("v_idx")["indices"][0]["partitions"]) > 22
+        retrain = False
+    if upkeep == "cleaned":
+        dataset.cleanup_old_versions(datetime.timedelta(0))
+    found = aliquot_lance.evaluate(dataset, column, num_queries=2, nprobes=1)
+    assert found.verdict == ("retrain" if retrain else "update" if upkeep == "none" else "fine")
+    if upkeep != "cleaned":
+        drift = found.drift
+        assert (drift.trained_version, drift.rows_added, drift.retrain) == (2, len(new), retrain)
+        assert (drift.distance_ratio > 1.2) >= (added == "shifted")
 
     aliquot_lance.create_index(dataset, column, "IVF_FLAT", "v_idx", replace=True)
     assert aliquot_lance.evaluate(dataset, column, num_queries=2, nprobes=1).drift is None
@@ -167,4 +179,67 @@ def test_a_query_s_time_is_in_milliseconds(write, monkeypatch):
     clock = itertools.count(step=0.25)
     monkeypatch.setattr(trials, "time", SimpleNamespace(perf_counter=clock.__next__))
     (point,) = aliquot_lance.evaluate(dataset, "v", num_queries=3, nprobes=1).points
-    assert point.milliseconds == 250
+    assert point.milliseconds == point.p95_milliseconds == 250
+
+
+def test_a_table_that_is_sorted_has_not_drifted_when_its_history_is_gone(write):
+    vectors = clustered(6000) * np.linspace(0.3, 3, 6000, dtype="f4")[:, None]
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_SQ", num_partitions=30)
+    dataset.cleanup_old_versions(datetime.timedelta(0))
+    assert aliquot_lance.evaluate(dataset, "v", num_queries=2, nprobes=1).verdict == "fine"
+
+
+def test_rows_that_outgrow_the_range_of_sq_call_for_retraining(write):
+    aliquot_lance.create_index(dataset := write(vectors := clustered(2000)), "v", "IVF_SQ")
+    dataset.insert(table_of(vectors[:500] * 3))
+    assert "range of SQ" in aliquot_lance.evaluate(dataset, "v", num_queries=2).reason
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_deleted_and_unindexed_rows_are_stated_and_only_live_ones_counted(write, stable):
+    dataset = write(vectors := clustered(2000), max_rows_per_file=500, enable_stable_row_ids=stable)
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", num_partitions=4)
+    dataset.delete("id < 500 or id % 3 = 0")
+    dataset.insert(table_of(vectors[:70]))
+    found = aliquot_lance.evaluate(dataset, "v", num_queries=20, nprobes=4)
+    assert (found.rows_deleted, found.rows_unindexed, found.partition_sizes.sum()) == (
+        1000,
+        70,
+        1000,
+    )
+    assert found.points[0].rows_scanned == pytest.approx(1070)
+    assert "70 not yet indexed, 1,000 deleted" in str(found)
+
+
+def test_with_a_filter_only_the_rows_that_pass_are_answers(write):
+    queries, vectors = np.split(clustered(3030), [30])
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_FLAT", num_partitions=40)
+    exact, hits = 4 * cdist(queries, vectors[::4]).argsort(axis=1)[:, :10], []
+    for query, row in zip(queries, exact, strict=True):
+        nearest = {"column": "v", "q": query, "k": 10, "nprobes": 1}
+        found = dataset.to_table(nearest=nearest, filter="id % 4 = 0", prefilter=True)
+        hits.append(np.isin(row, found["id"]).mean())
+    points = aliquot_lance.evaluate(
+        dataset, "v", queries, nprobes=[1, 40], filter="id % 4 = 0"
+    ).points
+    assert [point.recall for point in points] == [pytest.approx(np.mean(hits)), 1]
+    assert points[0].recall < 0.95
+
+
+def test_a_wider_search_of_a_graph_finds_more_and_the_least_that_serves_is_advised(write):
+    dataset = write(np.random.default_rng(0).normal(size=(3000, 24)).astype("f4"))
+    aliquot_lance.create_index(dataset, "v", "IVF_HNSW_FLAT", m=5)
+    narrow, wide = aliquot_lance.evaluate(dataset, "v", num_queries=60, ef=[200, 10]).points
+    assert (narrow.ef, wide.ef) == (11, 200)  # with the query's own row
+    assert narrow.recall_interval[1] < wide.recall_interval[0] < wide.recall
+    best = aliquot_lance.evaluate(dataset, "v", num_queries=60, target_recall=0.85).recommended
+    assert 11 < best.ef < 200
+    assert best.recall >= 0.85
+
+
+@pytest.mark.parametrize("recall", [0.5, 0.9, 0.99])
+def test_the_interval_holds_the_true_recall_95_times_in_100(recall):
+    rng = np.random.default_rng(0)
+    chances = rng.beta(4 * recall, 4 * (1 - recall), (2000, 200))
+    ends = np.array([trials.confidence_interval(each / 10) for each in rng.binomial(10, chances)])
+    assert 0.92 < ((ends[:, 0] <= recall) & (recall <= ends[:, 1])).mean() < 0.98

@@ -1,19 +1,22 @@
 import asyncio
+import contextlib
 import inspect
 import subprocess
 import sys
+import threading
+import warnings
 
 import lance
 import lancedb
 import numpy as np
 import pytest
-from lancedb.index import BTree, HnswSq, IvfFlat, IvfPq
+from lancedb.index import BTree, HnswSq, IvfFlat, IvfPq, IvfRq
 
 import aliquot
 import aliquot_lance
 from aliquot_lance import _host
-from test_failures import listening
-from vector_data import clustered, indexed_ids, table_of
+from test_failures import files, listening
+from vector_data import bits_of, clustered, indexed_ids, table_of
 
 STOCK = lance.LanceDataset.create_index, lancedb.table.AsyncTable.create_index
 
@@ -60,9 +63,7 @@ def test_a_bad_default_is_refused_at_once(bad):
 
 def test_the_stock_call_builds_our_model_and_returns_the_dataset(write, heard):
     dataset = write(vectors := clustered(900))
-    assert (
-        dataset.create_index(["V"], "ivf_pq", "i", "L2", False, 3.0, None, None, 4, x=1) is dataset
-    )
+    assert dataset.create_index(["V"], "ivf_pq", "i", "L2", False, 3, None, None, 4, x=1) is dataset
     assert {"cluster", "encode"} <= heard
     model = aliquot_lance.train(dataset, "v", num_partitions=3, num_sub_vectors=4, seed=3)
     np.testing.assert_array_equal(_host.centroids_of(dataset, "i"), model.centroids)
@@ -144,3 +145,121 @@ def test_an_option_that_the_host_would_ignore_is_never_dropped(write):
     with aliquot_lance.enable(memory_limit="1MB"), pytest.raises(ValueError, match="at least"):
         dataset.create_index("v", "IVF_FLAT")
     assert not dataset.describe_indices()
+
+
+def outcomes(call):
+    """Return what a call gives or raises, and its warnings, without `enable` and with it."""
+    found = []
+    for name in "stock", "routed":
+        routing = aliquot_lance.enable() if name == "routed" else contextlib.nullcontext()
+        with routing, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            warnings.simplefilter("ignore", aliquot.AliquotWarning)
+            try:
+                (index,) = (dataset := call(name)).describe_indices()
+                kind = [index.details.get(key) for key in ("metric_type", "compression", "hnsw")]
+                result = (
+                    index.name,
+                    index.index_type,
+                    kind,
+                    len(_host.centroids_of(dataset, index.name)),
+                )
+            except Exception as error:
+                result = type(error)
+        found.append((result, [each.category for each in caught]))
+    return found
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"index_type": "IVF_PQ"},
+        {"index_type": "IVF_PQ", "num_sub_vectors": 4, "num_bits": 4},
+        {"index_type": "IVF_RQ", "metric": "Euclidean"},
+        {"index_type": "IVF_HNSW_SQ", "m": None},
+        {"index_type": "IVF_HNSW_SQ", "m": 2},
+        {"num_sub_vectors": 5},
+        {"metric": None},
+        {"num_partitions": np.int64(2)},
+        {"num_partitions": 2.0},
+        {"index_cache_size": 9},
+        {"target_partition_size": 100},
+        {"streaming_sample_rate": 0},
+        {"storage_options": 3},
+        {"replace": "yes"},
+    ],
+    ids=str,
+)
+def test_a_call_of_lance_has_the_same_outcome_when_it_is_routed(write, options):
+    def call(name):
+        return write(clustered(400), name=name).create_index(
+            "v", **{"index_type": "IVF_FLAT"} | options
+        )
+
+    stock, routed = outcomes(call)
+    assert stock == routed
+
+
+@pytest.mark.parametrize(
+    ("dim", "options"),
+    [
+        *((dim, {"config": IvfPq(num_bits=4)}) for dim in (7, 10, 16, 24, 32)),
+        (16, {"config": IvfRq()}),
+        (16, {"config": IvfPq(num_bits=None)}),
+        (16, {"config": IvfFlat("euclidean")}),
+        (16, {"config": IvfFlat(), "wait_timeout": 5}),
+        (16, {"config": HnswSq(num_partitions=2)}),
+        (0, {"config": IvfFlat()}),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_call_of_lancedb_has_the_same_outcome_when_it_is_routed(tmp_path, dim, options):
+    def call(name):
+        vectors = clustered(400, dim=dim) if dim else bits_of(clustered(400))
+        table = lancedb.connect(tmp_path).create_table(name, table_of(vectors))
+        assert table.create_index("v", **options) is None
+        return table.to_lance()
+
+    stock, routed = outcomes(call)
+    assert stock == routed
+
+
+def test_a_cancelled_build_commits_nothing_and_leaves_no_file(tmp_path):
+    dataset = lancedb.connect(tmp_path).create_table("t", table_of(clustered(900))).to_lance()
+    before, writing, cancelled = files(dataset), threading.Event(), threading.Event()
+
+    def pause(event):
+        if (event.phase, event.kind) == ("write", "progress"):
+            writing.set()
+            cancelled.wait(30)
+
+    async def cancel():
+        table = await (await lancedb.connect_async(tmp_path)).open_table("t")
+        task = asyncio.ensure_future(table.create_index("v", config=IvfFlat()))
+        await asyncio.to_thread(writing.wait, 30)
+        task.cancel()
+        await asyncio.sleep(0.05)
+        cancelled.set()
+        await task
+
+    with aliquot_lance.enable(registry=listening(pause)), pytest.raises(asyncio.CancelledError):
+        asyncio.run(cancel())
+    assert files(dataset) == before
+
+
+def test_a_branch_gets_its_own_index_and_a_namespace_is_left_alone(tmp_path, heard, caplog):
+    managed = lancedb.connect_namespace("dir", {"root": str(tmp_path / "managed")})
+    for name in "ab":
+        managed.create_table(name, table_of(clustered(300))).create_index("v", config=IvfFlat())
+    assert not heard
+    table = lancedb.connect(tmp_path / "db").create_table("t", table_of(vectors := clustered(300)))
+    branch = table.branches.create("trial")
+    for _ in range(2):
+        branch.create_index("v", config=IvfFlat())
+    assert "write" in heard
+    assert indexed_ids(branch.to_lance(), vectors[0]) == list(range(300))
+    assert not table.list_indices()
+    assert caplog.messages == [
+        "aliquot leaves LanceDB's create_index alone where a namespace manages the table",
+        "aliquot builds the IVF_FLAT indexes of LanceDB's create_index",
+    ]

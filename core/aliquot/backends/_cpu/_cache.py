@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import pickle
+import sys
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from aliquot._errors import AliquotError
@@ -20,12 +22,28 @@ _SHARED = ("_bitonic_sort", "_parallel", "_radix_sort", "_simd", "_top", "_words
 """A kernel's helpers must be in its own file or in one of these, or an edit goes unnoticed."""
 
 
+@functools.cache
+def _announce_compiling() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print(
+            "aliquot: compiling kernels, which is needed only once after an install",
+            file=sys.stderr,
+        )
+
+
 class KernelCache(FunctionCache):  # type: ignore[misc]
     """Numba's, but with a checked file for each signature, in place of an index of them."""
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file = _Files(Path(self.cache_path), function)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own would first import all that it needs to compile, which takes a second."""
+        rtsys.initialize(context)
+        if (found := self._load_overload(signature, context)) is None:
+            _announce_compiling()
+        return found
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError, AliquotError):

@@ -49,7 +49,7 @@ def check_options(
 
     index_type = given.get("index_type", "IVF_FLAT" if column.binary else "IVF_PQ")
     index_type = check_choice("index_type", index_type, _host.INDEX_TYPES)
-    metric = _metric(given.get("metric"), index_type, column)
+    metric = check_metric(given.get("metric"), index_type, column)
 
     partitions, centroids = optional("num_partitions"), None
     if "ivf_centroids" in given:
@@ -98,7 +98,7 @@ def check_options(
         sampler=aliquot.rows.as_sampler(given.get("sampler", "chunked"), registry),
         clusterer=as_clusterer(given.get("clusterer", "kmeans"), registry),
         seed=check_integer("seed", given.get("seed", 0), 0, 2**64 - 1),
-        memory_limit=_memory_limit(given.get("memory_limit"), partitions, column),
+        memory_limit=check_memory_limit(given.get("memory_limit"), partitions, column),
         backend=registry.backend(device),
         registry=registry,
     )
@@ -125,7 +125,7 @@ def as_clusterer(given: Any, registry: aliquot.Registry) -> Clusterer:
     return given if isinstance(given, Clusterer) else registry.clusterer(given)
 
 
-def _metric(given: Any, index_type: str, column: VectorColumn) -> str:
+def check_metric(given: Any, index_type: str, column: VectorColumn) -> str:
     """Check the metric. Lance panics on some of what this refuses."""
     only = "hamming" if column.binary else "cosine" if column.multivector else None
     given = only or "l2" if given is None else given
@@ -175,7 +175,7 @@ def _queries(given: Mapping[str, Any], column: VectorColumn) -> NDArray[Any] | N
     return queries
 
 
-def _memory_limit(given: Any, partitions: int, column: VectorColumn) -> int | None:
+def check_memory_limit(given: Any, partitions: int, column: VectorColumn) -> int | None:
     if given is None:
         return None
     least = _WORKING_BYTES + (4 * column.width + 40) * (

@@ -1,5 +1,6 @@
 """The whole build, step by step."""
 
+from threading import Event
 from typing import Any
 
 from aliquot.hosts import temporary_folder
@@ -72,15 +73,23 @@ def create_index(
     """
     given = {**options, "metric": metric, "num_partitions": num_partitions}
     request = check_request(dataset, column, index_type, name, replace, storage_options, given)
+    return build(request, workers_for(request, engine, options))
+
+
+def workers_for(
+    request: IndexRequest, engine: str | None, options: dict[str, Any]
+) -> ThisMachine | RayWorkers:
     if engine is None:
-        return build(request, ThisMachine(request))
-    return build(request, RayWorkers(request, engine, device_for_workers(request.column, options)))
+        return ThisMachine(request)
+    return RayWorkers(request, engine, device_for_workers(request.column, options))
 
 
-def build(request: IndexRequest, workers: ThisMachine | RayWorkers) -> Report:
+def build(
+    request: IndexRequest, workers: ThisMachine | RayWorkers, cancelled: Event | None = None
+) -> Report:
     """Train here, and have the `workers` do what reads the dataset or writes the index."""
     column, options = request.column, request.options
-    log = BuildLog(options.registry, depth=4)
+    log = BuildLog(options.registry, 4, cancelled or Event())
     with options.backend.active(), temporary_folder() as scratch:
         check_graphs_fit(request, workers.n_shards)
         sample = read_sample(workers.reader, options, log)
@@ -94,9 +103,16 @@ def build(request: IndexRequest, workers: ThisMachine | RayWorkers) -> Report:
             with log.phase("encode") as progress:
                 stats, write_segments = workers.encode(job, scratch, progress)
             stats.check(column, model.metric, log)
+            if _host.appends_wrong_codes(options.index_type, model.metric):
+                log.warnings.append(
+                    "Lance's optimize_indices gives wrong codes to rows that it adds to a PQ index "
+                    "under dot, which ruins its recall; add rows with aliquot_lance.update_index"
+                )
             log.warn()  # before the commit, since the user may have made warnings errors
             with log.phase("write") as progress:
-                commit(column, request.name, write_segments(progress))
+                segments = write_segments(progress)
+                log.go_on()
+                commit(column, request.name, segments)
 
     if hasattr(request.handle, "checkout_latest"):
         request.handle.checkout_latest()

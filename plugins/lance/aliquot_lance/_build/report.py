@@ -1,7 +1,9 @@
 """The account of a build: kept as it runs, and given to the user at the end."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +24,7 @@ class BuildLog:
     registry: aliquot.Registry
     depth: int
     """How many calls down from the user's line `warn` is."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
     seconds: dict[str, float] = field(default_factory=dict)
     rows_sampled: int = 0
     reads: NDArray[np.int64] = field(default_factory=lambda: np.zeros(2, np.int64))
@@ -33,14 +36,26 @@ class BuildLog:
     @contextmanager
     def phase(self, name: str) -> Iterator[Callable[[float], None]]:
         """Time a phase, and give it a function to call with the share that is done."""
+
+        def reach(done: float) -> None:
+            phase.reach(done)
+            self.go_on()
+
         with self.registry.phase(name) as phase:
-            yield phase.reach
+            self.go_on()
+            yield reach
         self.seconds[name] = phase.seconds
 
-    def warn(self) -> None:
+    def go_on(self) -> None:
+        """Raise an error if the build is not wanted any more."""
+        if self.cancelled.is_set():
+            raise CancelledError
+
+    def warn(self, deeper: int = 0) -> None:
         """Issue the warnings that have gathered."""
         while self.warnings:
-            warnings.warn(self.warnings.pop(0), aliquot.AliquotWarning, stacklevel=self.depth)
+            message = self.warnings.pop(0)
+            warnings.warn(message, aliquot.AliquotWarning, stacklevel=self.depth + deeper)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -91,8 +106,7 @@ class Report:
                 f"{describe_left_out(self.rows_left_out)}",
                 f"sample      {self.sample_reads:,} reads, {self.sample_bytes / 1e6:,.1f} MB",
                 f"partitions  {describe_sizes(sizes)}",
-                f"seconds     {sum(self.seconds.values()):.2f}: "
-                + ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in self.seconds.items()),
+                f"seconds     {describe_seconds(self.seconds)}",
                 *[f"writer      Lance, because {self.why_lance_wrote}"]
                 * bool(self.why_lance_wrote),
             ]
@@ -103,6 +117,11 @@ def describe_left_out(left_out: dict[str, int]) -> str:
     """Return, for example, `7 left out (5 null, 2 zero)`."""
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
     return f"{sum(left_out.values()):,} left out" + (f" ({reasons})" if reasons else "")
+
+
+def describe_seconds(seconds: dict[str, float]) -> str:
+    each = ", ".join(f"{phase} {spent:.2f}" for phase, spent in seconds.items())
+    return f"{sum(seconds.values()):.2f}: {each}"
 
 
 def describe_sizes(sizes: NDArray[np.int64]) -> str:

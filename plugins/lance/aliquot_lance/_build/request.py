@@ -87,6 +87,9 @@ def _for_lance(options: dict[str, Any]) -> dict[str, Any]:
     for name in "m", "ef_construction", "max_level":
         if options.get(name) is not None:
             aliquot.hosts.check_integer(name, options[name], 1, 2**16 - 1)
+    for name in "streaming_sample_rate", "streaming_coreset_rate":
+        if options.get(name) is not None:
+            aliquot.hosts.check_integer(name, options[name], 1)
     if not callable(options.get("progress_callback") or print):
         raise aliquot.InvalidTypeError("progress_callback must be a function")
     return {name: options[name] for name in _host.PASSED_THROUGH if options.get(name) is not None}

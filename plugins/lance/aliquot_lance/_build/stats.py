@@ -47,20 +47,23 @@ class EncodeStats:
         summary = describe_left_out(self.left_out)
         if self.left_out.total() == column.n_rows:
             raise aliquot.InvalidValueError(f"{column.name!r} has no usable vector: {summary}")
+        self.note_faults(column, metric, log)
+        if self.spans:
+            self._check_spans(column, log)
+        if self.sizes is not None:
+            check_balance(self.sizes, log)
+
+    def note_faults(self, column: VectorColumn, metric: str, log: BuildLog) -> None:
         if self.left_out.keys() - {"null"}:  # a null says that there is no vector; these are faults
             log.warnings.append(
                 f"some rows of {column.name!r} have no vector that {metric} can measure, and no "
-                f"search will find them: {summary}"
+                f"search will find them: {describe_left_out(self.left_out)}"
             )
         if self.dropped:
             log.warnings.append(
                 f"{self.dropped:,} vectors of {column.name!r} are null, zero or not finite; "
                 "their rows are indexed by their other vectors"
             )
-        if self.spans:
-            self._check_spans(column, log)
-        if self.sizes is not None:
-            check_balance(self.sizes, log)
 
     def _check_spans(self, column: VectorColumn, log: BuildLog) -> None:
         """SQ spreads 256 levels over the least and greatest of a sample of the rows."""

@@ -1,20 +1,25 @@
 """Measuring an index by Lance's own search: its recall, its cost, its balance and its drift."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 import aliquot
 from aliquot.backends import Backend
 from aliquot.hosts import check_choice, check_integer
 from aliquot_lance import _host
 from aliquot_lance._build.options import METRICS
-from aliquot_lance._quality.drift import measure_drift
 from aliquot_lance._quality.evaluation import Evaluation, OperatingPoint
-from aliquot_lance._quality.exact_search import Queries
-from aliquot_lance._quality.search import SearchTrials
+from aliquot_lance._quality.exact_search import Queries, is_among
+from aliquot_lance._quality.search import IndexRows, SearchTrials
+from aliquot_lance._quality.verdict import MOST_SEGMENTS, judge
 from aliquot_lance._tables.column import VectorColumn, open_dataset
+from aliquot_lance._tables.index import coverage, find_index, require_trained
 from aliquot_lance._tables.reader import VectorReader
+from aliquot_lance._tables.row_filter import check_filter
 
 _REFINE_FACTORS = (None, 2, 4, 8, 16, 32, 64, 128)
 
@@ -27,6 +32,8 @@ def evaluate(
     *,
     nprobes: int | Iterable[int] | None = None,
     refine_factor: int | None = None,
+    ef: int | Iterable[int] | None = None,
+    filter: Any = None,
     target_recall: float | None = None,
     num_queries: int = 1000,
     seed: int = 0,
@@ -39,14 +46,16 @@ def evaluate(
     `queries` is an `(n, dim)` array, or for multivectors a list of such. Without it, `num_queries`
     rows of the column are drawn, and each is left out of its own answer. A row as near as the true
     `k`-th counts as right, so duplicates cost no recall. By default `nprobes` doubles from 1 until
-    recall stops rising. With `target_recall`, whichever of `nprobes` and `refine_factor` is not
-    given is searched for the quickest setting that reaches it.
+    recall stops rising. With `target_recall`, whichever of `nprobes`, `refine_factor` and a graph's
+    `ef` is not given is searched for the quickest setting that reaches it. With a `filter`, in SQL
+    or as a pyarrow expression, only the rows that pass are answers, as with Lance's `prefilter`.
     """
     registry = registry or aliquot.Registry.default()
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
-    index = _find_index(vectors)
+    require_trained(index := find_index(vectors, "evaluate"))
     metric = check_choice("the index's metric", index.details["metric_type"], METRICS)
-    sizes = _host.partition_sizes(vectors.dataset, index.name)
+    unindexed, is_graph = coverage(vectors, index)[1], "HNSW" in index.index_type
+    sizes, deleted = _live_sizes(vectors, index, unindexed)
     k, seed, probe_counts = (
         check_integer("k", k, 1),
         check_integer("seed", seed, 0, 2**64 - 1),
@@ -55,9 +64,9 @@ def evaluate(
     refine_factor = (
         None if refine_factor is None else check_integer("refine_factor", refine_factor, 1)
     )
-    if not (target_recall is None or (isinstance(target_recall, Real) and 0 < target_recall <= 1)):
-        message = f"target_recall must be above 0 and at most 1, not {target_recall!r}"
-        raise aliquot.InvalidValueError(message)
+    widths, filter = _widths(ef, k, is_graph), check_filter(vectors.dataset, filter)
+    if target_recall is not None:
+        check_target(target_recall)
 
     reader = VectorReader(vectors, registry.backend(device), metric)
     with reader.backend.active():
@@ -66,19 +75,27 @@ def evaluate(
                 asked = Queries.drawn(reader, check_integer("num_queries", num_queries, 1), seed)
             else:
                 asked = Queries.given(reader, queries)
+            asked = replace(asked, filter=filter)
             limits = asked.kth_distances(k, phase.reach)
-        unindexed = vectors.dataset.stats.index_stats(index.name)["num_unindexed_rows"]
-        trials, points, best = SearchTrials(asked, limits, k, unindexed, registry), [], None
-        for probes in probe_counts:
-            points.append(trials.at(probes, refine_factor))
-            if nprobes is None and _has_levelled(points):
-                break
-        if target_recall is not None:
-            choices = range(1, len(sizes) + 1) if nprobes is None else probe_counts
-            factors = _REFINE_FACTORS if refine_factor is None else [refine_factor]
-            best = trials.reaching(target_recall, choices, factors, "HNSW" in index.index_type)
+        rows = IndexRows(unindexed.n_rows, float(sizes.sum() / max(sizes.sum() + deleted, 1)))
+        trials, points, found = SearchTrials(asked, limits, k, registry, rows), [], []
+        for trials.ef in widths:
+            curve = []
+            for probes in probe_counts:
+                curve.append(trials.at(probes, refine_factor))
+                if nprobes is None and _has_levelled(curve):
+                    break
+            points += curve
+            if target_recall is not None:
+                choices = range(1, len(sizes) + 1) if nprobes is None else probe_counts
+                factors = _REFINE_FACTORS if refine_factor is None else [refine_factor]
+                if best := trials.reaching(target_recall, choices, factors, is_graph):
+                    found.append(
+                        trials.narrowed(target_recall, best) if is_graph and ef is None else best
+                    )
         with registry.phase("drift"):
-            drift = measure_drift(reader, index.name, seed)
+            drift, why_retrain = judge(reader, index, seed)
+    why_update = _why_update(index, unindexed.n_rows)
     return Evaluation(
         name=index.name,
         k=k,
@@ -86,25 +103,57 @@ def evaluate(
         n_rows=vectors.n_rows,
         points=tuple(points),
         target_recall=target_recall,
-        recommended=best,
+        recommended=min(found, key=lambda point: point.milliseconds, default=None),
         partition_sizes=sizes,
         drift=drift,
+        rows_unindexed=unindexed.n_rows,
+        rows_deleted=deleted,
+        verdict="retrain" if why_retrain else "update" if why_update else "fine",
+        reason=why_retrain or why_update,
     )
 
 
-def _find_index(column: VectorColumn) -> Any:
-    """Return the description of the index that a search will use."""
-    indexes = [index for index in column.dataset.describe_indices() if column.is_indexed_by(index)]
-    if not indexes:
-        raise aliquot.InvalidValueError(f"column {column.name!r} has no index to evaluate")
-    if len(indexes) > 1:
+def check_target(recall: object) -> float:
+    if not (isinstance(recall, Real) and 0 < float(recall) <= 1):
         raise aliquot.InvalidValueError(
-            f"column {column.name!r} has the indexes {', '.join(i.name for i in indexes)}, and a "
-            "Lance search cannot choose among them; drop all but one"
+            f"target_recall must be above 0 and at most 1, not {recall!r}"
         )
-    if not indexes[0].index_type.startswith("IVF") or not indexes[0].num_rows_indexed:
-        raise aliquot.InvalidValueError(f"{indexes[0].name!r} is no IVF index, or is not trained")
-    return indexes[0]
+    return float(recall)
+
+
+def _why_update(index: Any, unindexed: int) -> str | None:
+    if unindexed:
+        return f"every search scans the {unindexed:,} rows that are not yet indexed"
+    if len(index.segments) > MOST_SEGMENTS:
+        return f"every search reads {len(index.segments):,} segments"
+    return None
+
+
+def _live_sizes(column: VectorColumn, index: Any, unindexed: VectorColumn) -> tuple[Any, int]:
+    """Return the live vectors in each partition, and how many others the index has."""
+    dataset, sizes = column.dataset, _host.partition_sizes(column.dataset, index.name)
+    skipped = set(unindexed.fragment_ids or ())
+    covered = [part for part in column.fragments if part.fragment_id not in skipped]
+    if not column.multivector and sizes.sum() == column.n_rows - unindexed.n_rows:
+        return sizes, 0
+    ids = _host.row_ids(dataset, parts=covered) if covered else np.empty(0, np.uint64)
+    each = (_host.indexed_ids(dataset, index.name, part) for part in range(len(sizes)))
+    live = np.array([is_among(held, ids).sum() for held in each], np.int64)
+    return live, int(sizes.sum() - live.sum())
+
+
+def _widths(ef: int | Iterable[int] | None, k: int, is_graph: bool) -> list[int | None]:
+    if ef is None:
+        return [None]
+    if not is_graph:
+        raise aliquot.InvalidValueError(
+            "ef is the width of a search in a graph; this index has none"
+        )
+    if not (
+        asked := {check_integer("ef", n, k) for n in (ef if isinstance(ef, Iterable) else [ef])}
+    ):
+        raise aliquot.InvalidValueError("ef is empty")
+    return [*sorted(asked)]
 
 
 def _probe_counts(nprobes: int | Iterable[int] | None, partitions: int) -> list[int]:

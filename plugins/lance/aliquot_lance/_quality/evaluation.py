@@ -1,8 +1,10 @@
 """What `evaluate` returns, and how it prints."""
 
+import math
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,18 +23,24 @@ class OperatingPoint:
     recall: float
     milliseconds: float
     """The median query's, one at a time, with the index in Lance's cache."""
+    ef: int | None = None
+    """The width of the search in a graph; `None` is Lance's default."""
+    p95_milliseconds: float = math.nan
+    recall_interval: tuple[float, float] = (0.0, 1.0)
+    """With 95% confidence, the recall over all such queries lies here."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Drift:
-    """How the rows that were added or updated since training fit the centroids it gave."""
+    """How the index's centroids fit the table now, beside as many that were trained afresh."""
 
     trained_version: int
+    """As far as the dataset's history still shows; and so is `rows_added`."""
     rows_added: int
     distance_ratio: float
-    """Their mean distance to a centroid, over that of the rows that were there. No drift is 1."""
+    """A usual row's distance to its centroid, in the tenth of the table where that ratio is worst."""
     crowding: float
-    """The chance that two of them share a partition, over that of the rows that were there."""
+    """Likewise, the size of a usual row's partition. With no drift both are about 1."""
     retrain: bool
 
 
@@ -45,17 +53,25 @@ class Evaluation:
     num_queries: int
     n_rows: int
     points: tuple[OperatingPoint, ...]
-    """By `nprobes`, at the `refine_factor` that was given."""
+    """By `ef` and then by `nprobes`, at the `refine_factor` that was given."""
     target_recall: float | None
     recommended: OperatingPoint | None
     """The quickest setting found that reaches the target, if one does."""
     partition_sizes: NDArray[np.int64]
+    """Of live rows."""
     drift: Drift | None
-    """`None` if the dataset's history shows no vector added since training."""
+    """`None` if nothing shows that vectors were added since training."""
+    rows_unindexed: int = 0
+    """Live rows that the index does not cover. Every search scans them."""
+    rows_deleted: int = 0
+    """Vectors that the index still holds, of rows that are gone. No other figure counts them."""
+    verdict: Literal["fine", "update", "retrain"] = "fine"
+    reason: str | None = None
+    """For a verdict other than `"fine"`."""
 
     def recall_at(self, rows_scanned: float) -> float:
         """Interpolate the recall at a cost that lies between two points; elsewhere it is NaN."""
-        costs, recalls = zip(*((p.rows_scanned, p.recall) for p in self.points), strict=True)
+        costs, recalls = zip(*sorted((p.rows_scanned, p.recall) for p in self.points), strict=True)
         return float(np.interp(rows_scanned, costs, recalls, left=np.nan, right=np.nan))
 
     def to_dict(self) -> dict[str, Any]:
@@ -69,38 +85,48 @@ class Evaluation:
         draw(self, path)
 
     def __repr__(self) -> str:
-        recall = f"recall@{self.k}"
+        has_ef = any(point.ef for point in self.points)
         lines = [
             f"{self.name}: {self.num_queries:,} queries over {self.n_rows:,} rows",
-            f"{'nprobes':>8}{'rows scanned':>14}{'of all':>9}{'ms':>9}{recall:>12}",
+            f"{'nprobes':>8}{'ef':>6}"[: 14 if has_ef else 8]
+            + f"{'rows scanned':>14}{'of all':>9}{'ms':>9}{'p95':>9}{f'recall@{self.k}':>12}"
+            + "  95% interval",
         ]
         for p in self.points:
             share = min(p.rows_scanned / max(self.n_rows, int(self.partition_sizes.sum())), 1)
             lines.append(
-                f"{p.nprobes:>8,}{p.rows_scanned:>14,.0f}{share:>9.1%}"
-                f"{p.milliseconds:>9.2f}{p.recall:>12.4f}"
+                f"{p.nprobes:>8,}{f'{p.ef:>6}' if has_ef else ''}{p.rows_scanned:>14,.0f}{share:>9.1%}"
+                f"{p.milliseconds:>9.2f}{p.p95_milliseconds:>9.2f}{p.recall:>12.4f}"
+                f"  {p.recall_interval[0]:.3f} to {p.recall_interval[1]:.3f}"
             )
         if self.target_recall is not None:
             lines.append(f"target      {self.target_recall:g}: {_advice(self.recommended)}")
-        lines.append(f"partitions  {describe_sizes(self.partition_sizes)}")
-        lines.append(f"drift       {_verdict(self.drift)}")
+        lines += [
+            f"partitions  {describe_sizes(self.partition_sizes)}",
+            f"rows        {self.rows_unindexed:,} not yet indexed, "
+            f"{self.rows_deleted:,} deleted but still in the index",
+            f"drift       {_describe(self.drift)}",
+            f"verdict     {self.verdict}" + f": {self.reason}" * bool(self.reason),
+        ]
         return aliquot.hosts.printable("\n".join(lines))
+
+
+def spelt(options: Mapping[str, Any]) -> str:
+    """Return keywords as a call has them, without those that are `None`."""
+    return ", ".join(f"{name}={value!r}" for name, value in options.items() if value is not None)
 
 
 def _advice(point: OperatingPoint | None) -> str:
     if point is None:
         return "no setting that was tried reaches it"
-    refine = "" if point.refine_factor is None else f", refine_factor={point.refine_factor}"
-    return (
-        f"nprobes={point.nprobes}{refine} gives {point.recall:.4f} in {point.milliseconds:.2f} ms"
-    )
+    setting = spelt({name: getattr(point, name) for name in ("nprobes", "refine_factor", "ef")})
+    return f"{setting} gives {point.recall:.4f} in {point.milliseconds:.2f} ms"
 
 
-def _verdict(drift: Drift | None) -> str:
+def _describe(drift: Drift | None) -> str:
     if drift is None:
-        return "the dataset's history shows no vectors added since training"
+        return "none"
     return (
-        f"{drift.rows_added:,} rows added since version {drift.trained_version} are "
-        f"{drift.distance_ratio:.2f} times as far from their centroids, and {drift.crowding:.2f} "
-        f"times as crowded: {'retrain' if drift.retrain else 'no need to retrain'}"
+        f"beside fresh centroids, rows are up to {drift.distance_ratio:.2f} times as far from "
+        f"theirs, and {drift.crowding:.2f} times as crowded"
     )

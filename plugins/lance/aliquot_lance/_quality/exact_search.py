@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Array
+from aliquot_lance import _host
 from aliquot_lance._tables.reader import VectorReader, Vectors
 from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader
@@ -24,6 +25,8 @@ class Queries:
     """Each query's vectors, as the reader gives them. Only multivectors have several rows."""
     row_ids: Ids | None
     """The rows that the queries were drawn from, which are no answers to them."""
+    filter: Any = None
+    """That an answer must pass."""
 
     @classmethod
     def drawn(cls, reader: VectorReader, count: int, seed: int) -> "Queries":
@@ -95,8 +98,13 @@ class Queries:
         if k > reader.column.n_rows or not n:
             raise too_few
         together = reader.backend.to_device(np.concatenate(self.each))
+        passing = None if self.filter is None else _host.row_ids(reader.column.dataset, self.filter)
 
         def search(batch: Vectors) -> tuple[Floats, int]:
+            if passing is not None:
+                kept = np.flatnonzero(is_among(batch.row_ids, passing))
+                values = batch.values[reader.backend.to_device(kept)]
+                batch = batch._replace(values=values, row_ids=batch.row_ids[kept])
             if not len(batch.row_ids):
                 return np.empty((n, 0)), batch.rows_read
             found, ids = self._likeliest(together, batch, k + 1)
@@ -121,6 +129,10 @@ class Queries:
         ranked = backend.nearest(together, batch.values, min(count, len(ids)), dot=metric == "dot")
         each = [_distances(together, batch.values[rows], metric) for rows in ranked.T]
         return backend.to_host(backend.xp.stack(each, axis=1)), ids[backend.to_host(ranked)]
+
+
+def is_among(ids: Ids, ascending: Ids) -> NDArray[np.bool_]:
+    return np.asarray(ascending.searchsorted(ids, "right") > ascending.searchsorted(ids))
 
 
 def _distances(queries: Array, rows: Array, metric: str) -> Array:

@@ -1,4 +1,4 @@
-"""An evaluation as a picture."""
+"""An evaluation, or a choice of index, as a picture."""
 
 import os
 from pathlib import Path
@@ -35,12 +35,31 @@ def draw(evaluation: Any, path: str | os.PathLike[str]) -> None:
         if evaluation.target_recall is not None:
             axes.axhline(evaluation.target_recall, color="grey", linestyle=":", label="target")
         if best is not None:
-            label = f"nprobes={best.nprobes}, refine_factor={best.refine_factor}"
-            axes.plot(getattr(best, cost), best.recall, "*", markersize=14, label=label)
+            setting = f"nprobes={best.nprobes}, refine_factor={best.refine_factor}"
+            axes.plot(getattr(best, cost), best.recall, "*", markersize=14, label=setting)
         axes.set(xlabel=cost.replace("_", " "), ylabel=f"recall@{evaluation.k}")
     curves[0].set_xscale("log")
     curves[0].legend()
     balance.hist(evaluation.partition_sizes, bins=30)
     balance.set(xlabel="rows in a partition", ylabel="partitions")
+    with aliquot.hosts.atomic_write(path) as draft:
+        figure.savefig(draft)
+
+
+def draw_frontier(choice: Any, labels: list[str], path: str | os.PathLike[str]) -> None:
+    figure = figure_for(path)
+    times, recalls = figure.subplots(1, 2)
+    for each, label in zip(choice.frontier, labels, strict=True):
+        style = {
+            "marker": "*" if each.build == choice.build else "o",
+            "markersize": 9,
+            "linestyle": "",
+        }
+        times.plot(each.index_bytes / 1e6, each.milliseconds, **style)
+        recalls.plot(each.index_bytes / 1e6, each.recall, label=label, **style)
+    recalls.axhline(choice.target_recall, color="grey", linestyle=":", label="target")
+    times.set(xlabel="index, MB", ylabel="milliseconds", xscale="log")
+    recalls.set(xlabel="index, MB", ylabel=f"recall@{choice.k}", xscale="log")
+    figure.legend(loc="outside right")
     with aliquot.hosts.atomic_write(path) as draft:
         figure.savefig(draft)

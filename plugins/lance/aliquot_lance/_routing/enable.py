@@ -12,6 +12,7 @@ import aliquot
 from aliquot_lance._build.check import as_clusterer
 from aliquot_lance._build.options import Defaults
 from aliquot_lance._routing import pylance
+from aliquot_lance._routing.notes import Notes
 
 _stock: dict[type, Callable[..., Any]] = {}  # each patched class's own method
 _routings: list["_Routing"] = []  # the last is in force
@@ -35,7 +36,10 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
     """Have `LanceDataset.create_index`, and that of local LanceDB tables, train with aliquot.
 
     It holds for the whole process, until `disable()` or the end of a `with` block. Calls keep their
-    signatures and return values. A scalar index, supplied centroids and a partial build go to the
+    signatures, defaults, refusals and return values. The log `aliquot_lance` says once what is taken
+    over, and why a call is left alone.
+
+    A scalar index, supplied centroids and a partial build go to the
     host untouched. So does a request that aliquot refuses before reading a row, with a warning,
     unless it has an option that the host would ignore, such as `memory_limit`.
 
@@ -44,11 +48,11 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
     """
     _check(defaults)
     if not _stock:
-        _patch(lance.LanceDataset, pylance.route)
+        _patch(lance.LanceDataset, pylance.route, notes := Notes())
         if importlib.util.find_spec("lancedb"):
             from aliquot_lance._routing import lancedb
 
-            _patch(lancedb.TABLE, lancedb.route)
+            _patch(lancedb.TABLE, lancedb.route, notes)
     _routings.append(_Routing(defaults))
     return _routings[-1]
 
@@ -79,6 +83,8 @@ def _in_force() -> dict[str, Any] | None:
     return dict(_routings[-1].defaults) if _routings else None
 
 
-def _patch(owner: Any, route: Callable[..., Callable[..., Any]]) -> None:
+def _patch(owner: Any, route: Callable[..., Callable[..., Any]], notes: Notes) -> None:
     _stock[owner] = owner.create_index
-    owner.create_index = functools.wraps(owner.create_index)(route(owner.create_index, _in_force))
+    owner.create_index = functools.wraps(owner.create_index)(
+        route(owner.create_index, _in_force, notes)
+    )

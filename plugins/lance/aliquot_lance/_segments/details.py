@@ -1,5 +1,6 @@
 """What the dataset's manifest says of an index. If it is wrong, searches silently scan it all."""
 
+import math
 from typing import Any
 
 from numpy.typing import NDArray
@@ -29,10 +30,11 @@ def version_of(spec: IndexSpec) -> int:
 
 def details_of(spec: IndexSpec, storage: Storage, sizes: NDArray[Any]) -> tuple[str, bytes]:
     """Upkeep splits and joins partitions to suit the target size, so by default it is the mean."""
+    target = spec.target_partition_size
     hints = (hint for word in spec.index_type.split("_") for hint in _HINTS.get(word, {}).items())
     details = Details(
         metric=METRICS.index(spec.metric),
-        target_partition_size=spec.target_partition_size or max(round(sizes.mean()), 1),
+        target_partition_size=math.ceil(sizes.mean()) if target is None else target,
         hnsw=spec.hnsw if spec.has_graph else None,
         hints=[{"key": f"lance.{key}", "value": value} for key, value in hints],
         **{spec.codes.lower(): storage.details},

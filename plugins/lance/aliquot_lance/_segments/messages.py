@@ -50,6 +50,11 @@ def tensor(values: NDArray[Any]) -> Any:
     return Tensor(data_type=_DATA_TYPES[values.dtype.name], shape=values.shape, data=data)
 
 
+def values_of(stored: Any) -> NDArray[Any]:
+    (name,) = (name for name, number in _DATA_TYPES.items() if number == stored.data_type)
+    return np.frombuffer(stored.data, np.dtype(name).newbyteorder("<")).reshape(stored.shape)
+
+
 def layout(lengths: NDArray[np.int64], centroids: NDArray[Any] | None = None) -> bytes:
     """Return where each partition's rows are in a file."""
     places = {"offsets": (lengths.cumsum() - lengths).tolist(), "lengths": lengths.tolist()}

@@ -24,8 +24,11 @@ class IndexSpec:
     num_bits: int | None = None
     bounds: tuple[float, float] | None = None
     """Of SQ's codes."""
+    flips: NDArray[np.uint8] | None = None
+    """Of RQ's rotation, if they are not the seed's."""
     hnsw: dict[str, int] = field(default_factory=HNSW.copy)
     target_partition_size: int | None = None
+    """`None` records the mean size, and 0 records none."""
     seed: int = 0
 
     @property

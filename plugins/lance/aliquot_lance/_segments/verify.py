@@ -10,7 +10,7 @@ from lance.file import LanceFileReader
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot_lance._segments.messages import Ivf
+from aliquot_lance._segments.read import layout_of
 from aliquot_lance._segments.store import file_session, segment_path
 
 _BATCH_ROWS, _BATCH_NODES = 1 << 16, 1 << 13
@@ -75,9 +75,7 @@ def _verify_graphs(file: LanceFileReader, graphs: list[Any], lengths: Any, sizes
 
 def _lengths(file: LanceFileReader) -> NDArray[np.int64]:
     """Return the rows of each partition in a file, which they must cover in order."""
-    layout = Ivf.FromString(
-        file.read_global_buffer(int(file.metadata().schema.metadata[b"lance:ivf"]))
-    )
+    layout = layout_of(file)
     edges = np.cumsum([0, *layout.lengths])
     _require(
         [*layout.offsets, file.num_rows()] == edges.tolist(), "its offsets do not fit its rows"

@@ -72,6 +72,10 @@ class VectorColumn:
     def fragments(self) -> list[lance.LanceFragment]:
         return _host.fragments(self.dataset, self.fragment_ids)
 
+    @cached_property
+    def last_fragment(self) -> int:
+        return max((part.fragment_id for part in self.fragments), default=0)
+
     def within(self, fragment_ids: tuple[int, ...]) -> "VectorColumn":
         """Return the part of the column that lies in some fragments."""
         n_rows = sum(part.count_rows() for part in _host.fragments(self.dataset, fragment_ids))

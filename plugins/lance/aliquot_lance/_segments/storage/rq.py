@@ -15,14 +15,15 @@ from aliquot_lance._segments.spec import rotation_flips
 from aliquot_lance._segments.storage.base import BLOCK_ROWS, Storage, byte_rows
 
 _DEFAULT_BITS = 5
-_CONFIDENCE = 1.9  # standard errors, in the bound by which a search passes over a row
+CONFIDENCE = 1.9  # standard errors, in the bound by which a search passes over a row
 _ONES = np.uint64(0x0101010101010101)
 
 
 class Rq(Storage):
     def _describe(self) -> None:
         spec, dim, factor = self._spec, self._dim, np.dtype(np.float32)
-        self._bits, flips = spec.num_bits or _DEFAULT_BITS, rotation_flips(dim, spec.seed)
+        self._bits = spec.num_bits or _DEFAULT_BITS
+        flips = rotation_flips(dim, spec.seed) if spec.flips is None else spec.flips
         self._quantizer = RaBitQ(self._backend, spec.centroids, flips, self._bits)
         self.details = {"num_bits": self._bits}
         self.columns = {"_rabit_codes": byte_rows(dim // 8)}
@@ -52,7 +53,7 @@ class Rq(Storage):
 
         aligned = host(found.of_signs[0]).astype(np.float64) ** 2 * 4 / self._dim
         tangents = np.maximum(squares / np.where(aligned > 0, aligned, np.inf) - 1, 0)
-        error = _CONFIDENCE * weight * np.sqrt(squares * tangents / (self._dim - 1))
+        error = CONFIDENCE * weight * np.sqrt(squares * tangents / (self._dim - 1))
         codes, extra = host(found.codes), self._bits - 1
         columns = [np.packbits(codes >= 1 << extra, 1, "little"), *factors(found.of_signs), error]
         return [*columns, _blocked(codes, extra), *factors(found.of_codes)] if extra else columns

@@ -1,0 +1,1 @@
+"""`tune`: choosing an index and its search for a recall, from samples."""

@@ -1,0 +1,185 @@
+"""The steps of tuning."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import aliquot
+from aliquot.hosts import check_integer, temporary_folder
+from aliquot_lance import _host
+from aliquot_lance._build.check import check_metric
+from aliquot_lance._build.spec import sq_range
+from aliquot_lance._build.train import train
+from aliquot_lance._quality.evaluate import check_target
+from aliquot_lance._quality.exact_search import Queries
+from aliquot_lance._quality.tuning import cost
+from aliquot_lance._quality.tuning.candidates import Goal, Partitions, best_of, graph_partitions
+from aliquot_lance._quality.tuning.choice import Candidate, Choice, shortfall
+from aliquot_lance._quality.tuning.codes import Codes, ranks_of_true
+from aliquot_lance._quality.tuning.graphs import graph_curve
+from aliquot_lance._quality.tuning.neighbours import Neighbours, find_neighbours
+from aliquot_lance._segments.spec import IndexSpec
+from aliquot_lance._tables.column import VectorColumn, open_dataset
+from aliquot_lance._tables.reader import VectorReader
+
+_PARTITION_ROWS = (4096, 1024, 256)
+_RQ_BITS = (1, 3, 5, 8)
+_PQ_ROWS = 16_384
+_AS_QUICK = 1.03  # and so the smaller index is chosen
+_MOST_QUERIES, _MOST_K = 10_000, 1000
+
+
+def tune(
+    dataset: Any,
+    column: str,
+    *,
+    metric: str | None = None,
+    target_recall: float = 0.95,
+    queries: Any = None,
+    k: int = 10,
+    max_bytes: int | str | None = None,
+    num_queries: int = 1000,
+    seed: int = 0,
+    storage_options: dict[str, str] | None = None,
+    registry: aliquot.Registry | None = None,
+) -> Choice:
+    """Choose an index for `column`, and its search, that find `target_recall` of the `k` nearest.
+
+    It reads the column once, builds no index on it, and changes nothing. `queries` is an `(n, dim)`
+    array of real ones. Without it, `num_queries` rows are drawn, and each is left out of its own
+    answer. `max_bytes`, such as `"2GB"`, bounds the size of the index. If the target is out of
+    reach, a warning says so, and the choice is the best that can be had.
+    """
+    registry, target = registry or aliquot.Registry.default(), check_target(target_recall)
+    k, seed = check_integer("k", k, 1, _MOST_K), check_integer("seed", seed, 0, 2**64 - 2)
+    vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
+    if vectors.multivector:
+        raise aliquot.InvalidValueError("tune cannot weigh multivectors; build, and then evaluate")
+    if vectors.n_rows <= k:
+        raise aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
+    goal = Goal(vectors, check_metric(metric, "IVF_FLAT", vectors), k, target, seed)
+    budget = None if max_bytes is None else aliquot.sources.as_bytes(max_bytes)
+    weighed, reader = (
+        _codes_within(goal, budget),
+        VectorReader(vectors, registry.backend("cpu"), goal.metric),
+    )
+
+    with registry.phase("exact search") as phase:
+        if queries is None:
+            asked = Queries.drawn(
+                reader, check_integer("num_queries", num_queries, 1, _MOST_QUERIES), seed + 1
+            )
+        else:
+            asked = Queries.given(reader, queries)
+            asked = replace(asked, each=asked.each[:: len(asked.each) // (_MOST_QUERIES + 1) + 1])
+        near = find_neighbours(asked, k, seed, phase.reach)
+    with warnings.catch_warnings(action="ignore", category=aliquot.AliquotWarning):  # a build's own
+        found = [*_candidates(goal, near, reader, weighed, budget or np.inf, registry)]
+    best = best_of(found, _AS_QUICK)
+    choice = Choice(
+        **vars(best),
+        target_recall=target,
+        k=k,
+        num_queries=len(near.queries),
+        held_out=queries is None,
+        max_bytes=budget,
+        frontier=tuple(sorted(found, key=lambda each: each.index_bytes)),
+    )
+    if not choice.reaches_target:
+        warnings.warn(shortfall(choice), aliquot.AliquotWarning, stacklevel=2)
+    return choice
+
+
+def _codes_within(goal: Goal, budget: int | None) -> list[Codes]:
+    """Return the quantizers to weigh. Of PQ's sizes, it is the largest that fits, up to its default."""
+    column, every = goal.column, [Codes("FLAT")]
+    if not column.binary:
+        every += [Codes("SQ"), *(Codes("RQ", bits) for bits in _RQ_BITS if column.dim % 8 == 0)]
+        sizes = [m for m in range(1, column.dim + 1) if column.dim % m == 0]
+        most = next(m for m in sizes if 8 * m >= column.dim)
+        every += [Codes("PQ", None, m) for m in sizes if m <= most and column.n_rows >= 1024]
+    size = {codes: goal.size(codes, False, _partition_counts(column)[0]) for codes in every}
+    if not (fitting := [codes for codes in every if size[codes] <= (budget or np.inf)]):
+        raise aliquot.InvalidValueError(
+            f"no index fits in max_bytes={budget:,}; the smallest takes {min(size.values()):,} bytes"
+        )
+    return [c for c in fitting if c.kind != "PQ"] + [c for c in fitting if c.kind == "PQ"][-1:]
+
+
+def _partition_counts(column: VectorColumn) -> list[int]:
+    return sorted({_host.partitions_for(column.n_rows, rows) for rows in _PARTITION_ROWS})
+
+
+def _candidates(
+    goal: Goal,
+    near: Neighbours,
+    reader: VectorReader,
+    weighed: list[Codes],
+    budget: float,
+    registry: aliquot.Registry,
+) -> Iterator[Candidate]:
+    """Yield the best search of each type and size of codes."""
+    column, backend, models, layouts, ranks = goal.column, reader.backend, [], [], {}
+    options: Any = {
+        "metric": goal.metric,
+        "seed": goal.seed,
+        "device": backend,
+        "registry": aliquot.Registry(),
+    }
+    with registry.phase("partitions") as phase:
+        for count in (counts := _partition_counts(column)):
+            # These are the very centroids that the build will train.
+            models.append(
+                train(column.dataset, column.name, "IVF_FLAT", num_partitions=count, **options)
+            )
+            centroids = reader.on_device(models[-1].centroids)
+            layouts.append(Partitions.of(near, centroids, goal.metric == "dot", backend))
+            phase.reach(len(models) / len(counts))
+    with registry.phase("codes") as phase:
+        for codes in weighed:
+            # The fewest centroids leave the most for the codes to do.
+            ranks[codes] = ranks_of_true(
+                near, _spec(goal, near, codes, models[0].centroids, reader), backend
+            )
+            layouts_within = (
+                p for p in layouts if goal.size(codes, False, len(p.scanned)) <= budget
+            )
+            yield best_of(
+                c for parts in layouts_within for c in goal.by_scan(codes, ranks[codes], parts)
+            )
+            phase.reach(len(ranks) / len(weighed))
+    n_parts = graph_partitions(column)
+    graphs = [
+        c for c in weighed if c.kind in cost.GRAPH_CODES and goal.size(c, True, n_parts) <= budget
+    ]
+    if graphs and len(near.sampled) > 8 * goal.k + len(near.own) and len(counts) > 2:
+        with registry.phase("graphs"), temporary_folder() as folder:
+            curve = graph_curve(
+                near, reader, column.n_rows // n_parts, goal.recall, goal.seed, folder
+            )
+        yield from (best_of(goal.by_graph(codes, ranks[codes], curve)) for codes in graphs)
+
+
+def _spec(
+    goal: Goal, near: Neighbours, codes: Codes, centroids: Any, reader: VectorReader
+) -> IndexSpec:
+    spec = IndexSpec(
+        "", f"IVF_{codes.kind}", goal.metric, centroids, num_bits=codes.num_bits, seed=goal.seed
+    )
+    if codes.kind == "SQ":
+        return replace(spec, bounds=sq_range(near.rows[near.sampled], goal.metric, reader.backend))
+    if codes.num_sub_vectors:
+        by_distance, rows = goal.metric != "dot", near.rows[near.sampled[:_PQ_ROWS]]
+        options: Any = {"keep_variance": by_distance, "seed": goal.seed, "device": reader.backend}
+        found = aliquot.cluster.train_pq(
+            rows,
+            codes.num_sub_vectors,
+            centroids=centroids if by_distance else None,
+            adapt_centroids=False,
+            **options,
+        )
+        return replace(spec, codebook=found.codebook)
+    return spec

@@ -1,0 +1,1 @@
+"""Keeping an index good as its table changes: `update_index` and `retrain`."""

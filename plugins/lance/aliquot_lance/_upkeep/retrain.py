@@ -1,0 +1,53 @@
+"""A new model for an index that exists."""
+
+from typing import Any
+
+from aliquot_lance import _host
+from aliquot_lance._build.create_index import build, workers_for
+from aliquot_lance._build.report import Report
+from aliquot_lance._build.request import check_request
+from aliquot_lance._segments.read import graph_options
+from aliquot_lance._tables.column import VectorColumn, open_dataset
+from aliquot_lance._tables.index import find_index
+
+_SHAPES = ("num_partitions", "target_partition_size", "model", "ivf_centroids", "start")
+
+
+def retrain(
+    dataset: Any,
+    column: str,
+    *,
+    name: str | None = None,
+    storage_options: dict[str, str] | None = None,
+    engine: str | None = None,
+    **options: Any,
+) -> Report:
+    """Build the column's index anew, with the same name, type, metric, codes and graph settings.
+
+    Its partitions get the size that they were built with, so their number follows the table's. The
+    old index serves until the one commit. `name` chooses among several indexes of the column. The
+    other keywords are those of `create_index`, and override what the index has.
+    """
+    vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
+    index = find_index(vectors, "retrain", name)
+    given = {key: value for key, value in options.items() if value is not None}
+    index_type = given.pop("index_type", index.index_type)
+    kept = {"metric": index.details["metric_type"].lower()}
+    if str(index_type).upper() == index.index_type:
+        codes = index.details.get("compression") or {}
+        kept |= {key: codes[key] for key in ("num_bits", "num_sub_vectors") if key in codes}
+        kept |= graph_options(index) if "HNSW" in index.index_type else {}
+        kept |= {} if given.keys() & _SHAPES else _partitions(vectors, index)
+    request = check_request(
+        dataset, column, index_type, index.name, True, storage_options, kept | given
+    )
+    return build(request, workers_for(request, engine, given))
+
+
+def _partitions(column: VectorColumn, index: Any) -> dict[str, int]:
+    """An index that was given its centroids records no size. It keeps at least their number."""
+    if target := index.details.get("target_partition_size"):
+        return {"target_partition_size": max(round(target / column.vectors_per_row), 1)}
+    usual = _host.partitions_for(column.n_rows, _host.default_target_size(index.index_type))
+    now = len(_host.partition_sizes(column.dataset, index.name))
+    return {"num_partitions": now} if usual < now <= column.n_rows else {}
