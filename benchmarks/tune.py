@@ -167,7 +167,7 @@ def update(data):
 
 def small(data):
     code = {
-        "aliquot": "import lance, aliquot_lance; aliquot_lance.create_index(lance.dataset({!r}), {})",
+        "aliquot": "import lance, aliquot_lance as a; a.create_index(lance.dataset({!r}), {})",
         "Lance": "import lance; lance.dataset({!r}).create_index({})",
     }
 

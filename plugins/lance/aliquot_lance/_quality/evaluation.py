@@ -38,7 +38,7 @@ class Drift:
     """As far as the dataset's history still shows; and so is `rows_added`."""
     rows_added: int
     distance_ratio: float
-    """A usual row's distance to its centroid, in the tenth of the table where that ratio is worst."""
+    """A usual row's distance to its centroid, in the tenth of the table where that is worst."""
     crowding: float
     """Likewise, the size of a usual row's partition. With no drift both are about 1."""
     retrain: bool
@@ -95,7 +95,8 @@ class Evaluation:
         for p in self.points:
             share = min(p.rows_scanned / max(self.n_rows, int(self.partition_sizes.sum())), 1)
             lines.append(
-                f"{p.nprobes:>8,}{f'{p.ef:>6}' if has_ef else ''}{p.rows_scanned:>14,.0f}{share:>9.1%}"
+                f"{p.nprobes:>8,}{f'{p.ef:>6}' if has_ef else ''}"
+                f"{p.rows_scanned:>14,.0f}{share:>9.1%}"
                 f"{p.milliseconds:>9.2f}{p.p95_milliseconds:>9.2f}{p.recall:>12.4f}"
                 f"  {p.recall_interval[0]:.3f} to {p.recall_interval[1]:.3f}"
             )

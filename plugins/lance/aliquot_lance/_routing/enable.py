@@ -36,8 +36,8 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
     """Have `LanceDataset.create_index`, and that of local LanceDB tables, train with aliquot.
 
     It holds for the whole process, until `disable()` or the end of a `with` block. Calls keep their
-    signatures, defaults, refusals and return values. The log `aliquot_lance` says once what is taken
-    over, and why a call is left alone.
+    signatures, defaults, refusals and return values. The log `aliquot_lance` says once what is
+    taken over, and why a call is left alone.
 
     A scalar index, supplied centroids and a partial build go to the
     host untouched. So does a request that aliquot refuses before reading a row, with a warning,

@@ -142,8 +142,8 @@ def _write(reader: VectorReader, index: Any, seed: int, log: BuildLog) -> dict[s
 def _leave_to_lance(column: VectorColumn, index: Any, log: BuildLog) -> None:
     if _host.appends_wrong_codes(index.index_type, index.details["metric_type"]):
         raise aliquot.InvalidValueError(
-            f"only Lance can add to {index.name!r}, and it gives wrong codes to rows that it adds to "
-            "a PQ index under dot; call retrain"
+            f"only Lance can add to {index.name!r}, and it gives wrong codes to rows that it adds "
+            "to a PQ index under dot; call retrain"
         )
     log.warn(1)
     merged = {"num_indices_to_merge": len(index.segments) - 1}

@@ -47,15 +47,12 @@ class Choice(Candidate):
         draw_frontier(self, [*map(label, self.frontier)], path)
 
     def __repr__(self) -> str:
-        lines = [
-            f"  {'index':<28}{'partitions':>10}  {'search':<38}{f'recall@{self.k}':>10}{'ms':>8}{'MB':>10}"
-        ]
-        for each in self.frontier:
-            mark = "*" if each.build == self.build else " "
-            lines.append(
-                f"{mark} {label(each):<28}{each.build['num_partitions']:>10,}  {spelt(each.search):<38}"
-                f"{each.recall:>10.3f}{each.milliseconds:>8.2f}{each.index_bytes / 1e6:>10,.1f}"
-            )
+        row = "{} {:<28}{:>10}  {:<38}{:>10}{:>8}{:>10}".format
+        lines = [row(" ", "index", "partitions", "search", f"recall@{self.k}", "ms", "MB")]
+        for c in self.frontier:
+            what = label(c), f"{c.build['num_partitions']:,}", spelt(c.search)
+            figures = f"{c.recall:.3f}", f"{c.milliseconds:.2f}", f"{c.index_bytes / 1e6:,.1f}"
+            lines.append(row("*" if c.build == self.build else " ", *what, *figures))
         lines += [f"build       {spelt(self.build)}", f"search      {spelt(self.search)}"]
         if not self.reaches_target:
             lines.append(f"target      {shortfall(self)}")
@@ -78,6 +75,6 @@ def label(candidate: Candidate) -> str:
 def shortfall(choice: Choice) -> str:
     within = "" if choice.max_bytes is None else f" within {choice.max_bytes / 1e6:,.1f} MB"
     return (
-        f"a recall of {choice.target_recall:g} cannot be assured{within}; the best that can be had is "
-        f"about {choice.recall:.3f}"
+        f"a recall of {choice.target_recall:g} cannot be assured{within}; the best that can be had "
+        f"is about {choice.recall:.3f}"
     )

@@ -94,7 +94,7 @@ def tune(
 
 
 def _codes_within(goal: Goal, budget: int | None) -> list[Codes]:
-    """Return the quantizers to weigh. Of PQ's sizes, it is the largest that fits, up to its default."""
+    """Return the quantizers to weigh. PQ has its default size, or else the largest that fits."""
     column, every = goal.column, [Codes("FLAT")]
     if not column.binary:
         every += [Codes("SQ"), *(Codes("RQ", bits) for bits in _RQ_BITS if column.dim % 8 == 0)]
@@ -104,7 +104,7 @@ def _codes_within(goal: Goal, budget: int | None) -> list[Codes]:
     size = {codes: goal.size(codes, False, _partition_counts(column)[0]) for codes in every}
     if not (fitting := [codes for codes in every if size[codes] <= (budget or np.inf)]):
         raise aliquot.InvalidValueError(
-            f"no index fits in max_bytes={budget:,}; the smallest takes {min(size.values()):,} bytes"
+            f"no index fits in max_bytes={budget:,}; the smallest takes {min(size.values()):,}"
         )
     return [c for c in fitting if c.kind != "PQ"] + [c for c in fitting if c.kind == "PQ"][-1:]
 
