@@ -56,7 +56,7 @@ class Splitter:
 
     def __init__(self, table: Table) -> None:
         self._table, self._kernels = table, table._backend._trees
-        self._codes = self._kernels.by_row(table._columns, table._bins)
+        self._codes = table._by_row()
         self._pool = np.empty((0, int(table._bins.sizes.sum() + len(table._bins.sizes))), np.int64)
         self._most = max(_BATCH_BYTES // 8 // self._pool.shape[1], 2)
 

@@ -1,5 +1,6 @@
 """A table whose values are replaced by the codes of their bins."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -41,7 +42,7 @@ class Table:
         self._bins = Bins(sizes, np.cumsum(sizes + 1) - sizes - 1, categorical)
         greatest = sizes - np.isin(np.arange(len(sizes)), list(complete))
         self._columns = padded((len(sizes), n_rows), np.min_scalar_type(greatest.max()))
-        at, self._cuts = 0, _in_rows(cuts)
+        at, self._cuts, self._rows = 0, _in_rows(cuts), None
         for batch in batches:
             values = np.asarray(batch, np.float32)
             if values.shape[1:] != sizes.shape:
@@ -54,6 +55,27 @@ class Table:
 
     def __len__(self) -> int:
         return self._n_rows
+
+    def take(self, rows: Array) -> "Table":
+        """Return the table of the rows with these numbers, on the same cuts."""
+        if rows.ndim != 1 or not len(rows) or not 0 <= rows.min() <= rows.max() < len(self):
+            raise InvalidValueError(f"rows must be one or more numbers below {len(self):,}")
+        taken = copy.copy(self)
+        taken._n_rows, taken._rows = len(rows), None
+        taken._columns = padded((len(self._columns), len(rows)), self._columns.dtype)
+
+        def fill(column: int) -> None:
+            self._columns[column].take(rows, out=taken._columns[column], mode="clip")
+
+        for _ in self._backend.map(fill, range(len(self._columns))):
+            pass
+        return taken
+
+    def _by_row(self) -> Any:
+        """Return the codes as histograms are added up from them, which is worked out once."""
+        if self._rows is None:
+            self._rows = self._backend._trees.by_row(self._columns, self._bins)
+        return self._rows
 
     def _check(self, name: str, values: Array) -> Array:
         """Return one float32 for each row, as the kernels take it."""

@@ -3,8 +3,11 @@
 Each fact is held by a test in `tests/xgboost_plugin/`.
 """
 
+import functools
+import inspect
 import json
 import re
+import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -50,6 +53,9 @@ if _VERSION < (3, 5):
 else:
     Objective = TreeObjective = type("NoSuchObjective", (), {})
 
+# `enable` replaces `xgb.train` and `xgb.cv`, and leaves these.
+stock_train, stock_cv = xgb.training.train, xgb.training.cv
+
 _PENALTIES = {"min_child_weight": 1.0, "lambda": 1.0, "alpha": 0.0, "gamma": 0.0}  # and defaults
 _LEFT_OUT = ("_constraints", "eval_metric")  # of a booster that has no matrix yet
 _SHADOWED = ("update", "__getstate__")
@@ -79,6 +85,42 @@ def as_frame(columns: Mapping[str, NDArray[Any]], categories: Mapping[str, pa.Ar
 def as_predictable(batch: Any) -> Any:
     """Return a batch that `inplace_predict` takes, which sparse matrices are and arrays are not."""
     return scipy.sparse.csr_matrix(batch) if scipy.sparse.issparse(batch) else batch
+
+
+def predict_rows(
+    booster: xgb.Booster, settings: "Settings", rows: Any, base: Any, *, margin: bool, rounds: Any
+) -> Any:
+    """Predict from numbers alone, which for a categorical column are the model's own codes."""
+    options = {"iteration_range": rounds, "validate_features": False}
+    if settings.tree_method == "gblinear":  # it cannot predict in place
+        return booster.predict(xgb.DMatrix(rows, base_margin=base), output_margin=margin, **options)
+    kind = "margin" if margin else "value"
+    return booster.inplace_predict(
+        as_predictable(rows), predict_type=kind, base_margin=base, **options
+    )
+
+
+def fit_through(owner: type[xgb.XGBModel], train: Callable[..., xgb.Booster]) -> Callable[..., Any]:
+    """Return a stock class's `fit`, such that it builds no matrix and calls `train`.
+
+    In place of its matrix, `train` is given the argument of `matrices_of_fit`. This is the same code
+    with two of its global names changed, so XGBoost's own module stays as it is.
+    """
+    stock = inspect.unwrap(owner.fit)
+    names = {"train": train, "_wrap_evaluation_matrices": lambda **data: (data, None)}
+    fit = types.FunctionType(stock.__code__, stock.__globals__ | names, closure=stock.__closure__)
+    fit.__kwdefaults__ = stock.__kwdefaults__
+    return xgb.sklearn._deprecate_positional_args(functools.wraps(stock)(fit))  # type: ignore[attr-defined]
+
+
+def matrices_of_fit(data: dict[str, Any]) -> tuple[xgb.DMatrix, list[tuple[xgb.DMatrix, str]]]:
+    """Return the training matrix and the `evals` that the stock `fit` would have built."""
+    return xgb.sklearn._wrap_evaluation_matrices(**data)
+
+
+def without_qid(x: Any, qid: Any) -> tuple[Any, Any]:
+    """Return a ranker's features and query ids, which may be a frame's column `qid`."""
+    return xgb.sklearn._get_qid(x, qid)
 
 
 def categories_of(matrix: xgb.DMatrix | xgb.Booster) -> dict[str, pa.Array]:
@@ -173,6 +215,10 @@ class Settings:
     @property
     def ranks(self) -> bool:
         return self.objective.startswith("rank:")
+
+    @property
+    def classifies(self) -> bool:
+        return self.objective.startswith(("binary:", "multi:"))
 
     @property
     def on_gpu(self) -> bool:

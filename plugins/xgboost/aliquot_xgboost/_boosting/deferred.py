@@ -38,11 +38,12 @@ class OwnTrees(xgb.callback.TrainingCallback):
         self._stale = False  # whether the booster lacks some of the trees
         self._loads = 0
         self._matrices: list[xgb.DMatrix] = []  # once XGBoost has taken over
+        self._why: str | None = None  # it did
         self.grew = False
         """Whether aliquot grew any of the trees."""
         self.rounds: list[tuple[float, str]] = []
         """Each round's share of the rows, and the reason."""
-        blank = binning.placeholder()
+        blank = binning.placeholder
         self.placeholders = [
             (blank if isinstance(e.data, Binning) else e.data, e.name) for e in evals
         ]
@@ -72,13 +73,9 @@ class OwnTrees(xgb.callback.TrainingCallback):
 
     def _update(self, booster: xgb.Booster, iteration: int) -> None:
         settings = _host.Settings.of(booster)  # a callback may have changed them
-        why = (
-            self.rounds[-1][1]
-            if self._matrices
-            else fallback_reason(settings, self._binning, self._objective)
-        )
+        why = self._why or fallback_reason(settings, self._binning, self._objective)
         if self._loads > _FREE_LOADS + len(self.rounds) / _ROUNDS_A_LOAD:
-            why = why or left_to_xgboost("a callback reads the model so often")
+            why = why or "a callback reads the model so often"
         if why is None:
             self._boosting = self._boosting or self._start(booster)
             self.rounds.append(self._boosting.add_round(settings, iteration))
@@ -86,10 +83,10 @@ class OwnTrees(xgb.callback.TrainingCallback):
             return
         if not self._matrices:
             self._load(booster)
-            self._boosting, whole = None, self._binning.build()
+            self._boosting, self._why, whole = None, why, self._binning.matrix()
             self._matrices = [whole, *(each.matrix(whole) for each in self._evals)]
         booster.update(self._matrices[0], iteration, self._objective)
-        self.rounds.append((settings.subsample, why))
+        self.rounds.append((settings.subsample, left_to_xgboost(why)))
 
     def _evaluate(self, booster: xgb.Booster, evals: Any, *options: Any) -> str:
         if list(evals) != self.placeholders:

@@ -10,11 +10,12 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.sources import open_source
+from aliquot.trees import Table
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.binning import Binning, Inputs
 from aliquot_xgboost._data.categories import codes_of
 from aliquot_xgboost._data.features import dense_parts
+from aliquot_xgboost._data.prepared import Prepared, read_for_evaluation
 from aliquot_xgboost._data.targets import on_host
 
 
@@ -24,8 +25,8 @@ class EvalSet:
     data: Binning | xgb.DMatrix
 
     @classmethod
-    def of(cls, data: Any, name: str, named: dict[str, Any], like: Binning) -> "EvalSet":
-        """Check one of `evals`. `named` has the training targets that were given as columns."""
+    def of(cls, data: Any, name: str, training: Prepared) -> "EvalSet":
+        """Check one of `evals`."""
         if not isinstance(name, str):
             raise aliquot.InvalidTypeError("each of evals is (data, name), as in ((x, y), 'valid')")
         if isinstance(data, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
@@ -34,26 +35,14 @@ class EvalSet:
             )
         if isinstance(data, xgb.DMatrix):
             return cls(name, data)
+        like, named, called = training._binning, training._named, f"the evaluation set {name!r}"
+        if isinstance(data, Prepared):
+            if data._binning.reference is not like.reference:
+                raise aliquot.InvalidValueError(f"prepare {called} with ref= the training data")
+            return cls(name, data._binning)
         if isinstance(data, tuple) and len(data) == 2:
             data, named = data[0], {"label": data[1]}
-        elif "label" not in named:
-            raise aliquot.InvalidTypeError(f"give the evaluation set {name!r} as (features, label)")
-        needs = {"base_margin": like.targets.base_margin, "qid": like.targets.group_sizes}
-        for role, used in needs.items():
-            if used is not None and role not in named:
-                raise aliquot.InvalidTypeError(
-                    f"training has a {role} and the evaluation set {name!r} has none; give a "
-                    "DMatrix, or a source with that column"
-                )
-        columns = None
-        if like.chosen_from is not None:  # the same are chosen, unless it has just those
-            data = open_source(data, registry=like.read_options.registry)
-            by_name = data.schema is not None and like.features.names
-            if not by_name and len(data.names) == len(like.chosen_from):
-                places = {name: place for place, name in enumerate(like.chosen_from)}
-                columns = [places[name] for name in like.source.names]
-        inputs, ref = Inputs(data, named, columns), like.placeholder()
-        return cls(name, Binning.of(inputs, like.read_options, like.max_bin, ref=ref))
+        return cls(name, read_for_evaluation(Inputs(data, named), like, called))
 
     @cached_property
     def labels(self) -> xgb.DMatrix:
@@ -71,27 +60,30 @@ class EvalSet:
 
     def matrix(self, ref: xgb.DMatrix) -> xgb.DMatrix:
         """Return it for XGBoost, beside the training matrix `ref`."""
-        return self.data.build(ref=ref) if isinstance(self.data, Binning) else self.data
+        return self.data.matrix(ref) if isinstance(self.data, Binning) else self.data
 
     def margins(self, booster: xgb.Booster, rounds: int) -> NDArray[np.float32]:
         if isinstance(self.data, Binning):
             return self.data.margins(booster, rounds)
         return booster.predict(self.data, output_margin=True)
 
-    def values(self, like: Binning) -> Iterator[NDArray[Any]]:
-        """Yield its features as dense parts, with categories coded as in training."""
-        if isinstance(self.data, Binning):
-            yield from self.data.values()
-            return
-        if (width := self.data.num_col()) != len(like.source.names):
+    def table(self, like: Binning) -> Table:
+        """Return it binned `like` the training data."""
+        if isinstance(given := self.data, Binning):
+            return given.table
+        return Table(self._values(given, like), given.num_row(), like.cuts(), like.backend)
+
+    def _values(self, matrix: xgb.DMatrix, like: Binning) -> Iterator[NDArray[Any]]:
+        """Yield the features as dense parts, with categories coded as in training."""
+        if (width := matrix.num_col()) != len(like.source.names):
             message = f"{self.name!r} has {width} features, and training {len(like.source.names)}"
             raise aliquot.InvalidValueError(message)
         known, names = like.features.categories, like.features.names or []
-        own = {n: c for n, c in _host.categories_of(self.data).items() if n in known}
+        own = {n: c for n, c in _host.categories_of(matrix).items() if n in known}
         recoded = {
             names.index(n): np.append(codes_of(c, known[n], n), np.nan) for n, c in own.items()
         }
-        for part in map(on_host, dense_parts(self.data.get_data())):
+        for part in map(on_host, dense_parts(matrix.get_data())):
             for column, codes in recoded.items():
                 part[:, column] = codes[np.nan_to_num(part[:, column], nan=-1).astype(int)]
             yield part

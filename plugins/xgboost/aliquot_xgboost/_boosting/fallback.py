@@ -30,11 +30,32 @@ _USUAL_PAIRS = {"lambdarank_pair_method": "topk", "lambdarank_unbiased": "0"}
 
 
 def fallback_reason(settings: _host.Settings, binning: Binning, objective: Any) -> str | None:
-    """Return why XGBoost must grow the trees, if it must."""
+    """Return why XGBoost must grow the trees, if it must. A reason goes on from "because"."""
     n_rows, ranks = len(binning.targets.label), settings.ranks and objective is None
+    bins = max([binning.max_bin, *map(len, binning.features.categories.values())])
+    reasons = {
+        "there is no qid": ranks and binning.targets.group_sizes is None,
+        "of external_memory": binning.read_options.external_memory,
+        f"a column has over {Table.MOST_BINS:,} bins or categories": bins > Table.MOST_BINS,
+        f"there are over {Table.MOST_ROWS:,} rows": n_rows > Table.MOST_ROWS,
+        "the table is sparse": is_sparse(binning.density),
+        "the table is small": is_small(n_rows, len(binning.source.names)),
+    }
+    return reason_in_settings(settings, objective) or _first(reasons)
+
+
+def is_small(n_rows: int, width: int) -> bool:
+    return n_rows < _FEWEST_ROWS or n_rows * width < _FEWEST_CELLS
+
+
+def is_sparse(density: float) -> bool:
+    return density < _LEAST_DENSITY
+
+
+def reason_in_settings(settings: _host.Settings, objective: Any) -> str | None:
+    ranks = settings.ranks and objective is None
     options = settings.tree_options | settings.objective_options
     usual = _USUAL | (_USUAL_PAIRS if ranks else {})
-    bins = max([binning.max_bin, *map(len, binning.features.categories.values())])
     reasons = {
         "aliquot has not been tested with this XGBoost": not _host.GROWS_AS_TESTED,
         f"of device={settings.device}": settings.on_gpu,
@@ -48,15 +69,12 @@ def fallback_reason(settings: _host.Settings, binning: Binning, objective: Any) 
         or hasattr(objective, "split_grad"),
         "the objective refits its leaves": objective is not None
         and settings.objective in FORMULAS.keys() - _OBJECTIVES,
-        "there is no qid": ranks and binning.targets.group_sizes is None,
-        "of external_memory": binning.read_options.external_memory,
-        f"a column has over {Table.MOST_BINS:,} bins or categories": bins > Table.MOST_BINS,
-        f"there are over {Table.MOST_ROWS:,} rows": n_rows > Table.MOST_ROWS,
-        "the table is sparse": binning.density < _LEAST_DENSITY,
-        "the table is small": n_rows < _FEWEST_ROWS
-        or n_rows * len(binning.source.names) < _FEWEST_CELLS,
     }
-    return next((left_to_xgboost(why) for why, holds in reasons.items() if holds), None)
+    return _first(reasons)
+
+
+def _first(reasons: dict[str, bool]) -> str | None:
+    return next((why for why, holds in reasons.items() if holds), None)
 
 
 def left_to_xgboost(why: str) -> str:

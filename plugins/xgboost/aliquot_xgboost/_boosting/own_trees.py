@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Backend
-from aliquot.trees import Grower, LambdaRank, Table
+from aliquot.trees import Grower, LambdaRank
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.fallback import rules_of
@@ -53,20 +53,18 @@ class BoostingState:
         start = _host.started_from(booster, self._settings, self._labels)
         with nullcontext() if objective else start:
             if not self._first:
-                _host.boost_nothing(booster, binning.placeholder())
+                _host.boost_nothing(booster, binning.placeholder)
         self.model = ModelDocument(booster, self._first)
         self._scorer = self.model.without_trees(booster) if evals else None
 
-        cuts = binning.cuts()
-        table = Table(binning.values(), len(self._targets.label), cuts, backend, binning.complete)
-        self._tables = [
-            table,
-            *(Table(e.values(binning), e.labels.num_row(), cuts, backend) for e in evals),
-        ]
+        # An evaluation set that is the training data has the same margins.
+        others = [each for each in evals if each.data is not binning]
+        self._tables = [binning.table, *(each.table(binning) for each in others)]
         found = [binning.margins(booster, self._first)]
-        found += [each.margins(booster, self._first) for each in evals]
+        found += [each.margins(booster, self._first) for each in others]
         self._margins = [np.array(by_row(each).T, np.float32, order="C") for each in found]
-        self._grower = Grower(table, seed=seed, sample=binning.targets.group is None)
+        self._scored = [self._margins[1 + others.index(e) if e in others else 0] for e in evals]
+        self._grower = Grower(binning.table, seed=seed, sample=binning.targets.group is None)
 
     def add_round(self, settings: _host.Settings, iteration: int) -> tuple[float, str]:
         """Return the share of the rows that the round's splits were searched on, and why."""
@@ -95,7 +93,7 @@ class BoostingState:
     def evaluate(self, iteration: int, metric: Any, output_margin: bool) -> str:
         """Return what `Booster.eval_set` would. A booster with no trees scores the margins."""
         assert self._scorer is not None
-        for each, margins in zip(self._evals, self._margins[1:], strict=True):
+        for each, margins in zip(self._evals, self._scored, strict=True):
             each.labels.set_base_margin(margins.T)
         own = {
             id(e.labels): e.labels if isinstance(e.data, Binning) else e.data for e in self._evals

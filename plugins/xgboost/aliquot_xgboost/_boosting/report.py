@@ -1,16 +1,15 @@
 """What `train` sampled, when, and why."""
 
 import itertools
-import json
-import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import xgboost as xgb
 
 import aliquot
+from aliquot_xgboost._data.attributes import dumped, loaded
 
 _KEY, _VERSION = "aliquot_report", 1
-_DAMAGE = (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -36,33 +35,24 @@ class Report:
         return aliquot.hosts.printable("\n".join(lines))
 
 
-def report(booster: xgb.Booster) -> Report | None:
+def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
     """Return what `train` sampled, when, and why, or `None` for a booster that it did not train.
 
-    The report is saved with the model. But where XGBoost trained on all the rows, the model is
+    It takes a fitted estimator too. The report is saved with the model. But where XGBoost trained on all the rows, the model is
     left just as XGBoost made it, and only the object and its pickles have the report. A slice of
     the booster keeps the report from its start, wherever the slice begins.
     """
-    if not isinstance(booster, xgb.Booster):
+    model = booster.get_booster() if isinstance(booster, xgb.XGBModel) else booster
+    if not isinstance(model, xgb.Booster):
         raise aliquot.InvalidTypeError(f"report takes a Booster, not {type(booster).__name__}")
-    try:  # XGBoost asserts that an attribute is not empty
-        if (text := booster.attr(_KEY) or vars(booster).get(_KEY)) is None:
-            return None
-        stored = json.loads(text)
-        if (version := stored["version"]) == _VERSION:
-            if stored.pop("checksum", None) not in (None, _checksum(stored)):
-                raise ValueError("its checksum is wrong")
-            first = int(stored["first_round"])
-            rounds = stored["rounds"][: max(booster.num_boosted_rounds() - first, 0)]
-            shares = tuple(float(share) for share, _ in rounds)
-            return Report(first, shares, tuple(str(stored["reasons"][why]) for _, why in rounds))
-    except _DAMAGE as error:
-        raise aliquot.InvalidValueError(f"the booster's {_KEY} is damaged: {error!r}") from error
-    raise aliquot.InvalidValueError(f"the report is of version {version}; upgrade aliquot")
 
+    def parse(stored: dict[str, Any]) -> Report:
+        first = int(stored["first_round"])
+        rounds = stored["rounds"][: max(model.num_boosted_rounds() - first, 0)]
+        shares = tuple(float(share) for share, _ in rounds)
+        return Report(first, shares, tuple(str(stored["reasons"][why]) for _, why in rounds))
 
-def _checksum(stored: object) -> int:
-    return zlib.crc32(json.dumps(stored).encode())
+    return loaded(model, _KEY, _VERSION, parse)
 
 
 def without_report(booster: xgb.Booster) -> xgb.Booster:
@@ -77,8 +67,7 @@ def record(
     """Give the booster each round's share and reason, in its model if they are to be `saved`."""
     reasons = list(dict.fromkeys(reason for _, reason in rounds))
     listed = [(float(f"{share:.4g}"), reasons.index(reason)) for share, reason in rounds]
-    stored = {"version": _VERSION, "first_round": first, "reasons": reasons, "rounds": listed}
-    text = json.dumps(stored | {"checksum": _checksum(stored)}, separators=(",", ":"))
+    text = dumped(_VERSION, first_round=first, reasons=reasons, rounds=listed)
     if not saved:
         vars(booster)[_KEY] = text
         return booster

@@ -121,7 +121,7 @@ class ShardSchedule(xgb.callback.TrainingCallback):
         return self._shards[self._number(step)]
 
     def _all_rows(self) -> _Shard:
-        self._whole = self._whole or _Shard(self._binning.build())
+        self._whole = self._whole or _Shard(self._binning.matrix())
         return self._whole
 
     def _build(self, booster: xgb.Booster, numbers: list[int]) -> None:

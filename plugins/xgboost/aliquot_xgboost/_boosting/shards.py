@@ -18,6 +18,7 @@ from aliquot.backends import Array, Backend, Stream
 from aliquot.hosts import spilling, temporary_folder
 from aliquot.rows import Block, Plan, Request, RowSampler, Sample
 from aliquot.sources import Batch, Source
+from aliquot_xgboost._data.rows import take
 
 
 class Disjoint(RowSampler):
@@ -74,21 +75,13 @@ def sharded(
     start = held = 0
     with temporary_folder() as folder:
         for batch in source.read(memory_limit):
-            edges = start, start + batch.shape[0]
-            picks = [rows[slice(*np.searchsorted(rows, edges))] - start for rows in samples]
-            for number, piece in enumerate(backend.map(partial(_take, batch), picks)):
+            for number, piece in enumerate(backend.map(partial(take, batch, start), samples)):
                 if (held := held + _size(piece)) > memory_limit:
                     with spilling():
                         piece = _save(piece, folder / f"{number}-{start}")
                 shards[number].pieces.append(piece)
-            start = edges[1]
+            start += batch.shape[0]
         yield shards
-
-
-def _take(batch: Batch, rows: NDArray[np.int64]) -> Batch:
-    if isinstance(batch, np.ndarray) and batch.flags.c_contiguous:
-        return batch.take(rows, axis=0, mode="clip")  # copies whole rows, and checks nothing
-    return batch.take(rows) if isinstance(batch, pa.RecordBatch) else batch[rows]
 
 
 def _size(batch: Any) -> int:

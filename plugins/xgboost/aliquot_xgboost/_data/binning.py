@@ -1,8 +1,8 @@
 """A source, sketched once, from which any number of matrices are built on the same cuts."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -14,11 +14,15 @@ import aliquot
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
 from aliquot.sources import Source, as_bytes, open_source
+from aliquot.trees import Table
 from aliquot_xgboost import _host
+from aliquot_xgboost._data.classes import Classes
 from aliquot_xgboost._data.cuts import FeatureSummary, fixed_cuts, summarize_features
 from aliquot_xgboost._data.features import Features, choose_features
 from aliquot_xgboost._data.iterator import build_matrix
 from aliquot_xgboost._data.repeat_check import RepeatChecked
+from aliquot_xgboost._data.rows import TakenRows
+from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import Targets, column_names, names_columns, on_host
 
 _MEMORY_LIMIT = "512MB"  # XGBoost pays a fixed cost for each batch, so they are large
@@ -34,6 +38,8 @@ class Inputs:
     columns: Sequence[str | int] | None = None
     filter: Any = None
     cuts: Any = None
+    classes: Classes | None = None
+    """Those that text labels must be among."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,9 @@ class Binning:
     """The columns that are known to have no missing value."""
     chosen_from: Sequence[str] | None = None
     """All the columns of the data, if `columns=` chose among them."""
+    taken_from: "tuple[Binning, NDArray[np.int64]] | None" = None
+    """For a fold, all the data, and which rows of it these are."""
+    _matrices: dict[xgb.DMatrix | None, xgb.DMatrix] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -101,9 +110,10 @@ class Binning:
             inherited = getattr(cuts if ref is None else ref, "missing", None)
             missing = inherited if inherited == inherited else None
         taken = [name for names in column_names(whole, given).values() for name in names]
-        source = whole.narrow(choose_features(whole, columns, taken, ref or model), filter)
+        owner = "xgb_model" if isinstance(model, xgb.Booster) else "ref"
+        source = whole.narrow(choose_features(whole, columns, taken, ref or model, owner), filter)
         fixed = fixed_cuts(cuts, source, max_bin)
-        targets = Targets.read(whole, given, filter, read_options.limit)
+        targets = Targets.read(whole, given, filter, read_options.limit, inputs.classes)
         if source.n_rows is not None:
             targets.check_rows(source.n_rows)
 
@@ -137,6 +147,36 @@ class Binning:
         facts = float(density), complete, None if columns is None else whole.names
         return cls(source, features, targets, reference, max_bin, read_options, *facts)
 
+    def take(self, rows: NDArray[np.int64]) -> "Binning":
+        """Return some rows, which are sorted and whole queries, on the same cuts."""
+        group = None if (ids := self.targets.group) is None else on_host(ids).reshape(-1)[rows]
+        targets = replace(self.targets.take(rows, None), group=group)
+        return replace(
+            self, source=TakenRows(self.source, rows), targets=targets, taken_from=(self, rows)
+        )
+
+    @cached_property
+    def table(self) -> Table:
+        """The rows, binned for aliquot's own trees."""
+        if self.taken_from is not None:
+            whole, rows = self.taken_from
+            return whole.table.take(rows)
+        return Table(
+            self._values(), len(self.targets.label), self.cuts(), self.backend, self.complete
+        )
+
+    @property
+    def backend(self) -> Backend:
+        return (self.read_options.registry or aliquot.Registry.default()).backend("cpu")
+
+    def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
+        """Return the rows, binned for XGBoost, and keep them. `ref` is the training matrix."""
+        if ref is not None and ref is self._matrices.get(None):
+            return ref
+        if ref not in self._matrices:
+            self._matrices.setdefault(ref, self.build(ref=ref))
+        return self._matrices[ref]
+
     def build(
         self,
         source: Source | None = None,
@@ -159,7 +199,7 @@ class Binning:
         )
         (targets or self.targets).attach(built)
         built.missing = features.missing  # XGBoost was given NaN; this is for `ref=built`
-        self._warn_of_unseen()
+        features.warn_of_unseen()
         return built
 
     def cuts(self) -> list[NDArray[np.float32] | int]:
@@ -170,12 +210,12 @@ class Binning:
             for n, c in zip(self.source.names, found, strict=True)
         ]
 
-    def values(self) -> Iterator[NDArray[Any]]:
+    def _values(self) -> Iterator[NDArray[Any]]:
         """Yield the features as dense parts, with NaN for what is missing."""
         self.features.unseen.clear()
         for batch in self.features.read(self.source, self.read_options.limit):
             yield from self.features.values(batch)
-        self._warn_of_unseen()
+        self.features.warn_of_unseen()
 
     def margins(
         self, booster: xgb.Booster, rounds: int, done: int = 0, base: Any = None
@@ -199,18 +239,27 @@ class Binning:
             )
         return np.concatenate([on_host(part) for part in parts])
 
-    def _warn_of_unseen(self) -> None:
-        if unseen := +self.features.unseen:
-            listed = ", ".join(f"{name!r} ({rows:,} rows)" for name, rows in unseen.items())
-            message = f"categories that training lacked count as missing, in {listed}"
-            warnings.warn(message, aliquot.AliquotWarning, stacklevel=4)
-
+    @cached_property
     def placeholder(self) -> xgb.DMatrix:
-        """Return a tiny matrix that tells a booster of the columns, cuts and targets."""
+        """A tiny matrix that tells a booster of the columns, cuts and targets."""
         matrix = self.reference
         matrix.set_label(np.zeros((matrix.num_row(), *self.targets.label.shape[1:])))
         matrix.missing = self.features.missing
         return matrix
+
+    @property
+    def positions(self) -> list[int]:
+        """Of the features, among the columns that they were `chosen_from`."""
+        places = {name: place for place, name in enumerate(self.chosen_from or ())}
+        return [places[name] for name in self.source.names]
+
+    @property
+    def schema(self) -> Schema:
+        missing = self.features.missing
+        schema = Schema(missing if missing == missing else None, self.targets.classes)
+        if self.features.names or self.chosen_from is None:
+            return schema
+        return replace(schema, positions=tuple(self.positions), width=len(self.chosen_from))
 
 
 def _reference(found: FeatureSummary, features: Features, max_bin: int) -> xgb.QuantileDMatrix:

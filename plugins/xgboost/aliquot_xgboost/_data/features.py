@@ -1,5 +1,6 @@
 """The feature columns of a source, and their batches in the form that XGBoost takes."""
 
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,11 +28,11 @@ def choose_features(
     columns: Sequence[str | int] | None,
     targets: Collection[str],
     ref: xgb.DMatrix | xgb.Booster | None,
+    owner: str,
 ) -> list[str]:
-    """Return the feature columns, in the order of a matrix or model `ref` if there is one."""
+    """Return the feature columns, in the order of a matrix or model `ref`, called `owner`."""
     names = source.find(source.names if columns is None else columns)
     names = [name for name in names if name not in targets]
-    owner = "xgb_model" if isinstance(ref, xgb.Booster) else "ref"
     if ref is not None and ref.feature_names and source.schema is not None:
         wanted = source.find(ref.feature_names)
         if {*wanted} & {*targets} or (columns is not None and {*names} != {*wanted}):
@@ -98,7 +99,9 @@ class Features:
             names = self.names or batch.schema.names
             return self.assemble(list(map(self._floats, names, batch.columns)))
         if self.categories:
-            raise aliquot.InvalidTypeError("ref has named categories, so the data must be a table")
+            raise aliquot.InvalidTypeError(
+                "training had named categories, so the data must be a table"
+            )
         if self.missing == self.missing:
             is_sparse, given = hasattr(batch, "tocsr"), batch
             batch = batch.astype(np.result_type(batch.dtype, np.float32))
@@ -123,6 +126,12 @@ class Features:
         if not self.categories:
             return np.stack(columns).T
         return _host.as_frame(dict(zip(self.names or (), columns, strict=True)), self.categories)
+
+    def warn_of_unseen(self, stacklevel: int = 4) -> None:
+        if unseen := +self.unseen:
+            listed = ", ".join(f"{name!r} ({rows:,} rows)" for name, rows in unseen.items())
+            message = f"categories that training lacked count as missing, in {listed}"
+            warnings.warn(message, aliquot.AliquotWarning, stacklevel=stacklevel)
 
     def _floats(self, name: str, column: pa.Array) -> NDArray[np.float32]:
         if name in self.categories:
@@ -159,12 +168,19 @@ def _column_of(batch: Any, column: int) -> Any:
 
 
 def dense_parts(batch: Any) -> Iterator[Any]:
-    """Yield an array in parts. What a sparse one does not store is NaN."""
+    """Yield an array in dense parts."""
     for rows in _parts(*batch.shape):
-        if hasattr(part := batch[rows], "tocoo"):
-            stored, part = part.tocoo(), np.full(part.shape, np.nan, np.float32)
-            part[stored.row, stored.col] = stored.data
-        yield part
+        yield densified(part) if hasattr(part := batch[rows], "tocsr") else part
+
+
+def densified(sparse: Any) -> NDArray[np.float32]:
+    """Return a CSR matrix as an array, with NaN for what it does not store."""
+    n_rows, width = sparse.shape
+    if sparse.nnz == n_rows * width and sparse.has_canonical_format:
+        return np.asarray(sparse.data, np.float32).reshape(n_rows, width)
+    dense = np.full(n_rows * width, np.nan, np.float32)
+    dense[(np.arange(n_rows) * width).repeat(np.diff(sparse.indptr)) + sparse.indices] = sparse.data
+    return dense.reshape(n_rows, width)
 
 
 def _parts(n_rows: int, n_columns: int) -> Iterator[slice]:

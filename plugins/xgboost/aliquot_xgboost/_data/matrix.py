@@ -10,6 +10,7 @@ from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
+from aliquot_xgboost._data.classes import listed
 
 
 def matrix(
@@ -62,7 +63,13 @@ def matrix(
     )
     given = {"label": label, "weight": weight, "qid": qid, "base_margin": base_margin}
     inputs = Inputs(data, given, columns, filter, cuts)
-    return Binning.of(inputs, read_options, max_bin, ref=ref).build()
+    binning = Binning.of(inputs, read_options, max_bin, ref=ref)
+    if classes := binning.targets.classes:
+        raise aliquot.InvalidTypeError(
+            f"the label holds text ({listed(classes)}), not numbers; a matrix cannot keep classes, "
+            "and train can"
+        )
+    return binning.build()
 
 
 def check_options(max_bin: Any, ref: Any, cuts: Any) -> int:

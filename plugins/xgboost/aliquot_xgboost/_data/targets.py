@@ -11,7 +11,9 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.sources import Source, as_ids, as_numbers
+from aliquot.sources import Source, as_ids, as_numbers, holds_numbers
+from aliquot_xgboost._data.categories import is_categorical
+from aliquot_xgboost._data.classes import Classes, encode_classes
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -22,8 +24,9 @@ def column_names(source: Source, given: Mapping[str, Any]) -> dict[str, list[str
 
 
 def names_columns(value: Any) -> bool:
+    """A list of texts that repeat is no list of names, but of labels or ids."""
     names = value if isinstance(value, list | tuple) else [value]
-    return bool(names) and all(isinstance(name, str) for name in names)
+    return all(isinstance(name, str) for name in names) and 0 < len(names) == len({*names})
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +40,17 @@ class Targets:
     """Of the queries."""
     group: Any = None
     """Ids for sampling, which XGBoost is not told of."""
+    classes: Classes | None = None
+    """What the labels stand for, if they were given as text."""
 
     @classmethod
     def read(
-        cls, source: Source, given: Mapping[str, Any], filter: Any, memory_limit: int | str | None
+        cls,
+        source: Source,
+        given: Mapping[str, Any],
+        filter: Any,
+        memory_limit: int | str | None,
+        classes: Classes | None = None,
     ) -> "Targets":
         """Take each of `given` from its array, or in one pass from its columns of `source`."""
         named = column_names(source, given)
@@ -56,19 +66,25 @@ class Targets:
             if not parts:
                 raise aliquot.InvalidValueError("the data has no rows")
             for role, names in named.items():
-                join = as_ids if role in ("qid", "group") else _as_floats
+                kinds = [part[names[0]].type for part in parts]
+                text = any(is_categorical(kind) and not holds_numbers(kind) for kind in kinds)
+                is_class = role == "label" and len(names) == 1 and text
+                join = as_ids if is_class or role in ("qid", "group") else _as_floats
                 columns = [join([part[name] for part in parts], name) for name in names]
                 arrays[role] = np.column_stack(columns)
         qid, group = arrays.pop("qid", None), arrays.pop("group", None)
         sizes = None if qid is None else _group_sizes(qid)
-        numbers = {role: _checked(role, values) for role, values in arrays.items()}
+        if "label" in arrays:
+            arrays["label"], classes = _numbered(arrays["label"], classes)
+        numbers = {role: checked_numbers(role, values) for role, values in arrays.items()}
         if sizes is not None and "weight" in numbers:
             numbers["weight"] = _row_weights(numbers["weight"], sizes)
-        return cls(**numbers, group_sizes=sizes, group=group)
+        return cls(**numbers, group_sizes=sizes, group=group, classes=classes)
 
     def check_rows(self, n_rows: int) -> None:
         """Refuse an array that does not have one row for each of the data's."""
         lengths = {role: len(values) for role, values in vars(self).items() if values is not None}
+        lengths.pop("classes", None)
         if lengths.pop("group_sizes", None):
             lengths["qid"] = int(self.group_sizes.sum())
         for role, length in lengths.items():
@@ -85,7 +101,7 @@ class Targets:
             weight = factors if weight is None else weight * factors
         if (sizes := self.group_sizes) is not None:
             sizes = sizes[np.isin(np.cumsum(sizes) - 1, rows)]
-        return Targets(label, weight, margin, sizes)
+        return Targets(label, weight, margin, sizes, classes=self.classes)
 
     def without_features(self) -> xgb.DMatrix:
         """Return a matrix that has them, and one blank feature."""
@@ -120,7 +136,25 @@ def on_host(values: Any) -> NDArray[Any]:
     return aliquot.backends.Backend().to_host(values)
 
 
-def _checked(role: str, given: Any) -> NDArray[np.float64]:
+def _numbered(label: Any, known: Classes | None) -> tuple[Any, Classes | None]:
+    """Return text labels as numbers, and the classes. Digits are numbers, unless classes are known."""
+    try:
+        values = on_host(label)
+    except ValueError:
+        return label, known
+    if values.ndim and values.shape[1:] in ((), (1,)):
+        if known is not None and not (isinstance(known[0], str) and values.dtype.kind in "fiub"):
+            return encode_classes(arrow_ids(values, "label"), known)
+        if values.dtype.kind in "OUT":
+            try:
+                values.astype(np.float64)
+            except (TypeError, ValueError):
+                if pa.types.is_string((texts := arrow_ids(values, "label")).type):
+                    return encode_classes(texts, None)
+    return values, known
+
+
+def checked_numbers(role: str, given: Any) -> NDArray[np.float64]:
     try:
         if (values := on_host(given)).dtype.kind in "cmM":
             raise TypeError(f"these are {values.dtype}")
