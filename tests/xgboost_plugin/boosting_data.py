@@ -3,7 +3,10 @@
 import json
 
 import numpy as np
+import pandas as pd
 import xgboost as xgb
+
+from aliquot_xgboost import report
 
 VERSION = tuple(int(part) for part in xgb.__version__.split(".")[:2])
 
@@ -53,3 +56,22 @@ def root_covers(booster):
 
 def squared_error(margin, matrix):
     return margin - matrix.get_label().reshape(margin.shape), np.ones_like(margin)
+
+
+def shop(n=1500, seed=0):
+    """Return a frame of text and numbers with gaps, and a label of 0 and 1.
+
+    Its numbers have few values, so XGBoost's cuts are aliquot's, and so are its shallow trees.
+    """
+    rng = np.random.default_rng(seed)
+    town = rng.choice(["Zürich", "Kraków", "東京", "Oslo", "Łódź", "Bath"], n)
+    price, age = rng.integers(1, 40, n) * 1.0, rng.integers(18, 70, n)
+    odds = price / 10 - age / 25 + 2 * np.isin(town, ["東京", "Oslo"]) + rng.logistic(size=n)
+    price[rng.random(n) < 0.1] = np.nan
+    frame = pd.DataFrame({"town": pd.Categorical(town), "price": price, "age": age})
+    return frame, 1 * (odds > 0.8)
+
+
+def grew(model):
+    """Whether aliquot grew all its trees."""
+    return not any("XGBoost" in reason for reason in report(model).reasons)

@@ -103,8 +103,8 @@ def predict_rows(
 def fit_through(owner: type[xgb.XGBModel], train: Callable[..., xgb.Booster]) -> Callable[..., Any]:
     """Return a stock class's `fit`, such that it builds no matrix and calls `train`.
 
-    In place of its matrix, `train` is given the argument of `matrices_of_fit`. This is the same code
-    with two of its global names changed, so XGBoost's own module stays as it is.
+    In place of its matrix, `train` is given the argument of `matrices_of_fit`. This is the same
+    code with two of its global names changed, so XGBoost's own module stays as it is.
     """
     stock = inspect.unwrap(owner.fit)
     names = {"train": train, "_wrap_evaluation_matrices": lambda **data: (data, None)}

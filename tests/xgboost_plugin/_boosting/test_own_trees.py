@@ -17,13 +17,7 @@ from aliquot_xgboost import _host, matrix, report, train
 from aliquot_xgboost._boosting import fallback
 from boosting_data import WITH_GRADIENTS, problem, root_covers, squared_error
 
-
-@pytest.fixture(autouse=True, scope="module")
-def _small_tables_too():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fallback, "_FEWEST_CELLS", 0)
-        patch.setattr(fallback, "_FEWEST_ROWS", 0)
-        yield
+pytestmark = pytest.mark.usefixtures("small_tables_too")
 
 
 def grown(*arguments, **options):

@@ -38,9 +38,9 @@ class Report:
 def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
     """Return what `train` sampled, when, and why, or `None` for a booster that it did not train.
 
-    It takes a fitted estimator too. The report is saved with the model. But where XGBoost trained on all the rows, the model is
-    left just as XGBoost made it, and only the object and its pickles have the report. A slice of
-    the booster keeps the report from its start, wherever the slice begins.
+    It takes a fitted estimator too. The report is saved with the model. But where XGBoost trained
+    on all the rows, the model is left just as XGBoost made it, and only the object and its pickles
+    have the report. A slice of the booster keeps the report from its start, wherever it begins.
     """
     model = booster.get_booster() if isinstance(booster, xgb.XGBModel) else booster
     if not isinstance(model, xgb.Booster):

@@ -137,7 +137,7 @@ def on_host(values: Any) -> NDArray[Any]:
 
 
 def _numbered(label: Any, known: Classes | None) -> tuple[Any, Classes | None]:
-    """Return text labels as numbers, and the classes. Digits are numbers, unless classes are known."""
+    """Return text labels as numbers, and the classes. With none known, digits are numbers."""
     try:
         values = on_host(label)
     except ValueError:

@@ -28,8 +28,8 @@ def enable() -> AbstractContextManager[None]:
     """Have `xgb.train`, `xgb.cv` and the stock estimators' `fit` train with aliquot.
 
     It holds for the whole process, until `disable()` or the end of a `with` block. A call that
-    aliquot cannot do as well and faster goes to XGBoost untouched. `report(model)` gives the reason,
-    and the log `aliquot_xgboost` says it once.
+    aliquot cannot do as well and faster goes to XGBoost untouched. `report(model)` gives the
+    reason, and the log `aliquot_xgboost` says it once.
     """
     if not _stock:
         notes = Notes()

@@ -31,6 +31,13 @@ def _fit(
     return model
 
 
+def _load_model(model: Any, fname: Any) -> Schema:
+    xgb.XGBModel.load_model(model, fname)
+    if (schema := Schema.of(model.get_booster())).missing is not None:
+        model.missing = schema.missing
+    return schema
+
+
 def _as_stock(model: Any, stock: type) -> Any:
     plain = object.__new__(stock)
     vars(plain).update(copy.deepcopy({k: v for k, v in vars(model).items() if k != "_classes"}))
@@ -46,6 +53,10 @@ class XGBRegressor(xgb.XGBRegressor):
     def fit(self, X: Any, y: Any, **options: Any) -> Any:
         return _fit(self, xgb.XGBModel, X, y, options)
 
+    @functools.wraps(xgb.XGBRegressor.load_model)
+    def load_model(self, fname: Any) -> None:
+        _load_model(self, fname)
+
     def to_stock(self) -> xgb.XGBRegressor:
         """Return a copy of XGBoost's own class, whose pickle opens without aliquot."""
         return _as_stock(self, xgb.XGBRegressor)  # type: ignore[no-any-return]
@@ -59,6 +70,10 @@ class XGBRanker(xgb.XGBRanker):
     @functools.wraps(xgb.XGBRanker.fit)
     def fit(self, X: Any, y: Any, **options: Any) -> Any:
         return _fit(self, xgb.XGBRanker, X, y, options)
+
+    @functools.wraps(xgb.XGBRanker.load_model)
+    def load_model(self, fname: Any) -> None:
+        _load_model(self, fname)
 
     def to_stock(self) -> xgb.XGBRanker:
         """Return a copy of XGBoost's own class, whose pickle opens without aliquot."""
@@ -108,11 +123,7 @@ class XGBClassifier(xgb.XGBClassifier):
 
     @functools.wraps(xgb.XGBClassifier.load_model)
     def load_model(self, fname: Any) -> None:
-        super().load_model(fname)
-        schema = Schema.of(self.get_booster())
-        self._classes = schema.classes
-        if schema.missing is not None:
-            self.missing = schema.missing
+        self._classes = _load_model(self, fname).classes
 
     def to_stock(self) -> xgb.XGBClassifier:
         """Return a copy of XGBoost's own class, whose pickle opens without aliquot.
@@ -123,7 +134,7 @@ class XGBClassifier(xgb.XGBClassifier):
 
 
 def _numbered(y: Any, known: Classes | None) -> tuple[Any, Classes | None]:
-    """Return the labels as XGBoost takes them, and the classes if it would not take them as they are."""
+    """Return the labels as XGBoost takes them, and the classes if they had to be numbered."""
     if hasattr(y, "__cuda_array_interface__") or (labels := on_host(y)).shape[1:] not in ((), (1,)):
         return y, None
     if not labels.ndim or (known is None and labels.dtype.kind not in "OUTiu"):

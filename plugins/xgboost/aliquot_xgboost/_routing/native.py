@@ -14,6 +14,7 @@ from aliquot.sources import Batch, Source
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.cv import cross_validate
 from aliquot_xgboost._boosting.evals import EvalSet
+from aliquot_xgboost._boosting.fallback import is_sparse
 from aliquot_xgboost._boosting.folds import FoldOptions, folds_of
 from aliquot_xgboost._boosting.job import Job
 from aliquot_xgboost._data.features import densified
@@ -83,19 +84,13 @@ def _by_name(stock: Callable[..., Any], given: Any, keywords: dict[str, Any]) ->
 
 
 def _settings_of(arguments: dict[str, Any], matrix: Any, folds: int = 1) -> _host.Settings:
-    decline_if(
-        {
-            f"a {type(matrix).__name__} does not give its values back": type(matrix)
-            is not xgb.DMatrix
-        }
-    )
+    kind = type(matrix)
+    decline_if({f"a {kind.__name__} does not give its values back": kind is not xgb.DMatrix})
     shape = matrix.num_row(), matrix.num_col()
     settings = takeover.settings_of(arguments, shape, folds)
     decline_if(
         {
-            "the table is sparse": takeover.fallback.is_sparse(
-                matrix.num_nonmissing() / np.prod(shape)
-            ),
+            "the table is sparse": is_sparse(matrix.num_nonmissing() / np.prod(shape)),
             "of feature_weights": len(matrix.get_float_info("feature_weights")),
             "the matrix has no label": not len(matrix.get_label()),
         }
