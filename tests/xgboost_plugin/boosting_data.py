@@ -58,15 +58,19 @@ def squared_error(margin, matrix):
     return margin - matrix.get_label().reshape(margin.shape), np.ones_like(margin)
 
 
-def shop(n=1500, seed=0):
+TOWNS = "Zurich", "Krakow", "Tokyo", "Oslo", "Lodz", "Bath"
+NATIVE_TOWNS = "Zürich", "Kraków", "東京", "Oslo", "Łódź", "Bath"
+
+
+def shop(n=1500, seed=0, towns=TOWNS):
     """Return a frame of text and numbers with gaps, and a label of 0 and 1.
 
     Its numbers have few values, so XGBoost's cuts are aliquot's, and so are its shallow trees.
     """
     rng = np.random.default_rng(seed)
-    town = rng.choice(["Zürich", "Kraków", "東京", "Oslo", "Łódź", "Bath"], n)
+    town = rng.choice(towns, n)
     price, age = rng.integers(1, 40, n) * 1.0, rng.integers(18, 70, n)
-    odds = price / 10 - age / 25 + 2 * np.isin(town, ["東京", "Oslo"]) + rng.logistic(size=n)
+    odds = price / 10 - age / 25 + 2 * np.isin(town, towns[2:4]) + rng.logistic(size=n)
     price[rng.random(n) < 0.1] = np.nan
     frame = pd.DataFrame({"town": pd.Categorical(town), "price": price, "age": age})
     return frame, 1 * (odds > 0.8)

@@ -42,6 +42,9 @@ SORTS_PENALIZED = _VERSION < (3, 5)
 CAPPED_GAIN_HAS_ALPHA = _VERSION >= (3, 4)
 """Whether a split's gain counts `alpha` when there is a `max_delta_step` too."""
 
+GARBLES_NAMES = _VERSION < (3, 4)
+"""Whether pandas' categories are cut from their UTF-8 by their lengths in characters."""
+
 GROWS_AS_TESTED = _VERSION <= (3, 5)
 """Whether tests have shown that aliquot grows the trees that this XGBoost does."""
 
@@ -128,7 +131,22 @@ def categories_of(matrix: xgb.DMatrix | xgb.Booster) -> dict[str, pa.Array]:
     if "c" not in (matrix.feature_types or ()):
         return {}
     found = matrix.get_categories(export_to_arrow=True).to_arrow()
-    return {name: names for name, names in found if names is not None}
+    categories = {name: names for name, names in found if names is not None}
+    for name, names in categories.items():
+        try:
+            names.validate(full=True)
+        except pa.ArrowInvalid:
+            raise aliquot.InvalidValueError(
+                f"XGBoost has garbled the categories of {name!r}. Before 3.4 it does so to names "
+                "from pandas that are not ASCII; train with a newer one"
+            ) from None
+    return categories
+
+
+def may_be_garbled(names: pa.Array) -> bool:
+    """The first byte that is not ASCII always survives, though the rest may be valid text."""
+    is_text = pa.types.is_string(names.type)
+    return GARBLES_NAMES and is_text and not "".join(names.to_pylist()).isascii()
 
 
 def between_ends(

@@ -19,8 +19,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import aliquot
 import aliquot_xgboost
-from aliquot_xgboost import XGBClassifier, XGBRegressor, enable, predict
-from boosting_data import grew, shop
+from aliquot_xgboost import XGBClassifier, XGBRegressor, _host, enable, predict
+from boosting_data import NATIVE_TOWNS, grew, shop
 
 pytestmark = pytest.mark.usefixtures("small_tables_too")
 
@@ -119,10 +119,28 @@ def test_a_fit_goes_on_from_a_model(fit, as_model):
     ],
 )
 def test_what_the_stock_class_refuses_is_refused(name, options, x, y, keywords, fit):
-    with pytest.raises(ValueError, match=".") as stock:
+    with pytest.raises(ValueError, match=r".") as stock:
         getattr(xgb, name)(**OPTIONS | options).fit(x, y, **keywords)
     with pytest.raises(stock.type):
         fit(name, OPTIONS | options, x, y, **keywords)
+
+
+@pytest.mark.parametrize("towns", [NATIVE_TOWNS, ("a", "b", "c", "d", "éé", "éé-")])
+def test_categories_that_are_not_ascii_give_the_stock_model(towns, fit):
+    x, y = shop(towns=towns)
+    stock, ours = xgb.XGBClassifier(**OPTIONS).fit(x, y), fit("XGBClassifier", OPTIONS, x, y)
+    np.testing.assert_allclose(ours.predict_proba(x), stock.predict_proba(x), atol=1e-4)
+    assert grew(ours) != _host.GARBLES_NAMES
+
+
+def test_predict_refuses_a_model_whose_categories_xgboost_garbled():
+    x, y = shop(towns=NATIVE_TOWNS)
+    stock = xgb.XGBRegressor(**OPTIONS).fit(x, y)
+    if _host.GARBLES_NAMES:
+        with pytest.raises(aliquot.InvalidValueError, match="garbled the categories of 'town'"):
+            predict(stock, x)
+    else:
+        np.testing.assert_array_equal(predict(stock, x), stock.predict(x))
 
 
 @pytest.mark.slow

@@ -68,15 +68,13 @@ class Rows(NamedTuple):
 
 def job_of(arguments: dict[str, Any], settings: _host.Settings, rows: Rows) -> Job:
     """Sketch the rows, and return a job without evaluation sets."""
-    model, registry, like = (
-        copy_of(arguments.get("xgb_model")),
-        aliquot.Registry.default(),
-        rows.like,
-    )
+    model, like = copy_of(arguments.get("xgb_model")), rows.like
+    registry = aliquot.Registry.default()
     categories = _host.categories_of(like)
     decline_if(
         {
             "its categories have no names": (like.feature_types or []).count("c") > len(categories),
+            "its categories are not ASCII": any(map(_host.may_be_garbled, categories.values())),
             "xgb_model has other columns or categories": model
             and (model.feature_names, _host.categories_of(model))
             != (like.feature_names, categories),
