@@ -231,7 +231,8 @@ def row_ids(
 
 def indexed_ids(dataset: lance.LanceDataset, name: str, partition: int) -> NDArray[np.uint64]:
     """Return the row of each vector in a partition of an index, deleted ones too."""
-    table = dataset._ds.read_index_partition(name, partition, False).read_all()
+    native: Any = dataset._ds
+    table = native.read_index_partition(name, partition, False).read_all()
     return np.asarray(table["_rowid"].to_numpy() if len(table) else [], np.uint64)
 
 

@@ -146,8 +146,7 @@ def _leave_to_lance(column: VectorColumn, index: Any, log: BuildLog) -> None:
             "to a PQ index under dot; call retrain"
         )
     log.warn(1)
-    merged = {"num_indices_to_merge": len(index.segments) - 1}
+    count = len(index.segments)
+    merged: Any = {"num_indices_to_merge": count - 1} if count >= MOST_SEGMENTS else {}
     with log.phase("write"):
-        column.dataset.optimize.optimize_indices(
-            index_names=[index.name], **merged if len(index.segments) >= MOST_SEGMENTS else {}
-        )
+        column.dataset.optimize.optimize_indices(index_names=[index.name], **merged)

@@ -62,10 +62,10 @@ def predict(
     names = _feature_columns(whole, booster, schema, margins)
     categories = _host.categories_of(booster)
     absent = np.nan if missing is None else float(missing)
-    features = Features(booster.feature_names, categories, absent)
+    features = Features(list(booster.feature_names or ()) or None, categories, absent)
     given = None if base_margin is None or margins else checked_numbers("base_margin", base_margin)
 
-    options = {"margin": labels or output_margin, "rounds": iteration_range or (0, 0)}
+    options: Any = {"margin": labels or output_margin, "rounds": iteration_range or (0, 0)}
     source, parts, start = whole.narrow([*names, *margins], filter), [], 0
     for values, base in _parts(source, features, len(names), limit):
         rows = slice(start, start := start + values.shape[0])

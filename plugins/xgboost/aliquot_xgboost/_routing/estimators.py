@@ -39,7 +39,7 @@ def _load_model(model: Any, fname: Any) -> Schema:
 
 
 def _as_stock(model: Any, stock: type) -> Any:
-    plain = object.__new__(stock)
+    plain: Any = object.__new__(stock)
     vars(plain).update(copy.deepcopy({k: v for k, v in vars(model).items() if k != "_classes"}))
     return plain
 

@@ -81,9 +81,9 @@ def _sq(queries: Floats, middle: Floats, spec: IndexSpec, backend: Backend) -> t
     low, high = spec.bounds
 
     def rounded(rows: Floats) -> Floats:
-        return scalar_codes(backend, rows, low, high) * np.float32((high - low) / 255) + np.float32(
-            low
-        )
+        codes: Any = scalar_codes(backend, rows, low, high)
+        values: Floats = codes * np.float32((high - low) / 255) + np.float32(low)
+        return values
 
     def decode(rows: Floats) -> tuple[Floats, Any]:
         return (points := rounded(rows) - middle), backend.squared_lengths(points)

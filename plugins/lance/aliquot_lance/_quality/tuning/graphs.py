@@ -71,7 +71,7 @@ def _measured(
     rows = reader.as_stored(rows) if reader.column.binary else rows
     with aliquot.hosts.spilling():
         dataset = lance.write_dataset(pa.table({"v": _host.as_lists(rows)}), folder)
-    options = {"metric": reader.metric, "seed": seed, "device": "cpu", "registry": quiet}
+    options: Any = {"metric": reader.metric, "seed": seed, "device": "cpu", "registry": quiet}
     create_index(dataset, "v", "IVF_HNSW_FLAT", ivf_centroids=_centre(rows, reader), **options)
     sample = VectorReader(VectorColumn.find(dataset, "v"), reader.backend, reader.metric)
     asked = Queries(sample, list(near.queries[:, None]), None)
