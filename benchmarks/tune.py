@@ -28,9 +28,8 @@ SCANS = [("FLAT", None), ("SQ", None), ("RQ", 1), ("RQ", 5), ("RQ", 8), ("PQ", N
 def ask(dataset, query, search, stats=None):
     nearest = {"column": "vector", "q": query, "k": K, **search}
     started = time.perf_counter()
-    table = dataset.to_table(
-        ["_distance"], nearest=nearest, with_row_id=True, scan_stats_callback=stats
-    )
+    options = {"nearest": nearest, "with_row_id": True, "scan_stats_callback": stats}
+    table = dataset.scanner(["_distance"], **options).to_table()
     return table["_rowid"].to_numpy(), time.perf_counter() - started
 
 
@@ -187,7 +186,7 @@ def small(data):
         ours, theirs = np.median(runs[1:], axis=0)
         return index_type, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}"
 
-    rows, queries = vectors("wordnet", "l2")
+    rows, queries = vectors("foldoc", "l2")
     with tempfile.TemporaryDirectory() as scratch:
         write_vectors(rows[:5000], queries, Path(scratch))
         print_table(
@@ -231,7 +230,7 @@ def fit(data):
     from scipy.optimize import nnls
 
     found = [
-        each for name in ("descriptors", "wordnet", "fashion") for each in isolated(timings, name)
+        each for name in ("descriptors", "multilingual", "fashion") for each in isolated(timings, name)
     ]
     kinds, dim, n_parts, nprobes, scanned, refined, spent = map(np.array, zip(*found, strict=True))
     terms = {

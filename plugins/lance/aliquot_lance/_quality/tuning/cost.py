@@ -1,7 +1,7 @@
 """What an index costs: bytes, and the time of a search.
 
-Times are from a fit to Lance's searches on two cores, by `benchmarks/tune.py --fit`. They are not
-measured anew, so that the same table always gets the same choice.
+Times are from a fit to Lance's searches on two cores, by `benchmarks/tune.py --only fit`. They are
+not measured anew, so that the same table always gets the same choice.
 """
 
 from typing import Any
@@ -10,18 +10,13 @@ from aliquot_lance._quality.tuning.codes import Codes
 from aliquot_lance._tables.column import VectorColumn
 
 # In microseconds, each a constant and a part for each dimension.
-_QUERY = 1000
-_CENTROID = (0.0, 0.0001)
-_PROBE = {"FLAT": (30, 0), "SQ": (30, 0), "PQ": (30, 0.2), "RQ": (30, 0.1)}
-_ROW = {
-    "FLAT": (0.005, 0.0002),
-    "SQ": (0.005, 0.0001),
-    "PQ": (0.005, 0.0001),
-    "RQ": (0.005, 0.0001),
-}
-_NODE = {"FLAT": (0.05, 0.0005), "SQ": (0.05, 0.0002)}
+_QUERY = 1900
+_CENTROID = (0.79, 0)
+_PROBE = {"FLAT": (12, 0.018), "SQ": (31, 0.0092), "PQ": (35, 0), "RQ": (40, 0)}
+_ROW = {"FLAT": (0.014, 2.7e-4), "SQ": (0.016, 2.5e-5), "PQ": (0, 3.6e-5), "RQ": (0.011, 1.7e-6)}
+_NODE = {"FLAT": (0.13, 0.0012), "SQ": (0.44, 0)}
 GRAPH_CODES = tuple(_NODE)
-_REFINING, _REFINED_ROW = 500, (5, 0.01)
+_REFINING, _REFINED_ROW = 2700, (22, 0.0019)
 
 _LINK_BYTES = 180  # for each row
 
