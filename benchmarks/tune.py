@@ -230,7 +230,9 @@ def fit(data):
     from scipy.optimize import nnls
 
     found = [
-        each for name in ("descriptors", "multilingual", "fashion") for each in isolated(timings, name)
+        each
+        for name in ("descriptors", "multilingual", "fashion")
+        for each in isolated(timings, name)
     ]
     kinds, dim, n_parts, nprobes, scanned, refined, spent = map(np.array, zip(*found, strict=True))
     terms = {

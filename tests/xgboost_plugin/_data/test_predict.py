@@ -52,7 +52,7 @@ def test_a_saved_model_scores_files_in_their_order(booster, suffix, tmp_path):
 
 def test_an_unseen_category_is_missing_and_is_counted(booster):
     towns, is_new = NEW.town.astype(object), NEW.index % 50 == 0
-    with pytest.warns(aliquot.AliquotWarning, match=r"6 .*town|town.* 6 "):
+    with pytest.warns(aliquot.AliquotWarning, match=r"'town' \(6 rows"):
         found = predict(booster, NEW.assign(town=towns.mask(is_new, "Atlantis")))
     np.testing.assert_array_equal(
         found, by_xgboost(booster, NEW.assign(town=NEW.town.mask(is_new)))
@@ -62,8 +62,8 @@ def test_an_unseen_category_is_missing_and_is_counted(booster):
 def test_margins_rounds_and_no_rows(booster):
     options = {"output_margin": True, "iteration_range": (1, 4)}
     rows = xgb.DMatrix(NEW, missing=20, enable_categorical=True, base_margin=NEW.age)
-    for margin in "age", NEW.age.to_numpy():
-        found = predict(booster, NEW, base_margin=margin, **options)
+    for margin in "prior", NEW.age.to_numpy():
+        found = predict(booster, NEW.assign(prior=NEW.age), base_margin=margin, **options)
         np.testing.assert_array_equal(found, booster.predict(rows, **options))
     assert predict(booster, NEW[:0]).shape == (0,)
 
@@ -102,8 +102,11 @@ def test_faults_are_named(booster, tmp_path):
         "labels=True": lambda: predict(train({}, X, Y, 1), NEW, labels=True),
         "takes two": lambda: train(PARAMS, X, text),
         "takes numbers": lambda: train({}, X, text),
-        "row 1 is missing": lambda: train(PARAMS, X[:3], ["a", None, "b"]),
-        "'c' is not among": lambda: train(PARAMS, X[:2], ["a", "b"], evals=[((X, text), "valid")]),
+        "row 1 is missing": lambda: train(PARAMS, X[:3], np.array(["a", None, "b"])),
+        "'age' is a feature": lambda: predict(booster, NEW, base_margin="age"),
+        "'c' is not among": lambda: train(
+            PARAMS, X[:2], np.array([*"ab"]), evals=[((X, text), "valid")]
+        ),
     }
     for message, call in calls.items():
         with pytest.raises(aliquot.AliquotError, match=message):

@@ -134,7 +134,7 @@ def test_categories_that_are_not_ascii_give_the_stock_model(towns, fit):
 
 
 def test_predict_refuses_a_model_whose_categories_xgboost_garbled():
-    x, y = shop(towns=NATIVE_TOWNS)
+    x, y = shop(towns=("a", "b", "c", "d", "e", "é"))
     stock = xgb.XGBRegressor(**OPTIONS).fit(x, y)
     if _host.GARBLES_NAMES:
         with pytest.raises(aliquot.InvalidValueError, match="garbled the categories of 'town'"):

@@ -33,6 +33,8 @@ class SearchTrials:
         self._known: dict[tuple[int, int | None, int | None], OperatingPoint] = {}
         self.ef: int | None = None
         """The width of the searches that follow."""
+        self.map: Any = map
+        """What runs the queries. If they run side by side, their times mean nothing."""
 
     def at(self, nprobes: int, refine_factor: int | None) -> OperatingPoint:
         # Lance refuses a width under the number of rows that it is to find.
@@ -104,15 +106,18 @@ class SearchTrials:
     def _measure(self, search: dict[str, Any], progress: Callable[[float], None]) -> OperatingPoint:
         n, step = len(self._limits), max(_CHECKED_ROWS // self._k, 1)
         hits, costs, seconds = list[int](), [], []
+
+        def timed(i: int) -> tuple[Ids, int, float]:
+            started = time.perf_counter()
+            return *self._ask(i, search), time.perf_counter() - started
+
         for first in range(0, n, step):
             answers = []
-            for i in range(first, min(first + step, n)):
-                started = time.perf_counter()
-                ids, cost = self._ask(i, search)
-                seconds.append(time.perf_counter() - started)
+            for ids, cost, spent in self.map(timed, range(first, min(first + step, n))):
                 answers.append(ids)
                 costs.append(cost)
-                progress((i + 1) / n)
+                seconds.append(spent)
+                progress(len(costs) / n)
             hits += self._hits(first, answers)
         return OperatingPoint(
             **search,

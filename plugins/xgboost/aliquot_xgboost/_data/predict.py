@@ -59,6 +59,8 @@ def predict(
     needs = [booster.feature_names, *([margins] if margins else [])]
     whole = open_source(data, needs=needs if filter is None else [], registry=registry)
     margins = whole.find(margins) if margins else []
+    if both := {*margins} & {*(booster.feature_names or ())}:
+        raise aliquot.InvalidValueError(f"{min(both)!r} is a feature; give base_margin as an array")
     names = _feature_columns(whole, booster, schema, margins)
     categories = _host.categories_of(booster)
     absent = np.nan if missing is None else float(missing)

@@ -65,6 +65,10 @@ def _job(arguments: dict[str, Any], data: dict[str, Any], ranks: bool) -> Job:
     return replace(job, evals=evals)
 
 
+def _ascends(values: Any) -> bool:
+    return bool((values[:-1] <= values[1:]).all())
+
+
 def _is_frame(x: Any) -> bool:
     libraries = (sys.modules.get(name) for name in ("pandas", "polars"))
     return any(library and isinstance(x, library.DataFrame) for library in libraries)
@@ -84,6 +88,7 @@ def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> Rows:
     if given["group"] is not None:
         decline_if({"it has both group and qid": qid is not None})
         qid = np.arange(len(sizes := on_host(given["group"]))).repeat(sizes)
+    decline_if({"qid is not sorted": qid is not None and not _ascends(on_host(qid))})
     like = xgb.DMatrix(
         x[:1], missing=data["missing"], enable_categorical=data["enable_categorical"]
     )

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot.backends import Backend
 from aliquot_lance import _host
 from aliquot_lance._quality.tuning import cost
 from aliquot_lance._quality.tuning.choice import Candidate
 from aliquot_lance._quality.tuning.codes import Codes
 from aliquot_lance._quality.tuning.graphs import Curve
-from aliquot_lance._quality.tuning.neighbours import Floats, Neighbours
+from aliquot_lance._quality.tuning.neighbours import Neighbours
 from aliquot_lance._tables.column import VectorColumn
+from aliquot_lance._tables.reader import VectorReader
 
 _REFINE_FACTORS = (None, 2, 3, 5, 8, 12, 20, 32, 50, 100)
 _MARGIN = 1.65  # standard errors
@@ -23,13 +23,15 @@ _SETTINGS = 120  # of `nprobes` or `ef` that are weighed, evenly on a logarithmi
 
 
 class Partitions(NamedTuple):
+    centroids: NDArray[Any]
     places: NDArray[np.int64]
     """For each true neighbour, how many partitions its query probes before its own."""
     scanned: NDArray[np.float64]
     """The mean rows in a query's first partition, in its first two, and so on."""
 
     @classmethod
-    def of(cls, near: Neighbours, centroids: Floats, dot: bool, backend: Backend) -> "Partitions":
+    def of(cls, near: Neighbours, stored: NDArray[Any], reader: VectorReader) -> "Partitions":
+        backend, centroids, dot = reader.backend, reader.on_device(stored), reader.metric == "dot"
         labels = backend.nearest(near.rows, centroids, dot=dot)[:, 0]
         middle = centroids.mean(axis=0) * (not dot)
         points = centroids - middle
@@ -37,7 +39,7 @@ class Partitions(NamedTuple):
         order = (scores - 2 * backend.matmul(near.queries - middle, points.T)).argsort(axis=1)
         sizes = np.bincount(labels, near.weights, len(centroids))
         places = np.take_along_axis(order.argsort(axis=1), labels[near.true], 1)
-        return cls(places, sizes[order].mean(axis=0).cumsum())
+        return cls(stored, places, sizes[order].mean(axis=0).cumsum())
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _measured(
     sample = VectorReader(VectorColumn.find(dataset, "v"), reader.backend, reader.metric)
     asked = Queries(sample, list(near.queries[:, None]), None)
     trials = SearchTrials(asked, asked.kth_distances(k, lambda done: None), k, quiet, IndexRows())
-    found = []
+    trials.map, found = reader.backend.map, []
     for step in range(_STEPS):
         trials.ef = round(1.5 * k * _STEP**step)
         point = trials.at(1, None)

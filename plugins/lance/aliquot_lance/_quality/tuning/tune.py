@@ -1,7 +1,7 @@
 """The steps of tuning."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -122,45 +122,48 @@ def _candidates(
     registry: aliquot.Registry,
 ) -> Iterator[Candidate]:
     """Yield the best search of each type and size of codes."""
-    column, backend, models, layouts, ranks = goal.column, reader.backend, [], [], {}
-    options: Any = {
-        "metric": goal.metric,
-        "seed": goal.seed,
-        "device": backend,
-        "registry": aliquot.Registry(),
-    }
+    column, backend, ranks = goal.column, reader.backend, {}
     with registry.phase("partitions") as phase:
-        for count in (counts := _partition_counts(column)):
-            # These are the very centroids that the build will train.
-            models.append(
-                train(column.dataset, column.name, "IVF_FLAT", num_partitions=count, **options)
-            )
-            centroids = reader.on_device(models[-1].centroids)
-            layouts.append(Partitions.of(near, centroids, goal.metric == "dot", backend))
-            phase.reach(len(models) / len(counts))
+        layouts = _partitionings(goal, near, reader, phase.reach)
     with registry.phase("codes") as phase:
         for codes in weighed:
             # The fewest centroids leave the most for the codes to do.
-            ranks[codes] = ranks_of_true(
-                near, _spec(goal, near, codes, models[0].centroids, reader), backend
-            )
-            layouts_within = (
-                p for p in layouts if goal.size(codes, False, len(p.scanned)) <= budget
-            )
-            yield best_of(
-                c for parts in layouts_within for c in goal.by_scan(codes, ranks[codes], parts)
-            )
+            spec = _spec(goal, near, codes, layouts[0].centroids, reader)
+            ranks[codes] = ranks_of_true(near, spec, backend)
+            fitting = (p for p in layouts if goal.size(codes, False, len(p.centroids)) <= budget)
+            yield best_of(c for parts in fitting for c in goal.by_scan(codes, ranks[codes], parts))
             phase.reach(len(ranks) / len(weighed))
     n_parts = graph_partitions(column)
     graphs = [
         c for c in weighed if c.kind in cost.GRAPH_CODES and goal.size(c, True, n_parts) <= budget
     ]
-    if graphs and len(near.sampled) > 8 * goal.k + len(near.own) and len(counts) > 2:
+    is_small = len(_partition_counts(column)) < len(_PARTITION_ROWS)
+    if graphs and len(near.sampled) > 8 * goal.k + len(near.own) and not is_small:
         with registry.phase("graphs"), temporary_folder() as folder:
             curve = graph_curve(
                 near, reader, column.n_rows // n_parts, goal.recall, goal.seed, folder
             )
         yield from (best_of(goal.by_graph(codes, ranks[codes], curve)) for codes in graphs)
+
+
+def _partitionings(
+    goal: Goal, near: Neighbours, reader: VectorReader, progress: Callable[[float], None]
+) -> list[Partitions]:
+    """Train ever more centroids, until ranking them would take longer than a whole search."""
+    column, backend, found, quickest = goal.column, reader.backend, list[Partitions](), np.inf
+    options: Any = {"metric": goal.metric, "seed": goal.seed, "registry": aliquot.Registry()}
+    for count in (counts := _partition_counts(column)):
+        if cost.milliseconds(Codes("FLAT"), False, 0, count, 0, 0, 0) > quickest:
+            break
+        # These are the very centroids that the build will train.
+        model = train(
+            column.dataset, column.name, "IVF_FLAT", num_partitions=count, device=backend, **options
+        )
+        found.append(Partitions.of(near, model.centroids, reader))
+        exact = goal.by_scan(Codes("FLAT"), np.zeros(near.true.shape), found[-1])
+        quickest = min(quickest, best_of(exact).milliseconds)  # FLAT gains most from more
+        progress(len(found) / len(counts))
+    return found
 
 
 def _spec(
