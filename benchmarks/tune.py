@@ -229,11 +229,8 @@ def timings(name):
 def fit(data):
     from scipy.optimize import nnls
 
-    found = [
-        each
-        for name in ("descriptors", "multilingual", "fashion")
-        for each in isolated(timings, name)
-    ]
+    names = "descriptors", "multilingual", "fashion"
+    found = [each for name in names for each in isolated(timings, name)]
     kinds, dim, n_parts, nprobes, scanned, refined, spent = map(np.array, zip(*found, strict=True))
     terms = {
         "query": 1 + 0 * dim,
