@@ -20,7 +20,7 @@ from aliquot_xgboost._data.schema import Schema
 
 Planned = TypeVar("Planned")
 
-_LEAST_WORK = 100_000_000  # values times trees; on less, loading the kernels costs what they save
+_LEAST_WORK = 400_000_000  # values times trees; on less, loading the kernels costs what they save
 _SKETCH_ROUNDS = 20  # what XGBoost's binning costs
 
 
