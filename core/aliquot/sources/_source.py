@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
@@ -47,6 +47,13 @@ class Source(ABC):
         if filter is None and list(columns) == list(self.names):
             return self
         return _Narrowed(self, columns, filter)
+
+    def with_categories(self, categories: Mapping[str, Any]) -> "Source":
+        """Return this source, told which values, as Arrow arrays, some columns are known to take.
+
+        Only a source that guesses types from text needs that: there `"01"` or `"NA"` may be a name.
+        """
+        return self
 
     def split(self) -> Sequence["Source"]:
         """Return parts that hold the rows in order, and can be pickled and read on any machine."""

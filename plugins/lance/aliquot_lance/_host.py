@@ -4,8 +4,9 @@ What it knows of index files is in `_segments`. Tests in `tests/lance_plugin` ho
 """
 
 import copy
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -140,6 +141,17 @@ def searchable_sizes(index_type: str, metric: str) -> tuple[float, float]:
     if index_type.endswith("RQ"):
         return (0.03, 1e18) if metric == "dot" else (2e-4, 1e12)
     return (1e-3 if metric == "dot" else 1e-17), 1e18
+
+
+@contextmanager
+def refusing_checked_out() -> Iterator[str]:
+    """Give a name for LanceDB's `drop_index`, which tells of a `checkout` and does no harm."""
+    try:
+        with suppress(RuntimeError):  # no index has the name
+            yield uuid.uuid4().hex
+    except ValueError as error:
+        message = "the table has a version checked out; call checkout_latest() first"
+        raise aliquot.InvalidValueError(message) from error
 
 
 def default_name(column: str) -> str:

@@ -8,7 +8,6 @@ import inspect
 import json
 import re
 import types
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -60,7 +59,7 @@ else:
 stock_train, stock_cv = xgb.training.train, xgb.training.cv
 
 _PENALTIES = {"min_child_weight": 1.0, "lambda": 1.0, "alpha": 0.0, "gamma": 0.0}  # and defaults
-_LEFT_OUT = ("_constraints", "eval_metric")  # of a booster that has no matrix yet
+_LEFT_OUT = ("_constraints", "eval_metric", "verbosity")  # of a booster that has no matrix yet
 _SHADOWED = ("update", "__getstate__")
 
 
@@ -226,7 +225,7 @@ class Settings:
         """Return the settings that `xgb.train` will have, before there is a matrix."""
         pairs = params.items() if isinstance(params, Mapping) else params
         kept = [(name, value) for name, value in pairs if not name.endswith(_LEFT_OUT)]
-        with warnings.catch_warnings(action="ignore"):  # it is for training to warn, once
+        with xgb.config_context(verbosity=0):  # it is for training to warn, once
             some_columns = [] if model else [("num_feature", 1)]
             return cls.of(xgb.Booster([*kept, *some_columns], model_file=model))
 

@@ -189,6 +189,19 @@ def test_a_table_that_is_sorted_has_not_drifted_when_its_history_is_gone(write):
     assert aliquot_lance.evaluate(dataset, "v", num_queries=2, nprobes=1).verdict == "fine"
 
 
+def test_a_new_topic_that_is_mixed_among_old_ones_is_drift(write):
+    old, new = np.split(clustered(9000), [4000])
+    aliquot_lance.create_index(dataset := write(old), "v", "IVF_FLAT", num_partitions=20)
+    dataset.insert(table_of(new + 4 * (np.arange(5000) % 3 == 0).astype("f4")[:, None]))
+    assert "times as far" in aliquot_lance.evaluate(dataset, "v", num_queries=2, nprobes=1).reason
+
+
+def test_an_index_of_mostly_deleted_rows_calls_for_retraining(write):
+    aliquot_lance.create_index(dataset := write(clustered(2000)), "v", "IVF_SQ")
+    dataset.delete("id % 4 > 0")
+    assert "deleted" in aliquot_lance.evaluate(dataset, "v", num_queries=2).reason
+
+
 def test_rows_that_outgrow_the_range_of_sq_call_for_retraining(write):
     aliquot_lance.create_index(dataset := write(vectors := clustered(2000)), "v", "IVF_SQ")
     dataset.insert(table_of(vectors[:500] * 3))

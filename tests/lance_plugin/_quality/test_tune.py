@@ -52,6 +52,13 @@ def test_held_out_rows_choose_for_fresh_queries_and_the_same_each_time(
     assert aliquot_lance.tune(dataset, "v", target_recall=0.95, num_queries=400) == choice
 
 
+def test_a_type_that_lance_cannot_search_at_this_scale_is_left_out(write):
+    vectors = clustered(1000, dim=32)
+    dataset = write(0.01 * vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    choice = aliquot_lance.tune(dataset, "v", metric="dot", num_queries=50)
+    assert {each.build["index_type"] for each in choice.frontier} == {"IVF_FLAT", "IVF_SQ"}
+
+
 def test_a_budget_is_kept_and_a_target_out_of_reach_gets_the_best(write):
     dataset = write(np.random.default_rng(0).normal(size=(6000, 64)).astype("f4"))
     options = {"target_recall": 0.99, "num_queries": 100}
@@ -61,7 +68,7 @@ def test_a_budget_is_kept_and_a_target_out_of_reach_gets_the_best(write):
         choice = aliquot_lance.tune(dataset, "v", max_bytes=95_000, **options)
     assert (choice.build["num_sub_vectors"], choice.reaches_target) == (1, False)
     assert "cannot be assured" in str(choice)
-    with pytest.raises(aliquot.InvalidValueError, match=r"the smallest takes [\d,]+ bytes"):
+    with pytest.raises(aliquot.InvalidValueError, match=r"the least is [\d,]+ bytes"):
         aliquot_lance.tune(dataset, "v", max_bytes="1KB")
 
 

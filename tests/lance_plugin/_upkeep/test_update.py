@@ -200,6 +200,32 @@ def test_retraining_keeps_the_kind_and_follows_the_size(write, index_type, optio
     assert len(aliquot_lance.retrain(dataset, "v", num_partitions=5).partition_sizes) == 5
 
 
+@pytest.mark.parametrize("call", [aliquot_lance.update_index, aliquot_lance.retrain])
+def test_a_stale_table_is_brought_up_to_date_and_one_checked_out_is_refused(tmp_path, call):
+    table = lancedb.connect(tmp_path).create_table("t", table_of(clustered(600)))
+    aliquot_lance.create_index(table, "v", "IVF_FLAT")
+    lancedb.connect(tmp_path).open_table("t").add(table_of(clustered(50)))
+    call(table, "v")
+    assert table.index_stats("v_idx").num_indexed_rows == 650
+    table.checkout(table.version)
+    with pytest.raises(aliquot.InvalidValueError, match="checked out"):
+        call(table, "v")
+    with aliquot_lance.enable(), pytest.raises(ValueError, match="cannot be modified"):
+        table.create_index("v", config=lancedb.index.IvfFlat())
+
+
+def test_a_table_in_memory_is_refused():
+    table = lancedb.connect("memory://").create_table("t", table_of(clustered(600)))
+    with pytest.raises(aliquot.InvalidValueError, match="in memory"):
+        aliquot_lance.update_index(table, "v")
+
+
+def test_a_lone_partition_stays_so_while_it_is_of_a_usual_size(write):
+    aliquot_lance.create_index(dataset := write(clustered(500)), "v", "IVF_SQ", num_partitions=1)
+    dataset.insert(table_of(clustered(2500)))
+    assert len(aliquot_lance.retrain(dataset, "v").partition_sizes) == 1
+
+
 def test_the_index_must_be_there_and_be_the_only_one_or_named(write):
     dataset = write(VECTORS[:300])
     for call in aliquot_lance.update_index, aliquot_lance.retrain:

@@ -59,6 +59,16 @@ def test_an_unseen_category_is_missing_and_is_counted(booster):
     )
 
 
+@pytest.mark.parametrize("names", [["NA", "EU"], ["01", "1"], ["1.10", "1.1"], ["2020-01-01", "x"]])
+def test_a_csv_file_is_read_as_the_models_categories(names, tmp_path):
+    rows = X.assign(town=np.array(names)[Y], y=Y)
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    log = {}
+    model = train(PARAMS, rows, "y", 3, evals=[(rows, "a"), (path, "b")], evals_result=log)
+    np.testing.assert_array_equal(predict(model, path), predict(model, rows))
+    assert log["a"] == log["b"]
+
+
 def test_margins_rounds_and_no_rows(booster):
     options = {"output_margin": True, "iteration_range": (1, 4)}
     rows = xgb.DMatrix(NEW, missing=20, enable_categorical=True, base_margin=NEW.age)

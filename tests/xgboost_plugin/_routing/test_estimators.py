@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -133,6 +134,38 @@ def test_categories_that_are_not_ascii_give_the_stock_model(towns, fit):
     assert grew(ours) != _host.GARBLES_NAMES
 
 
+@pytest.mark.parametrize("options", [{"missing": 3}, {"n_estimators": 0}])
+def test_a_missing_code_and_no_rounds_are_as_in_the_stock_class(options, fit):
+    x = X.fillna({"price": 1})
+    stock = xgb.XGBRegressor(**OPTIONS | options).fit(x, Y)
+    ours = fit("XGBRegressor", OPTIONS | options, x, Y)
+    np.testing.assert_array_equal(ours.predict(x), stock.predict(x))
+    if "missing" in options:
+        np.testing.assert_array_equal(predict(ours, x), stock.predict(x))
+        np.testing.assert_array_equal(predict(ours.set_params(missing=30), x), ours.predict(x))
+
+
+def test_labels_that_would_be_numbered_wrongly_are_refused():
+    numbered, text = XGBClassifier(**OPTIONS).fit(X, Y), np.array([*"abc"])[Y + (X.age > 50)]
+    named = XGBClassifier(**OPTIONS).fit(X, text)
+    cases = [
+        ("Invalid classes", {}, Y + 1, numbered),
+        ("Invalid classes", {}, Y * 0 + 1, numbered),
+        ("to have 2 classes", {}, Y * 0 + 1, None),
+        ("to have 3 classes", {"num_class": 3}, Y * 2, None),
+        ("no row of 'a'", {}, np.array([*"bc"])[Y], named),
+    ]
+    for message, options, y, earlier in cases:
+        with pytest.raises(ValueError, match=message):
+            XGBClassifier(**OPTIONS | options).fit(X, y, xgb_model=earlier)
+
+
+def test_a_fit_on_another_thread_prints_nothing(capfd):
+    with ThreadPoolExecutor(1) as pool:
+        assert grew(pool.submit(XGBClassifier(**OPTIONS).fit, X, Y).result())
+    assert capfd.readouterr() == ("", "")
+
+
 def test_predict_refuses_a_model_whose_categories_xgboost_garbled():
     x, y = shop(towns=("a", "b", "c", "d", "e", "é"))
     stock = xgb.XGBRegressor(**OPTIONS).fit(x, y)
@@ -193,7 +226,7 @@ def test_a_stock_copy_is_unpickled_without_aliquot():
 
 @pytest.mark.slow
 def test_a_search_of_a_pipeline_in_two_processes():
-    x, y = make_classification(40_000, 40, n_informative=8, random_state=0)
+    x, y = make_classification(120_000, 40, n_informative=8, random_state=0)
     pipeline = make_pipeline(StandardScaler(), XGBClassifier(n_estimators=150, n_jobs=1))
 
     def who_grew(fitted, x, y):

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,15 @@ class Csv(Source):
         narrowed = copy.copy(self)
         narrowed.names, narrowed.schema = list(columns), projected(self.schema, columns)
         return narrowed
+
+    def with_categories(self, categories: Mapping[str, Any]) -> Source:
+        told = copy.copy(self)
+        told.columns = dict(self.columns)
+        for name, names in categories.items():
+            if pa.types.is_string(names.type):
+                told.columns[self.find([name])[0]] = Column.of_names(names)
+        told.schema = pa.schema({name: told.columns[name].type for name in self.names})
+        return told
 
     def split(self) -> Sequence[Source]:
         parts = [copy.copy(self) for _ in self._paths]

@@ -42,6 +42,12 @@ class Column(NamedTuple):
     spellings: tuple[str, ...] = ()
     """Those that its first values leave open."""
     type: pa.DataType = pa.string()
+    missing_text: pa.Array = _MISSING_TEXT
+
+    @classmethod
+    def of_names(cls, names: pa.Array) -> "Column":
+        """Return a column of text, in which none of these stands for a missing value."""
+        return cls(missing_text=_MISSING_TEXT.filter(pc.invert(pc.is_in(_MISSING_TEXT, names))))
 
     @classmethod
     def of(cls, cells: pa.Array, options: Files) -> "Column":
@@ -78,7 +84,7 @@ class Column(NamedTuple):
         """Return the values of some cells. An error names their `place`, and rows from `first`."""
         if self.kind == "text":
             cells = pc.utf8_trim_whitespace(cells)
-            return pc.if_else(pc.is_in(cells, _MISSING_TEXT), None, cells)
+            return pc.if_else(pc.is_in(cells, self.missing_text), None, cells)
         values = self._plain(cells)
         if values is None and (values := self._plain(cells := cleaned(cells))) is None:
             read = [_READERS[self.kind](cells, each) for each in self.spellings]

@@ -67,13 +67,21 @@ def _check_sample(rows: Array, options: Options, streamed: bool) -> None:
             len(rows),
             f"the usable vectors (not null, NaN, zero or vanishingly short) that {source} number",
         )
-    if options.metric in ("l2", "dot"):
-        some = options.backend.to_host(rows[:: len(rows) // 1024 + 1]).astype(np.float64)
-        sizes = np.linalg.norm(some - (options.metric == "l2") * np.median(some, axis=0), axis=1)
-        least, most = _host.searchable_sizes(options.index_type, options.metric)
-        if sizes.any() and not least <= (size := np.median(sizes[sizes > 0])) <= most:
-            raise aliquot.InvalidValueError(
-                f"the vectors are of size {size:.0e}, and Lance's float32 search of "
-                f"{options.index_type} under {options.metric} tells apart only those from "
-                f"{least:g} to {most:g}; scale them"
-            )
+    some = options.backend.to_host(rows[:: len(rows) // 1024 + 1])
+    if reason := why_unsearchable(some, options.index_type, options.metric):
+        raise aliquot.InvalidValueError(reason)
+
+
+def why_unsearchable(some: Array, index_type: str, metric: str) -> str | None:
+    """Return why Lance could not search such rows in this type of index, if it could not."""
+    if metric not in ("l2", "dot"):
+        return None
+    some = some.astype(np.float64)
+    sizes = np.linalg.norm(some - (metric == "l2") * np.median(some, axis=0), axis=1)
+    least, most = _host.searchable_sizes(index_type, metric)
+    if not sizes.any() or least <= (size := np.median(sizes[sizes > 0])) <= most:
+        return None
+    return (
+        f"the vectors are of size {size:.0e}, and Lance's float32 search of {index_type} under "
+        f"{metric} tells apart only those from {least:g} to {most:g}; scale them"
+    )

@@ -25,9 +25,9 @@ class Fit(NamedTuple):
     """Of some rows to some centroids."""
 
     distance: float
-    """The median row's, to its centroid."""
+    """The mean, of a row to its centroid."""
     share: float
-    """Of the table, in the median row's partition."""
+    """Of the table, in a row's partition, on average."""
 
 
 def sample_parts(reader: VectorReader, seed: int) -> list[Array]:
@@ -50,7 +50,7 @@ def fits(reader: VectorReader, parts: list[Array], points: Array) -> list[Fit]:
             lengths = xp.sqrt(backend.squared_lengths(rows)).astype(np.float32)
             rows = rows / xp.where(lengths > 0, lengths, 1)[:, None]
         squares = backend.to_host(backend.squared_lengths(rows - points[backend.to_device(homes)]))
-        found.append(Fit(float(np.median(squares)) ** 0.5, float(np.median(shares[homes]))))
+        found.append(Fit(float(np.sqrt(squares).mean()), float(shares[homes].mean())))
     return found
 
 

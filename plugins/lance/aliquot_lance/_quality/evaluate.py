@@ -95,6 +95,8 @@ def evaluate(
                     )
         with registry.phase("drift"):
             drift, why_retrain = judge(reader, index, seed)
+    if deleted > vectors.n_rows:
+        why_retrain = why_retrain or "most rows of the index are deleted, and searches pass them by"
     why_update = _why_update(index, unindexed.n_rows)
     return Evaluation(
         name=index.name,

@@ -11,6 +11,7 @@ from aliquot_lance._quality.evaluation import Drift
 from aliquot_lance._quality.history import history_of
 from aliquot_lance._segments.read import pq_codes, read_spec, why_unreadable
 from aliquot_lance._segments.storage import storage_of
+from aliquot_lance._tables.index import partition_size
 from aliquot_lance._tables.reader import VectorReader
 
 MOST_SEGMENTS = 8
@@ -18,6 +19,7 @@ MOST_SEGMENTS = 8
 _DRIFTED = Fit(1.2, 3.0)  # times the fit to fresh centroids
 _UNEVEN = Fit(1.05, 1.5)  # from one tenth to another; under this, an update trains none to compare
 _GROWN = 4  # times the size that partitions were built with, at which Lance would split them
+_FEW = 0.01  # of the rows; so few new ones cannot make the centroids unfit
 _CLIPPED = 0.1  # of the rows of a tenth
 _CHECKED_PARTITIONS, _CHECKED_CODES = 8, 128
 
@@ -28,7 +30,7 @@ def judge(reader: VectorReader, index: Any, seed: int) -> tuple[Drift | None, st
     history = history_of(dataset, index.name)
     if history.rows_added or not history.is_whole:
         parts = sample_parts(reader, seed)
-    if parts:
+    if parts and (history.rows_added > _FEW * reader.column.n_rows or not history.is_whole):
         fit = against_fresh(reader, parts, _host.centroids_of(dataset, index.name), seed)
     reason = _why_retrain(reader, index, parts, fit)
     drift = Drift(
@@ -65,9 +67,7 @@ def _why_retrain(reader: VectorReader, index: Any, parts: list[Array], fit: Fit)
         if any(rows.mean() > _CLIPPED for rows in outside):
             return "many rows have values outside the range of SQ's codes"
     k = len(_host.centroids_of(column.dataset, index.name))
-    target = index.details.get("target_partition_size") or _host.default_target_size(
-        index.index_type
-    )
+    target = partition_size(index, k) or _host.default_target_size(index.index_type)
     if (suited := _host.partitions_for(column.n_rows, target)) >= _GROWN * k:
         return f"the table has grown, and would now have {suited:,} partitions in place of {k:,}"
     return None

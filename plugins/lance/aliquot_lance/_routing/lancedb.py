@@ -13,6 +13,7 @@ import lancedb.index
 import lancedb.table
 
 import aliquot
+from aliquot_lance import _host
 from aliquot_lance._build.create_index import build
 from aliquot_lance._build.encode import ThisMachine
 from aliquot_lance._build.options import METRICS
@@ -93,7 +94,14 @@ async def _why_not(table: Any, given: dict[str, Any]) -> str | None:
         or not isinstance(given.get("wait_timeout"), timedelta | None),
         "train=False is given": given.get("train") is False,
     }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+    if reason := next((reason for reason, holds in reasons.items() if holds), None):
+        return reason
+    try:
+        with _host.refusing_checked_out() as name:
+            await table.drop_index(name)
+    except aliquot.InvalidValueError:
+        return "a version is checked out"
+    return None
 
 
 def _request(

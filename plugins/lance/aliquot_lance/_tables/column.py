@@ -20,6 +20,8 @@ _PROBE_ROWS = 256  # rows that tell how many vectors a row has
 def open_dataset(dataset: Any, storage_options: dict[str, str] | None) -> lance.LanceDataset:
     """Return a handle of our own on a `LanceDataset`, a URI or a LanceDB table."""
     if hasattr(dataset, "to_lance"):
+        if str(getattr(dataset, "uri", "")).startswith("memory:"):
+            raise aliquot.InvalidValueError("only LanceDB can read a table that is in memory")
         dataset = dataset.to_lance()
     elif isinstance(dataset, str | os.PathLike):
         try:
@@ -34,6 +36,16 @@ def open_dataset(dataset: Any, storage_options: dict[str, str] | None) -> lance.
             f"not {type(dataset).__name__}"
         )
     return _host.pinned(dataset)
+
+
+def open_latest(dataset: Any, storage_options: dict[str, str] | None) -> lance.LanceDataset:
+    """As `open_dataset`, after bringing the user's handle up to date."""
+    if hasattr(dataset, "to_lance"):
+        with _host.refusing_checked_out() as name:
+            dataset.drop_index(name)
+    if hasattr(dataset, "checkout_latest"):
+        dataset.checkout_latest()
+    return open_dataset(dataset, storage_options)
 
 
 @dataclass(frozen=True)

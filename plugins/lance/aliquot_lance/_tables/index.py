@@ -3,6 +3,7 @@
 from typing import Any
 
 import aliquot
+from aliquot_lance import _host
 from aliquot_lance._tables.column import VectorColumn
 
 
@@ -37,3 +38,10 @@ def coverage(column: VectorColumn, index: Any) -> tuple[list[VectorColumn], Vect
 def require_trained(index: Any) -> None:
     if not any(segment.fragment_ids for segment in index.segments):
         raise aliquot.InvalidValueError(f"{index.name!r} is not trained; call retrain")
+
+
+def partition_size(index: Any, n_partitions: int) -> int | None:
+    """Return the size recorded for partitions, if any. A lone one may grow to the usual size."""
+    size: int | None = index.details.get("target_partition_size")
+    usual = _host.default_target_size(index.index_type)
+    return max(size, usual) if size and n_partitions == 1 else size

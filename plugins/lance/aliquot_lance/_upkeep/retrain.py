@@ -1,14 +1,16 @@
 """A new model for an index that exists."""
 
+import warnings
 from typing import Any
 
+import aliquot
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import build, workers_for
 from aliquot_lance._build.report import Report
 from aliquot_lance._build.request import check_request
 from aliquot_lance._segments.read import graph_options
-from aliquot_lance._tables.column import VectorColumn, open_dataset
-from aliquot_lance._tables.index import find_index
+from aliquot_lance._tables.column import VectorColumn, open_latest
+from aliquot_lance._tables.index import find_index, partition_size
 
 _SHAPES = ("num_partitions", "target_partition_size", "model", "ivf_centroids", "start")
 
@@ -28,7 +30,7 @@ def retrain(
     old index serves until the one commit. `name` chooses among several indexes of the column. The
     other keywords are those of `create_index`, and override what the index has.
     """
-    vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
+    vectors = VectorColumn.find(open_latest(dataset, storage_options), column)
     index = find_index(vectors, "retrain", name)
     given = {key: value for key, value in options.items() if value is not None}
     index_type = given.pop("index_type", index.index_type)
@@ -41,13 +43,20 @@ def retrain(
     request = check_request(
         dataset, column, index_type, index.name, True, storage_options, kept | given
     )
+    before = len(_host.centroids_of(vectors.dataset, index.name))
+    if (after := request.options.num_partitions) > 1.5 * before and not given.keys() & _SHAPES:
+        message = (
+            f"the partitions go from {before:,} to {after:,}, so the same nprobes will find less; "
+            "choose it anew with evaluate(target_recall=...)"
+        )
+        warnings.warn(message, aliquot.AliquotWarning, stacklevel=2)
     return build(request, workers_for(request, engine, given))
 
 
 def _partitions(column: VectorColumn, index: Any) -> dict[str, int]:
     """An index that was given its centroids records no size. It keeps at least their number."""
-    if target := index.details.get("target_partition_size"):
+    now = len(_host.centroids_of(column.dataset, index.name))
+    if target := partition_size(index, now):
         return {"target_partition_size": max(round(target / column.vectors_per_row), 1)}
     usual = _host.partitions_for(column.n_rows, _host.default_target_size(index.index_type))
-    now = len(_host.partition_sizes(column.dataset, index.name))
     return {"num_partitions": now} if usual < now <= column.n_rows else {}

@@ -15,7 +15,7 @@ from aliquot_lance._build.report import BuildLog, describe_left_out, describe_se
 from aliquot_lance._quality.verdict import MOST_SEGMENTS, why_retrain_after_update
 from aliquot_lance._segments.read import read_spec, why_unreadable
 from aliquot_lance._segments.store import deleting_uncommitted
-from aliquot_lance._tables.column import VectorColumn, open_dataset
+from aliquot_lance._tables.column import VectorColumn, open_latest
 from aliquot_lance._tables.index import coverage, find_index, require_trained
 from aliquot_lance._tables.reader import VectorReader
 
@@ -75,11 +75,9 @@ def update_index(
     says so, and so does the result. `name` chooses among several indexes of the column; the other
     arguments are those of `create_index`.
     """
-    registry, seed = (
-        registry or aliquot.Registry.default(),
-        check_integer("seed", seed, 0, 2**64 - 1),
-    )
-    whole = VectorColumn.find(open_dataset(dataset, storage_options), column)
+    registry = registry or aliquot.Registry.default()
+    seed = check_integer("seed", seed, 0, 2**64 - 1)
+    whole = VectorColumn.find(open_latest(dataset, storage_options), column)
     require_trained(index := find_index(whole, "update", name))
     covered, new = coverage(whole, index)
     part, log = _with_small_segments(new, covered), BuildLog(registry, depth=3)

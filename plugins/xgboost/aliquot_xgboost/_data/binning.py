@@ -105,13 +105,14 @@ class Binning:
                 "this source can be read only once, and a matrix takes several passes; give a "
                 "table, a path, or a function that returns the batches anew"
             )
-        whole, missing = RepeatChecked(whole), read_options.missing
+        known = {} if (like := ref or model) is None else _host.categories_of(like)
+        whole, missing = RepeatChecked(whole.with_categories(known)), read_options.missing
         if missing is None:
             inherited = getattr(cuts if ref is None else ref, "missing", None)
             missing = inherited if inherited == inherited else None
         taken = [name for names in column_names(whole, given).values() for name in names]
         owner = "xgb_model" if isinstance(model, xgb.Booster) else "ref"
-        source = whole.narrow(choose_features(whole, columns, taken, ref or model, owner), filter)
+        source = whole.narrow(choose_features(whole, columns, taken, like, owner), filter)
         fixed = fixed_cuts(cuts, source, max_bin)
         targets = Targets.read(whole, given, filter, read_options.limit, inputs.classes)
         if source.n_rows is not None:
@@ -120,14 +121,14 @@ class Binning:
         absent = np.nan if missing is None else float(missing)
         if ref is not None:
             names = list(ref.feature_names or ()) or None
-            features = Features(names, _host.categories_of(ref), absent, sketched=False)
+            features = Features(names, known, absent, sketched=False)
             return cls(source, features, targets, ref, max_bin, read_options)
         usual = min(0.002, 0.5 / max_bin if isinstance(read_options.sketcher, str) else 1)
         found = summarize_features(
             source,
             fixed,
             max_bin,
-            {} if model is None else _host.categories_of(model),
+            known,
             weight=targets.weight,
             eps=usual if read_options.eps is None else read_options.eps,
             missing=missing,

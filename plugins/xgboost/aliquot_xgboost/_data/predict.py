@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,20 +50,21 @@ def predict(
     if labels and (output_margin or not settings.classifies):
         cause = "output_margin" if output_margin else f"a model of {settings.objective}"
         raise aliquot.InvalidValueError(f"labels=True does not go with {cause}")
-    missing = schema.missing if missing is None else missing
     if isinstance(model, xgb.XGBModel):
-        missing = model.missing if missing is None else missing
+        if model.missing == model.missing != schema.missing:
+            schema = replace(schema, missing=model.missing, missing_code=True)
         iteration_range = iteration_range or (0, getattr(booster, "best_iteration", -1) + 1)
+    missing = schema.missing if missing is None else missing
     limit = ReadOptions(missing, False, memory_limit, None, "cpu", registry).limit
 
     margins = base_margin if names_columns(base_margin) else None
     needs = [booster.feature_names, *([margins] if margins else [])]
     whole = open_source(data, needs=needs if filter is None else [], registry=registry)
+    whole = whole.with_categories(categories := _host.categories_of(booster))
     margins = whole.find(margins) if margins else []
     if both := {*margins} & {*(booster.feature_names or ())}:
         raise aliquot.InvalidValueError(f"{min(both)!r} is a feature; give base_margin as an array")
     names = _feature_columns(whole, booster, schema, margins)
-    categories = _host.categories_of(booster)
     absent = np.nan if missing is None else float(missing)
     features = Features(list(booster.feature_names or ()) or None, categories, absent)
     given = None if base_margin is None or margins else checked_numbers("base_margin", base_margin)
@@ -71,6 +73,9 @@ def predict(
     source, parts, start = whole.narrow([*names, *margins], filter), [], 0
     for values, base in _parts(source, features, len(names), limit):
         rows = slice(start, start := start + values.shape[0])
+        if schema.missing_code and categories:
+            codes = np.isin(booster.feature_names or [], [*categories])
+            values = np.where(codes & (values == schema.missing), np.nan, values)
         if given is not None and len(base := given[rows]) < values.shape[0]:
             raise aliquot.InvalidValueError(f"base_margin has {len(given):,} rows, the data more")
         parts.append(on_host(_host.predict_rows(booster, settings, values, base, **options)))

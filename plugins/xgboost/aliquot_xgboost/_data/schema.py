@@ -19,6 +19,8 @@ class Schema:
     """Of the features, if they were chosen among the columns of an array."""
     width: int | None = None
     """Of that array."""
+    missing_code: bool | None = None
+    """Whether the category whose code equals `missing` was missing too, as XGBoost has it."""
 
     @classmethod
     def of(cls, booster: xgb.Booster | None) -> "Schema":
@@ -28,7 +30,8 @@ class Schema:
     @classmethod
     def _parse(cls, stored: dict[str, Any]) -> "Schema":
         kinds = {"missing": float, "classes": tuple, "positions": tuple, "width": int}
-        return cls(**{n: kind(stored[n]) for n, kind in kinds.items() if stored[n] is not None})
+        given = {n: kind(stored[n]) for n, kind in kinds.items() if stored[n] is not None}
+        return cls(**given, missing_code=stored.get("missing_code"))
 
     def save(self, booster: xgb.Booster) -> None:
         """A model that has nothing to remember is left as XGBoost made it."""

@@ -9,6 +9,7 @@ import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
+import aliquot
 from aliquot_xgboost._data.classes import Classes, encode_classes
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import arrow_ids, on_host
@@ -27,7 +28,8 @@ def _fit(
     _FITS[owner](model, x, y, **options)
     missing = float(model.missing) if model.missing == model.missing else None
     booster = model.get_booster()
-    replace(Schema.of(booster), missing=missing, classes=classes).save(booster)
+    code = None if missing is None else True
+    replace(Schema.of(booster), missing=missing, classes=classes, missing_code=code).save(booster)
     return model
 
 
@@ -94,7 +96,9 @@ class XGBClassifier(xgb.XGBClassifier):
         earlier = options.get("xgb_model")
         earlier = earlier.get_booster() if isinstance(earlier, xgb.XGBModel) else earlier
         known = None if earlier is None else Schema.of(xgb.Booster(model_file=earlier)).classes
-        numbers, classes = _numbered(y, known)
+        numbers, classes = (y, None) if earlier is not None and not known else _numbered(y, known)
+        if classes is not None:
+            self._check_classes(numbers, classes)
         if classes is not None and options.get("eval_set"):
             options["eval_set"] = [
                 (rows, numbers if labels is y else _numbered(labels, classes)[0])
@@ -108,6 +112,15 @@ class XGBClassifier(xgb.XGBClassifier):
             raise
         self._classes = classes
         return self
+
+    def _check_classes(self, numbers: NDArray[Any], classes: Classes) -> None:
+        wanted = max(int(self.get_params().get("num_class") or len(classes)), 2)
+        if len(classes) != wanted:
+            message = f"the model is to have {wanted} classes, and y has {list(classes[:10])}"
+            raise aliquot.InvalidValueError(message)
+        if len(absent := np.setdiff1d(np.arange(wanted), numbers)):
+            message = f"y has no row of {classes[absent[0]]!r}, and XGBoost needs every class"
+            raise aliquot.InvalidValueError(message)
 
     @property
     def classes_(self) -> NDArray[Any]:

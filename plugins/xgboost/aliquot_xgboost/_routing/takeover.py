@@ -39,7 +39,7 @@ def settings_of(arguments: dict[str, Any], shape: Sequence[int], folds: int = 1)
     (n_rows, width), params = shape, dict(arguments["params"])
     trees = arguments["num_boost_round"] * int(params.get("num_class") or 1)
     small = fallback.is_small(n_rows, width)
-    decline_if({"the table is small": small})
+    decline_if({"the table is small": small, "there are no rounds": trees < 1})
     decline_if(
         {"the job is small": n_rows * width * folds * (trees + _SKETCH_ROUNDS) < _LEAST_WORK}
     )
@@ -75,6 +75,9 @@ def job_of(arguments: dict[str, Any], settings: _host.Settings, rows: Rows) -> J
         {
             "its categories have no names": (like.feature_types or []).count("c") > len(categories),
             "its categories are not ASCII": any(map(_host.may_be_garbled, categories.values())),
+            "missing is the code of a category": any(
+                like.missing in range(len(names)) for names in categories.values()
+            ),
             "xgb_model has other columns or categories": model
             and (model.feature_names, _host.categories_of(model))
             != (like.feature_names, categories),

@@ -13,7 +13,7 @@ from aliquot_lance._segments.spec import IndexSpec, rotation_flips
 from aliquot_lance._segments.storage.rq import CONFIDENCE
 
 _BLOCK_QUERIES, _BLOCK_ROWS = 64, 8192
-_TRUSTED = 0.75  # of Lance's bound, since its search also rounds the query
+_TRUSTED = 0.5  # of the bound that RaBitQ promises; with it, the estimate fits Lance's searches
 _TANGENT = (np.pi / 2 - 1) ** 0.5  # of the angle between a rotated vector and its signs
 
 

@@ -18,7 +18,7 @@ _NODE = {"FLAT": (0.13, 0.0012), "SQ": (0.44, 0)}
 GRAPH_CODES = tuple(_NODE)
 _REFINING, _REFINED_ROW = 2700, (22, 0.0019)
 
-_LINK_BYTES = 180  # for each row
+_LINK_BYTES = 240  # for each row
 
 
 def milliseconds(

@@ -11,6 +11,7 @@ import aliquot
 from aliquot.hosts import check_integer, temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.check import check_metric
+from aliquot_lance._build.sample import why_unsearchable
 from aliquot_lance._build.spec import sq_range
 from aliquot_lance._build.train import train
 from aliquot_lance._quality.evaluate import check_target
@@ -62,10 +63,8 @@ def tune(
         raise aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
     goal = Goal(vectors, check_metric(metric, "IVF_FLAT", vectors), k, target, seed)
     budget = None if max_bytes is None else aliquot.sources.as_bytes(max_bytes)
-    weighed, reader = (
-        _codes_within(goal, budget),
-        VectorReader(vectors, registry.backend("cpu"), goal.metric),
-    )
+    weighed = _codes_within(goal, budget)
+    reader = VectorReader(vectors, registry.backend("cpu"), goal.metric)
 
     with registry.phase("exact search") as phase:
         if queries is None:
@@ -76,6 +75,7 @@ def tune(
             asked = Queries.given(reader, queries)
             asked = replace(asked, each=asked.each[:: len(asked.each) // (_MOST_QUERIES + 1) + 1])
         near = find_neighbours(asked, k, seed, phase.reach)
+    weighed = _searchable(weighed, near, goal.metric)
     with warnings.catch_warnings(action="ignore", category=aliquot.AliquotWarning):  # a build's own
         found = [*_candidates(goal, near, reader, weighed, budget or np.inf, registry)]
     best = best_of(found, _AS_QUICK)
@@ -104,9 +104,18 @@ def _codes_within(goal: Goal, budget: int | None) -> list[Codes]:
     size = {codes: goal.size(codes, False, _partition_counts(column)[0]) for codes in every}
     if not (fitting := [codes for codes in every if size[codes] <= (budget or np.inf)]):
         raise aliquot.InvalidValueError(
-            f"no index fits in max_bytes={budget:,}; the smallest takes {min(size.values()):,}"
+            f"no index fits in max_bytes={budget:,}; the least is {min(size.values()):,} bytes"
         )
     return [c for c in fitting if c.kind != "PQ"] + [c for c in fitting if c.kind == "PQ"][-1:]
+
+
+def _searchable(weighed: list[Codes], near: Neighbours, metric: str) -> list[Codes]:
+    """Leave out the types that a build would refuse, if it drew rows a fifth shorter."""
+    some = near.rows[near.sampled[:1024]]
+    reasons = [why_unsearchable(0.8 * some, f"IVF_{codes.kind}", metric) for codes in weighed]
+    if all(reasons):
+        raise aliquot.InvalidValueError(reasons[0])
+    return [codes for codes, reason in zip(weighed, reasons, strict=True) if not reason]
 
 
 def _partition_counts(column: VectorColumn) -> list[int]:
@@ -127,11 +136,9 @@ def _candidates(
         layouts = _partitionings(goal, near, reader, phase.reach)
     with registry.phase("codes") as phase:
         for codes in weighed:
-            # The fewest centroids leave the most for the codes to do.
-            spec = _spec(goal, near, codes, layouts[0].centroids, reader)
-            ranks[codes] = ranks_of_true(near, spec, backend)
-            fitting = (p for p in layouts if goal.size(codes, False, len(p.centroids)) <= budget)
-            yield best_of(c for parts in fitting for c in goal.by_scan(codes, ranks[codes], parts))
+            fitting = [p for p in layouts if goal.size(codes, False, len(p.centroids)) <= budget]
+            best, ranks[codes] = _best_scan(goal, near, reader, codes, fitting)
+            yield best
             phase.reach(len(ranks) / len(weighed))
     n_parts = graph_partitions(column)
     graphs = [
@@ -164,6 +171,29 @@ def _partitionings(
         quickest = min(quickest, best_of(exact).milliseconds)  # FLAT gains most from more
         progress(len(found) / len(counts))
     return found
+
+
+def _best_scan(
+    goal: Goal, near: Neighbours, reader: VectorReader, codes: Codes, layouts: list[Partitions]
+) -> tuple[Candidate, Any]:
+    """Return the best search of these codes, and the ranks that they give the true neighbours.
+
+    The fewest centroids leave the most for codes to do, so their ranks stand in for all. But RQ
+    errs alike on rows that are near, so chance counts: its choice is judged by its own centroids.
+    """
+
+    def ranks_with(parts: Partitions) -> Any:
+        spec = _spec(goal, near, codes, parts.centroids, reader)
+        return ranks_of_true(near, spec, reader.backend)
+
+    coarse, own = ranks_with(layouts[0]), dict[int, Any]()
+    while True:
+        every = {len(parts.centroids): parts for parts in layouts}
+        best = best_of(c for n in every for c in goal.by_scan(codes, own.get(n, coarse), every[n]))
+        n = best.build["num_partitions"]
+        if codes.kind != "RQ" or n in own or every[n] is layouts[0]:
+            return best, coarse
+        own[n] = ranks_with(every[n])
 
 
 def _spec(
