@@ -193,7 +193,8 @@ def test_retraining_keeps_the_kind_and_follows_the_size(write, index_type, optio
     assert "would now have 8 partitions" in evaluated(dataset).reason
     version, served = dataset.version, set()
     registry = listening(lambda event: served.add(lance.dataset(dataset.uri).version))
-    aliquot_lance.retrain(dataset, "v", registry=registry)
+    with pytest.warns(aliquot.AliquotWarning, match="go from 2 to 8, so the same nprobes"):
+        aliquot_lance.retrain(dataset, "v", registry=registry)
     assert (min(served), dataset.version) == (version, version + 1)
     assert (index_of(dataset).index_type, index_of(dataset).details) == (index_type, details)
     assert len(partition_sizes(dataset, "mine")) == 8

@@ -206,7 +206,7 @@ def test_any_labels_come_back_also_from_a_saved_model(names, tmp_path):
     found = loaded.predict(X), loaded.classes_[stock.predict(X)], predict(path, X, labels=True)
     np.testing.assert_array_equal(found, [model.predict(X)] * 3)
     with pytest.raises(aliquot.InvalidValueError, match="not among the classes"):
-        model.fit(X[:9], np.full(9, names[0]), xgb_model=model, eval_set=[(X[:1], [names[0] * 3])])
+        model.fit(X, labels, xgb_model=model, eval_set=[(X[:1], [names[0] * 3])])
     assert list(model.classes_) == sorted(names)
 
 

@@ -51,7 +51,7 @@ def ranks_of_true(near: Neighbours, spec: IndexSpec, backend: Backend) -> NDArra
 
     def rank(start: int) -> list[Any]:
         scores, found = backend.matmul(points, -2 * queries[start : start + _BLOCK_QUERIES].T), []
-        scores += (biases * (spec.metric != "dot" or spec.codes == "RQ"))[:, None]
+        scores += (biases * (spec.metric != "dot"))[:, None]
         own, true = (each[start : start + _BLOCK_QUERIES] for each in (near.own, near.true))
         scores[own[own >= 0], np.flatnonzero(own >= 0)] = np.inf
         limits = np.take_along_axis(scores, true.T, 0)
@@ -73,7 +73,7 @@ def ranks_of_true(near: Neighbours, spec: IndexSpec, backend: Backend) -> NDArra
 
 
 # Each gives the queries, and a function from rows to points and biases. Lance's estimate then ranks
-# rows as `bias - 2 * query . point` does. Under dot, only RQ has a bias.
+# rows as `bias - 2 * query . point` does. Under dot, the bias does not count.
 
 
 def _sq(queries: Floats, middle: Floats, spec: IndexSpec, backend: Backend) -> tuple[Floats, Any]:
@@ -119,8 +119,8 @@ def _rq(queries: Floats, middle: Floats, spec: IndexSpec, backend: Backend) -> t
         scales = found.squares / np.where(found.of_codes[0] > 0, found.of_codes[0], np.inf)
         residuals = (found.codes - np.float32((2**bits - 1) / 2)) * scales[:, None]
         along = np.einsum("ij,ij->i", residuals, homes)
-        if spec.metric == "dot":  # the estimate is of the product with the query less the centroid
-            return homes + residuals, 2 * (along - found.along_centroid)
+        if spec.metric == "dot":  # along the centroid, which has length 1, the estimate is exact
+            return homes * (1 + found.along_centroid - along)[:, None] + residuals, 0 * along
         return homes + residuals, found.squares + backend.squared_lengths(homes) + 2 * along
 
     return quantizer.rotate(queries - middle), decode
@@ -139,6 +139,9 @@ def _lower_bounds(
         "qd,qkd->qk", rotated, points.reshape(true.shape)
     )
     squares = backend.squared_lengths(rows - homes).reshape(shape)
-    offsets = np.linalg.norm(queries[:, None] - homes.reshape(true.shape), axis=2)
+    homes = homes.reshape(true.shape)
+    if spec.metric == "dot":
+        homes = homes * np.einsum("qd,qkd->qk", queries, homes)[..., None]
+    offsets = np.linalg.norm(queries[:, None] - homes, axis=2)
     errors = 2 * _TRUSTED * CONFIDENCE * _TANGENT * np.sqrt(squares / (len(middle) - 1)) * offsets
     return np.asarray(estimates - errors, np.float32)

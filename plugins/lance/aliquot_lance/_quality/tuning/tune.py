@@ -131,7 +131,7 @@ def _candidates(
     registry: aliquot.Registry,
 ) -> Iterator[Candidate]:
     """Yield the best search of each type and size of codes."""
-    column, backend, ranks = goal.column, reader.backend, {}
+    column, ranks = goal.column, {}
     with registry.phase("partitions") as phase:
         layouts = _partitionings(goal, near, reader, phase.reach)
     with registry.phase("codes") as phase:
