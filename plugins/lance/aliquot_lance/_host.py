@@ -238,7 +238,7 @@ def row_ids(
 ) -> NDArray[np.uint64]:
     """Return, in order, the ids of the live rows that pass a filter, in some fragments or all."""
     found = dataset.scanner(columns=[], filter=filter, with_row_id=True, fragments=parts).to_table()
-    return np.sort(found["_rowid"].to_numpy())
+    return np.sort(np.asarray(found["_rowid"], np.uint64))
 
 
 def indexed_ids(dataset: lance.LanceDataset, name: str, partition: int) -> NDArray[np.uint64]:

@@ -72,6 +72,7 @@ def test_a_routed_train_gives_the_model_and_log_of_xgboost(case):
 
 
 @pytest.mark.parametrize("reason", LEFT)
+@pytest.mark.filterwarnings("ignore:.*`booster=gblinear` is deprecated")
 def test_other_calls_go_to_xgboost_untouched_and_say_why_once(reason, caplog):
     params, make = LEFT[reason]
     ours, theirs = both(lambda: [xgb.train(params, make(), 3) for _ in range(2)][0])  # noqa: RUF015

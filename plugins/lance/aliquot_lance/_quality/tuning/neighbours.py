@@ -56,7 +56,8 @@ def find_neighbours(
     )
     rows, ids = np.concatenate([sample, *taken]), np.append(sample_ids, extra)
     is_near, order = is_among(ids, np.unique(near)), ids.argsort()
-    weights = np.where(is_near, 1, (n_usable - is_near.sum()) / max((~is_near).sum(), 1))
+    n_near = int(is_near.sum())
+    weights = np.where(is_near, 1, (n_usable - n_near) / max(len(ids) - n_near, 1))
     places, own = order[ids[order].searchsorted(near)], np.full(len(queries), -1)
     if own_ids is not None:
         is_own = near == own_ids[:, None]
