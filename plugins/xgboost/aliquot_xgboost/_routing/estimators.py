@@ -10,7 +10,7 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot_xgboost._data.classes import Classes, encode_classes
+from aliquot_xgboost._data.classes import Classes, encode_classes, listed
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import arrow_ids, on_host
 from aliquot_xgboost._routing.fit import routed_fit
@@ -116,7 +116,7 @@ class XGBClassifier(xgb.XGBClassifier):
     def _check_classes(self, numbers: NDArray[Any], classes: Classes) -> None:
         wanted = max(int(self.get_params().get("num_class") or len(classes)), 2)
         if len(classes) != wanted:
-            message = f"the model is to have {wanted} classes, and y has {list(classes[:10])}"
+            message = f"the model is to have {wanted} classes, and y has {listed(classes)}"
             raise aliquot.InvalidValueError(message)
         if len(absent := np.setdiff1d(np.arange(wanted), numbers)):
             message = f"y has no row of {classes[absent[0]]!r}, and XGBoost needs every class"

@@ -187,8 +187,8 @@ def _best_scan(
         return ranks_of_true(near, spec, reader.backend)
 
     coarse, own = ranks_with(layouts[0]), dict[int, Any]()
+    every = {len(parts.centroids): parts for parts in layouts}
     while True:
-        every = {len(parts.centroids): parts for parts in layouts}
         best = best_of(c for n in every for c in goal.by_scan(codes, own.get(n, coarse), every[n]))
         n = best.build["num_partitions"]
         if codes.kind != "RQ" or n in own or every[n] is layouts[0]:
