@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 LEAST_GAIN = 1e-6  # XGBoost's
+LEAST_HESSIAN = 1e-16  # of the logistic loss, as in XGBoost
 MIXING = (16, 0x85EBCA6B), (13, 0xC2B2AE35)  # the shifts and factors of MurmurHash3's finalizer
 
 
@@ -64,8 +65,9 @@ def block_rows(n: int) -> int:
 
 
 def padded(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Return an empty array, such that a kernel may read 64 elements past its end."""
-    return np.empty(math.prod(shape) + 64, dtype)[:-64].reshape(shape)
+    """Return an empty array that starts a cache line, with 64 readable elements past its end."""
+    room = np.empty((size := math.prod(shape)) + 128, dtype)
+    return room[-room.ctypes.data % 64 // room.itemsize :][:size].reshape(shape)
 
 
 def unpack(pairs: Array) -> tuple[Array, Array]:
@@ -101,6 +103,10 @@ class TreeKernels:
     def by_row(self, columns: Array, bins: Bins) -> Any:
         """Return the codes of `padded` columns, in whatever form `histograms` takes."""
         return columns.T + bins.starts
+
+    def narrow(self, codes: Any, allowed: Array) -> Any:
+        """Return `codes` from which only the `allowed` columns' histograms need be right."""
+        return codes[:, allowed]
 
     def subsample(self, gpair: tuple[Array, Array], draw: Any, kept: Array) -> None:
         """Write the gradients and hessians to the two rows of `kept`, with 0 for rows left out.
@@ -213,6 +219,11 @@ class TreeKernels:
             codes = columns[np.maximum(splits.feature[nodes], 0), rows]
             nodes = splits.left[nodes] + splits.goes_right[nodes, codes]
         margin += values[nodes]
+
+    def logistic(self, margin: Array, label: Array) -> tuple[Array, Array]:
+        """Return the float32 gradients and hessians of the logistic loss."""
+        p = 1 / (1 + np.exp(-margin.clip(-87, 87)))
+        return p - label, np.maximum(p * (1 - p), LEAST_HESSIAN)
 
     def lambdas(
         self, scores: Array, gains: Array, edges: Array, ranks: tuple[Array, int], scaled: bool

@@ -9,7 +9,7 @@ from aliquot.backends import Backend
 from aliquot.backends._self_check import alike, broken_promises
 from aliquot.candidates import FixedUnigram, LearnedUnigram, LogUniform, Uniform
 from aliquot.testing._assertions import require
-from aliquot.trees import Grower, LambdaRank, Rules, Table
+from aliquot.trees import Grower, LambdaRank, Rules, Table, logistic_gradients
 
 
 def check_backend(device: str | Backend, *, registry: Registry | None = None) -> None:
@@ -35,11 +35,13 @@ def _candidates(backend: Backend) -> tuple[Any, ...]:
 
 
 def _tree(owner: Backend) -> tuple[Any, ...]:
-    """Grow one tree, which takes every kernel of trees but that of ranking; and then that."""
+    """Grow one tree, which takes every kernel of trees but those of gradients; and then those."""
     (backend := Backend())._trees = owner._trees  # they run on the host, whatever the device
     rows = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
     table, other = (Table([rows], 500, [np.arange(-2.0, 3)] * 3, backend) for _ in range(2))
     margins = [(each, np.zeros(500, np.float32)) for each in (table, other)]
     tree = Grower(table).grow(rows.sum(axis=1), np.ones(500), Rules(subsample=0.9), margins)
     lambdas = LambdaRank(rows[:8, 0] > 0, [8], backend)(rows[:8, 1])
-    return tree.feature, tree.threshold, *(m for _, m in margins), np.round(lambdas, 3)
+    logistic = logistic_gradients(rows[:8, 1], rows[:8, 0] > 0, backend)
+    gradients = np.round([*lambdas, *logistic], 3)
+    return tree.feature, tree.threshold, *(m for _, m in margins), gradients

@@ -3,7 +3,7 @@
 `aliquot.backends._trees` says what pairs and runs are. A slot is one histogram's place in the pool.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,8 +67,9 @@ class Splitter:
         of_tree = self._some(np.ones((1, len(bins.sizes)), bool), rules.colsample_bytree, stream, 0)
         stack, inner, leaves, count = [_Batch(0, root, root + free.pop(), runs)], [], [], 1
         drawn = pairs, rows, runs[:, :, 0].copy()
-        kernels.histograms(self._codes, drawn, self._pool, np.array([[*stack[0].slots, -1]]))
-        whole = self._pool[stack[0].slots[0], : bins.sizes[0] + 1].sum()
+        codes, first = kernels.narrow(self._codes, of_tree[0]), of_tree.argmax()
+        kernels.histograms(codes, drawn, self._pool, np.array([[*stack[0].slots, -1]]))
+        whole = self._pool[stack[0].slots[0], bins.starts[first] :][: bins.sizes[first] + 1].sum()
         while stack:
             depth, nodes, slots, runs = stack.pop()
             if depth not in levels:
@@ -90,7 +91,7 @@ class Splitter:
                 leaves.append((nodes, runs))
                 free.extend(slots.tolist())
                 continue
-            level = nodes, self._add_up(sample, runs, slots, free), runs
+            level = nodes, self._add_up(codes, sample, runs, slots, free), runs
             for low in range(0, 2 * n, self._most):
                 stack.append(_Batch(depth + 1, *(part[low : low + self._most] for part in level)))
 
@@ -102,7 +103,9 @@ class Splitter:
         ends = map(np.concatenate, zip(*leaves, strict=True))
         return SearchedTree(splits, np.append(0, depths.repeat(2)), np.append(whole, sums), *ends)
 
-    def _add_up(self, sample: SampledPairs, runs: Array, parents: Array, free: list[int]) -> Array:
+    def _add_up(
+        self, codes: Any, sample: SampledPairs, runs: Array, parents: Array, free: list[int]
+    ) -> Array:
         """Return the slots of the children's histograms, given their parents'.
 
         The smaller child is added up, and the other is what that leaves of the parent.
@@ -113,7 +116,7 @@ class Splitter:
         moves = np.column_stack([free[: -len(parents) - 1 : -1], parents])
         del free[-len(parents) :]
         drawn = sample.pairs, sample.rows, runs[small]
-        self._kernels.histograms(self._codes, drawn, self._pool, moves)
+        self._kernels.histograms(codes, drawn, self._pool, moves)
         slots[small] = moves[:, 0]
         return slots
 

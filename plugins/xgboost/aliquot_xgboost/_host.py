@@ -279,6 +279,37 @@ def release_update(booster: xgb.Booster) -> None:
         vars(booster).pop(name, None)
 
 
+def grow_stump(settings: Settings, matrix: xgb.DMatrix) -> str:
+    """Update a scratch booster once, and return the intercept that it found."""
+    seed = {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
+    params: dict[str, Any] = {"objective": settings.objective, **settings.objective_options}
+    params |= {"num_class": settings.classes, "nthread": settings.threads}
+    params |= {"device": settings.device, "validate_parameters": False, **seed}
+    if settings.tree_method == "gblinear":
+        params |= {"booster": "gblinear"}
+    else:
+        params |= {"tree_method": settings.tree_method, "max_bin": settings.max_bin}
+        params |= {"max_depth": 1}
+    scratch = xgb.Booster(params, [matrix])
+    scratch.update(matrix, 0)
+    if _VERSION < (3, 3):  # boosters share a generator, which a new one seeds again
+        xgb.Booster(seed | {"num_feature": 1}).save_config()
+    return str(json.loads(scratch.save_config())["learner"]["learner_model_param"]["base_score"])
+
+
+@contextmanager
+def starting_at(booster: xgb.Booster, settings: Settings, intercept: str | None) -> Iterator[None]:
+    """Give the update inside this intercept, if it would find one itself."""
+    if fits := intercept and settings.fits_intercept and not booster.num_boosted_rounds():
+        booster.set_param("base_score", intercept)
+        booster.save_config()  # applies it
+    try:
+        yield
+    finally:
+        if fits:
+            booster.set_param("boost_from_average", "1")
+
+
 @contextmanager
 def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -> Iterator[None]:
     """Let the first update inside find the intercept and the cuts that all the rows give.
@@ -287,29 +318,11 @@ def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -
     grows a stump first. A plain `DMatrix` keeps the cuts, and the intercept is copied over.
     """
     fits = settings.fits_intercept and not booster.num_boosted_rounds()
-    if fits or not isinstance(whole, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
-        seed = {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
-        params: dict[str, Any] = {"objective": settings.objective, **settings.objective_options}
-        params |= {"num_class": settings.classes, "nthread": settings.threads}
-        params |= {"device": settings.device, "validate_parameters": False, **seed}
-        if settings.tree_method == "gblinear":
-            params |= {"booster": "gblinear"}
-        else:
-            params |= {"tree_method": settings.tree_method, "max_bin": settings.max_bin}
-            params |= {"max_depth": 1}
-        scratch = xgb.Booster(params, [whole])
-        scratch.update(whole, 0)
-        if _VERSION < (3, 3):  # boosters share a generator, which a new one seeds again
-            xgb.Booster(seed | {"num_feature": 1}).save_config()
-    if fits:
-        found = json.loads(scratch.save_config())["learner"]["learner_model_param"]
-        booster.set_param("base_score", found["base_score"])
-        booster.save_config()  # applies it
-    try:
+    binned = isinstance(whole, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix)
+    with starting_at(
+        booster, settings, grow_stump(settings, whole) if fits or not binned else None
+    ):
         yield
-    finally:
-        if fits:
-            booster.set_param("boost_from_average", "1")
 
 
 @contextmanager

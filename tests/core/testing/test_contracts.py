@@ -209,10 +209,12 @@ WRITTEN = {"encode": 3, "subsample": 2, "quantize": 3, "histograms": 2, "add_lea
 WRITTEN |= {"predict": 4}
 CHANGES = {
     "by_row": lambda codes: codes[::-1],
+    "narrow": lambda codes: codes[::-1],
     "magnitudes": lambda sums: sums * 2**30,
     "best_splits": lambda found: (0 * found[0], *found[1:]),
     "partition": lambda runs: runs[::-1],
     "leaf_sums": lambda sums: sums + 1,
+    "logistic": spoilt,
     "lambdas": spoilt,
 }
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import aliquot
 from aliquot.backends import Backend
 from aliquot.hosts import limit_threads
-from aliquot.trees import Grower, LambdaRank, Rules, Table, _grower, _splitter
+from aliquot.trees import Grower, LambdaRank, Rules, Table, _grower, _splitter, logistic_gradients
 
 CPU = aliquot.Registry.default().backend("cpu")
 
@@ -60,6 +60,7 @@ def walk(tree, x):
         reg_alpha=st.sampled_from([0, 2]),
         max_delta_step=st.sampled_from([0, 0.5]),
         subsample=st.sampled_from([1, 0.5]),
+        colsample_bytree=st.sampled_from([1, 0.9, 0.4]),
         colsample_bynode=st.sampled_from([1, 0.5]),
         max_cat_threshold=st.sampled_from([1, 3, 64]),
         sort_penalized=st.booleans(),
@@ -77,8 +78,9 @@ def test_the_tuned_kernels_grow_the_trees_of_the_plain_ones(shape, gaps, order, 
 
 
 @pytest.mark.parametrize("levels", [(2,) * 20, (1, 2, 16, 16, 17), (2, 128, 129, 300)], ids=str)
-def test_columns_that_share_a_code_keep_their_own_sums(levels):
-    given = *problem(5000, 1, levels=levels, gaps=0), Rules(max_depth=4)
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_columns_that_share_a_code_keep_their_own_sums(levels, share):
+    given = *problem(5000, 1, levels=levels, gaps=0), Rules(max_depth=4, colsample_bytree=share)
     tuned, plain = ([astuple(t) for t in boost(b, *given)[0]] for b in (CPU, Backend()))
     np.testing.assert_equal(tuned, plain)
 
@@ -156,6 +158,23 @@ def test_columns_are_drawn_for_each_tree_level_or_node(name):
     assert (used[:, 1] == used[:, 2]).all() == (name != "colsample_bynode")
 
 
+@pytest.mark.parametrize("backend", [CPU, Backend()], ids=["tuned", "plain"])
+@pytest.mark.parametrize("n", [0, 1, 17, 100_003])
+def test_logistic_gradients_are_right_to_a_few_roundings(backend, n):
+    margin = np.linspace(-86, 86, n, dtype="f4")
+    grad, hess = logistic_gradients(margin, np.zeros(n), backend)
+    np.testing.assert_allclose(grad, 1 / (1 + np.exp(-margin.astype("f8"))), rtol=4e-7)
+    np.testing.assert_array_equal(hess, np.maximum(grad * (1 - grad), 1e-16))
+
+
+@pytest.mark.parametrize("backend", [CPU, Backend()], ids=["tuned", "plain"])
+def test_logistic_gradients_of_extreme_margins(backend):
+    margin = np.tile([-np.inf, -1e30, 1e30, np.inf, np.nan], 4)  # past one vector
+    grad, hess = logistic_gradients(margin, np.full(20, 0.25), backend)
+    np.testing.assert_array_equal(grad, np.tile([-0.25, -0.25, 0.75, 0.75, np.nan], 4))
+    np.testing.assert_array_equal(hess, np.tile(np.float32([1e-16] * 4 + [np.nan]), 4))
+
+
 def test_gradients_far_below_one_unit_still_add_up():
     x = np.arange(100_001)[:, None] % 2
     grad = np.append(1e-9 * (2 * x[1:, 0] - 1), 1e3) * 1e4
@@ -203,6 +222,7 @@ ONES, SMALL = np.ones(4, "f4"), Table([np.zeros((4, 1))], 4, [2], CPU)
         (lambda: Grower(SMALL).grow(ONES[:3], ONES, Rules()), "grad must be"),
         (lambda: Grower(SMALL).grow(ONES * np.nan, ONES, Rules()), "not finite"),
         (lambda: Grower(SMALL).grow(ONES, ONES, Rules(), [(SMALL, np.ones(4))]), "float32"),
+        (lambda: logistic_gradients(ONES, ONES[:2], CPU), "one number a row"),
         (lambda: LambdaRank(ONES, [2, 3], CPU), "add up"),
         (lambda: LambdaRank(ONES, [4], CPU)(ONES * np.nan), "finite"),
     ],

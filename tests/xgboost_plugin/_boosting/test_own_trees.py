@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aliquot
-from aliquot_xgboost import _host, matrix, report, train
+from aliquot_xgboost import _host, matrix, prepare, report, train
 from aliquot_xgboost._boosting import fallback
 from boosting_data import WITH_GRADIENTS, problem, root_covers, squared_error
 
@@ -114,6 +114,25 @@ def test_the_options_of_ranking_do_too(params):
     info = {"label": np.digitize(x[:, 0] + info["label"], [0, 1, 2]), "qid": np.arange(2000) // 50}
     stock = xgb.train(usual | params, rows := matrix(x, **info), 3)
     assert_same_model(grown(usual | params, x, num_boost_round=3, **info), stock, rows)
+
+
+@pytest.mark.parametrize("weight", [None, 1.0 + np.arange(2000) % 3], ids=["plain", "weighted"])
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)], ids=str)
+def test_scale_pos_weight_does_too(weight, shape):
+    params, x, info = problem("binary:logistic", 2000)
+    params = params | {"scale_pos_weight": 2.7}
+    info = {"label": info["label"].reshape(shape), "weight": weight}
+    stock = xgb.train(params, rows := matrix(x, **info), 3)
+    assert_same_model(grown(params, x, num_boost_round=3, **info), stock, rows)
+
+
+def test_prepared_data_gives_each_objective_its_own_intercept():
+    _, x, info = problem("binary:logistic", 2000)
+    ready, rows = prepare(x, **info), matrix(x, **info)
+    logistic = {"objective": "binary:logistic"}
+    others = {"scale_pos_weight": 9}, {"objective": "count:poisson"}, {"base_score": 0.9}
+    for params in logistic, *(logistic | other for other in others), logistic:
+        assert_same_model(grown(params, ready, num_boost_round=2), xgb.train(params, rows, 2), rows)
 
 
 @pytest.mark.parametrize("kind", ["sparse", "missing", "targets", "objective"])

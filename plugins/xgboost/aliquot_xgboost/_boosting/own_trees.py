@@ -1,7 +1,6 @@
 """Rounds of boosting on aliquot's own trees."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +10,12 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Backend
-from aliquot.trees import Grower, LambdaRank
+from aliquot.trees import Grower, LambdaRank, logistic_gradients
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.fallback import rules_of
 from aliquot_xgboost._boosting.model import ModelDocument
-from aliquot_xgboost._callback.gradients import GradientPair, by_row, gradients
+from aliquot_xgboost._callback.gradients import LOGISTIC, GradientPair, by_row, gradients
 from aliquot_xgboost._callback.objective import call
 from aliquot_xgboost._data.binning import Binning
 from aliquot_xgboost._data.targets import on_host
@@ -43,16 +42,14 @@ class BoostingState:
         booster: xgb.Booster,
     ) -> None:
         self._targets, self._evals, self._objective = binning.targets, evals, objective
-        self._backend, self._labels = backend, binning.targets.without_features()
+        self._backend = backend
         self._settings, self._first = _host.Settings.of(booster), booster.num_boosted_rounds()
-        self._label, self._weight = (
-            None if values is None else values.astype(np.float32)
-            for values in (binning.targets.label, binning.targets.weight)
-        )
+        self._label, weight = binning.targets.label.astype(np.float32), binning.targets.weight
+        self._weight = None if weight is None else weight.astype(np.float32)
         # XGBoost checks the labels, finds the intercept, and notes the categories in its model.
-        start = _host.started_from(booster, self._settings, self._labels)
-        with nullcontext() if objective else start:
-            if not self._first:
+        intercept = None if objective else binning.intercept(self._settings)
+        if not self._first:
+            with _host.starting_at(booster, self._settings, intercept):
                 _host.boost_nothing(booster, binning.placeholder)
         self.model = ModelDocument(booster, self._first)
         self._scorer = self.model.without_trees(booster) if evals else None
@@ -120,7 +117,23 @@ class BoostingState:
                 grad, hess = grad * self._query_weights, hess * self._query_weights
             return grad[:, None], hess[:, None]
         label, weight = self._label, self._weight
+        if self._settings.objective in LOGISTIC and margin.shape[1] == 1:
+            return self._logistic(margin[:, 0], label.reshape(-1), weight)
         return gradients(self._backend, self._settings, margin, label, weight, np.float32)
+
+    def _logistic(self, margin: NDArray[Any], label: NDArray[Any], weight: Any) -> GradientPair:
+        grad, hess = logistic_gradients(margin, label, self._backend)
+        if (positive := np.float32(self._settings.objective_options["scale_pos_weight"])) != 1:
+            ones = label == 1
+            weight = (ones * positive + ~ones) * (1 if weight is None else weight)
+        if weight is not None:
+            grad *= weight
+            hess *= weight
+        return grad[:, None], hess[:, None]
+
+    @cached_property
+    def _labels(self) -> xgb.DMatrix:
+        return self._targets.without_features()
 
     @cached_property
     def _ranking(self) -> LambdaRank:

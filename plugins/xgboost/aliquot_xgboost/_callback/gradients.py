@@ -150,6 +150,7 @@ FORMULAS: dict[str, Callable[[_Rows], GradientPair]] = {
     "reg:squaredlogerror": _squared_log_error,
     "reg:tweedie": _tweedie,
 }
+LOGISTIC = {name for name, formula in FORMULAS.items() if formula is _logistic}
 _OF_ALL_ROWS = (_absolute_error, _quantile)  # the others work in pieces, which stay in the cache
 _WORKING_BYTES = {"float64": 128, "float32": 32}  # for each margin
 

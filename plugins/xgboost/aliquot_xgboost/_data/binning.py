@@ -82,6 +82,7 @@ class Binning:
     taken_from: "tuple[Binning, NDArray[np.int64]] | None" = None
     """For a fold, all the data, and which rows of it these are."""
     _matrices: dict[xgb.DMatrix | None, xgb.DMatrix] = field(default_factory=dict, init=False)
+    _intercepts: dict[str, str] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -202,6 +203,13 @@ class Binning:
         built.missing = features.missing  # XGBoost was given NaN; this is for `ref=built`
         features.warn_of_unseen()
         return built
+
+    def intercept(self, settings: _host.Settings) -> str:
+        """Return XGBoost's `base_score` for the targets, which it checks, and keep it."""
+        key = repr((settings.objective, settings.objective_options, settings.classes))
+        if key not in self._intercepts:
+            self._intercepts[key] = _host.grow_stump(settings, self.targets.without_features())
+        return self._intercepts[key]
 
     def cuts(self) -> list[NDArray[np.float32] | int]:
         """Return each column's inner boundaries, or else its number of categories."""

@@ -10,6 +10,7 @@ from aliquot.backends._cpu._trees import (
     _codes,
     _histograms,
     _lambdas,
+    _logistic,
     _pairs,
     _rows,
     _splits,
@@ -29,6 +30,9 @@ class CpuTreeKernels(TreeKernels):
 
     def by_row(self, columns: Array, bins: Bins) -> _bundles.Bundled:
         return _bundles.bundled(columns, bins)
+
+    def narrow(self, codes: Any, allowed: Array) -> Any:
+        return codes if allowed.all() else codes.narrow(allowed)
 
     def subsample(self, gpair: tuple[Array, Array], draw: Any, kept: Array) -> None:
         size, blocks = _blocks(kept.shape[1])
@@ -53,13 +57,14 @@ class CpuTreeKernels(TreeKernels):
         # Tasks get like numbers of rows. One that starts inside a node adds it up in a spare.
         (nodes, blocks, _), width = drawn[2].shape, pool.shape[1]
         sizes = (drawn[2][..., 1] - drawn[2][..., 0]).astype(np.int64)
-        work = (sizes * codes.codes.shape[1] + width // blocks + 1).cumsum()
+        work = (sizes * len(codes.wanted) + width // blocks + 1).cumsum()
         tasks = min(
             _TASKS_A_THREAD * thread_count(), int(work[-1]) // (8 * width + _LEAST_TASK) + 1
         )
         edges = work.searchsorted(work[-1] * np.arange(tasks + 1) // tasks, "right")
         spares = np.empty((tasks, width), np.int64)
-        _histograms.add(tasks, *codes, *drawn, edges, pool, slots, spares)
+        layout = codes.codes, codes.wanted, codes.starts, codes.folds, codes.width
+        _histograms.add(tasks, *layout, *drawn, edges, pool, slots, spares)
         _histograms.finish(nodes, blocks, edges, pool, slots, spares)
 
     def best_splits(
@@ -90,6 +95,11 @@ class CpuTreeKernels(TreeKernels):
         self, columns: Array, splits: Splits, depth: int, values: Array, margin: Array
     ) -> None:
         _rows.predict(-(-len(margin) // _rows.TILE), columns, *splits, depth, values, margin)
+
+    def logistic(self, margin: Array, label: Array) -> tuple[Array, Array]:
+        (grad, hess), (size, blocks) = np.empty((2, len(margin)), np.float32), _blocks(len(margin))
+        _logistic.logistic(blocks, margin, label, grad, hess, size)
+        return grad, hess
 
     def lambdas(
         self, scores: Array, gains: Array, edges: Array, ranks: tuple[Array, int], scaled: bool

@@ -20,12 +20,20 @@ _TILE, _TASK_ROWS = 64, 4096
 class Bundled(NamedTuple):
     codes: Array
     """`(rows, bundles)`"""
+    wanted: Array
+    """The bundles to add up."""
     starts: Array
-    """Where each bundle's sums begin. Those of several columns lie past the columns' own."""
+    """Where each one's sums begin. Those of several columns lie past the columns' own."""
     folds: Array
     """Pairs of places: a bundle's sum, and a column's sum that it is part of."""
     width: int
     """Of all the sums."""
+    homes: Array
+    """Each column's bundle."""
+
+    def narrow(self, allowed: Array) -> "Bundled":
+        kept = np.isin(self.wanted, self.homes[allowed], kind="table")
+        return self._replace(wanted=self.wanted[kept], starts=self.starts[kept])
 
 
 def bundled(columns: Array, bins: Bins) -> Bundled:
@@ -50,8 +58,10 @@ def bundled(columns: Array, bins: Bins) -> Bundled:
 
     codes = padded((columns.shape[1], len(bundles)), columns.dtype)
     edges = np.cumsum([0, *map(len, bundles)])
-    _join(-(-len(codes) // _TASK_ROWS), columns, np.concatenate(bundles), edges, strides, codes)
-    return Bundled(codes, np.array(starts), np.concatenate(folds), width)
+    every, order = np.arange(len(bundles)), np.concatenate(bundles)
+    _join(-(-len(codes) // _TASK_ROWS), columns, order, edges, strides, codes)
+    homes = every.repeat(np.diff(edges))[order.argsort()]
+    return Bundled(codes, every, np.array(starts), np.concatenate(folds), width, homes)
 
 
 @parallel

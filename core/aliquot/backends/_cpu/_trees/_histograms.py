@@ -34,46 +34,70 @@ def _copy(codes: Array, pairs: Array, rows: Array, width: int, panels: Array, ow
 
 
 @helper
-def _add_group(codes: Array, starts: Array, columns: int, pairs: Array, sums: Array) -> int:
-    """Add to the sums of 1, 2, 4 or 8 `columns`, a constant, and return that."""
-    a, b = sums[starts[0] :], sums[starts[1 % columns] :]
-    c, d = sums[starts[2 % columns] :], sums[starts[3 % columns] :]
-    e, f = sums[starts[4 % columns] :], sums[starts[5 % columns] :]
-    g, h = sums[starts[6 % columns] :], sums[starts[7 % columns] :]
-    for i in range(len(pairs)):
-        at, pair = LANES * i, item(pairs, i)
-        _bump(a, item(codes, at), pair)
-        if columns > 1:
-            _bump(b, item(codes, at + 1), pair)
-        if columns > 2:
-            _bump(c, item(codes, at + 2), pair)
-            _bump(d, item(codes, at + 3), pair)
-        if columns > 4:
-            _bump(e, item(codes, at + 4), pair)
-            _bump(f, item(codes, at + 5), pair)
-            _bump(g, item(codes, at + 6), pair)
-            _bump(h, item(codes, at + 7), pair)
-    return columns
+def _place(column: int) -> int:
+    """Return where a column's codes begin in the panels."""
+    return column // LANES * _PANEL + column % LANES
 
 
 @helper
-def _add_batch(panels: Array, starts: Array, pairs: Array, sums: Array) -> None:
-    f = 0
-    while f < len(starts):
-        codes, rest = panels[f // LANES * _PANEL + f % LANES :], starts[f:]
-        if len(rest) >= 8:
-            f += _add_group(codes, rest, 8, pairs, sums)
-        elif len(rest) >= 4:
-            f += _add_group(codes, rest, 4, pairs, sums)
-        elif len(rest) >= 2:
-            f += _add_group(codes, rest, 2, pairs, sums)
+def _add_eight(codes: Array, starts: Array, pairs: Array, sums: Array) -> int:
+    """Add to the sums of eight columns that lie side by side, and return 8."""
+    a, b, c, d = sums[starts[0] :], sums[starts[1] :], sums[starts[2] :], sums[starts[3] :]
+    e, f, g, h = sums[starts[4] :], sums[starts[5] :], sums[starts[6] :], sums[starts[7] :]
+    for i in range(len(pairs)):
+        at, pair = LANES * i, item(pairs, i)
+        _bump(a, item(codes, at), pair)
+        _bump(b, item(codes, at + 1), pair)
+        _bump(c, item(codes, at + 2), pair)
+        _bump(d, item(codes, at + 3), pair)
+        _bump(e, item(codes, at + 4), pair)
+        _bump(f, item(codes, at + 5), pair)
+        _bump(g, item(codes, at + 6), pair)
+        _bump(h, item(codes, at + 7), pair)
+    return 8
+
+
+@helper
+def _add_few(
+    panels: Array, columns: Array, starts: Array, count: int, pairs: Array, sums: Array
+) -> int:
+    """Add to the sums of any 1, 2 or 4 columns, a constant `count`, and return that.
+
+    The addresses of more would not fit the registers.
+    """
+    a, p = sums[starts[0] :], panels[_place(columns[0]) :]
+    b, q = sums[starts[1 % count] :], panels[_place(columns[1 % count]) :]
+    c, r = sums[starts[2 % count] :], panels[_place(columns[2 % count]) :]
+    d, s = sums[starts[3 % count] :], panels[_place(columns[3 % count]) :]
+    for i in range(len(pairs)):
+        at, pair = LANES * i, item(pairs, i)
+        _bump(a, item(p, at), pair)
+        if count > 1:
+            _bump(b, item(q, at), pair)
+        if count > 2:
+            _bump(c, item(r, at), pair)
+            _bump(d, item(s, at), pair)
+    return count
+
+
+@helper
+def _add_batch(panels: Array, columns: Array, starts: Array, pairs: Array, sums: Array) -> None:
+    while len(columns):
+        if len(columns) >= 8 and _place(columns[7]) - _place(columns[0]) == 7:
+            done = _add_eight(panels[_place(columns[0]) :], starts, pairs, sums)
+        elif len(columns) >= 4:
+            done = _add_few(panels, columns, starts, 4, pairs, sums)
+        elif len(columns) >= 2:
+            done = _add_few(panels, columns, starts, 2, pairs, sums)
         else:
-            f += _add_group(codes, rest, 1, pairs, sums)
+            done = _add_few(panels, columns, starts, 1, pairs, sums)
+        columns, starts = columns[done:], starts[done:]
 
 
 @parallel
 def add(
     codes: Array,
+    wanted: Array,
     starts: Array,
     folds: Array,
     width: int,
@@ -88,7 +112,7 @@ def add(
 ) -> None:
     """A task's runs lie between two `edges`, counted node by node."""
     listed, own = np.zeros(_BATCH + _AHEAD, np.int32), np.empty(_BATCH, np.int64)
-    panels = np.empty(-(-len(starts) // LANES) * _PANEL, codes.dtype)
+    panels = np.empty(-(-codes.shape[1] // LANES) * _PANEL, codes.dtype)
     sums, blocks, run = np.empty(width, np.int64), runs.shape[1], edges[task]
     while run < edges[task + 1]:
         node, block = divmod(run, blocks)
@@ -105,11 +129,11 @@ def add(
                 if at == runs[node, block, 1]:
                     block += 1
                     at = runs[node, min(block, blocks - 1), 0]
-            if len(starts) <= LANES:  # the constant takes the inner loop away
+            if codes.shape[1] <= LANES:  # the constant takes the inner loop away
                 _copy(codes, pairs, listed, LANES, panels, own[:count])
             else:
-                _copy(codes, pairs, listed, len(starts), panels, own[:count])
-            _add_batch(panels, starts, own[:count], sums)
+                _copy(codes, pairs, listed, codes.shape[1], panels, own[:count])
+            _add_batch(panels, wanted, starts, own[:count], sums)
         for i in range(len(folds)):
             _bump(sums, item(folds, 2 * i + 1), item(sums, item(folds, 2 * i)))
         for i in range(len(out)):

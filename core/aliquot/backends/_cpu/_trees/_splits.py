@@ -106,7 +106,8 @@ def best_splits(
     capacity = 2 * goes_right.shape[1] + LANES
     rights, order = np.zeros(capacity, np.int64), np.empty(capacity, np.int64)
     losses, nothing = np.empty(capacity, np.float32), splat(np.float32(0))
-    whole = pool[slots[node], : bins.sizes[0] + 1].sum()
+    first = allowed[node].argmax()
+    whole = pool[slots[node], bins.starts[first] :][: bins.sizes[first] + 1].sum()
     parent, side = _leaves(splat(whole), p)[1], goes_right[node]
     for f in range(len(bins.sizes)):
         if not allowed[node, f]:
