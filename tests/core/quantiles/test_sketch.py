@@ -297,3 +297,30 @@ def test_the_sorting_network_orders_any_length(cpu, n, dtype):
     distinct, counts = np.unique(values[values == values], return_counts=True)
     np.testing.assert_array_equal(summary.values[: summary.stops[0]], distinct)
     np.testing.assert_array_equal(summary.ranks[: summary.stops[0]], counts.cumsum())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_columns_on_either_side_of_the_hash_table_s_limit_match_the_array_version(
+    cpu, dtype, weighted
+):
+    """One thread takes them all, so each column meets the table as the last one left it."""
+    rng, n, columns = np.random.default_rng(0), 12_000, []
+    for distinct in 5, 999, 1000, 1001, 3, 4096, 4097, 12_000, 700:
+        values = np.append([np.nan, -np.inf, 0], rng.normal(size=distinct - 3))
+        columns += [np.resize(values, n), np.resize(values.repeat(2), n)]
+    starts = n * np.arange(len(columns))
+    weights = (rng.integers(4, size=n) / 8, 0 * starts) if weighted else ()
+    segments = aliquot.backends.Segments(
+        np.concatenate(columns, dtype=dtype), starts, starts + n, *weights
+    )
+    with aliquot.hosts.limit_threads(1):
+        found = cpu.summarize(segments, 512)
+    expected = aliquot.backends.Backend.summarize(cpu, segments, 512)
+    np.testing.assert_array_equal(found[4:], expected[4:])
+    for column in range(len(columns)):
+        ours, plain = (
+            [field[s.starts[column] : s.stops[column]] for field in s[:2]]
+            for s in (found, expected)
+        )
+        np.testing.assert_array_equal(ours, plain)

@@ -18,7 +18,7 @@ from aliquot._errors import AliquotError
 from aliquot._files import atomic_write
 
 _HERE = Path(__file__).parent
-_SHARED = ("_bitonic_sort", "_parallel", "_radix_sort", "_simd", "_top", "_words")
+_SHARED = ("_bitonic_sort", "_hash_table", "_parallel", "_radix_sort", "_simd", "_top", "_words")
 """A kernel's helpers must be in its own file or in one of these, or an edit goes unnoticed."""
 
 

@@ -98,7 +98,10 @@ def _minimum(builder: Any, vector: _Vector, a: Any, b: Any) -> Any:
 def extremes(builder: Any, a: Any, b: Any) -> list[Any]:
     """Return the lesser and the greater of each pair of lanes, which are signed and not NaN."""
     if isinstance(a.type.element, ir.IntType):
-        return [_call(builder, name, a, b) for name in ("smin", "smax")]
+        lesser = _call(builder, "smin", a, b)
+        if REGISTER_BYTES == 64:  # Intel has one port for a maximum, and two for `a ^ b ^ c`
+            return [lesser, builder.xor(builder.xor(a, lesser), b)]
+        return [lesser, _call(builder, "smax", a, b)]
     return [_call(builder, name, a, b, fastmath=("nnan", "nsz")) for name in ("minnum", "maxnum")]
 
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from aliquot.backends._base import Array
 from aliquot.backends._cpu._bitonic_sort import bitonic_sort, padded_length
+from aliquot.backends._cpu._hash_table import MOST_KEYS, SLOTS, tally
 from aliquot.backends._cpu._jit import helper, kernel
 from aliquot.backends._cpu._radix_sort import COUNTS, radix_sort
 from aliquot.backends._cpu._simd import item, prefetch, put, to_line, transpose_tile
 
-_SLOT_BITS = 12
-_SLOTS = 2**_SLOT_BITS
+_FEWEST_TO_TALLY = 2048
 _TILE = 16
 
 _wide: Any = np.int64  # which Numba, unlike a type checker, treats as `int`
@@ -50,20 +50,24 @@ def _thin(
             put(out_values, at + i, item(values, i))
             put(out_ranks, at + i, item(ranks, i))
         return at + n, 0.0
-    scale, error, kept, last = size / ranks[n - 1], 0.0, 0, at + min(n - 1, size + 1)
-    while kept < n - 1 and at < last:
-        rank = item(ranks, kept)
-        goal, after = np.floor(rank * scale) + 1, kept + 1
-        while after + 8 < n and item(ranks, after + 7) * scale < goal:
-            after += 8
-        while after < n - 1 and item(ranks, after) * scale < goal:
-            after += 1
+    # Which of eight entries are kept cannot be foreseen, so they are listed without a branch.
+    scale, stop, last = size / ranks[n - 1], at + 1, at + min(n - 1, size + 1)
+    places, step = out_values.view(np.int64), _wide(ranks[0] * scale)
+    for low in range(1, n - 1, 8):
+        if _wide(item(ranks, min(low + 7, n - 2)) * scale) != step:
+            for i in range(low, min(low + 8, n - 1)):
+                before, step = step, _wide(item(ranks, i) * scale)
+                put(places, stop, i)
+                stop = min(stop + (step != before), last)
+    places[stop], kept, error = n - 1, 0, 0.0
+    for i in range(at, stop):
+        after, rank = item(places, i + 1), item(ranks, kept)
         half = (item(ranks, after - 1) - rank) / 2
-        put(out_values, at, item(values, kept))
-        put(out_ranks, at, rank + half)
-        at, error, kept = at + 1, max(error, half), after
-    out_values[at], out_ranks[at] = values[n - 1], ranks[n - 1]
-    return at + 1, error
+        put(out_values, i, item(values, kept))
+        put(out_ranks, i, rank + half)
+        error, kept = max(error, half), after
+    out_values[stop], out_ranks[stop] = values[n - 1], ranks[n - 1]
+    return stop + 1, error
 
 
 @helper
@@ -74,12 +78,12 @@ def _thin_unweighted(
 
     A rank is then a place, so this steps from one kept value to the next and reads few others.
     """
-    scale, error, rank = size / n, 0.0, 1
+    scale, stride, error, rank = size / n, n / size, 0.0, 1
     while item(values, rank) == item(values, 0):
         rank += 1
     while rank < n:
         goal = np.floor(rank * scale) + 1
-        reached = min(max(int(goal / scale) - 1, rank + 1), n)
+        reached = min(max(int(goal * stride) - 1, rank + 1), n)
         while reached < n and reached * scale < goal:
             reached += 1
         value, below = item(values, reached - 1), reached - 1
@@ -95,33 +99,15 @@ def _thin_unweighted(
 
 
 @helper
-def _tally(keys: Array, weights: Array, n: int, weighted: bool, slots: Array, sums: Array) -> int:
-    """Replace keys and weights by each distinct key and its sum, and return how many there are.
-
-    If there are too many to be worth it, change nothing and return -1.
-    """
-    free = np.int64(-(2**63))  # no key has this value
-    for slot in range(_SLOTS):
-        slots[slot], sums[slot] = free, 0
-    distinct = 0
+def _drop_missing(keys: Array, weights: Array, n: int, infinity: int) -> int:
+    """Close the gaps that the keys of NaN leave, and return how many others there are."""
+    kept = 0
     for i in range(n):
         key = _wide(item(keys, i))
-        slot = _wide(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _SLOT_BITS))
-        while item(slots, slot) != key:
-            if item(slots, slot) == free:
-                put(slots, slot, key)
-                distinct += 1
-                if distinct > _SLOTS // 2 or (distinct == 512 and i < 544):
-                    return -1
-            else:
-                slot = (slot + 1) % _SLOTS
-        put(sums, slot, item(sums, slot) + (item(weights, i) if weighted else 1.0))
-    distinct = 0
-    for slot in range(_SLOTS):
-        if slots[slot] != free:
-            keys[distinct], weights[distinct] = slots[slot], sums[slot]
-            distinct += 1
-    return distinct
+        put(keys, kept, key)
+        put(weights, kept, item(weights, i))
+        kept += abs(key) <= infinity
+    return kept
 
 
 @helper
@@ -160,32 +146,30 @@ def summarize(
     keys, ranks = np.empty(2 * half + 16, bits.dtype), np.empty(2 * half, np.float64)
     keys = keys[to_line(keys) * 4 // keys.itemsize :][: 2 * half]
     values, counts = keys.view(like.dtype), np.empty(COUNTS, np.int64)
-    slots, sums = np.empty(_SLOTS, np.int64), np.empty(_SLOTS, np.float64)
+    free = ~magnitude
+    slots = np.full(2 * SLOTS * (longest > _FEWEST_TO_TALLY), free, bits.dtype)
+    table = slots, np.empty(SLOTS, np.float64), np.empty(MOST_KEYS, np.int32)
 
     for column in range(first, last):
         start, n, weighted = starts[column], stops[column] - starts[column], len(weights) > 0
-        greatest = bits.dtype.type(0)
+        missing = bits.dtype.type(0)
         for i in range(n):
             word = item(bits, start + i)
             absolute = bits.dtype.type(word & magnitude)
             put(keys, i, -absolute if word < 0 else absolute)
-            greatest = max(greatest, absolute)
+            missing = bits.dtype.type(missing + (absolute > bits.dtype.type(infinity)))
         for i in range(n if weighted else 0):
             put(ranks, i, item(weights, weight_starts[column] + i))
-        if greatest > infinity:  # there is a NaN
-            seen, n = n, 0
-            for i in range(seen):
-                key = _wide(item(keys, i))
-                put(keys, n, key)
-                put(ranks, n, item(ranks, i))
-                n += abs(key) <= infinity
-        out_stops[column], error[column], count[column] = out_starts[column], 0, n
+        out_stops[column], error[column], count[column] = out_starts[column], 0, n - missing
         minimum[column], maximum[column] = np.inf, -np.inf
-        if n == 0:
+        if n == missing:
             continue
-        distinct = _tally(keys, ranks, n, weighted, slots, sums) if n > _SLOTS // 2 else -1
-        if distinct >= 0:
-            n, weighted = distinct, True
+        if _FEWEST_TO_TALLY < n < 2**31:  # so that a count fits where a key does
+            distinct = tally(keys, ranks, n, weighted, table, free)
+            if distinct >= 0:
+                n, weighted = distinct, True
+        if missing:
+            n = _drop_missing(keys, ranks, n, infinity)
 
         if weighted:
             at = radix_sort(keys, ranks, n, counts)
@@ -242,23 +226,19 @@ def merge(
         longest = max(longest, length)
     values, ranks = np.empty(longest, np.float64), np.empty(longest, np.float64)
     for column in range(first, last):
-        i, j, n, a_rank, b_rank = a_starts[column], b_starts[column], 0, 0.0, 0.0
-        i_stop, j_stop = a_stops[column], b_stops[column]
-        while i < i_stop and j < j_stop:
-            x, y = item(a_values, i), item(b_values, j)
-            # Ranks ascend, so a maximum picks the newer one without a branch to mispredict.
-            a_rank = max(a_rank, item(a_ranks, i) * (x <= y))
-            b_rank = max(b_rank, item(b_ranks, j) * (y <= x))
-            put(values, n, min(x, y))
-            put(ranks, n, a_rank + b_rank)
-            i, j, n = i + (not x > y), j + (not y > x), n + 1
-        while i < i_stop:
-            values[n], ranks[n] = a_values[i], a_ranks[i] + b_rank
-            i, n = i + 1, n + 1
-        while j < j_stop:
-            values[n], ranks[n] = b_values[j], a_rank + b_ranks[j]
-            j, n = j + 1, n + 1
+        # From the greatest down, a value's rank is the sum of the two that are next.
+        i, j, at = a_stops[column] - 1, b_stops[column] - 1, longest
+        i_first, j_first = a_starts[column], b_starts[column]
+        while i >= i_first and j >= j_first:
+            x, y, at = item(a_values, i), item(b_values, j), at - 1
+            put(values, at, max(x, y))
+            put(ranks, at, item(a_ranks, i) + item(b_ranks, j))
+            i, j = i - (not x < y), j - (not y < x)
+        while i >= i_first:
+            values[at - 1], ranks[at - 1], i, at = a_values[i], a_ranks[i], i - 1, at - 1
+        while j >= j_first:
+            values[at - 1], ranks[at - 1], j, at = b_values[j], b_ranks[j], j - 1, at - 1
         out_stops[column], added = _thin(
-            values, ranks, n, size, out_values, out_ranks, out_starts[column]
+            values[at:], ranks[at:], longest - at, size, out_values, out_ranks, out_starts[column]
         )
         error[column] += added
