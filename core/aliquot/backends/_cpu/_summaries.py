@@ -152,12 +152,12 @@ def summarize(
 
     for column in range(first, last):
         start, n, weighted = starts[column], stops[column] - starts[column], len(weights) > 0
-        missing = bits.dtype.type(0)
+        missing = 0
         for i in range(n):
             word = item(bits, start + i)
             absolute = bits.dtype.type(word & magnitude)
             put(keys, i, -absolute if word < 0 else absolute)
-            missing = bits.dtype.type(missing + (absolute > bits.dtype.type(infinity)))
+            missing += absolute > bits.dtype.type(infinity)
         for i in range(n if weighted else 0):
             put(ranks, i, item(weights, weight_starts[column] + i))
         out_stops[column], error[column], count[column] = out_starts[column], 0, n - missing
