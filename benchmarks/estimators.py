@@ -1,6 +1,6 @@
 """The estimators, routed calls, `cv` and a parameter search, each beside stock XGBoost.
 
-python benchmarks/estimators.py [--only fit cv search cold] [--tables flights clicks]
+python benchmarks/estimators.py [--only fit splits cv search cold] [--tables flights clicks]
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 from harness import alternate, isolated, print_machine, print_table, timed
 from tables import PANEL
 
-ROUNDS, FOLDS, TRIALS, MOST_ROUNDS = 100, 5, 20, 30
+ROUNDS, FOLDS, TRIALS, MOST_ROUNDS, SPLITS = 100, 5, 20, 30, 6
 
 
 def fit(problem, library, routed=False):
@@ -45,6 +45,22 @@ def fits(name, repeats):
     seconds = alternate(calls, repeats).values()
     stock, ours = (test.loss(models[s].inplace_predict(test.x)) for s in ("stock", "estimator"))
     return name, *(f"{each:.2f}" for each in seconds), f"{ours / stock - 1:+.2%}"
+
+
+def excess_loss(name, split):
+    import xgboost as xgb
+
+    import aliquot_xgboost
+
+    problem, test = PANEL[name]().split(0.8, split)
+    models = (fit(problem, library) for library in (xgb, aliquot_xgboost))
+    stock, ours = (test.loss(model.inplace_predict(test.x)) for model in models)
+    return ours / stock - 1
+
+
+def splits(name):
+    excess = [isolated(excess_loss, name, split) for split in range(SPLITS)]
+    return name, *(f"{summary(excess):+.2%}" for summary in (np.mean, min, max))
 
 
 def cross_validations(name, repeats):
@@ -128,7 +144,7 @@ def first_fits(n_rows, repeats):
 
 
 if __name__ == "__main__":
-    jobs = "fit", "cv", "search", "cold"
+    jobs = "fit", "splits", "cv", "search", "cold"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--tables", nargs="+", choices=PANEL)
@@ -140,6 +156,9 @@ if __name__ == "__main__":
     if "fit" in given.only:
         lines = (isolated(fits, name, given.repeats) for name in given.tables or PANEL)
         print_table(["seconds", "stock", "`train`", "estimator", "routed", "test loss"], lines)
+    if "splits" in given.only:
+        lines = map(splits, given.tables or ["photos", "waves"])
+        print_table([f"test loss over {SPLITS} splits", "mean", "least", "most"], lines)
     if "cv" in given.only:
         lines = (isolated(cross_validations, name, given.repeats) for name in large)
         print_table(["`cv`", *beside, "test metric, stock / aliquot"], lines)

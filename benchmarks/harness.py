@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
-TIME_LIMIT = 900
+TIME_LIMIT = 1800
 
 
 def isolated(function: Callable, *arguments, environment: Mapping[str, str] | None = None):

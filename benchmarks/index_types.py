@@ -20,6 +20,21 @@ from harness import isolated, print_machine, print_table, timed
 from index import write_vectors
 
 TYPES = [f"IVF_{graph}{code}" for graph in ("", "HNSW_") for code in ("FLAT", "SQ", "RQ", "PQ")]
+GRAPH = ["IVF_HNSW_SQ"]
+CASES = {
+    "foldoc:cosine": GRAPH,
+    "patches:l2": GRAPH,
+    "columns:l2": GRAPH,
+    "gpt2:l2": GRAPH,
+    "t5:l2": GRAPH,
+    "whisper:dot": GRAPH,
+    "lsa:dot": GRAPH,
+    "fashion:dot": GRAPH,
+    "resnet:l2": TYPES,
+    "resnet:hamming": ["IVF_FLAT", "IVF_HNSW_FLAT"],
+    "multilingual:cosine": TYPES[:4] + GRAPH,
+    "descriptors:l2": TYPES[:4],
+}
 K, EFS = 10, (20, 60)
 M, EF_CONSTRUCTION = 20, 150
 SCANNING_QUERIES = 300  # for the types without a graph, which probe every partition
@@ -142,7 +157,7 @@ def by_peer(library, name, metric):
 
 def lines(given):
     for name, metric in (each.split(":") for each in given.data):
-        for index_type in given.types:
+        for index_type in given.types or CASES.get(f"{name}:{metric}", TYPES):
             ours, theirs = isolated(beside_lance, index_type, name, metric, given)
             recalls = [f"{a:.3f} / {b:.3f}" for a, b in zip(ours[1::2], theirs[1::2], strict=True)]
             build = f"{ours[0]:.2f} / {theirs[0]:.2f}", f"{theirs[0] / ours[0]:.1f}"
@@ -154,9 +169,9 @@ def lines(given):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", nargs="+", default=["wordnet:cosine"])
-    parser.add_argument("--types", nargs="+", choices=TYPES, default=TYPES)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--data", nargs="+", default=list(CASES))
+    parser.add_argument("--types", nargs="+", choices=TYPES)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--sqrt", action="store_true", help="sqrt(rows) partitions")
     parser.add_argument("--peers", action="store_true")
     arguments = parser.parse_args()

@@ -13,7 +13,7 @@ import numpy as np
 import datasets
 from harness import isolated, print_machine, print_table, timed
 
-LIMIT, PARTITIONS = "300MB", 4096
+LIMIT, PARTITIONS, REPEATS = "300MB", 4096, 3
 GRAPH_ROWS = 50_000  # in a partition
 
 
@@ -54,15 +54,23 @@ def build(folder, options):
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = megabytes("VmRSS")
     report = aliquot_lance.create_index(folder / "all", "v", replace=True, **options)
-    stored = sum(file.stat().st_size for file in (folder / "all").glob("_indices/*/*"))
+    newest = max((folder / "all").glob("_indices/*"), key=lambda index: index.stat().st_mtime)
+    stored = sum(file.stat().st_size for file in newest.iterdir())
     return report.seconds, megabytes("VmHWM") - before, stored
+
+
+def builds(folder, options):
+    """Return the figures of the build whose time is the median, but the most memory of any."""
+    runs = [isolated(build, folder, options) for _ in range(REPEATS)]
+    seconds, _, stored = sorted(runs, key=lambda run: sum(run[0].values()))[REPEATS // 2]
+    return seconds, max(added for _, added, _ in runs), stored
 
 
 def memory(scratch):
     def line(index_type):
         options = {"index_type": index_type, "memory_limit": LIMIT}
         options["target_partition_size"] = GRAPH_ROWS if "HNSW" in index_type else None
-        small, large = (isolated(build, folder, options) for folder in folders)
+        small, large = (builds(folder, options) for folder in folders)
         a, b = (sum(run[0].values()) for run in (small, large))
         return index_type, f"{a:.1f}", f"{b:.1f}", f"{b / a:.1f}", f"{max(small[1], large[1]):.0f}"
 
@@ -82,10 +90,10 @@ def cluster(k):
     rows = rows[aliquot.sample(len(rows), 30 * k).indices]
     aliquot.cluster.kmeans(rows[:5000], 1100)
     found = []
-    seconds = timed(lambda: found.append(aliquot.cluster.kmeans(rows, k)))
+    times = [timed(lambda: found.append(aliquot.cluster.kmeans(rows, k))) for _ in range(REPEATS)]
     points = found[0].centroids
     nearest = points[aliquot.Registry.default().backend("cpu").nearest(held_out, points)[:, 0]]
-    return f"{seconds:.1f}", f"{((held_out - nearest) ** 2).sum(axis=1).mean():,.0f}"
+    return f"{np.median(times):.1f}", f"{((held_out - nearest) ** 2).sum(axis=1).mean():,.0f}"
 
 
 def partitions(scratch):
@@ -98,7 +106,7 @@ def partitions(scratch):
 def rates(scratch):
     datasets.cached("wide")
     isolated(write_wide, folder := scratch / "wide")
-    seconds, _, stored = isolated(build, folder, {"num_partitions": PARTITIONS})
+    seconds, _, stored = builds(folder, {"num_partitions": PARTITIONS})
     print_table(
         ["524,288 x 768", *seconds, "index bytes a row"],
         [["IVF_PQ", *(f"{each:.1f} s" for each in seconds.values()), f"{stored / 2**19:.0f}"]],

@@ -18,10 +18,12 @@ import numpy as np
 
 from harness import isolated, print_machine, print_table, timed
 from index import write_vectors
-from index_types import TYPES, K, recall, vectors
+from index_types import K, recall, vectors
 
 TARGETS = (0.8, 0.95, 0.99)
-GRID_QUERIES = 300
+GRID_QUERIES, REPEATS = 300, 3
+WITH_GRID = ["resnet:l2", "whisper:dot", "foldoc:cosine"]
+WITHOUT_GRID = ["descriptors:l2", "gpt2:l2", "multilingual:cosine", "patches:l2", "lsa:dot"]
 SCANS = [("FLAT", None), ("SQ", None), ("RQ", 1), ("RQ", 5), ("RQ", 8), ("PQ", None)]
 
 
@@ -78,58 +80,44 @@ def grid_points(folder, name, metric, n_rows, queries):
 
 
 def tuned(name, metric, with_grid):
+    """Return, by target and seed: recall, query time over the grid's best, and seconds to tune."""
     import aliquot_lance
 
     rows, queries = vectors(name, metric)
+    some, handles = queries[:GRID_QUERIES], {}
+
+    def run(target, seed):
+        started, options = time.perf_counter(), {"target_recall": target, "seed": seed}
+        choice = aliquot_lance.tune(folder / "all", "vector", metric=metric, **options)
+        spent = time.perf_counter() - started
+        if (key := str(choice.build)) not in handles:
+            handles[key] = built(folder, **choice.build)
+        found = recall([ask(handles[key], q, choice.search)[0] for q in queries], name, metric)
+        good = sorted((p for p in points if p[1] >= target), key=lambda point: point[0])[:4]
+        if not good:
+            return found, np.nan, spent
+        sides = [(handles[key], choice.search), *(point[2:] for point in good)]
+        ours, *others = np.median([[ask(d, q, s)[1] for d, s in sides] for q in some], axis=0)
+        return found, ours / min(others), spent
+
     with tempfile.TemporaryDirectory() as scratch:
         write_vectors(rows, queries, folder := Path(scratch))
-        points = (
-            [*grid_points(folder, name, metric, len(rows), queries[:GRID_QUERIES])]
-            if with_grid
-            else []
-        )
-        lines, handles = [], {}
-        for target in TARGETS:
-            started = time.perf_counter()
-            choice = aliquot_lance.tune(
-                folder / "all", "vector", metric=metric, target_recall=target
-            )
-            spent = time.perf_counter() - started
-            if (key := str(choice.build)) not in handles:
-                handles[key] = built(folder, **choice.build)
-            good = sorted((p for p in points if p[1] >= target), key=lambda point: point[0])[:4]
-            sides = [(handles[key], choice.search), *(point[2:] for point in good)]
-            found = recall([ask(handles[key], q, choice.search)[0] for q in queries], name, metric)
-            times = [[ask(d, q, search)[1] for d, search in sides] for q in queries[:GRID_QUERIES]]
-            ours, *others = np.median(times, axis=0)
-            index = (
-                choice.build["index_type"],
-                f"{spent:.0f}",
-                f"{choice.recall:.3f}",
-                f"{found:.3f}",
-            )
-            lines.append(
-                (
-                    f"{name}, {metric}",
-                    target,
-                    *index,
-                    f"{ours / min(others):.2f}" if others else "-",
-                )
-            )
-    return lines
+        points = [*grid_points(folder, name, metric, len(rows), some)] if with_grid else []
+        return [[run(target, seed) for seed in range(REPEATS)] for target in TARGETS]
 
 
 def grid(data, with_grid=True):
-    header = (
-        "data",
-        "target",
-        "chosen",
-        "seconds",
-        "recall foretold",
-        "found",
-        "time / the grid's best",
-    )
-    print_table(header, (line for each in data for line in isolated(tuned, *each, with_grid)))
+    def line(name, metric):
+        found, ratios, spent = np.moveaxis(isolated(tuned, name, metric, with_grid), -1, 0)
+        return (
+            f"{name}, {metric}",
+            ", ".join(f"{each:.3f}" for each in found.min(axis=1)),
+            ", ".join(f"{each:.2f}" for each in ratios.max(axis=1)) if with_grid else "-",
+            ", ".join(f"{each:.0f}" for each in np.median(spent, axis=1)),
+        )
+
+    header = "data", "recall found", "query time / the grid's best", "seconds to tune"
+    print_table(header, (line(*each) for each in data))
 
 
 def updated(name, metric, index_type):
@@ -156,12 +144,20 @@ def updated(name, metric, index_type):
             aliquot_lance.evaluate(d, "vector", queries, nprobes=8) for d in (grown, folder / "all")
         )
         recalls = " / ".join(f"{each.points[0].recall:.3f}" for each in found)
-    return f"{name}, {metric}", index_type, "{:.2f} / {:.2f}".format(*seconds), recalls
+    return seconds, recalls
 
 
 def update(data):
-    lines = (isolated(updated, *each, index_type) for each in data[:1] for index_type in TYPES)
-    print_table(["updated / built afresh", "type", "seconds", "recall@10"], lines)
+    def cells(index_type):
+        runs = [isolated(updated, *data[0], index_type) for _ in range(REPEATS)]
+        seconds = np.median([seconds for seconds, _ in runs], axis=0)
+        return "{:.2f} / {:.2f}".format(*seconds), runs[0][1]
+
+    codes = "FLAT", "SQ", "RQ", "PQ"
+    print_table(
+        ["updated / built afresh", "seconds", "recall@10", "with a graph: seconds", "recall@10"],
+        ((code, *cells(f"IVF_{code}"), *cells(f"IVF_HNSW_{code}")) for code in codes),
+    )
 
 
 def small(data):
@@ -181,12 +177,12 @@ def small(data):
                 )
                 for c in code.values()
             ]
-            for _ in range(4)
+            for _ in range(REPEATS + 1)
         ]
         ours, theirs = np.median(runs[1:], axis=0)
         return index_type, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}"
 
-    rows, queries = vectors("foldoc", "l2")
+    rows, queries = vectors(*data[0])
     with tempfile.TemporaryDirectory() as scratch:
         write_vectors(rows[:5000], queries, Path(scratch))
         print_table(
@@ -229,8 +225,7 @@ def timings(name):
 def fit(data):
     from scipy.optimize import nnls
 
-    names = "descriptors", "multilingual", "fashion"
-    found = [each for name in names for each in isolated(timings, name)]
+    found = [each for name, _ in data for each in isolated(timings, name)]
     kinds, dim, n_parts, nprobes, scanned, refined, spent = map(np.array, zip(*found, strict=True))
     terms = {
         "query": 1 + 0 * dim,
@@ -256,16 +251,16 @@ def fit(data):
 
 if __name__ == "__main__":
     jobs = {
-        "grid": grid,
-        "recall": lambda data: grid(data, False),
-        "update": update,
-        "small": small,
-        "fit": fit,
+        "grid": (grid, WITH_GRID),
+        "recall": (lambda data: grid(data, False), WITHOUT_GRID),
+        "update": (update, ["foldoc:cosine"]),
+        "small": (small, ["foldoc:l2"]),
+        "fit": (fit, ["descriptors:l2", "multilingual:l2", "fashion:l2"]),
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=jobs, default=["grid", "update", "small"])
-    parser.add_argument("--data", nargs="+", default=["resnet:l2", "foldoc:cosine", "whisper:dot"])
+    parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs)[:-1])
+    parser.add_argument("--data", nargs="+")
     given = parser.parse_args()
     print_machine("pylance", "numba")
-    for job in given.only:
-        jobs[job]([each.split(":") for each in given.data])
+    for job, data in map(jobs.get, given.only):
+        job([each.split(":") for each in given.data or data])
