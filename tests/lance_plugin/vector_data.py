@@ -19,6 +19,17 @@ def search(dataset, query, k, nprobes, column="v", **options):
     return dataset.to_table(columns=["id", "_distance"], nearest=nearest, fast_search=True)
 
 
+def batch_recall(dataset, queries, metric, **options):
+    """Recall@10 against Lance's exact search. One batch is many times as fast as single queries."""
+
+    def pairs(**options):
+        nearest = {"column": "v", "q": queries, "k": 10, "metric": metric, **options}
+        found = dataset.to_table(["_distance"], nearest=nearest, with_row_id=True).to_pydict()
+        return set(zip(found["query_index"], found["_rowid"], strict=True))
+
+    return len(pairs(**options) & pairs(use_index=False)) / (10 * len(queries))
+
+
 def indexed_ids(dataset, query, column="v"):
     """Every row that the index can return."""
     return sorted(search(dataset, query, dataset.count_rows(), 4096, column)["id"].to_pylist())

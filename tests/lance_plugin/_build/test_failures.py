@@ -1,4 +1,5 @@
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -165,7 +166,7 @@ def test_a_damaged_model_is_the_same_or_an_error(tmp_path):
 
     def load(data):
         path.write_bytes(data)
-        return [repr(part) for part in vars(aliquot_lance.Model.load(path)).values()]
+        return pickle.dumps(vars(aliquot_lance.Model.load(path)))
 
     opens_whole_or_not_at_all(path.read_bytes(), load)
 

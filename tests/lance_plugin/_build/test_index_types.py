@@ -1,5 +1,7 @@
 """Every type of index, on every kind of column."""
 
+from functools import partial
+
 import lance
 import numpy as np
 import pytest
@@ -9,7 +11,15 @@ import aliquot
 import aliquot_lance
 from aliquot_lance import Model, _host
 from aliquot_lance._segments.spill import Spill
-from vector_data import bits_of, clustered, indexed_ids, multivectors, partition_sizes, table_of
+from vector_data import (
+    batch_recall,
+    bits_of,
+    clustered,
+    indexed_ids,
+    multivectors,
+    partition_sizes,
+    table_of,
+)
 
 SHAPE = {"num_partitions": 6, "num_sub_vectors": 8}
 
@@ -23,7 +33,8 @@ def recall(dataset, **options):
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 @pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
 def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type, metric):
-    vectors = clustered(1500, dim=32)
+    queries, vectors = np.split(clustered(1800, dim=32), [300])
+    recall = partial(batch_recall, queries=queries, metric=metric, nprobes=99)
     ours, theirs = (write(vectors[:1200], name=name, max_rows_per_file=500) for name in "ab")
     report = aliquot_lance.create_index(ours, "v", index_type, metric=metric, **SHAPE)
     model = {"ivf_centroids": report.model.centroids, "pq_codebook": report.model.codebook}

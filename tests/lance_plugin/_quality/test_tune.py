@@ -11,12 +11,15 @@ from aliquot_lance._quality.tuning import neighbours
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.reader import VectorReader
 from test_failures import files
-from vector_data import bits_of, clustered, multivectors
+from vector_data import batch_recall, bits_of, clustered, multivectors
 
 
 def measured(dataset, candidate, queries):
     aliquot_lance.create_index(dataset, "v", replace=True, **candidate.build)
-    return aliquot_lance.evaluate(dataset, "v", queries, **candidate.search).points[0].recall
+    if (metric := candidate.build["metric"]) != "hamming":
+        return batch_recall(dataset, queries, metric, **candidate.search)
+    found = aliquot_lance.evaluate(dataset, "v", queries, **candidate.search)  # which knows of ties
+    return found.points[0].recall
 
 
 @pytest.mark.slow

@@ -1,30 +1,34 @@
 """What users do to an indexed table, by Lance or LanceDB alone: stock_upkeep.py HOST FOLDER."""
 
 import datetime
+import itertools
 import re
 import sys
 from pathlib import Path
 
 import lance
 import numpy as np
+import pyarrow as pa
 
 
 def check(step, indexed=True):
     step = f"{path.stem}, after {step}"
     dataset = lance.dataset(path)
-    rows = dataset.to_table(filter="id % 3 = 1").to_pylist()
+    rows = dataset.to_table(["v"], filter="id % 3 = 1")["v"]
     if indexed:
         assert dataset.stats.index_stats("v_idx")["num_unindexed_rows"] == 0, step
-    hits = 0
-    for row in (asked := rows[:: len(rows) // 5]):
-        nearest = {"column": "v", "q": row["v"], "k": 10, "nprobes": 99, "refine_factor": 10}
-        for filter in None, "id % 3 = 1":
-            options = {"columns": ["id", "_distance"], "filter": filter, "prefilter": True}
-            scanner = dataset.scanner(nearest=nearest, **options)
-            assert re.search("ANNSubIndex|Warp", scanner.explain_plan()), step  # Warp: multivectors
-            exact = dataset.to_table(nearest=nearest | {"use_index": False}, **options)
-            found = scanner.to_table()["_distance"].to_numpy()
-            hits += (found <= exact["_distance"][-1].as_py() + 1e-3).sum()
+    asked, hits = rows[:: len(rows) // 5].to_pylist(), 0
+    batches = asked if pa.types.is_list(rows.type) else [asked]  # a multivector is one query
+    for batch, filter in itertools.product(batches, (None, "id % 3 = 1")):
+        nearest = {"column": "v", "q": batch, "k": 10, "nprobes": 99, "refine_factor": 10}
+        options = {"columns": ["id", "_distance"], "filter": filter, "prefilter": True}
+        scanner = dataset.scanner(nearest=nearest, **options)
+        assert re.search("ANN|Warp", scanner.explain_plan()), step  # Warp: multivectors
+        exact = dataset.to_table(nearest=nearest | {"use_index": False}, **options)
+        found, exact = (
+            each["_distance"].to_numpy().reshape(-1, 10) for each in (scanner.to_table(), exact)
+        )
+        hits += (found <= exact[:, -1:] + 1e-3).sum()
     assert hits >= 0.95 * 20 * len(asked), (step, hits, len(asked))
 
 

@@ -17,7 +17,7 @@ from aliquot_lance._segments import graph, messages, spill
 from aliquot_lance._segments.store import segment_path
 from damage import full_disk
 from test_failures import files, listening
-from vector_data import clustered, indexed_ids, partition_sizes, search
+from vector_data import batch_recall, clustered, indexed_ids, partition_sizes, search
 
 
 def stored(dataset, name="auxiliary.idx"):
@@ -58,10 +58,7 @@ def test_a_graph_is_as_good_as_lances_at_a_small_ef(write, metric):
     for writer in "auto", "lance":
         options = {"metric": metric, "m": 6, "writer": writer, "replace": True}
         aliquot_lance.create_index(dataset, "v", "IVF_HNSW_FLAT", **options)
-        narrow, wide = (
-            [search(dataset, q, 10, 1, ef=ef)["id"] for q in queries] for ef in (20, 900)
-        )
-        recalls.append(np.mean([np.isin(a, b).mean() for a, b in zip(narrow, wide, strict=True)]))
+        recalls.append(batch_recall(dataset, queries, metric, nprobes=1, ef=20))
     assert recalls[1] < 0.97
     assert recalls[0] > recalls[1] - 0.02
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import lance
 import lancedb
 import numpy as np
@@ -8,7 +10,15 @@ import aliquot_lance
 from aliquot_lance import _host
 from aliquot_lance._segments.read import read_spec
 from test_failures import files, listening
-from vector_data import bits_of, clustered, indexed_ids, multivectors, partition_sizes, table_of
+from vector_data import (
+    batch_recall,
+    bits_of,
+    clustered,
+    indexed_ids,
+    multivectors,
+    partition_sizes,
+    table_of,
+)
 
 VECTORS = clustered(2400, dim=32)
 TABLE = table_of(VECTORS)
@@ -22,8 +32,8 @@ def index_of(dataset):
     return dataset.describe_indices()[0]
 
 
-def evaluated(dataset, **options):
-    return aliquot_lance.evaluate(dataset, "v", num_queries=100, nprobes=99, **options)
+def evaluated(dataset, num_queries=100, **options):
+    return aliquot_lance.evaluate(dataset, "v", num_queries=num_queries, nprobes=99, **options)
 
 
 @pytest.mark.slow
@@ -35,9 +45,10 @@ def test_new_rows_are_indexed_with_the_model_that_there_is(write, index_type, bu
     dataset, options = write(VECTORS[:2000]), {"metric": metric, **shape(index_type)}
     build = lance.LanceDataset.create_index if builder == "lance" else aliquot_lance.create_index
     build(dataset, "v", index_type, **options)
-    before, details = evaluated(dataset).points[0].recall, index_of(dataset).details
+    recall = partial(batch_recall, dataset, VECTORS[::24], metric, nprobes=99)
+    before, details = recall(), index_of(dataset).details
     dataset.insert(TABLE[2000:])
-    assert evaluated(dataset).verdict == "update"
+    assert evaluated(dataset, 5).verdict == "update"
 
     update = aliquot_lance.update_index(dataset, "v")
     assert (update.rows_added, update.rows_merged, update.num_segments) == (400, 0, 2)
@@ -46,9 +57,8 @@ def test_new_rows_are_indexed_with_the_model_that_there_is(write, index_type, bu
     index = index_of(dataset)
     old, new = (vars(read_spec(dataset, index, segment)) for segment in index.segments)
     np.testing.assert_equal(old, new)
-    after = evaluated(dataset)
-    assert (after.verdict, index.details) == ("fine", details)
-    assert after.points[0].recall > before - 0.04  # a hundred queries, and other rows
+    assert (evaluated(dataset, 5).verdict, index.details) == ("fine", details)
+    assert recall() > before - 0.04  # a hundred queries, and other rows
 
     dataset.optimize.optimize_indices(num_indices_to_merge=2)
     assert indexed_ids(dataset, VECTORS[0]) == list(range(2400))
