@@ -37,7 +37,8 @@ def parallel(function: Callable[..., None]) -> Callable[..., None]:
     It returns nothing, and raises nothing but a lack of memory.
     """
     # A copy of `_launch` that is cached under the function's own name and file.
-    code = _launch.__code__.replace(co_filename=function.__code__.co_filename)
+    own = function.__code__  # Numba reads the source at this place, which must be a definition
+    code = _launch.__code__.replace(co_filename=own.co_filename, co_firstlineno=own.co_firstlineno)
     copy = FunctionType(code, globals() | {"_addresses": _addresses_of(kernel(function))})
     copy.__qualname__ = f"launch_{function.__name__}"
     launch = kernel(copy)
