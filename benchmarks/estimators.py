@@ -14,7 +14,7 @@ import numpy as np
 from harness import alternate, isolated, print_machine, print_table, timed
 from tables import PANEL
 
-ROUNDS, FOLDS, TRIALS, MOST_ROUNDS, SPLITS = 100, 5, 20, 30, 6
+ROUNDS, FOLDS, TRIALS, MOST_ROUNDS = 100, 5, 20, 30
 
 
 def fit(problem, library, routed=False):
@@ -58,8 +58,8 @@ def excess_loss(name, split):
     return ours / stock - 1
 
 
-def splits(name):
-    excess = [isolated(excess_loss, name, split) for split in range(SPLITS)]
+def splits(name, count):
+    excess = [isolated(excess_loss, name, split) for split in range(count)]
     return name, *(f"{summary(excess):+.2%}" for summary in (np.mean, min, max))
 
 
@@ -149,6 +149,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--tables", nargs="+", choices=PANEL)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--splits", type=int, default=6, help="into training and test rows")
     given = parser.parse_args()
     large = given.tables or ["military", "descriptors", "pixels", "clicks", "waves", "searches"]
     beside = "stock, s", "aliquot, s", "ratio"
@@ -157,8 +158,8 @@ if __name__ == "__main__":
         lines = (isolated(fits, name, given.repeats) for name in given.tables or PANEL)
         print_table(["seconds", "stock", "`train`", "estimator", "routed", "test loss"], lines)
     if "splits" in given.only:
-        lines = map(splits, given.tables or ["photos", "waves"])
-        print_table([f"test loss over {SPLITS} splits", "mean", "least", "most"], lines)
+        lines = (splits(name, given.splits) for name in given.tables or ["photos", "waves"])
+        print_table([f"test loss over {given.splits} splits", "mean", "least", "most"], lines)
     if "cv" in given.only:
         lines = (isolated(cross_validations, name, given.repeats) for name in large)
         print_table(["`cv`", *beside, "test metric, stock / aliquot"], lines)
