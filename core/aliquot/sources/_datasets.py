@@ -1,7 +1,7 @@
 """Parquet and Arrow files, and any `pyarrow.dataset`, as sources."""
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,8 @@ def open_dataset(paths: list[Path], root: Path, format: Any) -> Source:
     schema = pa.unify_schemas(alike, promote_options="permissive")
     # What pandas stored of an index without a name is not data.
     schema = pa.schema(field for field in schema if not field.name.startswith("__index_level_"))
-    return Dataset(ds.dataset(dataset.files, schema, format, **hive), recoded=plain)
+    dataset = ds.dataset(dataset.files, schema, format, **hive)
+    return _Folder(dataset, root, plain) if hive else Dataset(dataset, recoded=plain)
 
 
 class Dataset(Source):
@@ -103,6 +104,29 @@ class Dataset(Source):
         named = zip(self.names, batch.columns, strict=True)
         columns = [c.dictionary_encode() if name in self._recoded else c for name, c in named]
         return pa.record_batch(columns, self.names)
+
+
+class _Folder(Dataset):
+    """Its folders' names may hold columns, as in `zip=01234`, whose types are guessed."""
+
+    def __init__(self, dataset: Any, root: Path, recoded: Collection[str]) -> None:
+        super().__init__(dataset, recoded=recoded)
+        self._root = root
+
+    def with_categories(self, categories: Mapping[str, Any]) -> Source:
+        whole, keys = self._dataset, self._dataset.partitioning.schema
+        text = {name for name, names in categories.items() if pa.types.is_string(names.type)}
+        guessed = {key.name for key in keys if pa.types.is_integer(key.type)} & text
+
+        def as_text(schema: pa.Schema) -> pa.Schema:
+            return pa.schema(f.with_type(pa.string()) if f.name in guessed else f for f in schema)
+
+        if not guessed:
+            return self
+        hive = ds.partitioning(as_text(keys), flavor="hive")
+        options = {"partitioning": hive, "partition_base_dir": str(self._root)}
+        told = ds.dataset(whole.files, as_text(whole.schema), whole.format, **options)
+        return _Folder(told, self._root, self._recoded)
 
 
 def _parquet_batches(

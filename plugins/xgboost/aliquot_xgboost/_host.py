@@ -110,9 +110,22 @@ def fit_through(owner: type[xgb.XGBModel], train: Callable[..., xgb.Booster]) ->
     """
     stock = inspect.unwrap(owner.fit)
     names = {"train": train, "_wrap_evaluation_matrices": lambda **data: (data, None)}
+    if not names.keys() <= {*stock.__code__.co_names}:  # a later XGBoost, which then trains
+        return owner.fit
     fit = types.FunctionType(stock.__code__, stock.__globals__ | names, closure=stock.__closure__)
     fit.__kwdefaults__ = stock.__kwdefaults__
-    return xgb.sklearn._deprecate_positional_args(functools.wraps(stock)(fit))  # type: ignore[attr-defined]
+    return called_like(stock)(fit)
+
+
+def called_like(stock: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Give a method the signature of an estimator's, whose keywords may also come by position."""
+    by_keyword = xgb.sklearn._deprecate_positional_args  # type: ignore[attr-defined]
+    return lambda method: by_keyword(functools.wraps(stock)(method))
+
+
+def is_estimators(booster: xgb.Booster) -> bool:
+    """Return whether a loaded model was saved by one of scikit-learn's estimators."""
+    return booster.attr("scikit_learn") is not None
 
 
 def matrices_of_fit(data: dict[str, Any]) -> tuple[xgb.DMatrix, list[tuple[xgb.DMatrix, str]]]:

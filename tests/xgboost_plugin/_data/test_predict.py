@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
 import pytest
 import scipy.sparse
 import xgboost as xgb
@@ -133,3 +135,19 @@ def test_the_stored_schema_opens_whole_or_not_at_all():
         return [*classes(booster)]
 
     opens_whole_or_not_at_all(booster.attr("aliquot_schema").encode(), load)
+
+
+@pytest.mark.parametrize("format", ["parquet", "feather"])
+def test_a_folders_name_is_read_as_the_models_category(format, tmp_path):
+    frame = pd.DataFrame({"zip": np.repeat(["00501", "01234", "20000"], 50), "x": np.ones(150)})
+    model, table = train({}, frame, np.arange(150) // 50, 3), pa.table(frame)
+    keys = {"partitioning": ["zip"], "partitioning_flavor": "hive"}
+    pyarrow.dataset.write_dataset(table, tmp_path, format=format, **keys)
+    np.testing.assert_array_equal(predict(model, tmp_path), predict(model, frame))
+
+
+@pytest.mark.parametrize("content", [b"a,b", b"PAR1\xff", b"{}"])
+def test_a_file_that_is_no_model_is_named(content, tmp_path):
+    (path := tmp_path / "other.json").write_bytes(content)
+    with pytest.raises(aliquot.InvalidValueError, match=r"other\.json' is not a model"):
+        predict(path, NEW)

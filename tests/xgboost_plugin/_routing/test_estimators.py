@@ -194,7 +194,7 @@ def test_every_check_of_scikit_learn_that_the_stock_class_passes(name):
     )
 
 
-@pytest.mark.parametrize("names", [["no", "sí"], ["10", "9"], [-1, 1], ["c", "a", "b"]])
+@pytest.mark.parametrize("names", [["no", "sí"], ["10", "9"], [-1, 1], [1.0, 2.0], ["c", "a", "b"]])
 def test_any_labels_come_back_also_from_a_saved_model(names, tmp_path):
     labels = np.array(names)[Y + (X.age > 50) * (len(names) - 2)]
     model = XGBClassifier(**OPTIONS, missing=7).fit(X, labels, eval_set=[(X[:9], labels[:9])])
@@ -208,6 +208,43 @@ def test_any_labels_come_back_also_from_a_saved_model(names, tmp_path):
     with pytest.raises(aliquot.InvalidValueError, match="not among the classes"):
         model.fit(X, labels, xgb_model=model, eval_set=[(X[:1], [names[0] * 3])])
     assert list(model.classes_) == sorted(names)
+
+
+def test_the_file_of_an_estimator_that_stopped_early_scores_as_it_does(tmp_path):
+    model = XGBClassifier(**OPTIONS, early_stopping_rounds=3)
+    model.fit(X, Y, eval_set=[(X, 1 - Y)], verbose=False).save_model(path := tmp_path / "m.ubj")
+    booster = xgb.Booster(model_file=path)
+    assert model.best_iteration + 1 < booster.num_boosted_rounds()
+    np.testing.assert_array_equal(predict(path, X), model.predict_proba(X)[:, 1])
+    np.testing.assert_array_equal(predict(booster, X), booster.inplace_predict(X))
+
+
+def test_weighting_the_commoner_text_label_is_warned_of():
+    rare, params = np.arange(len(Y)) % 9 == 0, {"objective": "binary:logistic"}
+    for fit in (
+        lambda y: XGBClassifier(**OPTIONS, scale_pos_weight=8).fit(X, y),
+        lambda y: aliquot_xgboost.train(params | {"scale_pos_weight": 8}, X, y, 1),
+    ):
+        fit(np.where(rare, "yes", "no"))
+        with pytest.warns(aliquot.AliquotWarning, match="weights 'ok'"):
+            fit(np.where(rare, "fraud", "ok"))
+
+
+def test_keywords_may_come_by_position_as_in_the_stock_class():
+    with pytest.warns(FutureWarning, match="sample_weight"):
+        model = XGBClassifier(**OPTIONS).fit(X, Y, WEIGHT)
+    with pytest.warns(FutureWarning, match="output_margin"):
+        margins = model.predict(X, True)
+    expected = XGBClassifier(**OPTIONS).fit(X, Y, sample_weight=WEIGHT)
+    np.testing.assert_array_equal(margins, expected.predict(X, output_margin=True))
+
+
+def test_a_fit_of_unknown_make_is_left_as_it_is():
+    class Later(xgb.XGBModel):
+        def fit(self, X, y):
+            return self
+
+    assert _host.fit_through(Later, xgb.train) is Later.fit
 
 
 @pytest.mark.slow

@@ -44,7 +44,8 @@ def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
     """
     model = booster.get_booster() if isinstance(booster, xgb.XGBModel) else booster
     if not isinstance(model, xgb.Booster):
-        raise aliquot.InvalidTypeError(f"report takes a Booster, not {type(booster).__name__}")
+        kind = type(booster).__name__
+        raise aliquot.InvalidTypeError(f"report takes a Booster or an estimator, not {kind}")
 
     def parse(stored: dict[str, Any]) -> Report:
         first = int(stored["first_round"])

@@ -15,7 +15,7 @@ from aliquot_xgboost._boosting.shards import Disjoint
 from aliquot_xgboost._callback.draws import SamplerOptions, check_request
 from aliquot_xgboost._callback.subsample import Subsample
 from aliquot_xgboost._data.binning import Binning
-from aliquot_xgboost._data.classes import Classes, listed
+from aliquot_xgboost._data.classes import Classes, listed, warn_of_weighted_majority
 from aliquot_xgboost._data.matrix import check_options
 from aliquot_xgboost._data.prepared import Prepared, changed, read_for_training
 from aliquot_xgboost._data.schema import Schema
@@ -46,6 +46,10 @@ def job_of(request: Request) -> Job:
     if isinstance(data, Prepared):
         _check_prepared(data._binning, label, options, model)
     max_bin = data._binning.max_bin if isinstance(data, Prepared) else None
+    if max_bin and (asked := dict(arguments["params"]).get("max_bin")) not in (None, max_bin):
+        raise aliquot.InvalidValueError(
+            f"max_bin is {max_bin}, but {asked} in params; prepare the data with max_bin={asked}"
+        )
     max_bin = options["max_bin"] or max_bin or getattr(options["ref"], "max_bin", None)
     params = _with(arguments["params"], max_bin=max_bin, nthread=options["nthread"])
     settings = _settings(params, model, n_classes=2)
@@ -69,6 +73,8 @@ def job_of(request: Request) -> Job:
     if (classes := binning.targets.classes) is not None:
         params = _with_classes(params, settings, classes)
         settings = _settings(params, model, len(classes))
+        positive = dict(params).get("scale_pos_weight")
+        warn_of_weighted_majority(binning.targets.label, classes, positive)
     eval_sets = [EvalSet.of(each, name, prepared) for each, name in evals]
     arguments = arguments | {"params": params} | ({} if model is None else {"xgb_model": model})
     return Job(settings, binning, eval_sets, arguments, sampling, rate, wants_shards)

@@ -1,5 +1,6 @@
 """Text labels, which XGBoost is given as the numbers of their classes."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +29,17 @@ def encode_classes(labels: pa.Array, known: Classes | None) -> tuple[NDArray[Any
             f"the label {unseen[0]!r} is not among the classes of training: {listed(classes)}"
         )
     return np.array([numbers[label] for label in distinct])[found.indices.to_numpy()], classes
+
+
+def warn_of_weighted_majority(numbers: Any, classes: Classes, scale_pos_weight: Any) -> None:
+    """The positive class is the one that sorts second, which of "fraud" and "ok" is not meant."""
+    if len(classes) == 2 and float(scale_pos_weight or 1) > 1 and numbers.mean() > 0.5:
+        warnings.warn(
+            f"scale_pos_weight weights {classes[1]!r}, which sorts second and is the commoner "
+            f"label; to weight {classes[0]!r}, give the labels as 0 and 1",
+            aliquot.AliquotWarning,
+            stacklevel=4,
+        )
 
 
 def listed(classes: Sequence[Any]) -> str:

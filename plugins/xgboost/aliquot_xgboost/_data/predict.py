@@ -40,7 +40,7 @@ def predict(
     Args:
         model: A `Booster`, a fitted estimator, or the path of a saved model.
         labels: Return the likeliest class of a classifier, as its label was given to training.
-        iteration_range: By default all the rounds, but for an estimator up to its best.
+        iteration_range: By default all the rounds, but up to the best for an estimator or its file.
         base_margin: An array, or names of columns.
         missing: By default that of training.
         memory_limit: For the batches being read; `"512MB"` by default. The result comes on top.
@@ -50,9 +50,9 @@ def predict(
     if labels and (output_margin or not settings.classifies):
         cause = "output_margin" if output_margin else f"a model of {settings.objective}"
         raise aliquot.InvalidValueError(f"labels=True does not go with {cause}")
-    if isinstance(model, xgb.XGBModel):
-        if model.missing == model.missing != schema.missing:
-            schema = replace(schema, missing=model.missing, missing_code=True)
+    if isinstance(model, xgb.XGBModel) and model.missing == model.missing != schema.missing:
+        schema = replace(schema, missing=model.missing, missing_code=True)
+    if isinstance(model, xgb.XGBModel) or (model is not booster and _host.is_estimators(booster)):
         iteration_range = iteration_range or (0, getattr(booster, "best_iteration", -1) + 1)
     missing = schema.missing if missing is None else missing
     limit = ReadOptions(missing, False, memory_limit, None, "cpu", registry).limit
@@ -102,7 +102,11 @@ def _booster_of(model: Any) -> xgb.Booster:
     if isinstance(model, str | os.PathLike):
         if not os.path.isfile(model):  # noqa: PTH113
             raise aliquot.InvalidValueError(f"there is no model at {os.fspath(model)!r}")
-        return xgb.Booster(model_file=model)
+        try:
+            return xgb.Booster(model_file=model)
+        except (xgb.core.XGBoostError, UnicodeDecodeError) as error:
+            message = f"{os.fspath(model)!r} is not a model that XGBoost can load"
+            raise aliquot.InvalidValueError(message) from error
     if not isinstance(model, xgb.Booster | xgb.XGBModel):
         kind = type(model).__name__
         raise aliquot.InvalidTypeError(

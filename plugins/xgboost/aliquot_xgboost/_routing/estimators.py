@@ -10,7 +10,8 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot_xgboost._data.classes import Classes, encode_classes, listed
+from aliquot_xgboost import _host
+from aliquot_xgboost._data.classes import Classes, encode_classes, listed, warn_of_weighted_majority
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import arrow_ids, on_host
 from aliquot_xgboost._routing.fit import routed_fit
@@ -51,7 +52,7 @@ class XGBRegressor(xgb.XGBRegressor):
 
     __module__ = "aliquot_xgboost"
 
-    @functools.wraps(xgb.XGBRegressor.fit)
+    @_host.called_like(xgb.XGBRegressor.fit)
     def fit(self, X: Any, y: Any, **options: Any) -> Any:
         return _fit(self, xgb.XGBModel, X, y, options)
 
@@ -69,7 +70,7 @@ class XGBRanker(xgb.XGBRanker):
 
     __module__ = "aliquot_xgboost"
 
-    @functools.wraps(xgb.XGBRanker.fit)
+    @_host.called_like(xgb.XGBRanker.fit)
     def fit(self, X: Any, y: Any, **options: Any) -> Any:
         return _fit(self, xgb.XGBRanker, X, y, options)
 
@@ -91,7 +92,7 @@ class XGBClassifier(xgb.XGBClassifier):
     __module__ = "aliquot_xgboost"
     _classes: Classes | None = None  # unless they are 0, 1, 2 and so on
 
-    @functools.wraps(xgb.XGBClassifier.fit)
+    @_host.called_like(xgb.XGBClassifier.fit)
     def fit(self, X: Any, y: Any, **options: Any) -> Any:
         earlier = options.get("xgb_model")
         earlier = earlier.get_booster() if isinstance(earlier, xgb.XGBModel) else earlier
@@ -99,6 +100,7 @@ class XGBClassifier(xgb.XGBClassifier):
         numbers, classes = (y, None) if earlier is not None and not known else _numbered(y, known)
         if classes is not None:
             self._check_classes(numbers, classes)
+            warn_of_weighted_majority(numbers, classes, self.scale_pos_weight)
         if classes is not None and options.get("eval_set"):
             options["eval_set"] = [
                 (rows, numbers if labels is y else _numbered(labels, classes)[0])
@@ -116,7 +118,7 @@ class XGBClassifier(xgb.XGBClassifier):
     def _check_classes(self, numbers: NDArray[Any], classes: Classes) -> None:
         wanted = max(int(self.get_params().get("num_class") or len(classes)), 2)
         if len(classes) != wanted:
-            message = f"the model is to have {wanted} classes, and y has {listed(classes)}"
+            message = f"the model is to have {wanted} classes, and y's are: {listed(classes)}"
             raise aliquot.InvalidValueError(message)
         if len(absent := np.setdiff1d(np.arange(wanted), numbers)):
             message = f"y has no row of {classes[absent[0]]!r}, and XGBoost needs every class"
@@ -127,7 +129,7 @@ class XGBClassifier(xgb.XGBClassifier):
         """The labels, in the order of the columns of `predict_proba`."""
         return super().classes_ if self._classes is None else np.array(self._classes)
 
-    @functools.wraps(xgb.XGBClassifier.predict)
+    @_host.called_like(xgb.XGBClassifier.predict)
     def predict(self, X: Any, *, output_margin: bool = False, **options: Any) -> Any:
         found = super().predict(X, output_margin=output_margin, **options)
         if output_margin or self._classes is None:
@@ -150,6 +152,8 @@ def _numbered(y: Any, known: Classes | None) -> tuple[Any, Classes | None]:
     """Return the labels as XGBoost takes them, and the classes if they had to be numbered."""
     if hasattr(y, "__cuda_array_interface__") or (labels := on_host(y)).shape[1:] not in ((), (1,)):
         return y, None
+    if labels.dtype.kind == "f" and (abs(labels) < 2**53).all() and (labels % 1 == 0).all():
+        labels = labels.astype(np.int64)
     if not labels.ndim or (known is None and labels.dtype.kind not in "OUTiu"):
         return y, None
     numbers, classes = encode_classes(arrow_ids(labels, "y"), known)

@@ -20,6 +20,7 @@ from aliquot_xgboost._data.schema import Schema
 
 Planned = TypeVar("Planned")
 
+_LOG = logging.getLogger("aliquot_xgboost")
 _LEAST_WORK = 400_000_000  # values times trees; on less, loading the kernels costs what they save
 _SKETCH_ROUNDS = 20  # what XGBoost's binning costs
 
@@ -110,6 +111,7 @@ class Notes:
             first_line = str(error).partition("\n")[0]
             reason = first_line if isinstance(error, Declined) else f"aliquot found: {first_line}"
             self._say(f"aliquot leaves {call} alone, because {reason}")
+            _LOG.debug("where %s was declined:", call, exc_info=True)
             return reason
         self._say(f"aliquot grows the trees of {call}")
         return planned
@@ -117,7 +119,7 @@ class Notes:
     def _say(self, message: str) -> None:
         if not self._silent and message not in self._said:
             self._said.add(message)
-            logging.getLogger("aliquot_xgboost").warning(message)
+            _LOG.warning(message)
 
 
 def left_alone(booster: xgb.Booster, arguments: dict[str, Any], reason: str) -> xgb.Booster:
