@@ -83,6 +83,15 @@ def test_too_few_usable_vectors_are_an_error(write, usable):
         aliquot_lance.create_index(dataset, "v")
 
 
+@pytest.fixture
+def interruptible():
+    """Handle Ctrl-C as in a terminal: a shell's background jobs are started ignoring it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
 @pytest.mark.parametrize("moment", ["sample", "cluster", "encode", "write", "inside Lance"])
 def test_ctrl_c_leaves_everything_as_it_was(write, scratch, index_type, moment):
