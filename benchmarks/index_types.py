@@ -152,7 +152,7 @@ def by_peer(library, name, metric):
         seconds = time.perf_counter() - started
         for index.hnsw.efSearch in EFS:
             found.append(index.search(queries, K)[1])
-    return f"{seconds:.1f}", "", *(f"{recall(each, name, metric):.3f}" for each in found), ""
+    return seconds, *(recall(each, name, metric) for each in found)
 
 
 def lines(given):
@@ -164,7 +164,10 @@ def lines(given):
             query = f"{sum(ours[2::2]) / sum(theirs[2::2]):.2f}"
             yield f"{name}, {metric}", index_type, *build, *[*recalls, ""][:2], query
         for library in ("hnswlib", "faiss") * given.peers:
-            yield f"{name}, {metric}", library, *isolated(by_peer, library, name, metric)
+            runs = [isolated(by_peer, library, name, metric) for _ in range(given.repeats)]
+            seconds, *recalls = np.median(runs, axis=0)
+            cells = f"{seconds:.1f}", "", *(f"{each:.3f}" for each in recalls), ""
+            yield f"{name}, {metric}", library, *cells
 
 
 if __name__ == "__main__":
