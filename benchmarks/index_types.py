@@ -26,7 +26,7 @@ CASES = {
     "patches:l2": GRAPH,
     "columns:l2": GRAPH,
     "gpt2:l2": GRAPH,
-    "t5:l2": GRAPH,
+    "t5:l2": ["IVF_PQ", *GRAPH],
     "whisper:dot": GRAPH,
     "lsa:dot": GRAPH,
     "fashion:dot": GRAPH,

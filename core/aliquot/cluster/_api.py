@@ -104,7 +104,7 @@ def train_pq(
 
     A codeword is a mean, so decoded vectors are less spread than real ones, and a search by
     distance favours the rows that are encoded worst. `keep_variance` stretches the codewords to
-    undo that. It raises recall, at a slightly larger squared error.
+    undo that. It raises recall a little on average, at a slightly larger squared error.
 
     Rows that take over a quarter of `memory_limit`, or of a GPU's memory, are thinned to that.
     The work takes twelve times the codebook's size at least, whatever the limit.
