@@ -7,6 +7,7 @@ are kept in `--results`, so a benchmark that is cut short goes on where it stopp
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import time
@@ -110,11 +111,7 @@ def curve(name, side, params, rounds, using):
     started = time.perf_counter()  # the libraries and kernels are loaded now
     predict, shares = train(problem, params, rounds, lambda: ticks.append(time.perf_counter()))
     last_step = time.perf_counter() - ticks[-1]  # making the model, which grows with the rounds
-    stops = [
-        stop
-        for stop in (ROUNDS if side == "aliquot" and params["seed"] else STOPS)
-        if stop <= rounds
-    ]
+    stops = [stop for stop in (ROUNDS if params["seed"] else STOPS) if stop <= rounds]
     return len(whole.y), {
         str(stop): (
             ticks[:stop][-1] - started + last_step * min(stop / len(ticks), 1),
@@ -125,18 +122,18 @@ def curve(name, side, params, rounds, using):
     }
 
 
-def measure(given, name, side, eta):
-    """Return the table's rows, and each seed's curve. Without sampling, a seed changes nothing."""
-    seeded = side == "aliquot" or any("sample" in option for option in given.params)
-    runs = []
-    for seed in range(given.seeds if seeded else 1):
+def measure(given, sides):
+    """Return, by table, side and eta, the table's rows and each seed's curve. Sides take turns."""
+    found = {}
+    for name, seed, (side, eta) in itertools.product(given.tables, range(given.seeds), sides):
         arguments = name, side, given.params | {"eta": eta, "seed": seed}, given.rounds, given.using
         kept = json.loads(given.results.read_text()) if given.results.exists() else {}
         if (key := json.dumps(arguments)) not in kept:
             kept[key] = isolated(curve, *arguments)
             given.results.write_text(json.dumps(kept))
-        runs.append(kept[key][1])
-    return kept[key][0], runs
+        rows, run = kept[key]
+        found.setdefault((name, side, eta), (rows, []))[1].append(run)
+    return found
 
 
 def against_xgboost(found, name, side, eta, rounds):
@@ -152,14 +149,18 @@ def print_results(found, given):
     rounds = [each for each in ROUNDS if each <= given.rounds]
     settings = [(eta, each) for eta in ETAS for each in rounds]
     cell = "{:.1f}, {:+.2%}".format
+
+    def longest(name, side):
+        return np.median([run[str(rounds[-1])] for run in found[name, side, ETAS[0]][1]], axis=0)
+
     print_table(
         ["table", *(f"eta {eta}, {each} rounds" for eta, each in settings), "XGBoost, s", "share"],
         (
             (
                 name,
                 *(cell(*against_xgboost(found, name, "aliquot", *each)) for each in settings),
-                f"{found[name, 'XGBoost', ETAS[0]][1][0][str(rounds[-1])][0]:.0f}",
-                f"{found[name, 'aliquot', ETAS[0]][1][0][str(rounds[-1])][2]:.0%}",
+                f"{longest(name, 'XGBoost')[0]:.0f}",
+                f"{longest(name, 'aliquot')[2]:.0%}",
             )
             for name in given.tables
         ),
@@ -223,7 +224,7 @@ if __name__ == "__main__":
     given.results.parent.mkdir(parents=True, exist_ok=True)
     sides = [(side, eta) for side in list(SIDES)[:2] for eta in ETAS]
     sides += [] if given.no_peers else [(side, ETAS[0]) for side in list(SIDES)[2:]]
-    found = {(name, *side): measure(given, name, *side) for name in given.tables for side in sides}
+    found = measure(given, sides)
     print_results(found, given)
     if given.plot:
         plot(found, given.tables, given.plot)

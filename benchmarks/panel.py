@@ -113,19 +113,19 @@ class Case:
         """Return the recall of Lance's search of the dataset's index at each of `SHARES`."""
         scanned = self.curve(centroids_of(dataset)).scanned
         probes = np.unique([np.searchsorted(scanned, SHARES) - side for side in (0, 1)])
+        recalls = [n and self.recall(dataset, count, n) for n in probes]
+        return np.interp(SHARES, scanned[probes], recalls)
 
-        def search(nprobes, query):
+    def recall(self, dataset, count: int, nprobes: int) -> float:
+        """Return the recall of Lance's search of the dataset's index, over `count` queries."""
+
+        def search(query):
             nearest = {"column": "vector", "q": query, "k": K, "nprobes": int(nprobes)}
             ids = dataset.to_table(["_distance"], nearest=nearest, with_row_id=True)["_rowid"]
             return np.append(ids.to_numpy().astype(int), [-1] * (K - len(ids))).astype(int)
 
-        def recall(nprobes):
-            found = [
-                search(nprobes, query) for query in self.stored[1][:: datasets.QUERIES // count]
-            ]
-            return self.hits(np.array(found)).mean()
-
-        return np.interp(SHARES, scanned[probes], [n and recall(n) for n in probes])
+        found = [search(query) for query in self.stored[1][:: datasets.QUERIES // count]]
+        return self.hits(np.array(found)).mean()
 
     def lance_centroids(self, k: int, run: int) -> np.ndarray:
         """Return the centroids of one build at Lance's defaults, which take no seed."""

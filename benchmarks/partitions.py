@@ -1,14 +1,16 @@
 """Recall against rows scanned on the whole panel, beside Lance at its defaults.
 
-python benchmarks/partitions.py [--only sqrt default 4096 IVF_FLAT IVF_PQ] [--data gpt2 t5]
+python benchmarks/partitions.py [--only sqrt default 4096 IVF_FLAT IVF_PQ codes] [--data gpt2 t5]
 
-The first three are numbers of partitions. The last two confirm the first through Lance's search.
+The first three are numbers of partitions. The next two confirm the first through Lance's search.
+The last probes every one of IVF_PQ's default partitions, so that the codes alone count.
 """
 
 import argparse
 import statistics
 import warnings
 
+import lance
 import numpy as np
 
 import aliquot
@@ -84,8 +86,8 @@ def draw(found, names, path):
     figure.savefig(path, dpi=80)
 
 
-def shape_of(case, index_type):
-    shape = {"metric": case.metric, "num_partitions": case.partitions("sqrt"), "replace": True}
+def shape_of(case, index_type, count="sqrt"):
+    shape = {"metric": case.metric, "num_partitions": case.partitions(count), "replace": True}
     dim = case.stored[0].shape[1]
     if index_type == "IVF_PQ":  # aliquot's default; Lance has none
         shape["num_sub_vectors"] = next(m for m in range(-(-dim // 8), dim + 1) if dim % m == 0)
@@ -115,8 +117,25 @@ def confirm(names, index_type):
     print_table(header, (row(Case(name, metric)) for name in names for metric in METRICS))
 
 
+def codes(names):
+    def row(case):
+        shape = shape_of(case, "IVF_PQ", "default")
+
+        def recall(create_index):
+            with case.dataset() as dataset:
+                create_index(dataset, "vector", "IVF_PQ", **shape)
+                return np.array(case.recall(dataset, QUERIES["IVF_PQ"], shape["num_partitions"]))
+
+        ours = recall(aliquot_lance.create_index)
+        theirs = case.kept("codes", lambda: recall(lance.LanceDataset.create_index))
+        return case.name, case.metric, f"{ours:.3f} / {theirs:.3f}", f"{ours - theirs:+.3f}"
+
+    header = ["IVF_PQ", "metric", "recall, every partition probed", "difference"]
+    print_table(header, (row(Case(name, metric)) for name in names for metric in METRICS))
+
+
 if __name__ == "__main__":
-    jobs, panel = ["sqrt", "default", "4096", *QUERIES], DEVELOPMENT + SET_ASIDE
+    jobs, panel = ["sqrt", "default", "4096", *QUERIES, "codes"], DEVELOPMENT + SET_ASIDE
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--data", nargs="+", choices=panel, default=panel)
@@ -130,5 +149,7 @@ if __name__ == "__main__":
         names = [name for name in given.data if job != "4096" or name in LARGE]
         if job in QUERIES:
             confirm(names, job)
+        elif job == "codes":
+            codes(names)
         elif names:
             compare(names, job, given.seeds, given.plot if job == "sqrt" else None)
