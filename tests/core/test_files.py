@@ -46,6 +46,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.data())
 def test_a_sketch_whose_checksum_fits_its_damage_is_refused_or_can_be_used(data):

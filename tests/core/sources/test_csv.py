@@ -253,6 +253,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_any_table_reads_back_whole_however_it_is_written_and_split(tmp_path_factory, data):
@@ -272,6 +273,7 @@ def test_any_table_reads_back_whole_however_it_is_written_and_split(tmp_path_fac
         assert [tuple(row.values()) for batch in batches for row in batch.to_pylist()] == rows
 
 
+@pytest.mark.slow
 @settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.sampled_from([*'a1.,;"\n\r\t -/\0é', "2024-01-01", "e9", "Total", "\ufeff"])),

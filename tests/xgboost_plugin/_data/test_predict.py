@@ -31,6 +31,7 @@ def by_xgboost(booster, frame, **options):
     return booster.predict(xgb.DMatrix(frame, missing=20, enable_categorical=True), **options)
 
 
+@pytest.mark.slow
 @given(st.permutations(["town", "price", "age", "other"]), st.integers(1, 300), st.booleans())
 def test_any_order_of_columns_and_any_batches_give_one_result(booster, order, rows, as_text):
     frame = NEW.assign(other="ignored").astype({"town": str} if as_text else {})[order]
