@@ -84,7 +84,7 @@ def cross_validations(name, repeats):
     return name, f"{a:.1f}", f"{b:.1f}", f"{a / b:.1f}", metrics
 
 
-def search(name, ours):
+def search(name, ours, seed):
     """Return a search's seconds, and its best model's test loss. Either side bins just once."""
     import optuna
     import xgboost as xgb
@@ -95,7 +95,7 @@ def search(name, ours):
     problem, held = known.split(0.8, 1)
     aliquot_xgboost.train(problem.params, problem.x, problem.y, 2, qid=problem.qid)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study, models = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0)), []
+    study, models = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed)), []
 
     def loss(train, trial):
         params = {
@@ -120,9 +120,19 @@ def search(name, ours):
 
 
 def searches(name, repeats):
-    runs = [[isolated(search, name, ours) for ours in (False, True)] for _ in range(repeats)]
-    (a, stock), (b, ours) = np.median(runs, axis=0)
-    return name, f"{a:.1f}", f"{b:.1f}", f"{a / b:.1f}", f"{ours / stock - 1:+.2%}"
+    """Each repeat has its own seed, since a search's path and its winner are partly chance."""
+    runs = [[isolated(search, name, ours, i) for ours in (False, True)] for i in range(repeats)]
+    seconds, (stock, ours) = np.transpose(runs)
+    a, b = np.median(seconds, axis=1)
+    losses = f"{ours.mean() / stock.mean() - 1:+.2%}", f"{max(ours / stock) - 1:+.2%}"
+    return (
+        name,
+        f"{a:.1f}",
+        f"{b:.1f}",
+        f"{a / b:.1f}",
+        *losses,
+        f"{np.ptp(stock) / stock.mean():.2%}",
+    )
 
 
 _FIRST_FIT = """
@@ -165,7 +175,7 @@ if __name__ == "__main__":
         print_table(["`cv`", *beside, "test metric, stock / aliquot"], lines)
     if "search" in given.only:
         lines = (searches(name, given.repeats) for name in large)
-        print_table(["a search", *beside, "test loss"], lines)
+        print_table(["a search", *beside, "test loss, mean", "worst", "stock's own range"], lines)
     if "cold" in given.only:
         sizes = 2000, 50_000, 200_000, 400_000, 800_000
         print_table(["a whole process", *beside], (first_fits(n, given.repeats) for n in sizes))
