@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import aliquot._trees
+
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
 PAGES = {page.name: EXAMPLE.findall(page.read_text()) for page in sorted(ROOT.glob("docs/*.md"))}
@@ -27,7 +29,7 @@ def words_of(output):
     return re.sub(r"-?\d[\d,.%-]*", " 0 ", output).split()
 
 
-def test_plugins_use_only_public_names_of_the_core():
+def test_plugins_use_only_public_names_of_the_core_and_the_exports_of_its_trees():
     used = set()
     for file in ROOT.glob("plugins/**/*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
@@ -37,7 +39,8 @@ def test_plugins_use_only_public_names_of_the_core():
                 used.add(ast.unparse(node))
     names = [name for name in used if re.fullmatch(r"aliquot\.[\w.]+", name)]
     assert "aliquot.hookimpl" in names
-    assert not [name for name in names if "._" in name]
+    trees = [f"aliquot._trees.{name}" for name in aliquot._trees.__all__]
+    assert not [name for name in names if "._" in name and name not in trees]
 
 
 def test_no_module_imports_itself_in_a_circle_even_for_types():

@@ -10,7 +10,6 @@ from aliquot import (
     quantiles,
     rows,
     sources,
-    trees,
 )
 from aliquot._errors import (
     AliquotError,
@@ -52,5 +51,4 @@ __all__ = [
     "sample",
     "sketch",
     "sources",
-    "trees",
 ]

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import aliquot
-from aliquot.backends import _threads
+from aliquot._jit import threads as _threads
 
 
 def test_threads_that_share_a_sketch_lose_no_row():

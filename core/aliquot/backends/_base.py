@@ -14,7 +14,6 @@ from aliquot.backends._philox import Stream, philox
 from aliquot.backends._quantizers import QuantizerKernels
 from aliquot.backends._ranking import Partitions, ranking_gradient
 from aliquot.backends._summary import Segments, Summary, compact, merge_column, sort_column
-from aliquot.backends._trees import TreeKernels
 
 Array: TypeAlias = Any
 """An array on a backend's device."""
@@ -72,7 +71,7 @@ class Backend:
     priority: ClassVar[int] = -1
     """For `device="auto"`: above 0 is preferred to the CPU, which has 0, and below 0 is not."""
 
-    _trees, _graphs, _quantizers = TreeKernels(), GraphKernels(), QuantizerKernels()
+    _graphs, _quantizers = GraphKernels(), QuantizerKernels()
     _candidate_kernels = CandidateKernels
 
     def __init_subclass__(cls) -> None:

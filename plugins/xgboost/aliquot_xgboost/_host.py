@@ -58,7 +58,6 @@ else:
 # `enable` replaces `xgb.train` and `xgb.cv`, and leaves these.
 stock_train, stock_cv = xgb.training.train, xgb.training.cv
 
-_PENALTIES = {"min_child_weight": 1.0, "lambda": 1.0, "alpha": 0.0, "gamma": 0.0}  # and defaults
 _LEFT_OUT = ("_constraints", "eval_metric", "verbosity")  # of a booster that has no matrix yet
 _SHADOWED = ("update", "__getstate__")
 
@@ -138,9 +137,9 @@ def without_qid(x: Any, qid: Any) -> tuple[Any, Any]:
     return xgb.sklearn._get_qid(x, qid)
 
 
-def categories_of(matrix: xgb.DMatrix | xgb.Booster) -> dict[str, pa.Array]:
+def categories_of(matrix: xgb.DMatrix | xgb.Booster | None) -> dict[str, pa.Array]:
     """Return the names of the categories in each of a matrix's categorical columns."""
-    if "c" not in (matrix.feature_types or ()):
+    if matrix is None or "c" not in (matrix.feature_types or ()):
         return {}
     found = matrix.get_categories(export_to_arrow=True).to_arrow()
     categories = {name: names for name, names in found if names is not None}
@@ -208,8 +207,8 @@ class Settings:
     subsample: float
     drops_trees: bool
     fits_intercept: bool
-    penalties: dict[str, float]
-    """The options that are weighed against sums of gradients."""
+    metrics: list[dict[str, Any]]
+    """The configuration of each metric. The default one is listed after the first evaluation."""
 
     @classmethod
     def of(cls, booster: xgb.Booster) -> "Settings":
@@ -230,7 +229,7 @@ class Settings:
             subsample=float(trees.get("subsample", 1)),
             drops_trees=any(drops) or learner["gradient_booster"]["name"] == "dart",
             fits_intercept=model["boost_from_average"] == "1",
-            penalties={name: float(trees[name]) for name in _PENALTIES if name in trees},
+            metrics=learner["metrics"],
         )
 
     @classmethod
@@ -240,7 +239,17 @@ class Settings:
         kept = [(name, value) for name, value in pairs if not name.endswith(_LEFT_OUT)]
         with xgb.config_context(verbosity=0):  # it is for training to warn, once
             some_columns = [] if model else [("num_feature", 1)]
-            return cls.of(xgb.Booster([*kept, *some_columns], model_file=model))
+            settings = cls.of(xgb.Booster([*kept, *some_columns], model_file=model))
+        # XGBoost cannot read constraints without the columns, so they are noted as they were given.
+        for name, value in pairs:
+            if name.endswith("_constraints") and value is not None and len(value):
+                settings.tree_options[name] = str(value)
+        return settings
+
+    @property
+    def objective_key(self) -> str:
+        """All that the gradients and the intercept depend on, beside the targets."""
+        return repr((self.objective, self.objective_options, self.classes))
 
     @property
     def ranks(self) -> bool:
@@ -294,9 +303,10 @@ def release_update(booster: xgb.Booster) -> None:
 
 def grow_stump(settings: Settings, matrix: xgb.DMatrix) -> str:
     """Update a scratch booster once, and return the intercept that it found."""
+    threads = 1 if getattr(matrix, "nthread", None) == 1 else settings.threads
     seed = {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
     params: dict[str, Any] = {"objective": settings.objective, **settings.objective_options}
-    params |= {"num_class": settings.classes, "nthread": settings.threads}
+    params |= {"num_class": settings.classes, "nthread": threads}
     params |= {"device": settings.device, "validate_parameters": False, **seed}
     if settings.tree_method == "gblinear":
         params |= {"booster": "gblinear"}
@@ -338,29 +348,6 @@ def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -
         yield
 
 
-@contextmanager
-def penalties_scaled(booster: xgb.Booster, settings: Settings, scale: float) -> Iterator[None]:
-    """Keep the user's penalties in step with sums that are `scale` times those of all the rows.
-
-    None falls below its default, which guards a leaf against the noise of too few rows.
-    """
-    own = {name: value for name, value in settings.penalties.items() if value > _PENALTIES[name]}
-    if scale == 1 or not own:
-        yield
-        return
-    booster.set_param(_spelt_out({n: max(own[n] * scale, _PENALTIES[n]) for n in own}))
-    try:
-        yield
-    finally:
-        booster.set_param(_spelt_out(own))
-
-
-def _spelt_out(penalties: dict[str, float]) -> dict[str, float]:
-    """Add each option's other name, which a booster may hold beside it and let win."""
-    aliases = {"lambda": "reg_lambda", "alpha": "reg_alpha", "gamma": "min_split_loss"}
-    return penalties | {aliases.get(name, name): value for name, value in penalties.items()}
-
-
 def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
     """Let a booster with no trees predict. From 3.5 it must first have seen its columns."""
     if _VERSION >= (3, 5) and not booster.num_boosted_rounds():
@@ -370,6 +357,27 @@ def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
 def boost_nothing(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
     """Add a round of trees that predict 0. The model then has the matrix's categories."""
     booster.update(matrix, 0, lambda margin, _: (np.zeros_like(margin), np.ones_like(margin)))
+
+
+def first_row_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
+    """Return a matrix of one row with the same columns, categories and shape of label."""
+    row = matrix.slice([0], allow_groups=True)
+    row.set_info(weight=np.empty(0), base_margin=np.empty(0))
+    return row
+
+
+def targets_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
+    """Return a matrix of one blank feature, with all that a metric reads of this one."""
+    n_rows = matrix.num_row()
+    copy = xgb.DMatrix(np.full((n_rows, 1), np.nan, np.float32))
+    if len(label := matrix.get_label()):
+        copy.set_label(label.reshape(n_rows, -1))
+    if len(edges := matrix.get_uint_info("group_ptr")):
+        copy.set_group(np.diff(edges))
+    for name in "weight", "label_lower_bound", "label_upper_bound":
+        if len(values := matrix.get_float_info(name)):
+            copy.set_float_info(name, values)
+    return copy
 
 
 def inner_cuts(matrix: xgb.DMatrix) -> list[NDArray[np.float32]]:
@@ -383,15 +391,6 @@ def query_weights(weight: NDArray[Any], sizes: NDArray[Any], own: NDArray[Any]) 
     by_query = np.where(sizes > 0, weight[np.cumsum(sizes) - 1], 0).astype(np.float64)
     by_query *= (own.sum(dtype=np.float64) if len(own) else len(sizes)) / (by_query.sum() or 1)
     return by_query
-
-
-def forget_first_matrix(booster: xgb.Booster) -> None:
-    """Make the booster's tree builder anew.
-
-    On the CPU it keeps margins up to date only for the first matrix that it saw, and others are
-    predicted again in every round. On a GPU it keeps buffers of that matrix's size.
-    """
-    booster.load_config(booster.save_config())
 
 
 def require_one_worker() -> None:

@@ -16,14 +16,12 @@ import aliquot
 from aliquot_xgboost import cv, prepare, train
 from boosting_data import shop, squared_error
 
-pytestmark = pytest.mark.usefixtures("small_tables_too")
-
 PARAMS = {"objective": "binary:logistic", "max_depth": 2}
 X, Y = shop()
 NUMBERS, WEIGHT = X[["price", "age"]].to_numpy(), np.arange(len(Y)) % 3 + 1.0
 
 
-@pytest.mark.parametrize("params", [PARAMS, PARAMS | {"max_leaves": 3}], ids=["ours", "XGBoost's"])
+@pytest.mark.parametrize("params", [PARAMS, PARAMS | {"monotone_constraints": "(1)"}], ids=["ours", "XGBoost's"])
 @pytest.mark.parametrize(
     "keywords",
     [

@@ -1,5 +1,6 @@
-"""`train` at its defaults, where aliquot grows the trees. XGBoost is the oracle."""
+"""`train` where aliquot grows the trees. XGBoost is the oracle."""
 
+import functools
 import pickle
 import shutil
 from pathlib import Path
@@ -13,17 +14,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aliquot
-from aliquot_xgboost import _host, matrix, prepare, report, train
-from aliquot_xgboost._boosting import fallback
+import aliquot_xgboost
+from aliquot._trees import OBJECTIVES
+from aliquot_xgboost import _host, prepare, report, train
 from boosting_data import WITH_GRADIENTS, problem, root_covers, squared_error
 
-pytestmark = pytest.mark.usefixtures("small_tables_too")
+
+SAME_CUTS = {"sketcher": "exact"}
+matrix = functools.partial(aliquot_xgboost.matrix, **SAME_CUTS)
 
 
-def grown(*arguments, **options):
-    booster = train(*arguments, **options)
+def grown(params, data, *arguments, **options):
+    """Train by the exact search, on the cuts that `matrix` gives XGBoost here."""
+    options |= {} if isinstance(data, aliquot_xgboost.Prepared) else SAME_CUTS
+    booster = train(params | {"split_search": "exact"}, data, *arguments, **options)
     assert type(booster) is xgb.Booster
-    assert not any("XGBoost" in reason for reason in report(booster).reasons)
+    assert report(booster).grower == "aliquot"
     return booster
 
 
@@ -57,7 +63,7 @@ def test_this_xgboost_has_been_tested():
 @pytest.mark.slow
 @pytest.mark.parametrize("extra", [None, "weight", "base_margin"])
 @pytest.mark.parametrize(
-    "objective", sorted({*WITH_GRADIENTS, "rank:ndcg", "rank:pairwise"} & fallback._OBJECTIVES)
+    "objective", sorted({*WITH_GRADIENTS, "rank:ndcg", "rank:pairwise"} & set(OBJECTIVES))
 )
 def test_every_objective_gives_xgboosts_model(objective, extra):
     params, x, info = problem(objective, 2000)
@@ -89,13 +95,16 @@ def test_every_objective_gives_xgboosts_model(objective, extra):
             "max_cat_threshold": st.sampled_from([2, 10]),
             "max_bin": st.sampled_from([5, 700]),
             "base_score": st.just(3),
+            "max_leaves": st.sampled_from([3, 6]),
+            "grow_policy": st.just("lossguide"),
         },
     )
 )
 def test_every_parameter_means_what_it_does_in_xgboost(params):
     (x, y), params = mixed(), {"max_depth": 3} | params
     rows, both = matrix(x, y, params.get("max_bin")), {"reg_alpha", "max_delta_step"} <= {*params}
-    run = train if both and not _host.CAPPED_GAIN_HAS_ALPHA else grown
+    is_left = both and not _host.CAPPED_GAIN_HAS_ALPHA
+    run = functools.partial(train, **SAME_CUTS) if is_left else grown
     assert_same_model(run(params, x, y, 2), xgb.train(params, rows, 2), rows)
 
 
@@ -128,7 +137,7 @@ def test_scale_pos_weight_does_too(weight, shape):
 
 def test_prepared_data_gives_each_objective_its_own_intercept():
     _, x, info = problem("binary:logistic", 2000)
-    ready, rows = prepare(x, **info), matrix(x, **info)
+    ready, rows = prepare(x, **info, **SAME_CUTS), matrix(x, **info)
     logistic = {"objective": "binary:logistic"}
     others = {"scale_pos_weight": 9}, {"objective": "count:poisson"}, {"base_score": 0.9}
     for params in logistic, *(logistic | other for other in others), logistic:
@@ -160,7 +169,7 @@ def clicks(n, seed):
 def test_no_accuracy_is_lost_on_a_table_of_clicks(extra):
     (x, y), (test_x, test_y) = clicks(800_000, 0), clicks(200_000, 1)
     params = {"objective": "binary:logistic", "eta": 0.2} | extra
-    ours = grown(params, x, y, 30)
+    ours = train(params, x, y, 30)
     stock = xgb.train(params, xgb.QuantileDMatrix(x, y, enable_categorical=True), 30)
     chances = [b.inplace_predict(test_x) for b in (ours, stock)]
     losses = [-np.log(np.where(test_y, p, 1 - p)).mean() for p in chances]
@@ -170,9 +179,9 @@ def test_no_accuracy_is_lost_on_a_table_of_clicks(extra):
 
 def test_groups_are_never_parted_by_a_sample():
     x = np.random.default_rng(0).normal(size=(150_000, 2))
-    given = {"max_depth": 1}, x, x[:, 0], 3
-    assert report(grown(*given)).shares[-1] < 1
-    found = report(grown(*given, group=np.arange(len(x)) // 10))
+    given = {"objective": "binary:logistic"}, x, x[:, 0] + x[:, 1] > 3.5, 3
+    assert report(train(*given)).shares[-1] < 1
+    found = report(train(*given, group=np.arange(len(x)) // 10))
     assert found.shares == (1, 1, 1)
     assert "groups" in found.reasons[-1]
 
@@ -260,13 +269,17 @@ class Calling(xgb.callback.TrainingCallback):
     ("call", "why"),
     [
         (lambda model, epoch: model.get_dump()[epoch], "reads the model so often"),
-        (lambda model, epoch: epoch == 2 and model.set_param("max_leaves", 3), "max_leaves=3"),
+        (
+            lambda model, epoch: epoch == 2 and model.set_param("monotone_constraints", "(1)"),
+            "monotone_constraints",
+        ),
     ],
 )
 def test_xgboost_takes_over_when_a_callback_makes_it_the_better_choice(call, why):
     (params, x, info), log = problem(), {}
     options = {"callbacks": [Calling(call)], "evals": [((x, info["label"]), "v")]}
-    ours = train(params, x, info["label"], 9, evals_result=log, **options)
+    exact = params | {"split_search": "exact"}
+    ours = train(exact, x, info["label"], 9, evals_result=log, **options, **SAME_CUTS)
     stock = xgb.train(params, rows := matrix(x, **info), 9, callbacks=[Calling(call)])
     assert_same_model(ours, stock, rows)
     assert "XGBoost" not in report(ours).reasons[2]
@@ -274,15 +287,16 @@ def test_xgboost_takes_over_when_a_callback_makes_it_the_better_choice(call, why
     assert log["v"]["logloss"][-1] == pytest.approx(float(stock.eval(rows).split(":")[1]), rel=1e-4)
 
 
-def test_an_interrupt_leaves_a_plain_booster_with_its_trees():
+def test_an_interrupt_leaves_a_booster_that_has_its_trees_and_pickles_as_a_plain_one():
     def interrupt(model, epoch):
         if epoch == 3:
             raise KeyboardInterrupt(model)
 
     params, x, info = problem()
     with pytest.raises(KeyboardInterrupt) as caught:
-        train(params, x, info["label"], 9, callbacks=[Calling(interrupt)])
-    assert type(booster := caught.value.args[0]) is xgb.Booster
+        grown(params, x, info["label"], 9, callbacks=[Calling(interrupt)])
+    booster = caught.value.args[0]
+    assert type(pickle.loads(pickle.dumps(booster))) is type(booster.copy()) is xgb.Booster
     assert booster.get_dump() == grown(params, x, info["label"], 4).get_dump()
 
 
@@ -292,8 +306,6 @@ def test_an_interrupt_leaves_a_plain_booster_with_its_trees():
     [
         {"monotone_constraints": (1, 0, 0, 0, 0)},
         {"interaction_constraints": "[[0, 1]]"},
-        {"grow_policy": "lossguide"},
-        {"max_leaves": 5},
         {"num_parallel_tree": 2},
         {"multi_strategy": "multi_output_tree"},
         {"booster": "dart", "rate_drop": 0.3},
@@ -305,8 +317,9 @@ def test_an_interrupt_leaves_a_plain_booster_with_its_trees():
 )
 def test_what_aliquot_does_not_grow_is_xgboosts_own_and_the_report_says_why(params):
     usual, x, info = problem(params.get("objective", "binary:logistic"))
-    ours = train(usual | params, x, num_boost_round=3, **info)
+    ours = train(usual | params, x, num_boost_round=3, **info, **SAME_CUTS)
     assert ours.save_raw() == xgb.train(usual | params, matrix(x, **info), 3).save_raw()
+    assert report(ours).grower == "xgboost"
     why = report(pickle.loads(pickle.dumps(ours))).reasons[0]
     assert any(str(word).lower() in why.lower() for pair in params.items() for word in pair)
 

@@ -9,10 +9,7 @@ import scipy.sparse
 import xgboost as xgb
 
 from aliquot_xgboost import disable, enable, report
-from aliquot_xgboost._routing import takeover
 from boosting_data import grew, shop, squared_error
-
-pytestmark = pytest.mark.usefixtures("small_tables_too")
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 2}
 X, Y = shop()
@@ -38,6 +35,12 @@ TAKEN = {
     "queries": (PARAMS | {"objective": "rank:ndcg"}, lambda: frame(group=[10] * 150), {}),
     "two targets": ({"max_depth": 2}, lambda: xgb.DMatrix(NUMBERS, np.c_[Y, WEIGHT * Y]), {}),
     "an objective": ({"max_depth": 2}, frame, {"obj": squared_error}),
+    "a limit on leaves": (PARAMS | {"max_leaves": 3}, frame, {}),
+    "categories without names": (
+        PARAMS,
+        lambda: xgb.DMatrix(NUMBERS, Y, feature_types=["q", "c"], enable_categorical=True),
+        {},
+    ),
     "a metric": (PARAMS, frame, {"custom_metric": lambda _, m: ("columns", m.num_col())}),
 }
 LEFT = {
@@ -45,12 +48,9 @@ LEFT = {
     "sparse": (PARAMS, lambda: xgb.DMatrix(SPARSE, Y)),
     "of exact": (PARAMS | {"tree_method": "exact"}, lambda: xgb.DMatrix(NUMBERS, Y)),
     "of gblinear": ({"booster": "gblinear", "nthread": 1}, lambda: xgb.DMatrix(NUMBERS, Y)),
-    "of max_leaves": (PARAMS | {"max_leaves": 3}, frame),
+    "of monotone_constraints": (PARAMS | {"monotone_constraints": {"age": -1}}, frame),
+    "of interaction_constraints": (PARAMS | {"interaction_constraints": [["age", "town"]]}, frame),
     "feature_weights": (PARAMS, lambda: frame(feature_weights=[1, 2, 3])),
-    "have no names": (
-        PARAMS,
-        lambda: xgb.DMatrix(NUMBERS, Y, feature_types=["q", "c"], enable_categorical=True),
-    ),
 }
 
 
@@ -79,13 +79,6 @@ def test_other_calls_go_to_xgboost_untouched_and_say_why_once(reason, caplog):
     assert ours.save_raw() == theirs.save_raw()
     assert reason in report(ours).reasons[0]
     assert [reason in message for message in caplog.messages] == [True]
-
-
-def test_a_small_job_is_left_alone(monkeypatch):
-    monkeypatch.setattr(takeover, "_LEAST_WORK", 10**8)
-    ours, theirs = both(lambda: xgb.XGBRegressor(n_estimators=2).fit(NUMBERS, Y).get_booster())
-    assert ours.save_raw() == theirs.save_raw()
-    assert "small" in report(ours).reasons[0]
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,6 @@ import aliquot_xgboost
 from aliquot_xgboost import XGBClassifier, XGBRegressor, _host, enable, predict
 from boosting_data import NATIVE_TOWNS, grew, shop
 
-pytestmark = pytest.mark.usefixtures("small_tables_too")
-
 OPTIONS = {"n_estimators": 8, "max_depth": 2, "enable_categorical": True}
 (X, Y), (NEW_X, NEW_Y) = shop(), shop(600, 1)
 NUMBERS, NEW_NUMBERS = (x[["price", "age"]].to_numpy() for x in (X, NEW_X))
@@ -267,7 +265,7 @@ def test_a_search_of_a_pipeline_in_two_processes():
     pipeline = make_pipeline(StandardScaler(), XGBClassifier(n_estimators=150, n_jobs=1))
 
     def who_grew(fitted, x, y):
-        return aliquot_xgboost.report(fitted[-1]).reasons[0].startswith("the first tree")
+        return aliquot_xgboost.report(fitted[-1]).grower == "aliquot"
 
     grid, scoring = {"xgbclassifier__max_depth": [1, 3]}, {"right": "accuracy", "ours": who_grew}
     search = GridSearchCV(pipeline, grid, scoring=scoring, refit="right", cv=2, n_jobs=2).fit(x, y)

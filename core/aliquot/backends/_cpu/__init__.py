@@ -23,20 +23,19 @@ from aliquot.backends._cpu import (
     _sums,
 )
 from aliquot.backends._cpu._graphs import CpuGraphKernels
-from aliquot.backends._cpu._jit import frozen
+from aliquot._jit.decorators import frozen
 from aliquot.backends._cpu._quantizers import CpuQuantizerKernels
-from aliquot.backends._cpu._simd import LANES
-from aliquot.backends._cpu._trees import CpuTreeKernels
+from aliquot._jit.vectors import LANES
 from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
-from aliquot.backends._threads import parallel_for, parallel_map, thread_count
+from aliquot._jit.threads import parallel_for, parallel_map, thread_count
 
 
 class CpuBackend(Backend):
     """Lays out each kernel's arguments, and shares its work among the threads."""
 
-    priority, _trees = 0, CpuTreeKernels()
+    priority = 0
     _graphs, _quantizers = CpuGraphKernels(), CpuQuantizerKernels()
     _candidate_kernels = _candidates.CpuCandidateKernels
 

@@ -11,11 +11,11 @@ from llvmlite import ir
 from numba import types
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper
-from aliquot.backends._cpu._simd import (
+from aliquot._jit.decorators import helper
+from aliquot._jit.vectors import (
     LANES,
     REGISTER_BYTES,
-    address_of,
+    element_address,
     extremes,
     instruction,
     put,
@@ -43,7 +43,7 @@ def _exchanges(*partners: int) -> Any:
         ]
         for lane in range(0, LANES, width):  # one register of each row, so that none is spilled
             places = (builder.add(start, step.type(lane)) for start in starts)
-            addresses = [address_of(context, builder, kind, keys, at, vector) for at in places]
+            addresses = [element_address(context, builder, kind, keys, at, vector) for at in places]
             rows = [builder.load(address, align=1) for address in addresses]
             for a, b in ((r, r ^ each) for each in partners for r in range(8) if r < r ^ each):
                 rows[a], rows[b] = extremes(builder, rows[a], rows[b])
@@ -69,7 +69,7 @@ def _across(size: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, keys: Any, *places: Any) -> Any:
         vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), LANES)
         addresses = [
-            address_of(context, builder, signature.args[0], keys, at, vector) for at in places
+            element_address(context, builder, signature.args[0], keys, at, vector) for at in places
         ]
         a, b = (builder.load(address, align=1) for address in addresses)
         pair = extremes(builder, a, partner(builder, b, size - 1))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import frozen, helper, kernel
-from aliquot.backends._cpu._simd import (
+from aliquot._jit.decorators import frozen, helper, kernel
+from aliquot._jit.vectors import (
     LANES,
     count_bits_by_byte,
     counting,

@@ -9,8 +9,8 @@ finds both.
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import kernel
-from aliquot.backends._cpu._simd import (
+from aliquot._jit.decorators import kernel
+from aliquot._jit.vectors import (
     LANES,
     TILE_PANELS,
     TILE_ROWS,

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper, kernel
-from aliquot.backends._cpu._simd import item, prefetch, put
+from aliquot._jit.decorators import helper, kernel
+from aliquot._jit.vectors import item, prefetch, put
 from aliquot.backends._ids import CANCELLED
 
 _AHEAD = 32

@@ -7,8 +7,8 @@ turns marks into row numbers, written straight to their place in an array of the
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper, kernel
-from aliquot.backends._cpu._simd import (
+from aliquot._jit.decorators import helper, kernel
+from aliquot._jit.vectors import (
     LANES,
     convert,
     count_bits,

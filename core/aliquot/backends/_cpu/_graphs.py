@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from aliquot.backends import _graphs
-from aliquot.backends._cpu._jit import frozen, helper, kernel
-from aliquot.backends._cpu._simd import (
+from aliquot._jit.decorators import frozen, helper, kernel
+from aliquot._jit.vectors import (
     LANES,
     TILE_PANELS,
     TILE_ROWS,
@@ -44,7 +44,7 @@ from aliquot.backends._graphs import (
     Lists,
     Nodes,
 )
-from aliquot.backends._threads import parallel_for
+from aliquot._jit.threads import parallel_for
 
 _BLOCK = 48  # queries that are measured against a tile's points while those are in the L1 cache
 _WIDTH = TILE_PANELS * LANES  # the points of a tile

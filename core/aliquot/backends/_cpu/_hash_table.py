@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper
-from aliquot.backends._cpu._simd import item, put
+from aliquot._jit.decorators import helper
+from aliquot._jit.vectors import item, put
 
 _SLOT_BITS = 14
 SLOTS = 2**_SLOT_BITS

@@ -14,8 +14,8 @@ import math
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper, kernel
-from aliquot.backends._cpu._simd import (
+from aliquot._jit.decorators import helper, kernel
+from aliquot._jit.vectors import (
     LANES,
     TILE_PANELS,
     TILE_ROWS,

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from aliquot.backends._cpu._jit import frozen, helper, kernel
-from aliquot.backends._cpu._simd import (
+from aliquot._jit.decorators import frozen, helper, kernel
+from aliquot._jit.vectors import (
     LANES,
     floor,
     fma,
@@ -25,7 +25,7 @@ from aliquot.backends._cpu._simd import (
     where,
 )
 from aliquot.backends._quantizers import Array, QuantizerKernels
-from aliquot.backends._threads import parallel_for
+from aliquot._jit.threads import parallel_for
 
 _F = np.float32
 

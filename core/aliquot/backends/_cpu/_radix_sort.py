@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper
-from aliquot.backends._cpu._simd import item, lowest_bit, put
+from aliquot._jit.decorators import helper
+from aliquot._jit.vectors import item, lowest_bit, put
 
 _DIGIT = 11  # bits to a pass, at most: the counts then fit the L1 cache
 COUNTS = 2 * 2**_DIGIT

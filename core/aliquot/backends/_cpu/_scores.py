@@ -3,7 +3,7 @@
 import numpy as np
 
 from aliquot.backends._base import BUCKETS, UNSUMMED_BITS, Array
-from aliquot.backends._cpu._jit import kernel
+from aliquot._jit.decorators import kernel
 
 
 @kernel

@@ -3,8 +3,8 @@
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import kernel
-from aliquot.backends._cpu._simd import LANES, convert, fma, item, load, splat, store, total
+from aliquot._jit.decorators import kernel
+from aliquot._jit.vectors import LANES, convert, fma, item, load, splat, store, total
 
 
 @kernel

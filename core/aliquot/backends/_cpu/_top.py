@@ -1,8 +1,8 @@
 """Keeping the few least of many keys."""
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper
-from aliquot.backends._cpu._simd import item, put
+from aliquot._jit.decorators import helper
+from aliquot._jit.vectors import item, put
 
 
 @helper

@@ -3,8 +3,8 @@
 import numpy as np
 
 from aliquot.backends._base import Array
-from aliquot.backends._cpu._jit import helper
-from aliquot.backends._cpu._simd import splat
+from aliquot._jit.decorators import helper
+from aliquot._jit.vectors import splat
 from aliquot.backends._philox import KEY_STEPS, LOW, MULTIPLIERS, ROUNDS
 
 

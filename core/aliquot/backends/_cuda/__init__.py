@@ -16,7 +16,7 @@ from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._self_check import broken_promises
 from aliquot.backends._summary import Segments, Summary
-from aliquot.backends._threads import parallel_map
+from aliquot._jit.threads import parallel_map
 
 _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 

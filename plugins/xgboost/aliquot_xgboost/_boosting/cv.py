@@ -1,19 +1,23 @@
 """`cv`: `xgb.cv` runs the rounds and makes the table, on folds of one binned table."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 import xgboost as xgb
 
+from aliquot.hosts import limit_threads
 from aliquot.rows import SamplerLike
 from aliquot_xgboost import _host
+from aliquot_xgboost._boosting.booster import GrowFolds
 from aliquot_xgboost._boosting.evals import EvalSet
-from aliquot_xgboost._boosting.folds import FoldOptions, Rows, folds_of
-from aliquot_xgboost._boosting.job import Job, Run
-from aliquot_xgboost._boosting.request import Request, job_of
+from aliquot_xgboost._boosting.folds import FoldOptions, folds_of
+from aliquot_xgboost._boosting.job import Job
+from aliquot_xgboost._boosting.matrix_jobs import cv_on_matrix
+from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_job
+from aliquot_xgboost._boosting.trainer import Plan
 from aliquot_xgboost._data.prepared import DataOptions, with_defaults
 
 
@@ -43,7 +47,8 @@ def cv(
 ) -> Any:
     """Return the table of `xgb.cv`, from any source, with each fold trained as by `train`.
 
-    The data is sketched and binned once, so all folds share the cut points of all the rows.
+    A source is binned once, so all folds share the cut points of all the rows. A `DMatrix` is
+    split by `xgb.cv` itself, and takes the number of rounds in the place of `label`.
     Arguments from `nfold` to `callbacks` are as in `xgb.cv`, and the rest as in `train`.
 
     Args:
@@ -67,26 +72,39 @@ def cv(
         "show_stdv": show_stdv,
         "callbacks": callbacks,
     }
-    job = job_of(Request(data, label, with_defaults(options), arguments, rate, sampler))
+    request = Request(data, label, with_defaults(options), arguments, rate, sampler)
     splits = FoldOptions(nfold, stratified, folds, seed, shuffle)
-    return cross_validate(job, folds_of(splits, job.binning.targets), seed)
-
-
-def cross_validate(whole: Job, folds: list[tuple[Rows, Rows]], seed: int) -> Any:
-    """`xgb.cv` splits a blank matrix, and its `fpreproc` puts each fold's own in that place."""
+    if isinstance(data, xgb.DMatrix):
+        call = call_on_matrix(request)
+        return cv_on_matrix(replace(call, arguments=call.arguments | splits._asdict()))
+    whole, binning, settings = open_job(request)
     jobs = []
-    for rows in folds:
-        train, test = map(whole.binning.take, rows)
+    samplers = []
+    for rows in folds_of(splits, binning.targets):
+        train, test = map(binning.take, rows)
         evals = EvalSet("train", train), EvalSet("test", test)
-        jobs.append(replace(whole, binning=train, evals=evals))
-    with ExitStack() as stack:
-        runs = [stack.enter_context(job.start()) for job in jobs]
-        matrices = ((run.matrix, run.evals[1][0]) for run in runs)
-        callbacks = [_Folds(jobs, runs), *(whole.arguments.get("callbacks") or ())]
+        jobs.append(replace(whole, plan=replace(whole.plan, table=train, evals=evals)))
+        samplers.append(request.sampling_callbacks(settings, train.targets))
+    return _cross_validate(jobs, samplers, seed)
+
+
+def _cross_validate(jobs: list[Job], samplers: list[list[Any]], seed: int) -> Any:
+    """`xgb.cv` splits a blank matrix, and its `fpreproc` puts each fold's own in that place."""
+    whole = jobs[0]
+    stand_ins = (job.stand_ins() for job in jobs)
+
+    def next_fold(blank_train: Any, blank_test: Any, params: Any) -> tuple[Any, Any, Any]:
+        training, evals = next(stand_ins)
+        return training, evals[1][0], params
+
+    grow = GrowFolds(lambda number, fold: None if whole.reason else jobs[number].plan)
+    folds = _Folds([job.plan for job in jobs], samplers)
+    callbacks = [grow, folds, *(whole.arguments.get("callbacks") or ())]
+    with closing(grow), limit_threads(whole.threads):
         return _host.stock_cv(
-            dtrain=xgb.DMatrix(np.zeros((1, 1))),
-            folds=[([0], [0])] * len(runs),
-            fpreproc=lambda train, test, params: (*next(matrices), params),
+            dtrain=xgb.DMatrix(np.zeros((1, 1)), nthread=1),
+            folds=[([0], [0])] * len(jobs),
+            fpreproc=next_fold,
             seed=seed,
             **whole.arguments | {"callbacks": callbacks},
         )
@@ -95,42 +113,44 @@ def cross_validate(whole: Job, folds: list[tuple[Rows, Rows]], seed: int) -> Any
 class _Fold(xgb.training.CVPack):
     """A fold as callbacks see it. Its real matrices are built only if one asks for them."""
 
-    def __init__(self, booster: xgb.Booster, job: Job, run: Run) -> None:
-        self.bst, self.watchlist, self._job, self._run = booster, run.evals, job, run
+    def __init__(self, stock: xgb.training.CVPack, plan: Plan) -> None:
+        self.bst = stock.bst
+        self.watchlist = stock.watchlist
+        self._stand_in = stock.dtrain
+        self._plan = plan
 
     @property
     def dtrain(self) -> xgb.DMatrix:  # type: ignore[override]
-        return self._job.binning.matrix()
+        return self._plan.matrices()[0]
 
     @property
     def dtest(self) -> xgb.DMatrix:  # type: ignore[override]
-        return self._job.evals[1].matrix(self.dtrain)
+        return self._plan.matrices()[1][1][0]
 
     def update(self, iteration: int, fobj: Any) -> None:
-        self.bst.update(self._run.matrix, iteration, fobj)
+        self.bst.update(self._stand_in, iteration, fobj)
 
 
 class _Folds(xgb.callback.TrainingCallback):
-    """Shows each fold's booster to that fold's driver."""
+    """Puts `_Fold` in the place of XGBoost's folds, and shows each booster to its own sampler."""
 
-    def __init__(self, jobs: list[Job], runs: list[Run]) -> None:
+    def __init__(self, plans: list[Plan], samplers: list[list[Any]]) -> None:
         super().__init__()
-        self._jobs, self._runs = jobs, runs
+        self._plans = plans
+        self._samplers = samplers
 
     def before_training(self, model: Any) -> Any:
-        model.cvfolds = list(map(_Fold, _host.boosters_of(model), self._jobs, self._runs))
-        self._tell("before_training", model)
+        model.cvfolds = list(map(_Fold, model.cvfolds, self._plans))
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-        self._tell("before_iteration", model, epoch, evals_log)
+        for fold, samplers in zip(model.cvfolds, self._samplers, strict=True):
+            for sampler in samplers:
+                sampler.before_iteration(fold.bst, epoch, evals_log)
         return False
 
     def after_training(self, model: Any) -> Any:
-        self._tell("after_training", model)
+        for fold, samplers in zip(model.cvfolds, self._samplers, strict=True):
+            for sampler in samplers:
+                sampler.after_training(fold.bst)
         return model
-
-    def _tell(self, event: str, model: Any, *arguments: Any) -> None:
-        for booster, run in zip(_host.boosters_of(model), self._runs, strict=True):
-            if run.driver:
-                getattr(run.driver, event)(booster, *arguments)

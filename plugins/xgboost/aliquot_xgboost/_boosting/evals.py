@@ -1,89 +1,90 @@
-"""Evaluation sets, in the forms that XGBoost and aliquot each need."""
+"""Scoring evaluation sets, whose margins the grower keeps up to date."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
-import aliquot
-from aliquot.trees import Table
+from aliquot._trees import Metric, metric_named
 from aliquot_xgboost import _host
-from aliquot_xgboost._data.binning import Binning, Inputs
-from aliquot_xgboost._data.categories import codes_of
-from aliquot_xgboost._data.features import dense_parts
-from aliquot_xgboost._data.prepared import Prepared, read_for_evaluation
-from aliquot_xgboost._data.targets import on_host
+from aliquot_xgboost._boosting.params import TRANSFORMS
+from aliquot_xgboost._data.table import Table
 
 
-@dataclass(frozen=True, eq=False)
-class EvalSet:
+class EvalSet(NamedTuple):
     name: str
-    data: Binning | xgb.DMatrix
+    table: Table
 
-    @classmethod
-    def of(cls, data: Any, name: str, training: Prepared) -> "EvalSet":
-        """Check one of `evals`."""
-        if not isinstance(name, str):
-            raise aliquot.InvalidTypeError("each of evals is (data, name), as in ((x, y), 'valid')")
-        if isinstance(data, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
-            raise aliquot.InvalidTypeError(
-                f"the evaluation set {name!r} is binned on other cuts; give what it was built from"
-            )
-        if isinstance(data, xgb.DMatrix):
-            return cls(name, data)
-        like, named, called = training._binning, training._named, f"the evaluation set {name!r}"
-        if isinstance(data, Prepared):
-            if data._binning.reference is not like.reference:
-                raise aliquot.InvalidValueError(f"prepare {called} with ref= the training data")
-            return cls(name, data._binning)
-        if isinstance(data, tuple) and len(data) == 2:
-            data, named = data[0], {"label": data[1]}
-        return cls(name, read_for_evaluation(Inputs(data, named), like, called))
+
+class Evaluator:
+    """Gives what `Booster.eval_set` would, for one choice of metrics and of targets.
+
+    The usual metrics are compiled. For any other, a booster with no trees scores the margins.
+    """
+
+    def __init__(
+        self,
+        settings: _host.Settings,
+        sets: Sequence[EvalSet],
+        margins: Sequence[NDArray[np.float32]],
+        make_scorer: Callable[[], xgb.Booster],
+    ) -> None:
+        self._sets = sets
+        self._margins = margins
+        self._make_scorer = make_scorer
+        self._compiled = [
+            _compiled_metrics(settings, each.table, own)
+            for each, own in zip(sets, margins, strict=True)
+        ]
+        self._carriers: dict[int, xgb.DMatrix] = {}
+
+    def evaluate(self, iteration: int, custom_metric: Any, output_margin: bool) -> str:
+        line = f"[{iteration}]"
+        for number, (name, _) in enumerate(self._sets):
+            compiled = self._compiled[number]
+            if compiled is None:
+                scored = self._scorer.eval_set([(self._carrier(number), name)], iteration)
+                line += scored.removeprefix(f"[{iteration}]")
+            else:
+                line += "".join(f"\t{name}-{key}:{metric():.17f}" for key, metric in compiled)
+        for number, (name, table) in enumerate(self._sets if custom_metric else ()):
+            predictions = self._scorer.predict(self._carrier(number), output_margin=output_margin)
+            found = custom_metric(predictions, table.for_user())
+            for key, value in found if isinstance(found, list) else [found]:
+                line += f"\t{name}-{key}:{float(value):f}"
+        return line
 
     @cached_property
-    def labels(self) -> xgb.DMatrix:
-        """A matrix of its targets, and one blank feature."""
-        if isinstance(given := self.data, Binning):
-            return given.targets.without_features()
-        matrix = xgb.DMatrix(np.full((n := given.num_row(), 1), np.nan, np.float32))
-        edges = given.get_uint_info("group_ptr")
-        matrix.set_info(
-            label=given.get_label().reshape(n, -1) if n else None,
-            weight=given.get_weight(),
-            group=np.diff(edges) if len(edges) else None,
-        )
-        return matrix
+    def _scorer(self) -> xgb.Booster:
+        return self._make_scorer()
 
-    def matrix(self, ref: xgb.DMatrix) -> xgb.DMatrix:
-        """Return it for XGBoost, beside the training matrix `ref`."""
-        return self.data.matrix(ref) if isinstance(self.data, Binning) else self.data
+    def _carrier(self, number: int) -> xgb.DMatrix:
+        """Return a matrix that has a set's targets, and its margins as base margins."""
+        table = self._sets[number].table
+        if number not in self._carriers:
+            self._carriers[number] = _host.targets_of(table.for_user())
+        carrier = self._carriers[number]
+        if n_rows := carrier.num_row():
+            carrier.set_base_margin(self._margins[number][:, :n_rows].T)
+        return carrier
 
-    def margins(self, booster: xgb.Booster, rounds: int) -> NDArray[np.float32]:
-        if isinstance(self.data, Binning):
-            return self.data.margins(booster, rounds)
-        return booster.predict(self.data, output_margin=True)
 
-    def table(self, like: Binning) -> Table:
-        """Return it binned `like` the training data."""
-        if isinstance(given := self.data, Binning):
-            return given.table
-        return Table(self._values(given, like), given.num_row(), like.cuts(), like.backend)
-
-    def _values(self, matrix: xgb.DMatrix, like: Binning) -> Iterator[NDArray[Any]]:
-        """Yield the features as dense parts, with categories coded as in training."""
-        if (width := matrix.num_col()) != len(like.source.names):
-            message = f"{self.name!r} has {width} features, and training {len(like.source.names)}"
-            raise aliquot.InvalidValueError(message)
-        known, names = like.features.categories, like.features.names or []
-        own = {n: c for n, c in _host.categories_of(matrix).items() if n in known}
-        recoded = {
-            names.index(n): np.append(codes_of(c, known[n], n), np.nan) for n, c in own.items()
-        }
-        for part in map(on_host, dense_parts(matrix.get_data())):
-            for column, codes in recoded.items():
-                part[:, column] = codes[np.nan_to_num(part[:, column], nan=-1).astype(int)]
-            yield part
+def _compiled_metrics(
+    settings: _host.Settings, table: Table, margins: NDArray[np.float32]
+) -> list[tuple[str, Metric]] | None:
+    """Return a set's metrics by name, or `None` if any of them is not compiled."""
+    if settings.objective not in TRANSFORMS or not table.targets.fits_weights:
+        return None
+    metrics = []
+    for config in settings.metrics:
+        if config.get("lambdarank_param", {}).get("ndcg_exp_gain") == "0":
+            return None
+        name = config["name"]
+        metric = metric_named(name, TRANSFORMS[settings.objective], margins, table.targets.labels)
+        if metric is None:
+            return None
+        metrics.append((name, metric))
+    return metrics

@@ -23,7 +23,7 @@ class FoldOptions(NamedTuple):
 
 
 def folds_of(options: FoldOptions, targets: Targets) -> list[tuple[Rows, Rows]]:
-    """Return each fold's rows for training and for testing, sorted."""
+    """Return each fold's rows for training and for testing. Given ones keep their order."""
     nfold, stratified, folds, seed, shuffle = options
     n_rows, groups = len(targets.label), _groups(targets)
     if folds is None:
@@ -76,4 +76,4 @@ def _checked(given: Any, targets: Targets) -> Rows:
             raise aliquot.InvalidValueError(
                 "a fold must have all the rows of a query once, or none"
             )
-    return np.sort(rows.astype(np.int64, copy=False), kind="stable")
+    return rows.astype(np.int64, copy=False)

@@ -1,92 +1,60 @@
-"""One run of training, once its data is sketched, and the three ways to carry it out."""
+"""One call of `xgb.train`, with aliquot growing the trees or with a reason why it does not."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import xgboost as xgb
 
 from aliquot.hosts import limit_threads
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import report
-from aliquot_xgboost._boosting.deferred import OwnTrees
-from aliquot_xgboost._boosting.evals import EvalSet
-from aliquot_xgboost._boosting.fallback import fallback_reason, left_to_xgboost
-from aliquot_xgboost._boosting.own_trees import BoostingState
-from aliquot_xgboost._boosting.shard_schedule import ShardSchedule
-from aliquot_xgboost._boosting.shard_size import default_rate
-from aliquot_xgboost._callback.draws import SamplerOptions
-from aliquot_xgboost._data.binning import Binning
-from aliquot_xgboost._data.schema import SaveSchema
-
-
-class Run(NamedTuple):
-    """What XGBoost's loop over the rounds is given."""
-
-    matrix: xgb.DMatrix
-    evals: list[tuple[xgb.DMatrix, str]]
-    driver: OwnTrees | ShardSchedule | None = None
-    """The callback that takes over each round."""
-    reason: str = ""
-    """Why there is none."""
+from aliquot_xgboost._boosting.booster import Grow
+from aliquot_xgboost._boosting.trainer import Evals, Plan
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    settings: _host.Settings
-    binning: Binning
-    evals: Sequence[EvalSet]
+    plan: Plan
     arguments: dict[str, Any]
-    """The arguments of `xgb.train` or `xgb.cv`, which run the rounds, but for matrices."""
-    sampling: SamplerOptions
-    rate: Any = None
-    wants_shards: bool = False
+    """The arguments of `xgb.train` or of `xgb.cv`, which run the rounds, but for the matrices."""
+    threads: int
+    """The most threads to use, or 0 for all."""
+    reason: str | None = None
+    """Why XGBoost must grow the trees, if it must."""
 
-    def train(self) -> xgb.Booster:
-        model = self.arguments.get("xgb_model")
-        first = 0 if model is None else model.num_boosted_rounds()
-        with self.start() as (matrix, evals, driver, reason):
-            own = [SaveSchema(self.binning.schema), *([driver] if driver else [])]
-            callbacks = {"callbacks": [*own, *(self.arguments.get("callbacks") or ())]}
-            booster = _host.stock_train(dtrain=matrix, evals=evals, **self.arguments | callbacks)
-        if driver is None:
-            rounds = [(self.settings.subsample, reason)] * (booster.num_boosted_rounds() - first)
-            return report.record(booster, first, rounds, saved=False)
-        saved = isinstance(driver, ShardSchedule) or driver.grew
-        return report.record(booster, first, driver.rounds, saved=saved)
+    def stand_ins(self) -> tuple[xgb.DMatrix, Evals]:
+        """Return the matrices that XGBoost's loop is given."""
+        if self.reason:
+            return self.plan.matrices()
+        evals = [(each.table.stand_in, each.name) for each in self.plan.evals]
+        return self.plan.table.stand_in, evals
 
-    @contextmanager
-    def start(self) -> Iterator[Run]:
-        """Choose who grows the trees, and on what."""
-        binning, rate, objective = self.binning, self.rate, self.arguments.get("obj")
-        takes_rate = "rate" in self.sampling.sampler.needs
-        if self.wants_shards and takes_rate and rate is None:
-            rate = default_rate(binning.targets.label, len(binning.source.names), self.settings)
-        if self.wants_shards and not (takes_rate and rate == 1):
-            yield self._on_shards(rate)
-        elif rate == 1:
-            yield self._by_xgboost("of rate=1")
-        elif reason := fallback_reason(self.settings, binning, objective):
-            yield self._by_xgboost(reason)
-        else:
-            seed = self.settings.seed if self.sampling.seed is None else self.sampling.seed
-            given = binning, self.evals, objective
-            trees = OwnTrees(*given, partial(BoostingState, *given, seed, self.sampling.backend))
-            with closing(trees), limit_threads(self.settings.threads):
-                yield Run(binning.placeholder, trees.placeholders, trees)
+    def train(self, *, saves_report: bool) -> xgb.Booster:
+        training, evals = self.stand_ins()
+        arguments = self.arguments | {"dtrain": training, "evals": evals}
+        if self.reason:
+            return left_alone(_host.stock_train(**arguments), arguments, self.reason)
+        grow = Grow(self.plan, training, evals)
+        arguments["callbacks"] = [grow, *(arguments.get("callbacks") or ())]
+        try:
+            with limit_threads(self.threads):
+                returned = _host.stock_train(**arguments)
+        finally:
+            if grow.booster is not None:
+                grow.booster.close()
+        assert grow.booster is not None
+        trainer = grow.booster.trainer
+        trainer.load_trees()
+        booster = report.without_report(trainer.booster if returned is grow.booster else returned)
+        return report.record(booster, trainer.first_round, trainer.rounds, saved=saves_report)
 
-    def _on_shards(self, rate: Any) -> Run:
-        sampling, blank = (
-            replace(self.sampling, group=self.binning.targets.group),
-            self.binning.placeholder,
-        )
-        rounds, objective = self.arguments["num_boost_round"], self.arguments.get("obj")
-        schedule = ShardSchedule(self.binning, sampling, self.settings, rate, rounds, objective)
-        return Run(blank, [(each.matrix(blank), each.name) for each in self.evals], schedule)
 
-    def _by_xgboost(self, reason: str) -> Run:
-        whole = self.binning.matrix()
-        evals = [(each.matrix(whole), each.name) for each in self.evals]
-        return Run(whole, evals, reason=left_to_xgboost(reason))
+def left_alone(booster: xgb.Booster, arguments: dict[str, Any], reason: str) -> xgb.Booster:
+    """Let `report` say why XGBoost trained a booster. The model stays as XGBoost made it."""
+    model = arguments.get("xgb_model")
+    if model is not None and not isinstance(model, xgb.Booster):
+        model = xgb.Booster(model_file=model)
+    first = min(0 if model is None else model.num_boosted_rounds(), booster.num_boosted_rounds())
+    share = float(dict(arguments["params"] or {}).get("subsample") or 1)
+    rounds = [(share, report.left_to_xgboost(reason))] * (booster.num_boosted_rounds() - first)
+    return report.record(booster, first, rounds, saved=False)

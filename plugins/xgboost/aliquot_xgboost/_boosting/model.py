@@ -1,120 +1,140 @@
 """XGBoost's stored model, which is the one way to give a booster trees."""
 
-import copy
-import json
 from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 import xgboost as xgb
+from numpy.typing import NDArray
 
-from aliquot.trees import Tree
+from aliquot._trees import Tree
 from aliquot_xgboost._boosting import ubjson
 
 _NO_PARENT = 2**31 - 1
-_ARRAY_TYPES = {
-    **dict.fromkeys(["base_weights", "leaf_weights", "split_conditions"], np.float32),
-    **dict.fromkeys(["loss_changes", "sum_hessian"], np.float32),
-    **dict.fromkeys(["left_children", "right_children", "parents", "split_indices"], np.int32),
-    **dict.fromkeys(["categories", "categories_nodes"], np.int32),
-    **dict.fromkeys(["categories_segments", "categories_sizes"], np.int64),
-    **dict.fromkeys(["default_left", "split_type"], np.uint8),
-}
 
 
 class ModelDocument:
-    """A booster's first `rounds`, and those added since. Each tree is encoded once."""
+    """A booster's model, and the rounds that have been added since. Each tree is encoded once."""
 
-    def __init__(self, booster: xgb.Booster, rounds: int) -> None:
+    def __init__(self, booster: xgb.Booster) -> None:
         self._document = ubjson.decode(BytesIO(booster.save_raw("ubj")))
-        self._forest = forest = _forest(self._document)
-        edges = list(map(int, forest["iteration_indptr"][: rounds + 1]))
-        forest["iteration_indptr"] = edges
-        forest["tree_info"] = list(map(int, forest["tree_info"][: edges[-1]]))
-        forest["trees"] = list(map(ubjson.encode, forest["trees"][: edges[-1]]))
+        self._learner = self._document["learner"]
+        self._forest = self._learner["gradient_booster"].get("model", {})
+        self._waiting: list[Tree] = []
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model is an unweighted sum of trees with one number in each leaf."""
+        stored = self._learner["gradient_booster"]
+        if stored["name"] != "gbtree":
+            return False
+        has_weights = len(stored.get("weight_drop", ())) or len(self._forest.get("weight_drop", ()))
+        leaf_sizes = {int(tree["tree_param"]["size_leaf_vector"]) for tree in self._forest["trees"]}
+        return not has_weights and leaf_sizes <= {0, 1}
 
     @property
     def rounds(self) -> int:
         return len(self._forest["iteration_indptr"]) - 1
 
+    def keep_rounds(self, count: int) -> None:
+        """Keep only the first rounds, and get ready for more."""
+        forest = self._forest
+        edges = list(map(int, forest["iteration_indptr"][: count + 1]))
+        forest["iteration_indptr"] = edges
+        forest["tree_info"] = list(map(int, forest["tree_info"][: edges[-1]]))
+        forest["trees"] = list(map(ubjson.encode, forest["trees"][: edges[-1]]))
+
     def add_round(self, trees: Sequence[Tree]) -> None:
-        features = self._document["learner"]["learner_model_param"]["num_feature"]
-        stored = self._forest["trees"]
-        for output, tree in enumerate(trees):
-            stored.append(_encoded(_fields(tree, features) | {"id": len(stored)}))
-            self._forest["tree_info"].append(output)
-        self._forest["iteration_indptr"].append(len(stored))
+        self._waiting += trees
+        self._forest["tree_info"] += range(len(trees))
+        self._forest["iteration_indptr"].append(len(self._forest["tree_info"]))
 
     def load_into(self, booster: xgb.Booster) -> None:
-        self._document["learner"]["attributes"] = booster.attributes()
-        self._forest["gbtree_model_param"]["num_trees"] = str(len(self._forest["trees"]))
-        _load(booster, self._document)
+        """Give the booster all the trees. Its attributes, names and parameters stay as they are."""
+        stored = self._forest["trees"]
+        if self._waiting:
+            n_features = self._learner["learner_model_param"]["num_feature"]
+            stored += _encode_trees(self._waiting, len(stored), n_features)
+            self._waiting = []
+        self._forest["gbtree_model_param"]["num_trees"] = str(len(stored))
+        self._learner["attributes"] = booster.attributes()
+        self._learner["feature_names"] = list(booster.feature_names or ())
+        self._learner["feature_types"] = list(booster.feature_types or ())
+        config = booster.save_config()
+        booster.load_model(bytearray(ubjson.encode(self._document)))
+        booster.load_config(config)
 
     def without_trees(self, booster: xgb.Booster) -> xgb.Booster:
         """Return a booster with the objective and metrics of this one, for one unnamed column."""
-        document = copy.deepcopy(self._document)
-        learner, forest = document["learner"], _forest(document)
-        learner |= {"feature_names": [], "feature_types": [], "attributes": {}}
-        learner["learner_model_param"]["num_feature"] = "1"
-        forest |= {"trees": [], "tree_info": [], "iteration_indptr": [0]}
+        forest = self._forest | {"trees": [], "tree_info": [], "iteration_indptr": [0]}
         forest["cats"] = {name: [] for name in forest["cats"]}
-        forest["gbtree_model_param"]["num_trees"] = "0"
+        forest["gbtree_model_param"] = forest["gbtree_model_param"] | {"num_trees": "0"}
+        learner = self._learner | {"feature_names": [], "feature_types": [], "attributes": {}}
+        learner["learner_model_param"] = learner["learner_model_param"] | {"num_feature": "1"}
+        learner["gradient_booster"] = learner["gradient_booster"] | {"model": forest}
+        document = self._document | {"learner": learner}
         empty = xgb.Booster(model_file=bytearray(ubjson.encode(document)))
         empty.load_config(booster.save_config())
         return empty
 
 
-def scale_statistics(booster: xgb.Booster, factors: Sequence[float]) -> None:
-    """Multiply the cover and gain of the latest rounds' trees, each round by its factor."""
-    forest = _forest(document := json.loads(booster.save_raw("json")))
-    edges = forest["iteration_indptr"][-len(factors) - 1 :]
-    for factor, start, stop in zip(factors, edges, edges[1:], strict=False):
-        for tree in forest["trees"][start:stop]:
-            for name in "sum_hessian", "loss_changes":
-                tree[name] = np.multiply(tree[name], factor)
-    forest["trees"] = list(map(_encoded, forest["trees"]))
-    _load(booster, document)
-
-
-def _forest(document: dict[str, Any]) -> dict[str, Any]:
-    booster = document["learner"]["gradient_booster"]
-    return booster.get("gbtree", booster)["model"]  # type: ignore[no-any-return]
-
-
-def _load(booster: xgb.Booster, document: dict[str, Any]) -> None:
-    config = booster.save_config()
-    booster.load_model(bytearray(ubjson.encode(document)))
-    booster.load_config(config)
-
-
-def _encoded(tree: dict[str, Any]) -> bytes:
-    arrays = {name: np.asarray(tree[name], t) for name, t in _ARRAY_TYPES.items() if name in tree}
-    return ubjson.encode(tree | arrays)
-
-
-def _fields(tree: Tree, features: str) -> dict[str, Any]:
-    leaf, n = tree.left < 0, len(tree.left)
-    values, inner = tree.value, np.flatnonzero(~leaf)
-    parents, kinds = np.full(n, _NO_PARENT), np.zeros(n, int)
-    parents[tree.left[inner]] = parents[tree.left[inner] + 1] = inner
-    kinds[list(tree.categories)] = 1
-    sizes = np.array([len(codes) for codes in tree.categories.values()], int)
-    arrays = {
-        "base_weights": np.where(leaf, values, tree.step),
-        "categories": np.concatenate([sizes[:0], *tree.categories.values()]),
-        "categories_nodes": np.flatnonzero(kinds),
-        "categories_segments": np.cumsum(sizes) - sizes,
-        "categories_sizes": sizes,
-        "default_left": tree.default_left,
-        "left_children": tree.left,
-        "loss_changes": tree.gain,
-        "parents": parents,
-        "right_children": tree.left + ~leaf,
-        "split_conditions": np.where(leaf, values, tree.threshold),
-        "split_indices": tree.feature,
-        "split_type": kinds,
-        "sum_hessian": tree.cover,
+def _encode_trees(trees: Sequence[Tree], first_id: int, n_features: str) -> list[bytes]:
+    """Return each tree as UBJSON. The work is done on the nodes of all the trees at once."""
+    nodes = np.frombuffer(b"".join(tree.nodes.data for tree in trees), trees[0].nodes.dtype)
+    sizes = np.array([len(tree.nodes) for tree in trees])
+    is_leaf = nodes["left"] < 0
+    by_node = {
+        "base_weights": np.where(is_leaf, nodes["value"], nodes["weight"]),
+        "default_left": nodes["default_left"].astype(np.uint8),
+        "left_children": nodes["left"],
+        "loss_changes": nodes["gain"],
+        "parents": np.where(nodes["parent"] < 0, np.int32(_NO_PARENT), nodes["parent"]),
+        "right_children": nodes["left"] + ~is_leaf,
+        "split_conditions": np.where(is_leaf, nodes["value"], nodes["threshold"]),
+        "split_indices": nodes["column"],
+        "split_type": nodes["is_categorical"].astype(np.uint8),
+        "sum_hessian": nodes["cover"],
     }
-    shape = {"num_deleted": "0", "num_feature": features, "num_nodes": str(n)}
-    return arrays | {"tree_param": shape | {"size_leaf_vector": "1"}}
+    members = [ubjson.array_members(name, values, sizes) for name, values in by_node.items()]
+    for name, (values, counts) in _category_arrays(trees, nodes, sizes).items():
+        members.append(ubjson.array_members(name, values, counts))
+    shape = {"num_deleted": "0", "num_feature": n_features, "size_leaf_vector": "1"}
+    shapes = {
+        size: ubjson.member("tree_param", shape | {"num_nodes": str(size)})
+        for size in set(sizes.tolist())
+    }
+    members.append([shapes[size] for size in sizes.tolist()])
+    members.append([ubjson.member("id", first_id + number) for number in range(len(trees))])
+    return [b"".join([b"{", *own, b"}"]) for own in zip(*members, strict=True)]
+
+
+def _category_arrays(
+    trees: Sequence[Tree], nodes: NDArray[Any], sizes: NDArray[Any]
+) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+    """Return the arrays of the categorical splits, each with the number of entries of each tree."""
+    splits = np.flatnonzero(nodes["is_categorical"])
+    tree_of_split = np.searchsorted(np.cumsum(sizes), splits, side="right")
+    sets = np.concatenate([tree.category_sets for tree in trees])
+    # Only words that have a bit are unpacked, since a column may have thousands of categories.
+    split_of_word, word = np.nonzero(sets)
+    words = sets[split_of_word, word].astype("<i8").view(np.uint8)
+    bits = np.flatnonzero(np.unpackbits(words, bitorder="little").view(bool))
+    codes = word[bits >> 6] * 64 + (bits & 63)
+    split_of_code = split_of_word[bits >> 6]
+    n_codes = np.bincount(split_of_code, minlength=len(splits))
+    # A set that sends missing values right ends with their code, which is no category.
+    has_missing = ~nodes["default_left"][splits]
+    codes = np.delete(codes, np.cumsum(n_codes)[has_missing] - 1)
+    n_codes -= has_missing
+
+    splits_by_tree = np.bincount(tree_of_split, minlength=len(trees))
+    codes_by_tree = np.bincount(tree_of_split, n_codes, len(trees)).astype(np.int64)
+    first_code = np.cumsum(n_codes) - n_codes - (np.cumsum(codes_by_tree) - codes_by_tree)[tree_of_split]
+    numbers = splits - (np.cumsum(sizes) - sizes)[tree_of_split]
+    return {
+        "categories": (codes.astype(np.int32), codes_by_tree),
+        "categories_nodes": (numbers.astype(np.int32), splits_by_tree),
+        "categories_segments": (first_code.astype(np.int64), splits_by_tree),
+        "categories_sizes": (n_codes.astype(np.int64), splits_by_tree),
+    }

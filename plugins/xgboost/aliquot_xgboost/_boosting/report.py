@@ -10,6 +10,8 @@ import aliquot
 from aliquot_xgboost._data.attributes import dumped, loaded
 
 _KEY, _VERSION = "aliquot_report", 1
+_BY_XGBOOST = "XGBoost grew the trees, because "
+_ON_SHARDS = "rate= or sampler= asked for it"  # in stored reports of rounds that XGBoost grew
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,12 @@ class Report:
     """For each round, the share of the rows that its splits were searched on."""
     reasons: tuple[str, ...]
     """For each round, why."""
+
+    @property
+    def grower(self) -> str:
+        """`"aliquot"` if it grew every one of these trees, and else `"xgboost"`."""
+        by_xgboost = [reason.startswith((_BY_XGBOOST, _ON_SHARDS)) for reason in self.reasons]
+        return "xgboost" if any(by_xgboost) or not self.reasons else "aliquot"
 
     def __str__(self) -> str:
         lines, start = [f"{'rounds':<12}{'rows':<14}why"], self.first_round
@@ -38,9 +46,9 @@ class Report:
 def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
     """Return what `train` sampled, when, and why, or `None` for a booster that it did not train.
 
-    It takes a fitted estimator too. The report is saved with the model. But where XGBoost trained
-    on all the rows, the model is left just as XGBoost made it, and only the object and its pickles
-    have the report. A slice of the booster keeps the report from its start, wherever it begins.
+    It takes a fitted estimator too. The report is saved with the model. But under `enable()`, or
+    where XGBoost grew the trees, the model has only what XGBoost would give it, and just the object
+    and its pickles have the report. A slice of the booster keeps the report from its start, wherever it begins.
     """
     model = booster.get_booster() if isinstance(booster, xgb.XGBModel) else booster
     if not isinstance(model, xgb.Booster):
@@ -54,6 +62,11 @@ def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
         return Report(first, shares, tuple(str(stored["reasons"][why]) for _, why in rounds))
 
     return loaded(model, _KEY, _VERSION, parse)
+
+
+def left_to_xgboost(why: str) -> str:
+    """Return the reason of a round that XGBoost grew. `why` goes on from "because"."""
+    return _BY_XGBOOST + why
 
 
 def without_report(booster: xgb.Booster) -> xgb.Booster:

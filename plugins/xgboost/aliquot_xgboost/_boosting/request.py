@@ -1,26 +1,31 @@
-"""From the arguments of `train` or `cv` to a `Job`: check them, and sketch the data."""
+"""From the arguments of `train` or `cv` to what is run: check them, and open the data."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import xgboost as xgb
 
 import aliquot
-from aliquot.rows import SamplerLike, as_sampler
+from aliquot.hosts import limit_threads
+from aliquot.rows import SamplerLike
 from aliquot_xgboost import _host
+from aliquot_xgboost._boosting import support
 from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.job import Job
+from aliquot_xgboost._boosting.matrix_jobs import Call
+from aliquot_xgboost._boosting.params import split_off_search, thread_limit
 from aliquot_xgboost._boosting.report import without_report
-from aliquot_xgboost._boosting.shards import Disjoint
-from aliquot_xgboost._callback.draws import SamplerOptions, check_request
-from aliquot_xgboost._callback.subsample import Subsample
-from aliquot_xgboost._data.binning import Binning
+from aliquot_xgboost._boosting.sampling import check_sampling, search_sample
+from aliquot_xgboost._boosting.state import GrowerOptions
+from aliquot_xgboost._boosting.trainer import Plan
+from aliquot_xgboost._data.binning import Binning, Inputs
 from aliquot_xgboost._data.classes import Classes, listed, warn_of_weighted_majority
+from aliquot_xgboost._data.dmatrix import MatrixTable
 from aliquot_xgboost._data.matrix import check_options
-from aliquot_xgboost._data.prepared import Prepared, changed, read_for_training
+from aliquot_xgboost._data.prepared import Prepared, changed, read_for_evaluation, read_for_training
 from aliquot_xgboost._data.schema import Schema
-
-_LEAST_RATE = 1e-6
+from aliquot_xgboost._data.targets import Targets
 
 
 class Request(NamedTuple):
@@ -35,23 +40,24 @@ class Request(NamedTuple):
     seed: int | None = None
     evals: Sequence[tuple[Any, str]] = ()
 
+    def sampling_callbacks(self, settings: _host.Settings, targets: Targets) -> list[Any]:
+        """Return the callback that `rate` or `sampler` asks for, if either does."""
+        options = {"group": targets.group, "registry": self.options["registry"]}
+        callbacks = search_sample(self.rate, self.sampler, self.seed, len(targets.label), **options)
+        for callback in callbacks:
+            callback.check(settings, self.arguments["obj"], targets.group_sizes is not None)
+        return callbacks
 
-def job_of(request: Request) -> Job:
-    data, label, options, arguments, rate, sampler, seed, evals = request
-    registry = options["registry"] or aliquot.Registry.default()
-    chosen = Disjoint() if sampler is None else as_sampler(sampler, registry)
-    _check_sampling(rate, arguments["callbacks"])
-    check_request(chosen, rate, seed, rate_optional=True)
+
+def open_job(request: Request) -> tuple[Job, Binning, _host.Settings]:
+    """Return the job without any sampling, its training data, and its settings."""
+    data, label, options, arguments = request[:4]
+    check_sampling(
+        request.rate, request.sampler, request.seed, arguments["callbacks"], options["registry"]
+    )
     model = copy_of(arguments.get("xgb_model"))
-    if isinstance(data, Prepared):
-        _check_prepared(data._binning, label, options, model)
-    max_bin = data._binning.max_bin if isinstance(data, Prepared) else None
-    if max_bin and (asked := dict(arguments["params"]).get("max_bin")) not in (None, max_bin):
-        raise aliquot.InvalidValueError(
-            f"max_bin is {max_bin}, but {asked} in params; prepare the data with max_bin={asked}"
-        )
-    max_bin = options["max_bin"] or max_bin or getattr(options["ref"], "max_bin", None)
-    params = _with(arguments["params"], max_bin=max_bin, nthread=options["nthread"])
+    params, is_exact = split_off_search(arguments["params"])
+    params = _with(params, max_bin=_max_bin(request, params, model), nthread=options["nthread"])
     settings = _settings(params, model, n_classes=2)
     check_options(settings.max_bin, options["ref"], options["cuts"])
     if settings.ranks and options["group"] is not None and options["qid"] is None:
@@ -59,30 +65,102 @@ def job_of(request: Request) -> Job:
             f"{settings.objective} takes its queries from qid=, an id for each row; group= only "
             "keeps rows together in a sample"
         )
-    sampling = SamplerOptions(chosen, seed, None, registry.backend("cpu"))
-    if wants_shards := rate not in (None, 1) or sampler is not None:
-        sampling.check(settings, arguments["obj"] is not None)
 
-    resolved = {"max_bin": settings.max_bin, "nthread": settings.threads, "registry": registry}
-    prepared = (
-        data
-        if isinstance(data, Prepared)
-        else read_for_training(data, label, options | resolved, model)
-    )
+    resolved = options | {"max_bin": settings.max_bin, "nthread": settings.threads}
+    is_prepared = isinstance(data, Prepared)
+    prepared = data if is_prepared else read_for_training(data, label, resolved, model)
     binning = prepared._binning
     if (classes := binning.targets.classes) is not None:
         params = _with_classes(params, settings, classes)
         settings = _settings(params, model, len(classes))
         positive = dict(params).get("scale_pos_weight")
         warn_of_weighted_majority(binning.targets.label, classes, positive)
-    eval_sets = [EvalSet.of(each, name, prepared) for each, name in evals]
+    evals = [_eval_set(each, name, prepared) for each, name in request.evals]
+
+    objective = arguments["obj"]
+    with limit_threads(thread_limit(settings)):
+        reason = (
+            support.reason_in_settings(settings, objective)
+            or support.reason_in_reading(binning.read_options)
+            or support.reason_in_model(model, binning.placeholder)
+            or support.reason_in_table(binning, settings, objective)
+        )
+    plan = Plan(binning, evals, GrowerOptions(objective, is_exact, request.seed))
     arguments = arguments | {"params": params} | ({} if model is None else {"xgb_model": model})
-    return Job(settings, binning, eval_sets, arguments, sampling, rate, wants_shards)
+    return Job(plan, arguments, thread_limit(settings), reason), binning, settings
+
+
+def call_on_matrix(request: Request) -> Call:
+    """Return the call of XGBoost's that a request on a `DMatrix` stands for.
+
+    A matrix has its labels, so the arguments after it are those of `xgb.train`: the number of
+    rounds where a source's label would be, and then the evaluation sets.
+    """
+    arguments = request.arguments | {"dtrain": request.data}
+    if request.evals:
+        arguments["evals"] = request.evals
+    if request.label is not None:
+        if isinstance(arguments["num_boost_round"], list | tuple):
+            arguments["evals"] = arguments["num_boost_round"]
+        if not isinstance(request.label, Integral):
+            raise aliquot.InvalidTypeError("a DMatrix has its own label; give the rounds after it")
+        arguments["num_boost_round"] = request.label
+    options = request.options
+    if extra := changed(options).keys() - {"max_bin", "nthread", "registry"}:
+        raise aliquot.InvalidValueError(f"a DMatrix is already built, so it takes no {min(extra)}=")
+    params = _with(arguments["params"], max_bin=options["max_bin"], nthread=options["nthread"])
+    callbacks = list(arguments["callbacks"] or ())
+    check_sampling(request.rate, request.sampler, request.seed, callbacks, options["registry"])
+    if request.rate is not None or request.sampler is not None:
+        model = copy_of(arguments.get("xgb_model"))
+        settings = _host.Settings.expected(split_off_search(params)[0], model)
+        callbacks[:0] = request.sampling_callbacks(settings, Targets.of_matrix(request.data))
+    return Call.of(arguments | {"params": params, "callbacks": callbacks}, seed=request.seed)
 
 
 def copy_of(model: Any) -> xgb.Booster | None:
     """Return `xgb_model` as a booster that training may change."""
     return None if model is None else without_report(xgb.Booster(model_file=model))
+
+
+def _max_bin(request: Request, params: Any, model: xgb.Booster | None) -> Any:
+    """Return the `max_bin` that the data brings, if it brings one."""
+    options = request.options
+    if not isinstance(request.data, Prepared):
+        return options["max_bin"] or getattr(options["ref"], "max_bin", None)
+    binning = request.data._binning
+    _check_prepared(binning, request.label, options, model)
+    asked = dict(params).get("max_bin")
+    if asked not in (None, binning.max_bin):
+        raise aliquot.InvalidValueError(
+            f"max_bin is {binning.max_bin}, but {asked} in params; "
+            f"prepare the data with max_bin={asked}"
+        )
+    return binning.max_bin
+
+
+def _eval_set(data: Any, name: str, training: Prepared) -> EvalSet:
+    """Check one of `evals`, and open it."""
+    if not isinstance(name, str):
+        raise aliquot.InvalidTypeError("each of evals is (data, name), as in ((x, y), 'valid')")
+    like = training._binning
+    called = f"the evaluation set {name!r}"
+    if isinstance(data, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
+        raise aliquot.InvalidTypeError(
+            f"{called} is binned on other cuts; give what it was built from"
+        )
+    if isinstance(data, xgb.DMatrix):
+        if data.num_col() > len(like.source.names):
+            message = f"{called} has {data.num_col()} features, and training {len(like.source.names)}"
+            raise aliquot.InvalidValueError(message)
+        return EvalSet(name, MatrixTable(data, like.max_bin))
+    if isinstance(data, Prepared):
+        if like not in (data._binning, data._binning.ref):
+            raise aliquot.InvalidValueError(f"prepare {called} with ref= the training data")
+        return EvalSet(name, data._binning)
+    if isinstance(data, tuple) and len(data) == 2:
+        return EvalSet(name, read_for_evaluation(Inputs(data[0], {"label": data[1]}), like, called))
+    return EvalSet(name, read_for_evaluation(Inputs(data, training._named), like, called))
 
 
 def _with(params: Any, **options: Any) -> Any:
@@ -125,15 +203,6 @@ def _with_classes(params: Any, settings: _host.Settings, classes: Classes) -> An
     return params
 
 
-def _check_sampling(rate: Any, callbacks: Sequence[Any] | None) -> None:
-    if callable(rate):
-        raise aliquot.InvalidTypeError("train takes one rate; Subsample takes a function")
-    if isinstance(rate, float) and 0 < rate < _LEAST_RATE:
-        raise aliquot.InvalidValueError(f"rate must be at least {_LEAST_RATE:g}, not {rate:g}")
-    if any(isinstance(callback, Subsample) for callback in callbacks or ()):
-        raise aliquot.InvalidValueError("give train sampler= and rate=, not a Subsample callback")
-
-
 def _check_prepared(
     binning: Binning, label: Any, options: dict[str, Any], model: xgb.Booster | None
 ) -> None:
@@ -143,7 +212,7 @@ def _check_prepared(
         raise aliquot.InvalidValueError(
             f"the data is prepared, so give {min(extra)} to prepare{hint}"
         )
-    if not binning.features.sketched:
+    if binning.ref is not None:
         raise aliquot.InvalidValueError("the data was prepared with ref=, for evaluation alone")
     if model is not None:
         theirs = Schema.of(model), model.feature_names, _host.categories_of(model)

@@ -1,6 +1,7 @@
-"""`train`: check the request, sketch the data, choose who grows the trees, and boost."""
+"""`train`: check the request, open the data, choose who grows the trees, and boost."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import xgboost as xgb
@@ -9,7 +10,9 @@ import aliquot
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
 from aliquot.rows import SamplerLike
-from aliquot_xgboost._boosting.request import Request, job_of
+from aliquot_xgboost._boosting.matrix_jobs import train_on_matrix
+from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_job
+from aliquot_xgboost._data.schema import SaveSchema
 
 
 def train(
@@ -50,24 +53,24 @@ def train(
 ) -> xgb.Booster:
     """Train as `xgb.train` does, from any source, to a model as good in less time.
 
-    By default a tree's splits are searched on a sample that grows as the gains shrink, and its
-    leaves come from all the rows. `report(booster)` says what was sampled, when, and why.
-    Arguments from `evals` to `callbacks` are as in `xgb.train`, and the rest as in `matrix`.
+    `report(booster)` says who grew the trees, and on how many of the rows. Arguments from `evals`
+    to `callbacks` are as in `xgb.train`, and the rest as in `matrix`.
 
     Args:
-        data: Any source that can be read more than once, or what `prepare` made of one.
+        params: XGBoost's parameters. With `"split_search": "exact"` among them, every bin of every
+            column is searched on all the rows, as XGBoost does.
+        data: Any source that can be read more than once, what `prepare` made of one, or a
+            `DMatrix`. With a `DMatrix` the arguments go on as in `xgb.train`: rounds, then `evals`.
         label: For a classifier it may be text. The sorted labels are then its classes.
-        rate: The share of the rows in a round. With it or a `sampler`, XGBoost grows each tree
-            on a sample alone, which can cost accuracy. With 1, a sampler that takes a rate keeps
-            all the rows.
-        sampler: For a `rate`, it is by default disjoint random shards that take turns.
+        rate: The fraction of the rows that a tree's splits are searched on, which can cost
+            accuracy. Leaves still come from all the rows. With 1, all the rows are searched.
+        sampler: It draws those rows. By default they are drawn by the size of their gradients.
         seed: By default that of `params`.
         group: Ids, or their column. Rows that share one are in or out together. So without a
             `rate` or a `sampler`, every round uses all the rows.
         evals: `(data, name)` pairs. `data` is a `DMatrix`, prepared, a pair `(features, label)`,
             or a source with the columns named here as `label`, `weight`, `qid` and `base_margin`.
-        obj: It must take its labels from the matrix that it is given, which may have only a
-            sample of the rows, or no features.
+        obj: It must take its labels from the matrix that it is given, which may have no features.
     """
     options = {
         "columns": columns,
@@ -100,5 +103,10 @@ def train(
         "xgb_model": xgb_model,
         "callbacks": callbacks,
     }
-    job = job_of(Request(data, label, options, arguments, rate, sampler, seed, evals or ()))
-    return job.train()
+    request = Request(data, label, options, arguments, rate, sampler, seed, evals or ())
+    if isinstance(data, xgb.DMatrix):
+        return train_on_matrix(call_on_matrix(request), saves_report=True)
+    job, binning, settings = open_job(request)
+    own = [SaveSchema(binning.schema), *request.sampling_callbacks(settings, binning.targets)]
+    arguments = job.arguments | {"callbacks": [*own, *(callbacks or ())]}
+    return replace(job, arguments=arguments).train(saves_report=True)

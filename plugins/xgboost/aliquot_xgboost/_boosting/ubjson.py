@@ -8,6 +8,7 @@ from io import BytesIO
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
 _TYPES = {b"i": "i1", b"U": "u1", b"I": "i2", b"l": "i4", b"L": "i8", b"d": "f4", b"D": "f8"}
@@ -28,12 +29,32 @@ def encode(value: Any) -> bytes:
         case str():
             return b"S" + encode(len(text := value.encode())) + text
         case dict():
-            items = (encode(key)[1:] + encode(item) for key, item in value.items())
-            return b"".join([b"{", *items, b"}"])
+            return b"".join([b"{", *map(member, value, value.values()), b"}"])
         case np.ndarray():
-            numbers = value.astype(value.dtype.newbyteorder(">")).tobytes()
-            return b"[$" + _MARKERS[value.dtype.name] + b"#" + encode(len(value)) + numbers
+            return _array_start(value) + encode(len(value)) + _big_endian(value)
     return b"".join([b"[", *map(encode, value), b"]"])
+
+
+def member(key: str, value: Any) -> bytes:
+    """Return one key of an object with its value."""
+    return encode(key)[1:] + encode(value)
+
+
+def array_members(key: str, values: NDArray[Any], counts: NDArray[Any]) -> list[bytes]:
+    """Return `member(key, part)` for each of the parts of `values` that have these lengths."""
+    start = encode(key)[1:] + _array_start(values) + b"L"
+    numbers = _big_endian(values)
+    edges = np.append(0, np.cumsum(counts) * values.itemsize).tolist()
+    parts = zip(counts.tolist(), edges, edges[1:], strict=False)
+    return [start + count.to_bytes(8) + numbers[first:last] for count, first, last in parts]
+
+
+def _array_start(values: NDArray[Any]) -> bytes:
+    return b"[$" + _MARKERS[values.dtype.name] + b"#"
+
+
+def _big_endian(values: NDArray[Any]) -> bytes:
+    return values.astype(values.dtype.newbyteorder(">")).tobytes()
 
 
 def decode(file: BytesIO, marker: bytes = b"") -> Any:

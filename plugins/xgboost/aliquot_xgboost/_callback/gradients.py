@@ -1,7 +1,7 @@
 """The gradients of XGBoost's objectives, which no call of its own returns.
 
-Samplers score rows by them, and aliquot's own trees are grown on them. Tests hold each formula to
-XGBoost's, and with a newer XGBoost than they have met, it grows the trees itself.
+Where XGBoost grows the trees, on any device, samplers score rows by these array formulas. Tests
+hold each to XGBoost's.
 """
 
 from collections.abc import Callable, Mapping
@@ -150,9 +150,8 @@ FORMULAS: dict[str, Callable[[_Rows], GradientPair]] = {
     "reg:squaredlogerror": _squared_log_error,
     "reg:tweedie": _tweedie,
 }
-LOGISTIC = {name for name, formula in FORMULAS.items() if formula is _logistic}
 _OF_ALL_ROWS = (_absolute_error, _quantile)  # the others work in pieces, which stay in the cache
-_WORKING_BYTES = {"float64": 128, "float32": 32}  # for each margin
+_WORKING_BYTES = 128  # for each margin
 
 
 def gradients(
@@ -161,23 +160,22 @@ def gradients(
     margin: Array,
     label: Array,
     weight: Array | None,
-    precision: Any = np.float64,
 ) -> GradientPair:
     """Return float32 `(rows, outputs)` gradients and hessians, times the rows' weights.
 
-    They are by default worked out in float64 and rounded, since libraries differ in `exp`.
+    They are worked out in float64 and rounded, since libraries differ in `exp`.
     """
     xp, formula, options = backend.xp, FORMULAS[settings.objective], settings.objective_options
     margin, label = (by_row(backend.to_device(part)) for part in (margin, label))
     gpair = xp.empty_like(margin, xp.float32), xp.empty_like(margin, xp.float32)
-    step = backend.batch_bytes() // (_WORKING_BYTES[np.dtype(precision).name] * margin.shape[1])
+    step = backend.batch_bytes() // (_WORKING_BYTES * margin.shape[1])
     step = max(len(margin) if formula in _OF_ALL_ROWS else step, 1)
 
     def fill(start: int) -> None:
         rows = slice(start, start + step)
-        wide = [part[rows].astype(precision, copy=False) for part in (margin, label)]
+        wide = [part[rows].astype(np.float64, copy=False) for part in (margin, label)]
         scale = (
-            xp.ones((1, 1), precision)
+            xp.ones((1, 1))
             if weight is None
             else by_row(backend.to_device(weight[rows]))
         )

@@ -11,10 +11,12 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._trees import RowSampling
 from aliquot.backends import Array, Backend
 from aliquot.rows import SamplerLike, as_sampler
 from aliquot_xgboost import _host
 from aliquot_xgboost._callback.draws import DrawnRows, MatrixSampler, SamplerOptions, check_request
+from aliquot_xgboost._callback.feed import FedBooster, Feed, RoundRequest
 from aliquot_xgboost._callback.gradients import GradientPair
 from aliquot_xgboost._callback.history import History
 from aliquot_xgboost._callback.objective import ScaledObjective
@@ -25,7 +27,8 @@ Rate = float | Mapping[Any, float] | None
 class Subsample(xgb.callback.TrainingCallback):
     """Grow each round's trees on a sample of the rows, drawn by any sampler.
 
-    It changes which rows count, and not how long a round takes; `train` is what saves time.
+    Where aliquot grows the trees, as under `enable()`, a smaller sample takes less time. XGBoost
+    itself still visits the rows that are left out.
 
     Args:
         sampler: A name such as `"mvs"`, a `RowSampler`, or a function from a block of rows to
@@ -84,7 +87,11 @@ class Subsample(xgb.callback.TrainingCallback):
 
     def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         for fold, booster in enumerate(_host.boosters_of(model)):
-            _host.intercept_update(booster, partial(self._update, fold))
+            feed = Feed(partial(self._draw, fold), partial(self._update, fold))
+            if isinstance(booster, FedBooster):
+                booster.feed(feed)
+            else:
+                _host.intercept_update(booster, feed.update)
         return False
 
     def after_training(self, model: Any) -> Any:
@@ -96,18 +103,34 @@ class Subsample(xgb.callback.TrainingCallback):
     def _update(
         self, fold: int, booster: xgb.Booster, matrix: xgb.DMatrix, iteration: int, objective: Any
     ) -> None:
+        run = self._run(fold, booster, lambda: matrix, objective)
+        step = booster.num_boosted_rounds()
+        with run.backend.active():
+            run.update(booster, matrix, iteration, objective, step, self._rate_of(step))
+
+    def _draw(self, fold: int, request: RoundRequest) -> RowSampling:
+        run = self._run(fold, request.booster, request.targets, request.objective)
+        factors = run.draw_factors(request.step, self._rate_of(request.step), request.gradients)
+        if factors is None:
+            return RowSampling(rate=1)
+        return RowSampling(factors=run.backend.to_host(factors), shapes_leaves=True)
+
+    def _run(
+        self, fold: int, booster: xgb.Booster, matrix: Callable[[], xgb.DMatrix], objective: Any
+    ) -> "_BoosterRun":
         if booster not in self._runs:
             settings = _host.Settings.of(booster)
             sampling = SamplerOptions(
                 self._sampler, self._seed, self._group, self._backend(settings)
             )
             sampling.check(settings, objective is not None)
-            self._runs[booster] = _BoosterRun(sampling, settings, matrix, self._reweight, objective)
-            self._histories[fold] = self._runs[booster].history
-        step = booster.num_boosted_rounds()
-        rate = self._rate(step) if callable(self._rate) else self._rate
-        with self._runs[booster].backend.active():
-            self._runs[booster].update(booster, matrix, iteration, objective, step, rate)
+            run = _BoosterRun(sampling, settings, matrix(), self._reweight, objective)
+            self._runs[booster] = run
+            self._histories[fold] = run.history
+        return self._runs[booster]
+
+    def _rate_of(self, step: int) -> Rate:
+        return self._rate(step) if callable(self._rate) else self._rate
 
     def _backend(self, settings: _host.Settings) -> Backend:
         registry = aliquot.Registry.default()
@@ -189,6 +212,14 @@ class _BoosterRun:
                 booster.update(matrix, iteration)
             else:
                 self._update_weighted(booster, matrix, iteration, scale)
+
+    def draw_factors(
+        self, step: int, rate: Rate, gradients: Callable[[], GradientPair]
+    ) -> Array | None:
+        """Return a factor for each row, for aliquot's grower, or `None` to use all the rows."""
+        gpair = gradients() if self._sampling.reads_gradients else None
+        with self.backend.active():
+            return self._row_factors(step, self._draws.draw(step, rate, gpair))
 
     def _row_factors(self, step: int, drawn: DrawnRows | None) -> Array | None:
         """Record a draw, and return a factor for every row, which is 0 for those left out."""

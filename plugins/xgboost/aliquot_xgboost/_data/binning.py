@@ -1,31 +1,37 @@
-"""A source, sketched once, from which any number of matrices are built on the same cuts."""
+"""A source of rows, with its targets and its cuts, binned for aliquot's trees or for XGBoost's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._trees import BinnedMatrix, Cuts, Values, find_cuts
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
 from aliquot.sources import Source, as_bytes, open_source
-from aliquot.trees import Table
 from aliquot_xgboost import _host
+from aliquot_xgboost._data.categories import find_categories
 from aliquot_xgboost._data.classes import Classes
-from aliquot_xgboost._data.cuts import FeatureSummary, fixed_cuts, summarize_features
-from aliquot_xgboost._data.features import Features, choose_features
+from aliquot_xgboost._data.cuts import fixed_cuts, sketch_boundaries
+from aliquot_xgboost._data.features import Features, check_finite, choose_features
 from aliquot_xgboost._data.iterator import build_matrix
 from aliquot_xgboost._data.repeat_check import RepeatChecked
 from aliquot_xgboost._data.rows import TakenRows
 from aliquot_xgboost._data.schema import Schema
+from aliquot_xgboost._data.table import Table
 from aliquot_xgboost._data.targets import Targets, column_names, names_columns, on_host
 
+Made = TypeVar("Made")
+
 _MEMORY_LIMIT = "512MB"  # XGBoost pays a fixed cost for each batch, so they are large
+_HELD_SHARE = 8  # values within this part of the limit are read once for both passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,26 +69,34 @@ class ReadOptions:
     def limit(self) -> int:
         return as_bytes(_MEMORY_LIMIT if self.memory_limit is None else self.memory_limit)
 
+    @property
+    def asks_for_sketch(self) -> bool:
+        """Whether the user has chosen how the cuts are to be sketched."""
+        return self.eps is not None or self.sketcher != "quantile"
+
 
 @dataclass(frozen=True, eq=False)
 class Binning:
+    """A `Table` whose rows are in a source. The features are read only when they are needed."""
+
     source: Source
     """The features alone."""
     features: Features
     targets: Targets
-    reference: xgb.DMatrix
     max_bin: int
     read_options: ReadOptions
-    density: float = 1
-    """The share of the values that are not missing."""
-    complete: Sequence[int] = ()
-    """The columns that are known to have no missing value."""
+    fixed_cuts: Mapping[str, NDArray[np.float64]]
+    """The inner boundaries that the user has set, by column."""
+    ref: "Binning | xgb.DMatrix | None" = None
+    """The training data, if this is an evaluation set that takes its cuts."""
     chosen_from: Sequence[str] | None = None
     """All the columns of the data, if `columns=` chose among them."""
     taken_from: "tuple[Binning, NDArray[np.int64]] | None" = None
     """For a fold, all the data, and which rows of it these are."""
-    _matrices: dict[xgb.DMatrix | None, xgb.DMatrix] = field(default_factory=dict, init=False)
-    _intercepts: dict[str, str] = field(default_factory=dict, init=False)
+    first_row: xgb.DMatrix | None = None
+    """A `placeholder` that XGBoost has already made of the data."""
+    _kept: dict[object, Any] = field(default_factory=dict, init=False)
+    _lock: Any = field(default_factory=threading.RLock, init=False)
 
     @classmethod
     def of(
@@ -91,174 +105,142 @@ class Binning:
         read_options: ReadOptions,
         max_bin: int,
         model: xgb.Booster | xgb.DMatrix | None = None,
-        ref: xgb.DMatrix | None = None,
+        ref: "Binning | xgb.DMatrix | None" = None,
     ) -> "Binning":
-        """Read the targets, and take the cuts from `ref` or from a sketch.
+        """Open the source, and read its targets and its categories.
 
         The columns and categories are those of `ref`, or of a `model` that is to be followed.
         """
-        given, columns, filter, cuts = inputs.targets, inputs.columns, inputs.filter, inputs.cuts
-        needs = [columns, *(each for each in given.values() if names_columns(each))]
-        needs = needs if filter is None else []
-        whole = open_source(inputs.data, needs=needs, registry=read_options.registry)
-        if not whole.repeatable:
-            raise aliquot.InvalidValueError(
-                "this source can be read only once, and a matrix takes several passes; give a "
-                "table, a path, or a function that returns the batches anew"
-            )
-        known = {} if (like := ref or model) is None else _host.categories_of(like)
-        whole, missing = RepeatChecked(whole.with_categories(known)), read_options.missing
-        if missing is None:
-            inherited = getattr(cuts if ref is None else ref, "missing", None)
-            missing = inherited if inherited == inherited else None
+        given = inputs.targets
+        like = ref.placeholder if isinstance(ref, Binning) else ref or model
+        known = ref.features.categories if isinstance(ref, Binning) else _host.categories_of(like)
+        whole = _open(inputs, known, read_options.registry)
         taken = [name for names in column_names(whole, given).values() for name in names]
         owner = "xgb_model" if isinstance(model, xgb.Booster) else "ref"
-        source = whole.narrow(choose_features(whole, columns, taken, like, owner), filter)
-        fixed = fixed_cuts(cuts, source, max_bin)
-        targets = Targets.read(whole, given, filter, read_options.limit, inputs.classes)
+        chosen = choose_features(whole, inputs.columns, taken, like, owner)
+        is_whole = inputs.filter is None and chosen == list(whole.names)
+        source = whole if is_whole else whole.narrow(chosen, inputs.filter)
+        fixed = fixed_cuts(inputs.cuts, source, max_bin)
+        targets = Targets.read(whole, given, inputs.filter, read_options.limit, inputs.classes)
         if source.n_rows is not None:
             targets.check_rows(source.n_rows)
 
-        absent = np.nan if missing is None else float(missing)
-        if ref is not None:
-            names = list(ref.feature_names or ()) or None
-            features = Features(names, known, absent, sketched=False)
-            return cls(source, features, targets, ref, max_bin, read_options)
-        usual = min(0.002, 0.5 / max_bin if isinstance(read_options.sketcher, str) else 1)
-        found = summarize_features(
-            source,
-            fixed,
-            max_bin,
-            known,
-            weight=targets.weight,
-            eps=usual if read_options.eps is None else read_options.eps,
-            missing=missing,
-            sketcher=read_options.sketcher,
-            memory_limit=read_options.limit,
-            device=read_options.device,
-            registry=read_options.registry,
-        )
-        targets.check_rows(found.n_rows)
+        missing = read_options.missing
+        if missing is None:
+            missing = getattr(inputs.cuts if ref is None else like, "missing", None)
+        missing = np.nan if missing is None else float(missing)
+        if ref is not None and like is not None:
+            features = Features(list(like.feature_names or ()) or None, known, missing, False)
+            return cls(source, features, targets, max_bin, read_options, fixed, ref)
         names = None if source.schema is None else list(source.names)
-        features = Features(names, found.categories, absent)
-        reference = _reference(found, features, max_bin)
-        density = np.mean([found.counts.get(n, found.n_rows) for n in source.names]) / max(
-            found.n_rows, 1
-        )
-        complete = [i for i, n in enumerate(source.names) if found.counts.get(n) == found.n_rows]
-        facts = float(density), complete, None if columns is None else whole.names
-        return cls(source, features, targets, reference, max_bin, read_options, *facts)
+        features = Features(names, find_categories(source, known, read_options.limit), missing)
+        chosen_from = None if inputs.columns is None else whole.names
+        return cls(source, features, targets, max_bin, read_options, fixed, chosen_from=chosen_from)
 
     def take(self, rows: NDArray[np.int64]) -> "Binning":
-        """Return some rows, which are sorted and whole queries, on the same cuts."""
-        group = None if (ids := self.targets.group) is None else on_host(ids).reshape(-1)[rows]
-        targets = replace(self.targets.take(rows, None), group=group)
+        """Return some rows, which are whole queries, on the same cuts."""
+        source = TakenRows(self.source, rows)
         return replace(
-            self, source=TakenRows(self.source, rows), targets=targets, taken_from=(self, rows)
+            self,
+            source=source,
+            targets=self.targets.take(rows),
+            taken_from=(self, rows),
+            first_row=self.placeholder,
         )
-
-    @cached_property
-    def table(self) -> Table:
-        """The rows, binned for aliquot's own trees."""
-        if self.taken_from is not None:
-            whole, rows = self.taken_from
-            return whole.table.take(rows)
-        return Table(
-            self._values(), len(self.targets.label), self.cuts(), self.backend, self.complete
-        )
-
-    @property
-    def backend(self) -> Backend:
-        return (self.read_options.registry or aliquot.Registry.default()).backend("cpu")
-
-    def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
-        """Return the rows, binned for XGBoost, and keep them. `ref` is the training matrix."""
-        if ref is not None and ref is self._matrices.get(None):
-            return ref
-        if ref not in self._matrices:
-            self._matrices.setdefault(ref, self.build(ref=ref))
-        return self._matrices[ref]
-
-    def build(
-        self,
-        source: Source | None = None,
-        targets: Targets | None = None,
-        ref: xgb.DMatrix | None = None,
-    ) -> xgb.DMatrix:
-        """Return the matrix of all the rows, or of some that were taken from them."""
-        read_options, features = self.read_options, self.features
-        options = {
-            "ref": ref or self.reference,
-            "max_bin": self.max_bin,
-            "nthread": read_options.nthread,
-        }
-        built = build_matrix(
-            source or self.source,
-            features,
-            read_options.limit,
-            read_options.external_memory,
-            **options,
-        )
-        (targets or self.targets).attach(built)
-        built.missing = features.missing  # XGBoost was given NaN; this is for `ref=built`
-        features.warn_of_unseen()
-        return built
-
-    def intercept(self, settings: _host.Settings) -> str:
-        """Return XGBoost's `base_score` for the targets, which it checks, and keep it."""
-        key = repr((settings.objective, settings.objective_options, settings.classes))
-        if key not in self._intercepts:
-            self._intercepts[key] = _host.grow_stump(settings, self.targets.without_features())
-        return self._intercepts[key]
-
-    def cuts(self) -> list[NDArray[np.float32] | int]:
-        """Return each column's inner boundaries, or else its number of categories."""
-        known, found = self.features.categories, _host.inner_cuts(self.reference)
-        return [
-            len(known[n]) if n in known else c
-            for n, c in zip(self.source.names, found, strict=True)
-        ]
-
-    def _values(self) -> Iterator[NDArray[Any]]:
-        """Yield the features as dense parts, with NaN for what is missing."""
-        self.features.unseen.clear()
-        for batch in self.features.read(self.source, self.read_options.limit):
-            yield from self.features.values(batch)
-        self.features.warn_of_unseen()
-
-    def margins(
-        self, booster: xgb.Booster, rounds: int, done: int = 0, base: Any = None
-    ) -> NDArray[np.float32]:
-        """Return every row's margin after `rounds`, given as `base` what `done` rounds made it."""
-        base = self.targets.base_margin if base is None else base
-        if not rounds:  # DART cannot predict in place without a tree
-            intercept = booster.predict(self.reference, output_margin=True)[:1]
-            return intercept.repeat(len(self.targets.label), axis=0) if base is None else base
-        parts, start = [], 0
-        for batch in self.features.read(self.source, self.read_options.limit):
-            rows = slice(start, start := start + batch.shape[0])
-            parts.append(
-                booster.inplace_predict(
-                    _host.as_predictable(self.features.convert(batch)),
-                    iteration_range=(done, rounds),
-                    predict_type="margin",
-                    validate_features=False,
-                    base_margin=None if base is None else base[rows],
-                )
-            )
-        return np.concatenate([on_host(part) for part in parts])
 
     @cached_property
     def placeholder(self) -> xgb.DMatrix:
-        """A tiny matrix that tells a booster of the columns, cuts and targets."""
-        matrix = self.reference
-        matrix.set_label(np.zeros((matrix.num_row(), *self.targets.label.shape[1:])))
+        matrix = self.first_row
+        if matrix is None:
+            row = self.features.assemble(list(np.zeros((len(self.source.names), 1), np.float32)))
+            matrix = xgb.DMatrix(row, enable_categorical=True, nthread=1, **self.features.options())
+        matrix.set_label(np.zeros((1, *self.targets.label.shape[1:])))
         matrix.missing = self.features.missing
         return matrix
 
     @property
+    def stand_in(self) -> xgb.DMatrix:
+        return self.ref.placeholder if isinstance(self.ref, Binning) else self.placeholder
+
+    @cached_property
+    def density(self) -> float:
+        if self.taken_from is not None:
+            return self.taken_from[0].density
+        n_values = max(len(self.targets.label), 1) * len(self.source.names)
+        if self.source.schema is None:
+            n_stored = 0
+            for batch in self.source.read(self.read_options.limit):
+                if not hasattr(batch, "nnz"):
+                    break
+                n_stored += batch.nnz
+            else:
+                return n_stored / n_values
+        return 1 - int(self.cuts.n_missing.sum()) / n_values
+
+    @property
+    def cuts(self) -> Cuts:
+        if self.taken_from is not None:
+            return self.taken_from[0].cuts
+        return self._once("cuts", self._find_cuts)
+
+    def binned(self, training: Table) -> BinnedMatrix:
+        if self.taken_from is not None:
+            whole, rows = self.taken_from
+            return self._once("binned", lambda: whole.binned(whole).take(rows))
+        return self._once("binned", lambda: self._encode(training.cuts))
+
+    def margins(self, booster: xgb.Booster) -> NDArray[np.float32]:
+        base = self.targets.base_margin
+        parts = []
+        start = 0
+        for batch in self.features.read(self.source, self.read_options.limit):
+            stop = start + batch.shape[0]
+            part = booster.inplace_predict(
+                _host.as_predictable(self.features.convert(batch)),
+                predict_type="margin",
+                validate_features=False,
+                base_margin=None if base is None else base[start:stop],
+            )
+            parts.append(on_host(part))
+            start = stop
+        return np.concatenate(parts)
+
+    def intercept(self, settings: _host.Settings) -> str:
+        return self._once(
+            settings.objective_key, lambda: _host.grow_stump(settings, self.targets.for_intercept())
+        )
+
+    def reread_targets(self) -> bool:
+        return False
+
+    def for_user(self) -> xgb.DMatrix:
+        return self._once("labels", self.targets.without_features)
+
+    def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
+        if ref is not None and ref is self._kept.get(None):
+            return ref
+        return self._once(ref, lambda: self.build(ref))
+
+    def build(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
+        """Return a new `QuantileDMatrix` of the rows, on the cuts of `ref` or else on their own."""
+        options = self.read_options
+        built = build_matrix(
+            self.source,
+            self.features,
+            options.limit,
+            options.external_memory,
+            ref=ref or self._reference(),
+            max_bin=self.max_bin,
+            nthread=options.nthread,
+        )
+        self.targets.attach(built)
+        built.missing = self.features.missing  # XGBoost was given NaN; this is for `ref=built`
+        self.features.warn_of_unseen()
+        return built
+
+    @property
     def positions(self) -> list[int]:
-        """Of the features, among the columns that they were `chosen_from`."""
+        """The places of the features among the columns that they were `chosen_from`."""
         places = {name: place for place, name in enumerate(self.chosen_from or ())}
         return [places[name] for name in self.source.names]
 
@@ -270,8 +252,90 @@ class Binning:
             return schema
         return replace(schema, positions=tuple(self.positions), width=len(self.chosen_from))
 
+    def _once(self, key: object, make: Callable[[], Made]) -> Made:
+        """Return what `make` does, and keep it. Threads that share the data wait for the first."""
+        with self._lock:
+            if key not in self._kept:
+                self._kept[key] = make()
+            return cast(Made, self._kept[key])
 
-def _reference(found: FeatureSummary, features: Features, max_bin: int) -> xgb.QuantileDMatrix:
-    """Return a tiny matrix that has the cuts, which is the only way to give them to XGBoost."""
-    rows = features.assemble(list(np.ascontiguousarray(_host.reference_rows(found.boundaries).T)))
-    return xgb.QuantileDMatrix(rows, max_bin=max_bin, enable_categorical=True, **features.options())
+    def _find_cuts(self) -> Cuts:
+        names = self.source.names
+        fixed = self.fixed_cuts
+        if self.read_options.asks_for_sketch:
+            fixed = {name: values[1:] for name, values in self._sketched_boundaries().items()}
+        n_rows = len(self.targets.label)
+        batches: Any = self._values()
+        if 4 * n_rows * len(names) * _HELD_SHARE <= self.read_options.limit:
+            batches = self._kept["values"] = list(batches)
+        cuts = find_cuts(
+            batches,
+            n_rows,
+            np.array([name in self.features.categories for name in names]),
+            self.max_bin,
+            self.targets.weight,
+            {place: fixed[name] for place, name in enumerate(names) if name in fixed},
+        )
+        for place in np.flatnonzero(np.isneginf(cuts.minimum) | np.isposinf(cuts.maximum)):
+            check_finite(names[place], [cuts.minimum[place], cuts.maximum[place]])
+        return cuts
+
+    def _encode(self, cuts: Cuts) -> BinnedMatrix:
+        batches = self._kept.pop("values", None) or self._values()
+        n_rows = len(self.targets.label)
+        return BinnedMatrix.encode(batches, n_rows, cuts, is_training=self.ref is None)
+
+    def _values(self) -> Iterator[Values]:
+        self.features.unseen.clear()
+        for batch in self.features.read(self.source, self.read_options.limit):
+            yield from self.features.values(batch)
+        self.features.warn_of_unseen()
+
+    def _reference(self) -> xgb.DMatrix:
+        """Return a tiny matrix that has the cuts, which is the only way to give them to XGBoost."""
+        if self.taken_from is not None:
+            return self.taken_from[0]._reference()
+        if self.ref is not None:
+            return self.ref._reference() if isinstance(self.ref, Binning) else self.ref
+        return self._once("reference", self._build_reference)
+
+    def _build_reference(self) -> xgb.DMatrix:
+        features = self.features
+        boundaries = self._sketched_boundaries()
+        boundaries |= {n: np.arange(len(c), dtype="f4") for n, c in features.categories.items()}
+        rows = _host.reference_rows([boundaries[name] for name in self.source.names])
+        columns = features.assemble(list(np.ascontiguousarray(rows.T)))
+        options = features.options()
+        return xgb.QuantileDMatrix(columns, max_bin=self.max_bin, enable_categorical=True, **options)
+
+    def _sketched_boundaries(self) -> dict[str, NDArray[np.float32]]:
+        options = self.read_options
+        missing = self.features.missing
+        usual_eps = min(0.002, 0.5 / self.max_bin if isinstance(options.sketcher, str) else 1)
+        return sketch_boundaries(
+            self.source,
+            self.features,
+            self.fixed_cuts,
+            self.max_bin,
+            weight=self.targets.weight,
+            eps=usual_eps if options.eps is None else options.eps,
+            missing=missing if missing == missing else None,
+            sketcher=options.sketcher,
+            memory_limit=options.limit,
+            device=options.device,
+            registry=options.registry,
+        )
+
+
+def _open(inputs: Inputs, categories: Mapping[str, Any], registry: Any) -> Source:
+    named = [each for each in inputs.targets.values() if names_columns(each)]
+    needs = [inputs.columns, *named] if inputs.filter is None else []
+    whole = open_source(inputs.data, needs=needs, registry=registry)
+    if not whole.repeatable:
+        raise aliquot.InvalidValueError(
+            "this source can be read only once, and a matrix takes several passes; give a "
+            "table, a path, or a function that returns the batches anew"
+        )
+    whole = whole.with_categories(categories)
+    is_in_memory = isinstance(inputs.data, np.ndarray) or hasattr(inputs.data, "iloc")
+    return whole if is_in_memory else RepeatChecked(whole)

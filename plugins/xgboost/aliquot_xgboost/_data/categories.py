@@ -1,5 +1,7 @@
 """Text and dictionary columns as categories, matched by value whatever their codes were."""
 
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot.sources import Source
 
 _MOST = 2**24  # XGBoost holds a code in a float32
+_FEWEST_IDS = 1000
 
 
 def is_categorical(kind: pa.DataType) -> bool:
@@ -29,7 +33,29 @@ def _comparable(values: pa.Array, name: str) -> pa.Array:
         raise aliquot.InvalidTypeError(message) from error
 
 
-class CategorySet:
+def find_categories(
+    source: Source, known: Mapping[str, pa.Array], memory_limit: int
+) -> dict[str, pa.Array]:
+    """Return the categories of each column that has them. Those not `known` take a pass."""
+    names = [field.name for field in source.schema or () if is_categorical(field.type)]
+    sets = {name: _CategorySet(name) for name in names if name not in known}
+    n_rows = 0
+    for batch in source.narrow(list(sets)).read(memory_limit) if sets else ():
+        n_rows += batch.shape[0]
+        for category_set, column in zip(sets.values(), batch.columns, strict=True):
+            category_set.add(column)
+    found = {name: category_set.categories() for name, category_set in sets.items()}
+    for name, categories in found.items():
+        if len(categories) > max(0.9 * n_rows, _FEWEST_IDS):
+            message = (
+                f"column {name!r} has {len(categories):,} distinct values in {n_rows:,} rows, and "
+                "looks like an id, from which a model learns nothing; leave it out with columns="
+            )
+            warnings.warn(message, aliquot.AliquotWarning, stacklevel=4)
+    return {name: known[name] if name in known else found[name] for name in names}
+
+
+class _CategorySet:
     """Collects the values of one column, batch by batch."""
 
     def __init__(self, name: str) -> None:

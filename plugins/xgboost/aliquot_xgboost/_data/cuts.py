@@ -1,94 +1,37 @@
-"""One pass over the features, which finds their categories and the boundaries of their bins."""
+"""The boundaries of the bins of XGBoost's matrices: from a quantile sketch, or from the user."""
 
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.sources import Batch, Source
+from aliquot.sources import Source
 from aliquot_xgboost import _host
-from aliquot_xgboost._data.categories import CategorySet, is_categorical
-from aliquot_xgboost._data.features import check_finite
+from aliquot_xgboost._data.categories import is_categorical
+from aliquot_xgboost._data.features import Features, check_finite
 
 Floats = NDArray[np.float64]
 
-_FEWEST_IDS = 1000
 
-
-class FeatureSummary(NamedTuple):
-    n_rows: int
-    categories: dict[str, pa.Array]
-    boundaries: list[NDArray[np.float32]]
-    """For each column, `[minimum, *inner cuts, maximum]`, or else every code of its categories."""
-    counts: dict[str, int]
-    """For each column of numbers, those that are not missing."""
-
-
-def summarize_features(
+def sketch_boundaries(
     source: Source,
+    features: Features,
     fixed: Mapping[str, Floats],
     max_bin: int,
-    known: Mapping[str, pa.Array],
     **sketching: Any,
-) -> FeatureSummary:
-    """Sketch the columns of numbers, and list the categories of the others unless `known` does."""
-    numeric = _NumericColumns(source)
-    boundaries: dict[str, NDArray[np.float32]] = {}
-    counts: dict[str, int] = {}
-    if numeric.names:
-        sketch = aliquot.sketch(numeric, **sketching)
-        counts = dict(zip(numeric.names, getattr(sketch, "count", ()), strict=False))
-        found = zip(
-            numeric.names, sketch.minimum, sketch.cuts(max_bin), sketch.maximum, strict=True
-        )
-        for name, least, cuts, greatest in found:
-            boundaries[name] = _framed(name, least, fixed.get(name, cuts), greatest)
-    else:
-        for _ in numeric.read(sketching["memory_limit"]):
-            pass
-    categories = {
-        name: known[name] if name in known else values.categories()
-        for name, values in numeric.category_sets.items()
+) -> dict[str, NDArray[np.float32]]:
+    """Return `[minimum, *inner cuts, maximum]` for each column of numbers."""
+    numeric = [name for name in source.names if name not in features.categories]
+    if not numeric:
+        return {}
+    sketch = aliquot.sketch(source.narrow(numeric) if features.categories else source, **sketching)
+    found = zip(numeric, sketch.minimum, sketch.cuts(max_bin), sketch.maximum, strict=True)
+    return {
+        name: _framed(name, least, fixed.get(name, cuts), greatest)
+        for name, least, cuts, greatest in found
     }
-    for name, names in categories.items():
-        if name not in known and len(names) > max(0.9 * numeric.seen, _FEWEST_IDS):
-            message = (
-                f"column {name!r} has {len(names):,} distinct values in {numeric.seen:,} rows, and "
-                "looks like an id, from which a model learns nothing; leave it out with columns="
-            )
-            warnings.warn(message, aliquot.AliquotWarning, stacklevel=4)
-    boundaries |= {name: np.arange(len(names), dtype="f4") for name, names in categories.items()}
-    return FeatureSummary(
-        numeric.seen, categories, [boundaries[name] for name in source.names], counts
-    )
-
-
-class _NumericColumns(Source):
-    """A source's columns of numbers. Reading it collects the categories of the rest."""
-
-    def __init__(self, whole: Source) -> None:
-        self._whole, self.n_rows, self.seen = whole, whole.n_rows, 0
-        self.on_disk = whole.on_disk
-        fields = list(whole.schema or ())
-        self.category_sets = {f.name: CategorySet(f.name) for f in fields if is_categorical(f.type)}
-        self.names = [name for name in whole.names if name not in self.category_sets]
-        if whole.schema is not None:
-            self.schema = pa.schema([f for f in fields if f.name not in self.category_sets])
-
-    @property
-    def row_bytes(self) -> float:
-        return self._whole.row_bytes
-
-    def batches(self, rows: int) -> Iterator[Batch]:
-        for batch in self._whole.batches(rows):
-            self.seen += batch.shape[0]
-            for name, category_set in self.category_sets.items():
-                category_set.add(batch[name])
-            yield batch.select(self.names) if self.category_sets else batch
 
 
 def _framed(name: str, least: float, cuts: Floats, greatest: float) -> NDArray[np.float32]:

@@ -13,6 +13,7 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._trees import Values, densify
 from aliquot.sources import Batch, Source, as_numbers, holds_numbers
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.categories import codes_of, is_categorical
@@ -65,10 +66,11 @@ class Features:
     """`None` for arrays, so that the model predicts from arrays without a complaint."""
     categories: dict[str, pa.Array]
     missing: float
+    """It is compared in float32, as XGBoost does."""
+    is_checked: bool = True
+    """Whether the pass that finds the cuts refuses infinite values, so that no other need."""
     unseen: Counter[str] = field(default_factory=Counter)
     """By column, the rows of the latest pass whose category is not among `categories`."""
-    sketched: bool = True
-    """Whether a sketch has seen the values, and so has refused any that is infinite."""
 
     def options(self) -> dict[str, Any]:
         """Return the keywords that go with what `convert` and `assemble` give."""
@@ -103,23 +105,26 @@ class Features:
                 "training had named categories, so the data must be a table"
             )
         if self.missing == self.missing:
-            is_sparse, given = hasattr(batch, "tocsr"), batch
-            batch = batch.astype(np.result_type(batch.dtype, np.float32))
-            values = batch.data if is_sparse else batch
-            values[(given.data if is_sparse else given) == self.missing] = np.nan
-        if not self.sketched:
+            with np.errstate(over="ignore"):
+                batch = batch.astype(np.float32)
+                values = batch.data if hasattr(batch, "tocsr") else batch
+                values[values == np.float32(self.missing)] = np.nan
+        if not self.is_checked:
             for column in _with_infinities(batch):
                 check_finite(f"f{column}", on_host(_column_of(batch, column)))
         return batch
 
-    def values(self, batch: Batch) -> Iterator[NDArray[Any]]:
+    def values(self, batch: Batch) -> Iterator[Values]:
         """Yield a batch as dense parts on the host, with categories as their codes."""
-        if not isinstance(batch, pa.RecordBatch):
-            yield from map(on_host, dense_parts(self.convert(batch)))
+        if isinstance(batch, pa.RecordBatch):
+            yield list(map(self._floats, self.names or batch.schema.names, batch.columns))
             return
-        columns = list(map(self._floats, self.names or batch.schema.names, batch.columns))
-        for rows in _parts(*batch.shape):
-            yield np.stack([column[rows] for column in columns]).T
+        batch = self.convert(batch)
+        if not hasattr(batch, "tocsr"):
+            yield on_host(batch)
+            return
+        for rows in parts_of(*batch.shape):
+            yield densify(batch[rows])
 
     def assemble(self, columns: Sequence[NDArray[np.float32]]) -> Any:
         """Return columns, which hold codes where they are categorical, as one batch."""
@@ -140,20 +145,22 @@ class Features:
             self.unseen[name] += int(np.isnan(codes).sum()) - nulls
             return codes
         with np.errstate(over="ignore"):
-            values = np.where((values := as_numbers(column, name)) == self.missing, np.nan, values)
-        if not self.sketched:
+            values = as_numbers(column, name).astype(np.float32, copy=False)
+            if self.missing == self.missing:
+                values = np.where(values == np.float32(self.missing), np.float32(np.nan), values)
+        if not self.is_checked:
             check_finite(name, values)
-        return values.astype(np.float32, copy=False)
+        return values
 
 
 def check_finite(name: str, values: Any) -> None:
-    least, greatest = (
-        pick.reduce(values, dtype=float, initial=np.nan) for pick in (np.fmin, np.fmax)
-    )
-    if max(-least, greatest) >= _TOO_LARGE:
+    ends = [pick.reduce(values, dtype=float, initial=np.nan) for pick in (np.fmin, np.fmax)]
+    with np.errstate(over="ignore"):
+        least, greatest = np.array(ends, np.float32)
+    if np.isinf([least, greatest]).any():
         raise aliquot.InvalidValueError(
-            f"column {name!r} runs from {least:g} to {greatest:g}, and XGBoost takes only what is "
-            "finite in float32; clip it, or name the value in missing="
+            f"column {name!r} runs from {least:g} to {greatest:g} in float32, and XGBoost takes only "
+            "what is finite; clip it, or name the value in missing="
         )
 
 
@@ -167,22 +174,7 @@ def _column_of(batch: Any, column: int) -> Any:
     return batch[:, [column]].data if hasattr(batch, "tocsr") else batch[:, column]
 
 
-def dense_parts(batch: Any) -> Iterator[Any]:
-    """Yield an array in dense parts."""
-    for rows in _parts(*batch.shape):
-        yield densified(part) if hasattr(part := batch[rows], "tocsr") else part
-
-
-def densified(sparse: Any) -> NDArray[np.float32]:
-    """Return a CSR matrix as an array, with NaN for what it does not store."""
-    n_rows, width = sparse.shape
-    if sparse.nnz == n_rows * width and sparse.has_canonical_format:
-        return np.asarray(sparse.data, np.float32).reshape(n_rows, width)
-    dense = np.full(n_rows * width, np.nan, np.float32)
-    dense[(np.arange(n_rows) * width).repeat(np.diff(sparse.indptr)) + sparse.indices] = sparse.data
-    return dense.reshape(n_rows, width)
-
-
-def _parts(n_rows: int, n_columns: int) -> Iterator[slice]:
+def parts_of(n_rows: int, n_columns: int) -> Iterator[slice]:
+    """Yield slices of rows that are small enough to make dense."""
     step = _PART_CELLS // n_columns + 1
     return (slice(start, start + step) for start in range(0, n_rows, step))

@@ -14,7 +14,7 @@ import aliquot
 from aliquot.sources import Batch, Source, as_numbers, open_source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.binning import ReadOptions
-from aliquot_xgboost._data.features import Features, choose_features
+from aliquot_xgboost._data.features import Features, choose_features, parts_of
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import checked_numbers, names_columns, on_host
 
@@ -125,12 +125,15 @@ def _feature_columns(
 def _parts(source: Source, features: Features, width: int, limit: int) -> Iterator[tuple[Any, Any]]:
     """Yield the first `width` columns as XGBoost takes them, and any others as base margins."""
     for batch in features.read(source, limit):
-        base, start = None, 0
+        base = None
         if batch.shape[1] > width:
             batch, base = _split(batch, width)
-        is_table = isinstance(batch, pa.RecordBatch)
-        for part in features.values(batch) if is_table else [features.convert(batch)]:
-            rows = slice(start, start := start + part.shape[0])
+        if not isinstance(batch, pa.RecordBatch):
+            yield features.convert(batch), base
+            continue
+        (columns,) = features.values(batch)
+        for rows in parts_of(*batch.shape):
+            part = np.stack([column[rows] for column in columns]).T
             yield part, None if base is None else base[rows]
 
 

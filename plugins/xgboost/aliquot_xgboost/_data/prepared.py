@@ -63,7 +63,7 @@ class Prepared:
 
 
 def prepare(data: Any, label: Any = None, **options: Unpack[DataOptions]) -> Prepared:
-    """Sketch a source, for `train` and `cv` to take as their `data`, as in a parameter search.
+    """Find a source's cuts, for `train` and `cv` to take as their `data`, as in a parameter search.
 
     The first run bins the rows, and later ones use those bins, which take two bytes a value as a
     rule. The source must stay as it is meanwhile. The arguments are those of `train`.
@@ -76,7 +76,9 @@ def prepare(data: Any, label: Any = None, **options: Unpack[DataOptions]) -> Pre
     given = with_defaults(options)
     if not isinstance(ref := given["ref"], Prepared):
         max_bin = check_options(given["max_bin"], ref, given["cuts"])
-        return read_for_training(data, label, given | {"max_bin": max_bin})
+        prepared = read_for_training(data, label, given | {"max_bin": max_bin})
+        _ = prepared._binning.density  # reads the features, so that bad ones are refused now
+        return prepared
     if extra := changed(given).keys() - {"ref", "filter", *_ROLES}:
         raise aliquot.InvalidValueError(f"ref brings its own {min(extra)}; leave that out")
     own = {"label": label} | {role: given[role] for role in _ROLES}
@@ -103,11 +105,9 @@ def changed(options: dict[str, Any]) -> dict[str, Any]:
 def read_for_training(
     data: Any, label: Any, options: dict[str, Any], model: xgb.Booster | xgb.DMatrix | None = None
 ) -> Prepared:
-    """Sketch the data. Its columns, categories and schema are those of `model`, if there is one."""
+    """Open the data. Its columns, categories and schema are those of `model`, if there is one."""
     if isinstance(data, xgb.DMatrix):
-        raise aliquot.InvalidTypeError(
-            "data is a DMatrix, whose rows cannot be taken apart; give what it was built from"
-        )
+        raise aliquot.InvalidTypeError("a DMatrix needs no preparing; give it to train as it is")
     if label is None:
         raise aliquot.InvalidValueError("train needs label: an array, or the name of a column")
     schema, cuts = Schema.of(model if isinstance(model, xgb.Booster) else None), options["cuts"]
@@ -145,7 +145,7 @@ def read_for_evaluation(inputs: Inputs, like: Binning, name: str) -> Binning:
         by_name = inputs.data.schema is not None and like.features.names
         if not by_name and len(inputs.data.names) == len(like.chosen_from):
             inputs = replace(inputs, columns=like.positions)
-    found = Binning.of(inputs, like.read_options, like.max_bin, ref=like.placeholder)
+    found = Binning.of(inputs, like.read_options, like.max_bin, ref=like)
     if found.targets.classes != like.targets.classes:
         raise aliquot.InvalidTypeError(f"{name} has text labels, and training has numbers")
     return found

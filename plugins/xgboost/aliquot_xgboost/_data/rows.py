@@ -4,32 +4,51 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 from numpy.typing import NDArray
 
 from aliquot.sources import Batch, Source
 
 
 class TakenRows(Source):
-    """The rows of these numbers, which are sorted. Each pass reads the whole source."""
+    """The rows of these numbers, in this order. Each pass reads the whole source."""
 
     def __init__(self, whole: Source, numbers: NDArray[np.int64]) -> None:
-        self._whole, self._numbers = whole, numbers
-        self.names, self.schema, self.n_rows = whole.names, whole.schema, len(numbers)
+        self._whole = whole
+        self._numbers = numbers
+        self.names = whole.names
+        self.schema = whole.schema
+        self.n_rows = len(numbers)
 
     @property
     def row_bytes(self) -> float:
         return self._whole.row_bytes
 
     def batches(self, rows: int) -> Iterator[Batch]:
+        if (np.diff(self._numbers) >= 0).all():
+            yield from self._in_source_order(self._numbers, rows)
+            return
+        distinct, places = np.unique(self._numbers, return_inverse=True)
+        held = _joined(list(self._in_source_order(distinct, rows)))
+        for start in range(0, len(places), rows):
+            yield _pick(held, places[start : start + rows])
+
+    def _in_source_order(self, numbers: NDArray[np.int64], rows: int) -> Iterator[Batch]:
         start = 0
         for batch in self._whole.batches(rows):
-            yield take(batch, start, self._numbers)
+            first, last = np.searchsorted(numbers, (start, start + batch.shape[0]))
+            yield _pick(batch, numbers[first:last] - start)
             start += batch.shape[0]
 
 
-def take(batch: Batch, start: int, numbers: NDArray[np.int64]) -> Batch:
-    """Return those of the sorted rows that lie in a batch, whose first row is `start`."""
-    rows = numbers[slice(*np.searchsorted(numbers, (start, start + batch.shape[0])))] - start
-    if isinstance(batch, np.ndarray) and batch.flags.c_contiguous:
-        return batch.take(rows, axis=0, mode="clip")  # copies whole rows, and checks nothing
+def _pick(batch: Batch, rows: NDArray[np.int64]) -> Batch:
     return batch.take(rows) if isinstance(batch, pa.RecordBatch) else batch[rows]
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if isinstance(batches[0], pa.RecordBatch):
+        joined = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
+        return joined.combine_chunks().to_batches()[0]
+    if scipy.sparse.issparse(batches[0]):
+        return scipy.sparse.vstack(batches, "csr")
+    return np.concatenate(batches)

@@ -1,7 +1,7 @@
 """Labels, weights, query groups and base margins: what XGBoost holds beside the features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._trees import Labels
 from aliquot.sources import Source, as_ids, as_numbers, holds_numbers
 from aliquot_xgboost._data.categories import is_categorical
 from aliquot_xgboost._data.classes import Classes, encode_classes
 
 _LARGEST = float(np.finfo(np.float32).max)
+_MANY_ROWS = 100_000
 
 
 def column_names(source: Source, given: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -91,23 +93,70 @@ class Targets:
             if length != n_rows:
                 raise aliquot.InvalidValueError(f"{role} has {length:,} rows, the data {n_rows:,}")
 
-    def take(self, rows: NDArray[np.int64], factors: NDArray[Any] | None) -> "Targets":
-        """Return those of some rows, which are whole queries, with their weights scaled."""
-        label, weight, margin = (
-            None if values is None else values[rows]
-            for values in (self.label, self.weight, self.base_margin)
+    @classmethod
+    def of_matrix(cls, matrix: xgb.DMatrix) -> "Targets":
+        """Return the targets of a matrix, which XGBoost has checked."""
+        n_rows = matrix.num_row()
+        label = matrix.get_label()
+        weight = matrix.get_weight()
+        margin = matrix.get_base_margin()
+        sizes = np.diff(matrix.get_uint_info("group_ptr").astype(np.int64))
+        if len(sizes) and len(weight) == len(sizes):
+            weight = weight.repeat(sizes)
+        return cls(
+            label=label.reshape(n_rows, label.size // max(n_rows, 1)),
+            weight=weight if weight.size else None,
+            base_margin=margin if margin.size else None,
+            group_sizes=sizes if len(sizes) else None,
         )
-        if factors is not None:
-            weight = factors if weight is None else weight * factors
-        if (sizes := self.group_sizes) is not None:
-            sizes = sizes[np.isin(np.cumsum(sizes) - 1, rows)]
-        return Targets(label, weight, margin, sizes, classes=self.classes)
+
+    def take(self, rows: NDArray[np.int64]) -> "Targets":
+        """Return those of some rows. Each query's rows are all there, one after another."""
+        ids = None if self.group is None else on_host(self.group).reshape(-1)
+        label, weight, margin, group = (
+            None if values is None else values[rows]
+            for values in (self.label, self.weight, self.base_margin, ids)
+        )
+        sizes = self.group_sizes
+        if sizes is not None:
+            sizes = _group_sizes(np.arange(len(sizes)).repeat(sizes)[rows])
+        return Targets(label, weight, margin, sizes, group, self.classes)
+
+    @property
+    def fits_weights(self) -> bool:
+        """Whether any weights are one for each row, and equal within each query."""
+        if self.weight is None:
+            return True
+        if len(self.weight) != len(self.label) or self.group_sizes is None:
+            return len(self.weight) == len(self.label)
+        by_query = self.weight[np.cumsum(self.group_sizes) - 1]
+        return np.array_equal(by_query.repeat(self.group_sizes), self.weight)
+
+    @property
+    def labels(self) -> Labels:
+        """The targets as the grower takes them."""
+        values = self.label[:, None] if self.label.ndim == 1 else self.label
+        return Labels(values, self.weight, self.group_sizes)
 
     def without_features(self) -> xgb.DMatrix:
         """Return a matrix that has them, and one blank feature."""
-        matrix = xgb.DMatrix(np.full((len(self.label), 1), np.nan, np.float32))
+        n_rows = len(self.label)
+        threads = 1 if n_rows < _MANY_ROWS else None  # idle OpenMP threads would spin against ours
+        matrix = xgb.DMatrix(np.full((n_rows, 1), np.nan, np.float32), nthread=threads)
         self.attach(matrix)
         return matrix
+
+    def for_intercept(self) -> xgb.DMatrix:
+        """Return a matrix of the same intercept, which for many rows of classes has a row each."""
+        label = self.label.reshape(-1)
+        is_plain = len(label) == len(self.label) >= _MANY_ROWS and self.group_sizes is None
+        if not (is_plain and 0 <= label.min() <= label.max() < _MANY_ROWS):
+            return replace(self, base_margin=None).without_features()
+        classes = label.astype(np.intp)
+        if (classes != label).any():
+            return replace(self, base_margin=None).without_features()
+        present = np.flatnonzero(np.bincount(classes))
+        return Targets(present, np.bincount(classes, self.weight)[present]).without_features()
 
     def attach(self, matrix: xgb.DMatrix) -> None:
         """Set them on a finished matrix, so that no group is cut at the edge of a batch."""
@@ -154,11 +203,11 @@ def _numbered(label: Any, known: Classes | None) -> tuple[Any, Classes | None]:
     return values, known
 
 
-def checked_numbers(role: str, given: Any) -> NDArray[np.float64]:
+def checked_numbers(role: str, given: Any) -> NDArray[np.float32]:
     try:
         if (values := on_host(given)).dtype.kind in "cmM":
             raise TypeError(f"these are {values.dtype}")
-        values = values.astype(np.float64)
+        values = values if values.dtype.kind in "biuf" else values.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise aliquot.InvalidTypeError(
             f"{role} must be numbers or a column's name: {error}"
@@ -169,14 +218,16 @@ def checked_numbers(role: str, given: Any) -> NDArray[np.float64]:
             f"{role} must be a column's name, or a value for each row, not of shape {values.shape}"
         )
     least = 0 if role == "weight" else -_LARGEST
-    if len(bad := np.argwhere(~((values >= least) & (values <= _LARGEST)))):
+    if values.size and not least <= float(values.min()) <= float(values.max()) <= _LARGEST:
+        wide = values.astype(np.float64)
+        bad = np.argwhere(~((wide >= least) & (wide <= _LARGEST)))
         raise aliquot.InvalidValueError(
             f"the {role} of row {bad[0, 0]} is {values[tuple(bad[0])]}; it must be finite"
             + " and not negative" * (role == "weight")
         )
     if role == "weight" and not values.any():
         raise aliquot.InvalidValueError("every weight is 0")
-    return values
+    return values.astype(np.float32)
 
 
 def arrow_ids(given: Any, role: str) -> pa.Array:
@@ -209,7 +260,7 @@ def _group_sizes(qid: Any) -> NDArray[np.int64]:
     return np.diff(np.flatnonzero(steps), append=len(ids))
 
 
-def _row_weights(weight: NDArray[np.float64], sizes: NDArray[np.int64]) -> NDArray[np.float64]:
+def _row_weights(weight: NDArray[np.float32], sizes: NDArray[np.int64]) -> NDArray[np.float32]:
     """Return a weight for each row, from one for each query, or one for each row that agrees."""
     if len(weight) == len(sizes):
         return np.repeat(weight, sizes)

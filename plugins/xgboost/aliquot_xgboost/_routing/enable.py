@@ -7,7 +7,7 @@ import xgboost as xgb
 
 from aliquot_xgboost._routing.fit import routed_fit
 from aliquot_xgboost._routing.native import routed_cv, routed_train
-from aliquot_xgboost._routing.takeover import Notes
+from aliquot_xgboost._routing.notes import Notes
 
 _stock: dict[tuple[Any, str], Any] = {}  # what each patch took the place of
 _routings: list["_Routing"] = []
@@ -27,8 +27,8 @@ class _Routing(AbstractContextManager[None]):
 def enable() -> AbstractContextManager[None]:
     """Have `xgb.train`, `xgb.cv` and the stock estimators' `fit` train with aliquot.
 
-    It holds for the whole process, until `disable()` or the end of a `with` block. A call that
-    aliquot cannot do as well and faster goes to XGBoost untouched. `report(model)` gives the
+    It holds for the whole process, until `disable()` or the end of a `with` block. A call whose
+    trees aliquot cannot grow goes to XGBoost untouched. `report(model)` gives the
     reason, and the log `aliquot_xgboost` says it once.
     """
     if not _stock:

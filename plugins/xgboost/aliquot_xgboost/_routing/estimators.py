@@ -15,7 +15,7 @@ from aliquot_xgboost._data.classes import Classes, encode_classes, listed, warn_
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import arrow_ids, on_host
 from aliquot_xgboost._routing.fit import routed_fit
-from aliquot_xgboost._routing.takeover import Notes
+from aliquot_xgboost._routing.notes import Notes
 
 _FITS = {
     owner: routed_fit(owner, Notes(silent=True))

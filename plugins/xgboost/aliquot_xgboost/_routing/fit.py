@@ -4,19 +4,24 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost as xgb
 
+import aliquot
+from aliquot.hosts import limit_threads
 from aliquot_xgboost import _host
+from aliquot_xgboost._boosting import support
 from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.job import Job
-from aliquot_xgboost._data.binning import Inputs
+from aliquot_xgboost._boosting.matrix_jobs import Call
+from aliquot_xgboost._boosting.params import thread_limit
+from aliquot_xgboost._boosting.trainer import Plan
+from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
 from aliquot_xgboost._data.prepared import read_for_evaluation
 from aliquot_xgboost._data.targets import on_host
-from aliquot_xgboost._routing import takeover
-from aliquot_xgboost._routing.takeover import Notes, Rows, decline_if
+from aliquot_xgboost._routing.notes import Notes
 
 # The arguments that `fit` builds its training matrix from, and those for its evaluation sets.
 _FOR_EVALS = {
@@ -27,46 +32,74 @@ _FOR_EVALS = {
 }
 
 
+class _Rows(NamedTuple):
+    inputs: Inputs
+    first_row: xgb.DMatrix
+    """It has the names, types and categories that XGBoost would give the columns."""
+
+
+class _Declined(Exception):
+    """The call is left to XGBoost. The message goes on from "because"."""
+
+
 def routed_fit(owner: type[xgb.XGBModel], notes: Notes) -> Callable[..., Any]:
     """Return the `fit` of a stock class, which settles the parameters as it always does."""
     ranks = owner is xgb.XGBRanker
 
     def train(params: Any, data: Any, num_boost_round: int, *, evals: Any, **rest: Any) -> Any:
         arguments = {"params": params, "num_boost_round": num_boost_round, **rest}
-        if isinstance(job := notes.attempt("fit", lambda: _job(arguments, data, ranks)), Job):
-            return job.train()
+        call = Call.of(arguments, notes.about("fit"))
+        try:
+            job = _job(call, data, ranks)
+        except _Declined as declined:
+            reason = str(declined)
+        except aliquot.AliquotError as error:
+            reason = support.refusal(error)
+        else:
+            return job.train(saves_report=notes.is_silent)
         matrix, evals = _host.matrices_of_fit(data)
-        booster = _host.stock_train(dtrain=matrix, evals=evals, **arguments)
-        return takeover.left_alone(booster, arguments, job)
+        return call.leave_to_xgboost(reason, dtrain=matrix, evals=evals)
 
     return _host.fit_through(owner, train)
 
 
-def _job(arguments: dict[str, Any], data: dict[str, Any], ranks: bool) -> Job:
-    x, kind = data["X"], type(data["X"]).__name__
-    decline_if({f"the data is a {kind}": type(x) is not np.ndarray and not _is_frame(x)})
-    settings = takeover.settings_of(arguments, x.shape)
+def _decline_for(reason: str | None) -> None:
+    if reason:
+        raise _Declined(reason)
+
+
+def _job(call: Call, data: dict[str, Any], ranks: bool) -> Job:
+    settings = call.settings()
+    if isinstance(settings, str):
+        raise _Declined(settings)
+    model = call.model()
     # When `fit` goes on from a model, it puts that one's categories in place of the types.
-    types = None if arguments["xgb_model"] and _is_frame(x) else data["feature_types"]
-    decline_if(
-        {"of feature_types": types, "of feature_weights": data["feature_weights"] is not None}
-    )
-    own = {"X": x, "y": data["y"]} | {name: data[name] for name in _FOR_EVALS}
-    read = functools.partial(_rows_of, data=data, ranks=ranks)
-    job, evals = takeover.job_of(arguments, settings, rows := read(own)), []
+    has_types = data["feature_types"] and not (model is not None and _is_frame(data["X"]))
+    _decline_for(support.reason_in_fit(has_types, data["feature_weights"] is not None))
+    own = {"X": data["X"], "y": data["y"]} | {name: data[name] for name in _FOR_EVALS}
+    inputs, first_row = _rows_of(own, data, ranks)
+    _decline_for(support.reason_in_first_row(first_row) or support.reason_in_model(model, first_row))
+
+    options = ReadOptions(first_row.missing, False, None, settings.threads, "cpu", None)
+    table = replace(Binning.of(inputs, options, settings.max_bin, first_row), first_row=first_row)
+    _decline_for("the label is text" if table.targets.classes else None)
+    evals = []
     for number, given in enumerate(_eval_sets(data)):
-        binning, name = job.binning, f"validation_{number}"
-        if any(given[key] is not own[key] for key in own):
-            source, targets, like = read(given)
-            decline_if({f"{name} has other columns": like.feature_names != rows.like.feature_names})
-            numbered = replace(binning, targets=replace(binning.targets, classes=None))
-            binning = read_for_evaluation(Inputs(source, targets), numbered, name)
-        evals.append(EvalSet(name, binning))
-    return replace(job, evals=evals)
+        name = f"validation_{number}"
+        if all(given[key] is own[key] for key in own):
+            evals.append(EvalSet(name, table))
+            continue
+        rows = _rows_of(given, data, ranks)
+        _decline_for(support.reason_in_evaluation_set(rows.first_row, first_row, name))
+        evals.append(EvalSet(name, read_for_evaluation(rows.inputs, table, name)))
 
-
-def _ascends(values: Any) -> bool:
-    return bool((values[:-1] <= values[1:]).all())
+    with limit_threads(thread_limit(settings)):
+        _decline_for(support.reason_in_table(table, settings, call.options.objective))
+        for each in evals:
+            each.table.binned(table)  # a value that is refused is then still XGBoost's to judge
+    host_matrices = functools.partial(_host.matrices_of_fit, data)
+    plan = Plan(table, evals, call.options, host_matrices=host_matrices, announce=call.announce)
+    return Job(plan, call.arguments, thread_limit(settings))
 
 
 def _is_frame(x: Any) -> bool:
@@ -75,23 +108,36 @@ def _is_frame(x: Any) -> bool:
 
 
 def _eval_sets(data: dict[str, Any]) -> list[dict[str, Any]]:
-    sets = [{"X": x, "y": y} | dict.fromkeys(_FOR_EVALS) for x, y in data["eval_set"] or ()]
-    for name, listed in _FOR_EVALS.items():
-        if data[listed] is not None:
-            for given, values in zip(sets, data[listed], strict=True):
-                given[name] = values
+    try:
+        sets = [{"X": x, "y": y} | dict.fromkeys(_FOR_EVALS) for x, y in data["eval_set"] or ()]
+        for name, listed in _FOR_EVALS.items():
+            if data[listed] is not None:
+                for given, values in zip(sets, data[listed], strict=True):
+                    given[name] = values
+    except (TypeError, ValueError) as error:
+        raise _Declined(support.refusal(error)) from error
     return sets
 
 
-def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> Rows:
-    x, qid = _host.without_qid(given["X"], given["qid"]) if ranks else (given["X"], None)
-    if given["group"] is not None:
-        decline_if({"it has both group and qid": qid is not None})
-        qid = np.arange(len(sizes := on_host(given["group"]))).repeat(sizes)
-    decline_if({"qid is not sorted": qid is not None and not _ascends(on_host(qid))})
-    like = xgb.DMatrix(
-        x[:1], missing=data["missing"], enable_categorical=data["enable_categorical"]
-    )
-    arrays = {"label": given["y"], "weight": given["sample_weight"], "qid": qid}
-    arrays["base_margin"] = given["base_margin"]
-    return Rows(x, {role: None if v is None else on_host(v) for role, v in arrays.items()}, like)
+def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> _Rows:
+    x = given["X"]
+    if not (type(x) is np.ndarray or _is_frame(x)) or len(x.shape) != 2:
+        raise _Declined(f"the data is a {type(x).__name__}")
+    _decline_for("the data is empty" if 0 in x.shape else None)
+    _decline_for("there are no labels" if given["y"] is None else None)
+    try:  # these are XGBoost's and NumPy's own conversions, which refuse what `fit` would
+        x, qid = _host.without_qid(x, given["qid"]) if ranks else (x, None)
+        options = {"missing": data["missing"], "enable_categorical": data["enable_categorical"]}
+        first_row = xgb.DMatrix(x[:1], nthread=1, **options)
+        named = {"label": given["y"], "weight": given["sample_weight"], "qid": qid}
+        named |= {"base_margin": given["base_margin"], "sizes": given["group"]}
+        targets = {role: None if v is None else on_host(v) for role, v in named.items()}
+        sizes = targets.pop("sizes")
+        if sizes is not None:
+            targets["qid"] = np.arange(len(sizes)).repeat(sizes)
+        is_sorted = targets["qid"] is None or (targets["qid"][:-1] <= targets["qid"][1:]).all()
+    except (TypeError, ValueError) as error:
+        raise _Declined(support.refusal(error)) from error
+    _decline_for("it has both group and qid" if sizes is not None and qid is not None else None)
+    _decline_for(None if is_sorted else "qid is not sorted")
+    return _Rows(Inputs(x, targets), first_row)

@@ -1,0 +1,59 @@
+"""Machine code on disk. A cache that is damaged, stale or full costs only time."""
+
+import functools
+import sys
+import zlib
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from aliquot._errors import AliquotError
+from aliquot._files import atomic_write
+
+PACKAGE = Path(__file__).parents[1]
+
+_CHECKSUM_BYTES = 4
+
+
+def read_code(path: Path, key: str) -> bytes | None:
+    """Return what `write_code` stored under this key, if today's source would give the same."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        code = stored[_CHECKSUM_BYTES:]
+        if stored[:_CHECKSUM_BYTES] == _checksum(key, code):
+            return code
+    return None
+
+
+def write_code(path: Path, key: str, code: bytes) -> bool:
+    """Store machine code, and return whether that could be done."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as draft:
+            draft.write_bytes(_checksum(key, code) + code)
+    except (OSError, AliquotError):
+        return False
+    return True
+
+
+@functools.cache
+def announce_compiling() -> None:
+    """Tell a terminal, once, why the first call is slow."""
+    if sys.stderr and sys.stderr.isatty():
+        message = "aliquot: compiling kernels, which is needed only once after an install"
+        print(message, file=sys.stderr)
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    """The checksum covers the source too, so that stale code reads as damaged."""
+    seed = zlib.crc32(key.encode(), _source_checksum())
+    return zlib.crc32(code, seed).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+@functools.cache
+def _source_checksum() -> int:
+    """A kernel may use a helper or a constant from anywhere in the package, so all of it counts."""
+    checksum = zlib.crc32(version("numba").encode())
+    for file in sorted(PACKAGE.rglob("*.py")):
+        checksum = zlib.crc32(file.read_bytes(), checksum)
+    return checksum

@@ -1,0 +1,47 @@
+"""How kernels are compiled and called."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numpy.typing import NDArray
+
+from aliquot._locks import hold_over_fork
+from aliquot._jit.numba_cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+NATIVE_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+"""For code that only other compiled code calls. It allocates nothing, and counts no references."""
+
+hold_over_fork(global_compiler_lock, innermost=True)
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on its first call, and keep the machine code on disk."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither the install nor the home folder is writable
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
+
+
+def helper(function: Function) -> Function:
+    """Compile `function` into the kernels that call it, in the place of each call."""
+    return cast(Function, numba.njit(**NATIVE_OPTIONS, forceinline=True)(function))
+
+
+def routine(function: Function) -> Function:
+    """Compile `function` for kernels to call. Unlike a helper, it need not be copied into them."""
+    return cast(Function, numba.njit(**NATIVE_OPTIONS)(function))
+
+
+def frozen(array: Any, dtype: Any) -> NDArray[Any]:
+    """Return a read-only C-ordered view, the one kind of input that kernels are compiled for."""
+    view: NDArray[Any] = np.asarray(array, dtype, order="C")
+    view = view.view() if view.flags.aligned else view.copy()
+    view.setflags(write=False)
+    return view

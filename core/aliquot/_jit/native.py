@@ -1,0 +1,100 @@
+"""Native kernels: functions of one struct, whose machine code loads without Numba.
+
+Every native kernel is `function(struct, task, thread)`. It allocates nothing and raises nothing,
+so its code needs no runtime. Kernels call each other by address, so each is compiled by itself,
+and only if a job needs it.
+"""
+
+import ctypes
+import functools
+import hashlib
+import importlib
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from aliquot._jit.cache import PACKAGE, announce_compiling, read_code, write_code
+from aliquot._jit.structs import Struct
+from aliquot._locks import hold_over_fork
+
+# Numba's calling convention puts the places for a result and for an error before the arguments.
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+_IGNORED = (ctypes.c_void_p * 2)()
+
+_loading = hold_over_fork(threading.RLock())
+_loaded: dict[tuple[str, type[Struct]], "Kernel"] = {}
+
+
+class Kernel:
+    """Machine code in memory. Calling it runs one task on this thread, without the GIL."""
+
+    def __init__(self, symbol: str, object_code: bytes) -> None:
+        from llvmlite import binding as llvm
+
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(symbol)
+        self._function = _PROTOTYPE(self.address)
+
+    def __call__(self, argument: Struct, task: int = 0, thread: int = 0) -> None:
+        self._function(_IGNORED, _IGNORED, ctypes.addressof(argument), task, thread)
+
+
+def load_kernel(name: str, takes: type[Struct]) -> Kernel:
+    """Return the kernel with this dotted name inside the package, compiled for a kind of struct."""
+    if (name, takes) not in _loaded:
+        with _loading:
+            if (name, takes) not in _loaded:
+                symbol, _, object_code = _cached_or_compiled(name, takes).partition(b"\0")
+                _loaded[name, takes] = Kernel(symbol.decode(), object_code)
+    return _loaded[name, takes]
+
+
+def _cached_or_compiled(name: str, takes: type[Struct]) -> bytes:
+    """Return the kernel's symbol, a zero byte, and its object file."""
+    key = f"{name}.{takes.__name__}.{_processor()}"
+    paths = [folder / f"{key}.kernel" for folder in _cache_folders()]
+    for path in paths:
+        if code := read_code(path, key):
+            return code
+    announce_compiling()
+    code = _compile(name, takes)
+    any(write_code(path, key, code) for path in paths)
+    return code
+
+
+def _compile(name: str, takes: type[Struct]) -> bytes:
+    import numba
+
+    from aliquot._jit.decorators import NATIVE_OPTIONS
+    from aliquot._jit.pointers import StructPointer
+
+    module, _, function_name = name.rpartition(".")
+    function = getattr(importlib.import_module(f"aliquot.{module}"), function_name)
+    signature = StructPointer(takes), numba.int64, numba.int64
+    compiled: Any = numba.njit(signature, **NATIVE_OPTIONS)(function).overloads[signature]
+    _, _, (object_code, _) = compiled.library.serialize_using_object_code()
+    return b"\0".join([compiled.fndesc.mangled_name.encode(), object_code])
+
+
+def _cache_folders() -> list[Path]:
+    """Return where code may be kept, in the order in which Numba chooses for its own."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "aliquot")]
+    users_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return [PACKAGE / "__pycache__", Path(users_cache, "aliquot")]
+
+
+@functools.cache
+def _processor() -> str:
+    """Return a short name for the instructions that Numba compiles for here."""
+    from llvmlite import binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    host = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    overrides = [os.environ.get(f"NUMBA_{n}") for n in ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX")]
+    return hashlib.blake2b(repr((host, overrides)).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,227 @@
+"""The kernels that read a table's values: the survey, the cuts, and the codes."""
+
+from typing import Any
+
+import numpy as np
+
+from aliquot._jit.decorators import helper, routine
+from aliquot._jit.pointers import local_array, pointer_to
+from aliquot._jit.vectors import (
+    LANES,
+    count_bits,
+    greatest,
+    least,
+    load,
+    splat,
+    store,
+    view_scalar,
+    where,
+)
+from aliquot._trees.cuts import Cutting, Survey
+from aliquot._trees.matrix import Encoding, Taking
+from aliquot._trees.sorting import radix_sort, sort_key, value_of, weight_of
+from aliquot._trees.values import TILE_ROWS, Batch, Densifying
+
+_PADDED_TILE = TILE_ROWS + LANES
+_MAX_SWEPT_CUTS = 8  # up to here, comparing a tile with each cut beats a search for each value
+
+
+@routine
+def _read_tile(batch: Batch, column: int, start: int, count: int, values: Any) -> None:
+    """Copy part of a column as float32, and put a vector of NaN after it."""
+    source = batch.columns[column]
+    stride = source.stride
+    address = source.address + start * stride
+    if source.is_double:
+        for i in range(count):
+            values[i] = pointer_to(address + i * stride, np.float64)[0]
+    else:
+        for i in range(count):
+            values[i] = pointer_to(address + i * stride, np.float32)[0]
+    store(values, count, splat(np.float32(np.nan)))
+
+
+def survey_tile(survey: Survey, tile: int, thread: int) -> None:
+    """Take in a tile's extremes and missing values, and copy its rows that are in the sample."""
+    batch = survey.batch
+    start = tile * TILE_ROWS
+    count = min(TILE_ROWS, batch.n_rows - start)
+    first_row = batch.first_row + start
+    values = local_array(_PADDED_TILE, np.float32)
+    for column in range(batch.n_columns):
+        _read_tile(batch, column, start, count, values)
+        at = thread * batch.n_columns + column
+        lowest = splat(survey.minimum[at])
+        highest = splat(survey.maximum[at])
+        n_present = 0
+        for i in range(0, count, LANES):
+            some = load(values, i)
+            lowest = where(some <= lowest, some, lowest)
+            highest = where(highest <= some, some, highest)
+            n_present += count_bits(some <= some)
+        survey.minimum[at] = least(lowest)
+        survey.maximum[at] = greatest(highest)
+        survey.n_missing[at] += count - n_present
+        sample = survey.sample + column * survey.n_sampled
+        for place in range(survey.tile_starts[tile], survey.tile_starts[tile + 1]):
+            sample[place] = values[survey.sampled_rows[place] - first_row]
+
+
+def cut_column(cutting: Cutting, column: int, thread: int) -> None:
+    """Choose a column's cuts among its sampled values, as XGBoost does among its sketch's."""
+    survey = cutting.survey
+    if not cutting.is_wanted[column] or survey.minimum[column] > survey.maximum[column]:
+        cutting.n_bins[column] = 1
+        return
+    room = survey.n_sampled + 3
+    keys = cutting.keys + 2 * thread * room
+    count = _list_keys(cutting, column, keys)
+    keys = radix_sort(keys, keys + room, count)
+    n_values, total_weight = _merge_equal_keys(keys, count)
+
+    cuts = cutting.inner + column * cutting.width
+    max_bins = cutting.n_bins[column]
+    n_cuts = 0
+    chosen = 0
+    at_rank = 0
+    weight_so_far = np.float64(weight_of(keys[0]))
+    while n_cuts < max_bins - 1 and chosen < n_values - 1:
+        rank = (n_cuts + 1) * total_weight / max_bins if n_values > max_bins else 0.0
+        while weight_so_far <= rank and at_rank < n_values - 1 and rank > 0:
+            at_rank += 1
+            weight_so_far += weight_of(keys[at_rank])
+        chosen = max(at_rank, chosen + 1)
+        cuts[n_cuts] = value_of(keys[chosen])
+        n_cuts += 1
+    cutting.n_bins[column] = n_cuts + 1
+
+
+@helper
+def _list_keys(cutting: Cutting, column: int, keys: Any) -> int:
+    """List the sampled values that have a weight, and the extremes that a sample might miss.
+
+    Zeros are often most of a column, so they share one key.
+    """
+    survey = cutting.survey
+    sample = survey.sample + column * survey.n_sampled
+    keys[0] = sort_key(survey.minimum[column], 0)
+    keys[1] = sort_key(survey.maximum[column], 0)
+    count = 0 if cutting.has_all_rows else 2
+    weight_of_zeros = 0.0
+    for place in range(survey.n_sampled):
+        weight = cutting.weights[place]
+        keys[count] = sort_key(sample[place], view_scalar(weight, np.int32))
+        count += (abs(sample[place]) > 0) & (weight > 0)
+        weight_of_zeros += weight * (sample[place] == 0)
+    keys[count] = sort_key(np.float32(0), view_scalar(np.float32(weight_of_zeros), np.int32))
+    return count + (weight_of_zeros > 0)
+
+
+@helper
+def _merge_equal_keys(keys: Any, count: int) -> tuple[int, float]:
+    """Leave one key for each value, and return how many there are, and their total weight."""
+    n_values = 0
+    total_weight = 0.0
+    weight = 0.0
+    for i in range(count):
+        weight += weight_of(keys[i])
+        if i == count - 1 or keys[i] >> 32 != keys[i + 1] >> 32:
+            keys[n_values] = sort_key(value_of(keys[i]), view_scalar(np.float32(weight), np.int32))
+            n_values += 1
+            total_weight += weight
+            weight = 0.0
+    return n_values, total_weight
+
+
+def encode_tile(encoding: Encoding, tile: int, thread: int) -> None:
+    """Write the codes of a tile of rows."""
+    batch = encoding.batch
+    matrix = encoding.matrix
+    start = tile * TILE_ROWS
+    count = min(TILE_ROWS, batch.n_rows - start)
+    first_row = batch.first_row + start
+    values = local_array(_PADDED_TILE, np.float32)
+    codes = local_array(_PADDED_TILE, np.int32)
+    for number in range(batch.n_columns):
+        column = matrix.columns[number]
+        n_bins = column.n_bins
+        _read_tile(batch, number, start, count, values)
+        if column.is_categorical:
+            limit = np.float32(n_bins)
+            for i in range(count):
+                is_known = (values[i] >= 0) & (values[i] < limit)
+                codes[i] = np.int32(values[i] if is_known else limit + np.float32(1))
+        else:
+            limit = column.last_cut
+            cuts = matrix.inner_cuts + number * matrix.cuts_width
+            _count_cuts(values, count, cuts, n_bins - 1, codes)
+        for i in range(0, count, LANES):
+            some = load(values, i)
+            found = where(splat(limit) <= some, splat(np.int32(n_bins + 1)), load(codes, i))
+            store(codes, i, where(some <= some, found, splat(n_bins)))
+        if column.is_wide:
+            _copy(codes, count, pointer_to(matrix.codes + column.offset, np.uint16) + first_row)
+        else:
+            _copy(codes, count, matrix.codes + column.offset + first_row)
+
+
+@helper
+def _count_cuts(values: Any, count: int, cuts: Any, n_cuts: int, codes: Any) -> None:
+    """Count the cuts that each value reaches: among every sixteenth, and then those between."""
+    if n_cuts <= _MAX_SWEPT_CUTS:
+        for i in range(0, count, LANES):
+            reached = splat(np.int32(0))
+            for cut in range(n_cuts):
+                is_reached = splat(cuts[cut]) <= load(values, i)
+                reached = where(is_reached, reached + splat(np.int32(1)), reached)
+            store(codes, i, reached)
+    elif n_cuts < LANES * LANES:
+        signposts = local_array(LANES, np.float32)
+        for i in range(LANES):
+            signposts[i] = cuts[LANES * i + LANES - 1] if LANES * (i + 1) <= n_cuts else np.nan
+        every_sixteenth = load(signposts, 0)
+        for i in range(count):
+            value = splat(values[i])
+            first = LANES * count_bits(every_sixteenth <= value)
+            codes[i] = first + count_bits(load(cuts, first) <= value)
+    else:
+        for i in range(count):
+            first = 0
+            length = n_cuts
+            while length > 1:
+                first += length // 2 * (cuts[first + length // 2 - 1] <= values[i])
+                length -= length // 2
+            codes[i] = first + (cuts[first] <= values[i])
+
+
+@helper
+def _copy(source: Any, count: int, target: Any) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+def take_column(taking: Taking, number: int, thread: int) -> None:
+    """Copy some rows' codes of one column."""
+    source = taking.whole.codes + taking.whole.columns[number].offset
+    target = taking.taken.codes + taking.taken.columns[number].offset
+    if taking.whole.columns[number].is_wide:
+        wide_source = pointer_to(source, np.uint16)
+        _gather(wide_source, taking.rows, taking.taken.n_rows, pointer_to(target, np.uint16))
+    else:
+        _gather(source, taking.rows, taking.taken.n_rows, target)
+
+
+@helper
+def _gather(source: Any, rows: Any, count: int, target: Any) -> None:
+    for i in range(count):
+        target[i] = source[rows[i]]
+
+
+def densify_tile(work: Densifying, tile: int, thread: int) -> None:
+    """Write a tile of a CSR matrix's rows."""
+    for row in range(tile * TILE_ROWS, min((tile + 1) * TILE_ROWS, work.n_rows)):
+        dense = work.dense + row * work.n_columns
+        for column in range(work.n_columns):
+            dense[column] = np.nan
+        for at in range(work.row_starts[row], work.row_starts[row + 1]):
+            dense[work.indices[at]] = work.stored[at]

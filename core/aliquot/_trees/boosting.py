@@ -1,0 +1,252 @@
+"""Boosting a table: the margins of its rows, and one round of trees after another."""
+
+import ctypes
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._errors import InvalidValueError
+from aliquot._jit.native import load_kernel
+from aliquot._jit.structs import Float32s, Int64s, Struct, struct
+from aliquot._jit.team import Team, current_team
+from aliquot._trees.layout import Search, choose_search, layout_of
+from aliquot._trees.matrix import BinnedMatrix
+from aliquot._trees.objectives import Objective
+from aliquot._trees.params import TreeParams
+from aliquot._trees.state import Gradients, Grower, new_grower
+from aliquot._trees.targets import TASK_ROWS, by_output
+from aliquot._trees.tree import Forest, Status, Tree
+
+ENOUGH_ROWS = 2_000_000
+"""A tree may be as noisy as one that is searched on a uniform sample of this many rows."""
+
+_CLASS_NOISE = 0.05  # the variance that leaving out rows which a class hardly concerns may add
+_FIRST_CAPACITY = 2047  # nodes; a tree that needs more is grown again with more
+_MAX_ROWS_ALONE = 300_000  # beyond this, a grower for each thread would take too much memory
+
+
+@dataclass(frozen=True)
+class RowSampling:
+    """The rows that a round's splits are searched on. By default the grower decides."""
+
+    rate: float | None = None
+    """The fraction of the rows to draw by their gradients. With 1, all are used."""
+    factors: NDArray[np.float32] | None = None
+    """The caller's own sample: a weight for each row, which is 0 for those that are left out."""
+    shapes_leaves: bool = False
+    """Whether the leaves come from the caller's sample too, and not from all the rows."""
+
+
+@struct
+class ScoredRows(Struct):
+    """An evaluation set, whose margins each round's trees are added to."""
+
+    matrix: BinnedMatrix
+    forest: Forest
+    margins: Float32s
+    stride: int
+
+
+@struct
+class Round(Struct):
+    """The kernels of a round and their arguments, by address."""
+
+    team: Team
+    forest: Forest
+    objective_kernel: int
+    objective: int
+    n_objective_tasks: int
+    """It is 0 when the gradients are already there."""
+    grow_tree: int
+    grow_alone: int
+    n_growers: int
+    """Either the team shares one grower, or each thread grows whole trees in its own."""
+    growers: Int64s
+    predict: int
+    n_scored: int
+    scored: Int64s
+    scored_tasks: Int64s
+    is_finished: bool
+
+
+class Boosting:
+    """Grows trees on a table. A seed gives the same trees on any number of threads.
+
+    One thread at a time may use it. Margins are given as `(rows, outputs)`, and are kept as
+    `[output, row]`, with padding after the rows.
+    """
+
+    def __init__(self, matrix: BinnedMatrix, margins: NDArray[Any], seed: int) -> None:
+        self._matrix = matrix
+        self._seed = seed
+        self._team = current_team()
+        self._has_categories = bool(matrix.column_records["is_categorical"].any())
+        self.margins = _by_output(margins)
+        self._gradients = Gradients(
+            stride=self.margins.shape[1],
+            grad=by_output(len(self.margins), matrix.n_rows),
+            hess=by_output(len(self.margins), matrix.n_rows),
+            margins=self.margins,
+        )
+        self._round = Round(
+            team=self._team,
+            grow_tree=load_kernel("_trees.grower.grow_tree", Grower).address,
+            grow_alone=load_kernel("_trees.rounds.grow_alone", Round).address,
+        )
+        self._objective: Objective | None = None
+        self._has_gradients = False
+        self._scored: list[ScoredRows] = []
+        self._growers: list[Grower] = []
+        self._floating_point_grower: Grower | None = None
+        self._search: Search | None = None
+
+    def follow(self, matrix: BinnedMatrix, margins: NDArray[Any]) -> NDArray[np.float32]:
+        """Keep the margins of an evaluation set up to date, in the array that is returned."""
+        kept = _by_output(margins)
+        forest = self._round.forest
+        self._scored.append(
+            ScoredRows(matrix=matrix, forest=forest, margins=kept, stride=kept.shape[1])
+        )
+        self._round.predict = load_kernel("_trees.predict.predict_rows", ScoredRows).address
+        self._round.n_scored = len(self._scored)
+        self._round.scored = _addresses(self._scored)
+        sizes = np.array([each.matrix.n_rows for each in self._scored], np.int64)
+        self._round.scored_tasks = -(-sizes // TASK_ROWS)
+        return kept
+
+    def set_params(self, params: TreeParams) -> None:
+        """Set the parameters of the rounds to come."""
+        self._params = params
+        search = choose_search(self._matrix, params)
+        if search is not self._search:
+            self._search = search
+            deepest = 2 ** (min(params.max_depth or 30, 30) + 1) - 1
+            self._allocate(min(deepest, _FIRST_CAPACITY))
+        for grower in filter(None, [*self._growers, self._floating_point_grower]):
+            grower.params = params
+
+    def set_objective(self, objective: Objective) -> None:
+        """Set the loss whose gradients later rounds follow, unless they are given others."""
+        self._objective = objective
+        objective.grad = self._gradients.grad
+        objective.hess = self._gradients.hess
+        self._round.objective_kernel = objective.kernel.address
+        self._round.objective = ctypes.addressof(objective)
+
+    def gradients(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return the next round's gradients and hessians, as `(rows, outputs)`."""
+        if self._objective is not None and not self._has_gradients:
+            self._team.run(self._objective.kernel, self._objective, self._objective.n_tasks)
+            self._has_gradients = True
+        n_rows = self._matrix.n_rows
+        return self._gradients.grad[:, :n_rows].T, self._gradients.hess[:, :n_rows].T
+
+    def set_gradients(self, grad: NDArray[Any], hess: NDArray[Any]) -> None:
+        """Give the next round these gradients and hessians, of `(rows, outputs)`."""
+        self._has_gradients = True
+        for target, given in zip(self.gradients(), (grad, hess), strict=True):
+            target[:] = given
+
+    def add_round(self, step: int, sampling: RowSampling) -> Sequence[Tree]:
+        """Grow the trees of round number `step`, and add them to all the margins."""
+        self._set_sampling(step, sampling)
+        round = self._round
+        objective = None if self._has_gradients else self._objective
+        round.n_objective_tasks = objective.n_tasks if objective else 0
+        round.is_finished = False
+        self._has_gradients = False
+        self._outcomes["status"] = Status.PENDING
+        kernel = load_kernel("_trees.rounds.run_round", Round)
+        self._team.lead(kernel, round)
+        while not round.is_finished:
+            self._help_unfinished_trees(step)
+            round.n_objective_tasks = 0
+            self._team.lead(kernel, round)
+        return round.forest.copy_trees(self._matrix.n_rows, self._has_categories)
+
+    @property
+    def _outcomes(self) -> NDArray[Any]:
+        return np.asarray(self._round.forest.outcomes)
+
+    def _set_sampling(self, step: int, sampling: RowSampling) -> None:
+        gradients = self._gradients
+        n_rows = self._matrix.n_rows
+        digest = hashlib.blake2b(f"{self._seed}:{step}".encode(), digest_size=8).digest()
+        gradients.seed = int.from_bytes(digest, "little", signed=True)
+        gradients.rate = sampling.rate if sampling.rate and sampling.rate < 1 else 0
+        gradients.has_zeros = sampling.shapes_leaves
+        gradients.noise_budget = 0
+        gradients.factors = None
+        if sampling.factors is not None and sampling.shapes_leaves:
+            for values in self.gradients():
+                values *= sampling.factors[:, None]
+        elif sampling.factors is not None:
+            gradients.factors = _by_output(sampling.factors[:, None])
+        elif sampling.rate is None:
+            classifies = self._objective is not None and self._objective.classifies
+            gradients.noise_budget = max(n_rows / ENOUGH_ROWS - 1, _CLASS_NOISE if classifies else 0)
+
+    def _help_unfinished_trees(self, step: int) -> None:
+        """Give each tree that could not be grown what its status asks for."""
+        statuses = self._outcomes["status"].copy()
+        if Status.NOT_FINITE in statuses:
+            raise InvalidValueError(
+                f"a gradient or hessian of round {step} is not finite; "
+                "if training has diverged, lower eta or set max_delta_step"
+            )
+        if Status.NEEDS_MORE_NODES in statuses:
+            self._allocate(4 * self._round.forest.capacity + 3)
+        self._outcomes["status"][statuses != Status.GROWN] = Status.PENDING
+        for output in np.flatnonzero(statuses == Status.NEEDS_FLOATING_POINT).tolist():
+            if self._floating_point_grower is None:
+                self._floating_point_grower = self._new_grower(self._team, Search.UNBUNDLED)
+            kernel = load_kernel("_trees.grower.grow_tree", Grower)
+            self._team.lead(kernel, self._floating_point_grower, output)
+
+    def _allocate(self, capacity: int) -> None:
+        """Make the forest and the growers anew, with room for trees of so many nodes."""
+        assert self._search is not None
+        round = self._round
+        n_trees = len(self.margins)
+        if round.forest is None:
+            round.forest = Forest.blank(n_trees, capacity, self._matrix)
+        elif capacity > round.forest.capacity:
+            round.forest = round.forest.enlarged(capacity, self._matrix)
+        for scored in self._scored:
+            scored.forest = round.forest
+        n_threads = self._team.size
+        busy_share = n_trees / (-(-n_trees // n_threads) * n_threads)
+        grow_alone = busy_share > 0.7 and self._matrix.n_rows * n_threads <= 16 * _MAX_ROWS_ALONE
+        teams = [Team.of(1) for _ in range(n_threads)] if grow_alone else [self._team]
+        self._floating_point_grower = None
+        self._growers.clear()
+        self._growers += [self._new_grower(team, self._search, len(teams)) for team in teams]
+        round.n_growers = len(teams)
+        round.growers = _addresses(self._growers)
+
+    def _new_grower(self, team: Team, search: Search, n_growers: int = 1) -> Grower:
+        return new_grower(
+            team,
+            layout_of(self._matrix, search),
+            n_growers,
+            matrix=self._matrix,
+            params=self._params,
+            gradients=self._gradients,
+            forest=self._round.forest,
+            is_floating_point=search is Search.UNBUNDLED,
+        )
+
+
+def _by_output(values: NDArray[Any]) -> NDArray[np.float32]:
+    n_rows, n_outputs = values.shape
+    kept = by_output(n_outputs, n_rows)
+    kept[:, :n_rows] = values.T
+    return kept
+
+
+def _addresses(structs: Sequence[Struct]) -> NDArray[np.int64]:
+    return np.array([ctypes.addressof(each) for each in structs], np.int64)

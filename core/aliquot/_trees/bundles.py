@@ -1,0 +1,149 @@
+"""Bundles: writing each row's bytes, adding rows into their tables, and folding the tables.
+
+A bundle's table has a sum for each value of its byte. A column's sums are marginals of that table.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from aliquot._jit.decorators import helper
+from aliquot._jit.pointers import clear, local_array, pointer_to
+from aliquot._jit.vectors import LANES, load, prefetch, splat, store, total
+from aliquot._trees.layout import Layout
+from aliquot._trees.rows import run_of, sums_of_job
+from aliquot._trees.state import TABLE_STRIDE, FixedPointGrower
+from aliquot._trees.values import TILE_ROWS
+
+_PANEL_ROWS = 1024  # their bytes stay in the cache while eight tables at a time take them in
+_PREFETCH_ROWS = 24
+
+
+def bundle_tile(layout: Layout, tile: int, thread: int) -> None:
+    """Write the bundles of a tile of rows."""
+    matrix = layout.matrix
+    n_bundles = layout.n_bundles
+    start = tile * TILE_ROWS
+    count = min(TILE_ROWS, matrix.n_rows - start)
+    joined = local_array(TILE_ROWS, np.uint8)
+    for bundle in range(n_bundles):
+        clear(joined, TILE_ROWS)
+        for member in range(layout.member_starts[bundle], layout.member_starts[bundle + 1]):
+            column = matrix.columns[layout.members[member]]
+            field = layout.fields[layout.members[member]]
+            codes = matrix.codes + column.offset
+            digits = layout.coarse_digits + field.first_coarse_digit
+            shift = field.shift
+            if column.is_wide:
+                _join_digits(pointer_to(codes, np.uint16) + start, count, digits, shift, joined)
+            elif field.is_coarse:
+                _join_digits(codes + start, count, digits, shift, joined)
+            else:
+                for i in range(count):
+                    joined[i] |= codes[start + i] << shift
+        target = layout.bundles + start * n_bundles + bundle
+        for i in range(count):
+            target[i * n_bundles] = joined[i]
+
+
+@helper
+def _join_digits(codes: Any, count: int, digits: Any, shift: int, joined: Any) -> None:
+    for i in range(count):
+        joined[i] |= digits[codes[i]] << shift
+
+
+def add_bundles(grower: FixedPointGrower, job_number: int, thread: int) -> None:
+    """Write a job's sums for every bundled column."""
+    job = grower.jobs[job_number]
+    layout = grower.layout
+    tables = grower.tables + thread * layout.n_bundles * TABLE_STRIDE
+    n_before = 0
+    for block in range(grower.n_blocks):
+        start, length, n_before = run_of(grower, job, block, n_before)
+        for first in range(start, start + length, _PANEL_ROWS):
+            count = min(_PANEL_ROWS, start + length - first)
+            _add_panel(layout, grower.rows + first, grower.pairs + first, count, tables)
+    sums = sums_of_job(grower, job)
+    for bundle in range(layout.n_bundles):
+        _fold_table(layout, bundle, tables + bundle * TABLE_STRIDE, sums)
+
+
+@helper
+def _add_panel(layout: Layout, rows: Any, pairs: Any, count: int, tables: Any) -> None:
+    """Add rows to every table. Each call below has a constant width, so its loop is unrolled."""
+    n_bundles = layout.n_bundles
+    done = 0
+    while done < n_bundles:
+        codes = layout.bundles + done
+        own = tables + done * TABLE_STRIDE
+        if n_bundles - done >= 8:
+            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 8)
+        elif n_bundles - done >= 4:
+            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 4)
+        elif n_bundles - done == 3:
+            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 3)
+        elif n_bundles - done == 2:
+            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 2)
+        else:
+            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 1)
+
+
+@helper
+def _add_rows(
+    codes: Any, stride: int, rows: Any, pairs: Any, count: int, tables: Any, width: int
+) -> int:
+    """Add rows to `width` neighbouring tables, and return that width."""
+    for i in range(count):
+        prefetch(codes, rows[i + _PREFETCH_ROWS] * stride + width - 1)
+        own = codes + rows[i] * stride
+        pair = pairs[i]
+        for bundle in range(width):
+            (tables + bundle * TABLE_STRIDE)[own[bundle]] += pair
+    return width
+
+
+@helper
+def _fold_table(layout: Layout, bundle: int, table: Any, sums: Any) -> None:
+    """Write the sums of each of a bundle's columns, and leave its table at 0.
+
+    The highest digit parts the table into runs. Their totals are that column's sums, and added to
+    one another they make the table of the remaining columns.
+    """
+    for member in range(layout.member_starts[bundle], layout.member_starts[bundle + 1]):
+        column = layout.matrix.columns[layout.members[member]]
+        field = layout.fields[layout.members[member]]
+        n_digits = field.n_digits
+        length = 1 << field.shift
+        own = sums + field.start
+        carried = 0 if column.is_categorical else -1
+        so_far = 0
+        if length == 1:
+            for digit in range(n_digits):
+                so_far = (so_far & carried) + table[digit]
+                own[digit] = so_far
+            clear(table, n_digits + 1)
+            continue
+        for digit in range(n_digits + column.has_missing):
+            so_far = (so_far & carried) + _move_run(table + digit * length, length, table)
+            if digit < n_digits:
+                own[digit] = so_far
+
+
+@helper
+def _move_run(run: Any, length: int, target: Any) -> Any:
+    """Take a run's entries out, add them to those of `target`, and return their total."""
+    if length < LANES:
+        moved = 0
+        for i in range(length):
+            pair = run[i]
+            run[i] = 0
+            target[i] += pair
+            moved += pair
+        return moved
+    totals = splat(0)
+    for i in range(0, length, LANES):
+        some = load(run, i)
+        store(run, i, splat(0))
+        store(target, i, load(target, i) + some)
+        totals += some
+    return total(totals)

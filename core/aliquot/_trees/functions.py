@@ -1,0 +1,61 @@
+"""The exponential and the logarithm in float32, written so that loops over them are vectorized."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aliquot._jit.decorators import helper
+from aliquot._jit.vectors import view_scalar
+
+ZERO = np.float32(0)
+HALF = np.float32(0.5)
+ONE = np.float32(1)
+TWO = np.float32(2)
+THREE = np.float32(3)
+
+_MAX_EXPONENT = np.float32(87)
+_LOG2_E = np.float32(1 / math.log(2))
+_LN2_HEAD = np.float32(355 / 512)  # its small multiples are exact
+_LN2_REST = np.float32(math.log(2) - 355 / 512)
+_EXPONENT_BIAS = np.float32(2**23 + 127)  # adding it leaves a biased exponent in the low bits
+_EXP_SERIES = tuple(np.float32(1 / math.factorial(k)) for k in range(7, -1, -1))
+_ATANH_SERIES = tuple(np.float32(2 / k) for k in (9, 7, 5, 3, 1))
+_ROOT_HALF_BITS = 0x3F3504F3
+
+
+@helper
+def at_least(value: Any, limit: Any) -> Any:
+    """Return the greater of the two. NaN stays NaN."""
+    return limit if value < limit else value
+
+
+@helper
+def exp(x: Any) -> Any:
+    """Return `2**n * exp(r)`, with `r` near 0 (Cody and Waite, 1980). NaN stays NaN."""
+    x = -at_least(-at_least(x, -_MAX_EXPONENT), -_MAX_EXPONENT)
+    n = np.floor(x * _LOG2_E + HALF)
+    r = x - n * _LN2_HEAD - n * _LN2_REST
+    series = ZERO
+    for term in _EXP_SERIES:
+        series = series * r + term
+    exponent = view_scalar(n + _EXPONENT_BIAS, np.int32)
+    return series * view_scalar(np.int32(exponent << 23), np.float32)
+
+
+@helper
+def log(x: Any) -> Any:
+    """Return `n * log(2) + 2 * atanh((m - 1) / (m + 1))`, with `m` near 1, for a positive `x`."""
+    bits = view_scalar(x, np.int32)
+    n = np.int32(np.int32(bits - _ROOT_HALF_BITS) >> 23)
+    mantissa = view_scalar(np.int32(bits - (n << 23)), np.float32)
+    ratio = (mantissa - ONE) / (mantissa + ONE)
+    series = ZERO
+    for term in _ATANH_SERIES:
+        series = series * (ratio * ratio) + term
+    return np.float32(n) * _LN2_HEAD + (np.float32(n) * _LN2_REST + series * ratio)
+
+
+@helper
+def sigmoid(x: Any) -> Any:
+    return ONE / (ONE + exp(-x))

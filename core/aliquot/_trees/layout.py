@@ -1,0 +1,158 @@
+"""How a node's histogram is laid out, and the codes by row that it is added up from.
+
+Each column has a run of *digits* in the histogram. They are its bins, or else 16 coarse bins that
+only nominate it for a fine search. The digits of several columns share a byte, called a *bundle*,
+so that one addition serves them all.
+"""
+
+import enum
+import functools
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._jit.native import load_kernel
+from aliquot._jit.structs import Bytes, Int32, Int32s, Struct, aligned, records, struct
+from aliquot._jit.team import current_team
+from aliquot._trees.matrix import BinnedMatrix
+from aliquot._trees.params import TreeParams
+from aliquot._trees.values import TILE_ROWS
+
+COARSE_BINS = 16
+
+# The shares of a column's bins that lie below each coarse edge. They crowd in the tails, since a
+# rare signal is mostly an extreme value.
+_COARSE_EDGES = np.array([1, 4, 12, 28, 50, 75, 101, 128, 155, 181, 206, 228, 244, 252, 255]) / 256
+_MIDDLE_EDGE = 7  # which gives way to the digit of missing values
+
+_building = threading.Lock()
+
+
+class Search(enum.Enum):
+    TWO_STAGE = enum.auto()
+    EXACT = enum.auto()
+    UNBUNDLED = enum.auto()
+    """An exact search that reads each column by itself, as floating-point sums need."""
+
+
+@struct
+class Field(Struct):
+    """A column's part of a histogram. Missing values have no entry: they are what is left over."""
+
+    start: Int32
+    n_digits: Int32
+    """It is 0 for a column that cannot be split."""
+    shift: Int32
+    """The lowest bit of its digit in its bundle."""
+    first_coarse_digit: Int32
+    """Where `Layout.coarse_digits` has the digit for each of its codes."""
+    is_coarse: bool
+
+
+@struct
+class Layout(Struct):
+    """Entry 0 of a histogram is the node's total. A numeric column's entries are cumulative."""
+
+    matrix: BinnedMatrix
+    size: int
+    """The number of entries in a histogram."""
+    fields: Field
+    coarse_digits: Bytes
+    n_bundles: int
+    members: Int32s
+    """The columns of each bundle in turn, from the highest bits down."""
+    member_starts: Int32s
+    bundles: Bytes
+    """`[row, bundle]`"""
+    n_unbundled: int
+    unbundled: Int32s
+    """The columns that are in no bundle, and are read from the matrix."""
+
+
+def choose_search(matrix: BinnedMatrix, params: TreeParams) -> Search:
+    """Return the two-stage search, unless it is not wanted or would save nothing."""
+    n_coarse = np.count_nonzero(_could_be_coarse(matrix.column_records))
+    rows_per_node = matrix.n_rows >> min(params.max_depth or 10, 30)
+    import os
+    if os.environ.get("SEARCH"): return Search[os.environ["SEARCH"]]
+    pays = n_coarse > (24 if rows_per_node > 500 else 4)
+    return Search.TWO_STAGE if pays and not params.is_exact else Search.EXACT
+
+
+def layout_of(matrix: BinnedMatrix, search: Search) -> Layout:
+    """Return the layout for a kind of search, which the matrix keeps for later runs."""
+    with _building:
+        layouts: dict[Search, Layout] = vars(matrix).setdefault("layouts", {})
+        if search not in layouts:
+            layouts[search] = _build_layout(matrix, search)
+        return layouts[search]
+
+
+def _could_be_coarse(columns: NDArray[Any]) -> NDArray[np.bool_]:
+    n_codes = columns["n_bins"] + columns["has_missing"]
+    return np.asarray((n_codes > COARSE_BINS) & ~columns["is_categorical"])
+
+
+def _build_layout(matrix: BinnedMatrix, search: Search) -> Layout:
+    columns = matrix.column_records
+    is_coarse = _could_be_coarse(columns) & (search is Search.TWO_STAGE)
+    n_codes = np.where(is_coarse, COARSE_BINS, columns["n_bins"] + columns["has_missing"])
+    n_digits = np.where(n_codes > 1, n_codes - columns["has_missing"], 0)
+    map_sizes = np.where(is_coarse, columns["n_bins"] + 1, 0)
+    n_bits = np.ceil(np.log2(n_codes)).astype(int)
+    is_bundled = (n_digits > 0) & (n_bits <= 8) & (search is not Search.UNBUNDLED)
+    bundles, shifts = _pack_bundles(np.where(is_bundled, n_bits, 0).tolist())
+
+    fields = records(Field, len(columns))
+    fields["start"] = 1 + np.cumsum(n_digits) - n_digits
+    fields["n_digits"] = n_digits
+    fields["shift"] = shifts
+    fields["first_coarse_digit"] = np.cumsum(map_sizes) - map_sizes
+    fields["is_coarse"] = is_coarse
+    maps = [_coarse_digits(*each) for each in columns[["n_bins", "has_missing"]][is_coarse].tolist()]
+    unbundled = np.flatnonzero((n_digits > 0) & ~is_bundled).astype(np.int32)
+    layout = Layout(
+        matrix=matrix,
+        size=-(-(1 + int(n_digits.sum())) // 8) * 8,
+        fields=fields,
+        coarse_digits=np.concatenate([np.empty(0, np.uint8), *maps]),
+        n_bundles=len(bundles),
+        members=np.array([column for bundle in bundles for column in bundle[::-1]], np.int32),
+        member_starts=np.cumsum([0, *map(len, bundles)], dtype=np.int32),
+        bundles=aligned((matrix.n_rows, len(bundles)), np.uint8),
+        n_unbundled=len(unbundled),
+        unbundled=unbundled,
+    )
+    kernel = load_kernel("_trees.bundles.bundle_tile", Layout)
+    current_team().run(kernel, layout, -(-matrix.n_rows // TILE_ROWS))
+    vars(layout).pop("matrix")  # the matrix keeps the layout, and a cycle would delay freeing both
+    return layout
+
+
+def _pack_bundles(n_bits: list[int]) -> tuple[list[list[int]], list[int]]:
+    """Fit digits into bytes, the widest first. Return the bundles, and each column's shift."""
+    bundles: list[list[int]] = []
+    shifts = [0] * len(n_bits)
+    by_bits_used: list[list[list[int]]] = [[] for _ in range(9)]
+    for column in sorted(np.flatnonzero(n_bits).tolist(), key=lambda column: -n_bits[column]):
+        used = next((used for used in range(8 - n_bits[column], 0, -1) if by_bits_used[used]), 0)
+        if not used:
+            bundles.append([])
+        bundle = by_bits_used[used].pop() if used else bundles[-1]
+        bundle.append(column)
+        shifts[column] = used
+        by_bits_used[used + n_bits[column]].append(bundle)
+    return bundles, shifts
+
+
+@functools.lru_cache(maxsize=512)
+def _coarse_digits(n_bins: int, has_missing: bool) -> NDArray[np.uint8]:
+    """Return the digit of each bin, and last that of a missing value."""
+    shares = np.delete(_COARSE_EDGES, _MIDDLE_EDGE) if has_missing else _COARSE_EDGES
+    # Each coarse bin first gets one bin, so that no two edges coincide.
+    edges = np.arange(1, len(shares) + 1) + np.round(shares * (n_bins - len(shares) - 1) - 0.5)
+    edges = np.maximum(edges, np.arange(1, len(shares) + 1))
+    digits = np.searchsorted(edges, np.arange(n_bins), side="right")
+    return np.append(digits, COARSE_BINS - 1).astype(np.uint8)

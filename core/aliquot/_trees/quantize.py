@@ -1,0 +1,120 @@
+"""Listing the root's rows, each with its gradient and hessian as a pair."""
+
+from typing import Any
+
+import numpy as np
+
+from aliquot._jit.decorators import helper
+from aliquot._jit.pointers import address_of, local_array
+from aliquot._jit.vectors import (
+    LANES,
+    absolute,
+    convert,
+    counting,
+    floor,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    store,
+    where,
+)
+from aliquot._trees.draws import ROUNDING, SAMPLE, random_bits, uniform
+from aliquot._trees.rows import first_row_of, range_of, segments_of
+from aliquot._trees.state import FixedPointGrower, FloatingPointGrower, Grower
+
+# Up to this many rows, each has so many bits that plain rounding is harmless. It also keeps rows
+# with equal gradients equal, so that ties between splits fall as in XGBoost.
+_MAX_PLAINLY_ROUNDED = 65_536
+_MASK_ROWS = 64
+
+
+def quantize_block(grower: FixedPointGrower, block: int, thread: int) -> None:
+    """List a block's rows that are in the sample, with their fixed-point pairs."""
+    first, last = segments_of(grower, block)
+    start = first_row_of(grower, first)
+    stop = first_row_of(grower, last)
+    rows = grower.rows
+    pairs = grower.pairs
+    rounding_seed = random_bits(grower.seed, ROUNDING)
+    listed = range_of(grower, 0, block)
+    listed.start = start
+    if grower.has_all_rows:
+        for row in range(start, stop, LANES):
+            store(rows, row, counting(np.int32(row)))
+            store(pairs, row, _fixed_point(grower, row, splat(np.float32(1)), rounding_seed))
+        listed.stop = stop
+        return
+
+    sample_seed = random_bits(grower.seed, SAMPLE)
+    candidates = local_array(_MASK_ROWS, np.int64)
+    end = start
+    for row in range(start, stop, _MASK_ROWS):
+        drawn = 0
+        for lane in range(0, _MASK_ROWS, LANES):
+            bits, factors = _draw(grower, row + lane, sample_seed)
+            drawn |= bits << lane
+            store(candidates, lane, _fixed_point(grower, row + lane, factors, rounding_seed))
+        while drawn:
+            lane = lowest_bit(drawn)
+            drawn &= drawn - 1
+            rows[end] = row + lane
+            pairs[end] = candidates[lane]
+            end += 1
+    listed.stop = end
+
+
+def list_block(grower: FloatingPointGrower, block: int, thread: int) -> None:
+    """List a block's rows that are in the sample, with their floating-point pairs."""
+    first, last = segments_of(grower, block)
+    start = first_row_of(grower, first)
+    stop = first_row_of(grower, last)
+    sample_seed = random_bits(grower.seed, SAMPLE)
+    factors = local_array(LANES, np.float32)
+    end = start
+    for first_row in range(start, stop, LANES):
+        drawn, drawn_factors = _draw(grower, first_row, sample_seed)
+        store(factors, 0, drawn_factors)
+        for lane in range(min(LANES, stop - first_row)):
+            if grower.has_all_rows or drawn >> lane & 1:
+                row = first_row + lane
+                grower.rows[end] = row
+                grower.pairs[end] = complex(grower.grad[row], grower.hess[row]) * factors[lane]
+                end += 1
+    range_of(grower, 0, block).start = start
+    range_of(grower, 0, block).stop = end
+
+
+@helper
+def _draw(grower: Grower, row: int, seed: int) -> tuple[int, Any]:
+    """Return a bit for each of sixteen rows that is in the sample, and the rows' factors."""
+    zero = splat(np.float32(0))
+    one = splat(np.float32(1))
+    grad = absolute(load(grower.grad, row))
+    hess = absolute(load(grower.hess, row))
+    counts = ~(grad + hess <= zero) & 0xFFFF
+    if address_of(grower.gradients.factors):
+        factors = load(grower.gradients.factors, row)
+        return counts & ~(factors <= zero), factors
+    relative = (grad + splat(grower.hess_score) * hess) * splat(grower.inverse_threshold)
+    probability = minimum(maximum(relative, splat(grower.min_probability)), one)
+    return counts & ~(probability <= uniform(seed, row)), one / probability
+
+
+@helper
+def _fixed_point(grower: Grower, row: int, factors: Any, seed: int) -> Any:
+    """Return the pairs of sixteen rows: the gradient in the high half, the hessian in the low."""
+    is_plain = grower.matrix.n_rows <= _MAX_PLAINLY_ROUNDED
+    dither = splat(np.float32(0.5)) if is_plain else uniform(seed, row)
+    grad = load(grower.grad, row) * factors * splat(np.float32(1) / grower.grad_unit)
+    hess = load(grower.hess, row) * factors * splat(np.float32(1) / grower.hess_unit)
+    return (_rounded(grad, dither) << splat(32)) + _rounded(hess, dither)
+
+
+@helper
+def _rounded(values: Any, dither: Any) -> Any:
+    """Round up where the fraction is above `dither`. With a uniform dither, that has no bias."""
+    below = floor(values)
+    rounded = where(values - below <= dither, below, below + splat(np.float32(1)))
+    return convert(convert(rounded, np.int32), np.int64)

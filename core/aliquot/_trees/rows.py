@@ -1,0 +1,62 @@
+"""Where a grower's kernels find the rows of a block, of a node, and of a job."""
+
+from typing import Any
+
+from aliquot._jit.decorators import helper
+from aliquot._trees.state import Grower, Job, Range
+
+
+@helper
+def segments_of(grower: Grower, block: int) -> tuple[int, int]:
+    """Return a block's first segment, and the one after its last."""
+    first = grower.n_segments * block // grower.n_blocks
+    return first, grower.n_segments * (block + 1) // grower.n_blocks
+
+
+@helper
+def first_row_of(grower: Grower, segment: int) -> int:
+    return min(segment * grower.segment_rows, grower.matrix.n_rows)
+
+
+@helper
+def range_of(grower: Grower, node: int, block: int) -> Range:
+    return grower.ranges[block * grower.forest.capacity + node]
+
+
+@helper
+def list_offset(grower: Grower, node: int) -> int:
+    """Return where the half of `rows` and `pairs` starts in which a node is listed."""
+    return (grower.open_nodes[node].depth & 1) * grower.stride
+
+
+@helper
+def run_of(grower: Grower, job: Job, block: int, n_before: int) -> tuple[int, int, int]:
+    """Return where a block's share of a job starts in `rows` and `pairs`, and its length.
+
+    `n_before` counts the node's rows in earlier blocks. The third result is that count for the next.
+    """
+    n_rows = grower.open_nodes[job.node].n_rows
+    listed = range_of(grower, job.node, block)
+    length = listed.stop - listed.start
+    first = max(n_rows * job.part // job.n_parts - n_before, 0)
+    last = min(n_rows * (job.part + 1) // job.n_parts - n_before, length)
+    start = list_offset(grower, job.node) + listed.start + first
+    return start, max(last - first, 0), n_before + length
+
+
+@helper
+def histogram_of(grower: Any, node: int) -> Any:
+    return grower.histograms + grower.open_nodes[node].slot * grower.layout.size
+
+
+@helper
+def partial_sums(grower: Any, partial: int) -> Any:
+    return grower.partials + partial * grower.partial_size
+
+
+@helper
+def sums_of_job(grower: Any, job: Job) -> Any:
+    """Return where a job adds up its rows: in its node's histogram, unless it is one of several."""
+    if job.n_parts == 1:
+        return histogram_of(grower, job.node)
+    return partial_sums(grower, job.first_partial + job.part)

@@ -1,0 +1,188 @@
+"""Which rows a tree's splits are searched on, and at what precision.
+
+Rows are drawn by minimal variance sampling (Ibragimov and Gusev, 2019): a row's probability is its
+score over a threshold, and its pair is divided by that probability. The threshold comes from a few
+thousand *pilot* rows, so choosing it takes the same time for any table.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aliquot._jit.decorators import helper
+from aliquot._jit.pointers import address_of, local_array
+from aliquot._jit.vectors import (
+    LANES,
+    absolute,
+    convert,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+    total,
+    where,
+)
+from aliquot._trees.draws import PILOT, SUBSAMPLE, random_bits, uniform
+from aliquot._trees.rows import first_row_of, segments_of
+from aliquot._trees.state import Grower
+from aliquot._trees.tree import Status
+
+_PILOT_ROWS = 2048
+_MIN_SAMPLE_ROWS = 4096  # a smaller sample saves next to nothing
+_MAX_SHARE = 0.6  # a larger sample saves less than sending the other rows down the tree costs
+_MIN_PROBABILITY = 1 / 32
+_HESSIAN_SCORE = 0.25  # as a multiple of the mean absolute gradient for each unit of hessian
+_BISECTIONS = 10
+_FIXED_POINT_BITS = 30  # the magnitudes of a tree's pairs sum to less, and have 31
+_MAX_LOST_SHARE = 1 / 32
+
+
+def measure_block(grower: Grower, block: int, thread: int) -> None:
+    """Zero the rows that `subsample` leaves out, and sum the magnitudes of each segment's pairs."""
+    grad = grower.grad
+    hess = grower.hess
+    factors = grower.gradients.factors
+    subsample = grower.params.subsample
+    seed = random_bits(grower.seed, SUBSAMPLE)
+    zero = splat(np.float32(0))
+    first, last = segments_of(grower, block)
+    for segment in range(first, last):
+        grad_sum = hess_sum = splat(0.0)
+        for row in range(first_row_of(grower, segment), first_row_of(grower, segment + 1), LANES):
+            if subsample < 1:
+                is_left_out = splat(subsample) <= uniform(seed, row)
+                store(grad, row, where(is_left_out, zero, load(grad, row)))
+                store(hess, row, where(is_left_out, zero, load(hess, row)))
+            factor = load(factors, row) if address_of(factors) else splat(np.float32(1))
+            grad_sum += convert(absolute(load(grad, row) * factor), np.float64)
+            hess_sum += convert(absolute(load(hess, row) * factor), np.float64)
+        grower.magnitudes[2 * segment] = total(grad_sum)
+        grower.magnitudes[2 * segment + 1] = total(hess_sum)
+
+
+def plan_sample(grower: Grower, task: int, thread: int) -> None:
+    """Set the sample's probabilities and the pairs' units, or else the tree's status."""
+    gradients = grower.gradients
+    outcome = grower.forest.outcomes[grower.output]
+    grad_sum = hess_sum = 0.0
+    for segment in range(grower.n_segments):
+        grad_sum += grower.magnitudes[2 * segment]
+        hess_sum += grower.magnitudes[2 * segment + 1]
+    if not math.isfinite(grad_sum + hess_sum):
+        outcome.status = Status.NOT_FINITE.value
+        return
+
+    outcome.is_sampled = address_of(gradients.factors) != 0
+    has_zeros = gradients.has_zeros or grower.params.subsample < 1
+    grower.has_all_rows = not (has_zeros or outcome.is_sampled)
+    grower.inverse_threshold = 0
+    grower.min_probability = 1
+    grower.hess_score = _HESSIAN_SCORE * grad_sum / hess_sum if hess_sum else 0.0
+    grower.grad_unit = grower.hess_unit = 1
+    if not grower.is_floating_point and _loses_rows(grower, grad_sum, hess_sum):
+        outcome.status = Status.NEEDS_FLOATING_POINT.value
+        return
+
+    may_sample = gradients.rate > 0 or (gradients.noise_budget > 0 and not grower.is_floating_point)
+    if may_sample and grower.hess_score > 0:
+        threshold = _choose_threshold(grower)
+        if threshold:
+            outcome.is_sampled = True
+            grower.has_all_rows = False
+            # A drawn row counts for `threshold` at most. This leaves room for a lucky draw.
+            grad_sum += 32 * threshold
+            hess_sum += 32 * threshold / grower.hess_score
+    if not grower.is_floating_point:
+        grower.grad_unit = _unit_for(grad_sum)
+        grower.hess_unit = _unit_for(hess_sum)
+
+
+@helper
+def _unit_for(magnitude: float) -> float:
+    """A power of two keeps whole numbers, such as the hessians of squared error, exact."""
+    exponent = math.ceil(math.log2(max(magnitude, 2.0**-90))) - _FIXED_POINT_BITS
+    return math.exp2(float(exponent))
+
+
+@helper
+def _pilot_row(grower: Grower, place: int, n_pilot: int) -> int:
+    """Return a random row from one of `n_pilot` equal stretches. The two halves interleave."""
+    stretch = place % (n_pilot // 2) * 2 + place // (n_pilot // 2)
+    fraction = random_bits(random_bits(grower.seed, PILOT), stretch) >> 47
+    return (((stretch << 16) + fraction) * grower.matrix.n_rows >> 16) // n_pilot
+
+
+@helper
+def _loses_rows(grower: Grower, grad_sum: float, hess_sum: float) -> bool:
+    """Return whether many rows would round to nothing, though leaves of them could matter.
+
+    They cannot matter while one unit is far below the penalties that every leaf has to overcome.
+    """
+    penalty = grower.params.reg_lambda + grower.params.min_child_weight
+    fraction = min(2.0**-_FIXED_POINT_BITS, 1 / (1024 * grower.matrix.n_rows))
+    tiny_grad = grad_sum * fraction if grad_sum * fraction > math.sqrt(penalty) / 1024 else 0.0
+    tiny_hess = hess_sum * fraction if hess_sum * fraction > penalty / 1024 else 0.0
+    if not (tiny_grad or tiny_hess):
+        return False
+    n_lost = 0
+    for place in range(_PILOT_ROWS // 4):
+        row = _pilot_row(grower, place, _PILOT_ROWS // 4)
+        n_lost += 0 < abs(grower.grad[row]) < tiny_grad or 0 < abs(grower.hess[row]) < tiny_hess
+    return n_lost > _MAX_LOST_SHARE * _PILOT_ROWS / 4
+
+
+@helper
+def _choose_threshold(grower: Grower) -> float:
+    """Set the probabilities, and return their threshold, or 0 if a sample would not pay."""
+    rate = grower.gradients.rate
+    min_share = rate if rate else _MIN_SAMPLE_ROWS / grower.matrix.n_rows
+    if not rate and min_share > _MAX_SHARE:
+        return 0.0
+    scores = local_array(_PILOT_ROWS, np.float32)
+    largest = np.float32(0)
+    for place in range(_PILOT_ROWS):
+        row = _pilot_row(grower, place, _PILOT_ROWS)
+        scores[place] = abs(grower.grad[row]) + grower.hess_score * abs(grower.hess[row])
+        largest = max(largest, scores[place])
+    if not largest > 1e-30:
+        return 0.0
+    # An outlier would inflate the budget, but it lies in only one half of the pilot.
+    first_half = second_half = 0.0
+    for place in range(_PILOT_ROWS // 2):
+        first_half += np.float64(scores[place]) ** 2
+        second_half += np.float64(scores[_PILOT_ROWS // 2 + place]) ** 2
+    budget = np.inf if rate else grower.gradients.noise_budget * 2 * min(first_half, second_half)
+
+    min_probability = min(_MIN_PROBABILITY, rate / 2) if rate else _MIN_PROBABILITY
+    low = math.log2(largest) - 16
+    high = math.log2(largest) + 2 - math.log2(min_share)
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        share, variance = _predict_sample(scores, math.exp2(middle), min_probability)
+        if share >= min_share and variance <= budget:
+            low = middle
+        else:
+            high = middle
+    threshold = math.exp2(low)
+    share, _ = _predict_sample(scores, threshold, min_probability)
+    if not rate and share > _MAX_SHARE * grower.params.subsample:
+        return 0.0
+    grower.inverse_threshold = 1 / threshold
+    grower.min_probability = min_probability
+    return threshold
+
+
+@helper
+def _predict_sample(scores: Any, threshold: float, min_probability: float) -> tuple[float, float]:
+    """Return the fraction of the pilot that would be drawn, and the variance that this adds."""
+    one = splat(np.float32(1))
+    zero = splat(np.float32(0))
+    drawn = variance = zero
+    for place in range(0, _PILOT_ROWS, LANES):
+        relative = minimum(load(scores, place) * splat(np.float32(1 / threshold)), one)
+        probability = maximum(relative, splat(np.float32(min_probability)))
+        drawn += where(relative <= zero, zero, probability)
+        variance += relative * relative * (one / probability - one)
+    return total(drawn) / _PILOT_ROWS, total(variance) * threshold**2

@@ -1,0 +1,112 @@
+"""What objectives and metrics compare margins with."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._jit.native import load_kernel
+from aliquot._jit.structs import Float32s, Int64s, Struct, aligned, struct
+from aliquot._jit.team import current_team
+from aliquot._trees.matrix import padded_rows
+
+TASK_ROWS = 1024
+"""The rows of one task of an objective or a metric."""
+
+SORTING_WORDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A table's labels, weights and queries."""
+
+    values: NDArray[Any]
+    """`(rows, targets)`"""
+    weights: NDArray[Any] | None = None
+    """One for each row. The rows of a query have the same."""
+    query_sizes: NDArray[Any] | None = None
+
+    @property
+    def query_starts(self) -> NDArray[np.int64]:
+        """Where each query starts, and last the number of rows. With no queries there is one."""
+        sizes = [len(self.values)] if self.query_sizes is None else self.query_sizes
+        return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def by_output(n_outputs: int, n_rows: int) -> NDArray[np.float32]:
+    """Return zeros of `[output, row]`, with the rows padded as kernels expect."""
+    return aligned((n_outputs, padded_rows(n_rows)), np.float32)
+
+
+@struct
+class Predictions(Struct):
+    """Margins beside their labels."""
+
+    n_rows: int
+    n_outputs: int
+    stride: int
+    """The padded number of rows."""
+    margins: Float32s
+    """`[output, row]`, with `stride` rows."""
+    labels: Float32s
+    """`[target, row]`, with `n_rows` rows."""
+    weights: Float32s
+    """It is `None` if every weight is 1."""
+
+    def point_to(self, margins: NDArray[np.float32], labels: Labels) -> None:
+        self.n_rows = len(labels.values)
+        self.n_outputs, self.stride = margins.shape
+        self.margins = margins
+        self.labels = np.ascontiguousarray(labels.values.T, np.float32)
+        if labels.weights is not None:
+            self.weights = np.ascontiguousarray(labels.weights, np.float32)
+
+    @property
+    def n_tasks(self) -> int:
+        return -(-self.n_rows // TASK_ROWS)
+
+
+@struct
+class Queries(Struct):
+    """The queries of a ranking objective or metric, in tasks of about `TASK_ROWS` rows."""
+
+    starts: Int64s
+    task_starts: Int64s
+    """The first query of each task, and last the number of queries."""
+    gains: Float32s
+    """What each row is worth. For NDCG, that is divided by its query's best possible DCG."""
+    discounts: Float32s
+    """What each rank is worth."""
+    top: int
+    """How many of a query's first ranks count."""
+    longest: int
+    """The rows of the longest query, and room for a vector after them."""
+    room: Int64s
+    """Each thread's room for sorting a query: `SORTING_WORDS` for each of `longest` rows."""
+
+    @classmethod
+    def of(cls, labels: Labels, top: int, *, exponential: bool, normalized: bool) -> "Queries":
+        team = current_team()
+        starts = labels.query_starts
+        sizes = np.diff(starts)
+        longest = int(sizes.max()) + 32
+        grades = labels.values[:, 0].astype(np.float32)
+        firsts = np.searchsorted(starts[:-1], np.arange(0, starts[-1], TASK_ROWS))
+        queries = cls(
+            starts=starts,
+            task_starts=np.unique(np.append(firsts, len(sizes))).astype(np.int64),
+            gains=np.exp2(grades) - np.float32(1) if exponential else grades,
+            discounts=(1 / np.log2(2 + np.arange(longest))).astype(np.float32),
+            top=top,
+            longest=longest,
+            room=np.empty((team.size, SORTING_WORDS * longest), np.int64),
+        )
+        if normalized:
+            kernel = load_kernel("_trees.ranking.normalize_gains", Queries)
+            team.run(kernel, queries, queries.n_tasks)
+        return queries
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.task_starts) - 1

@@ -1,0 +1,92 @@
+"""Batches of feature values, described so that kernels read them where they lie."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._jit.native import load_kernel
+from aliquot._jit.structs import Float32s, Int32s, Int64s, Struct, records, struct
+from aliquot._jit.team import current_team
+
+Values: TypeAlias = NDArray[Any] | Sequence[NDArray[Any]]
+"""Some rows, as an array of `(rows, columns)` or as a list of columns. NaN is a missing value."""
+
+TILE_ROWS = 256
+"""The rows of one task. Their cache lines stay loaded from one column to the next."""
+
+
+@struct
+class ValueColumn(Struct):
+    address: int
+    stride: int
+    """The distance from one row's value to the next, in bytes."""
+    is_double: bool
+
+
+@struct
+class Batch(Struct):
+    """Some rows of a table."""
+
+    columns: ValueColumn
+    n_columns: int
+    n_rows: int
+    first_row: int
+    """The number of the batch's first row in the whole table."""
+
+    @classmethod
+    def of(cls, values: Values, first_row: int) -> "Batch":
+        arrays = [_floats(each) for each in ([values] if hasattr(values, "ndim") else values)]
+        is_matrix = arrays[0].ndim == 2
+        columns = records(ValueColumn, arrays[0].shape[1] if is_matrix else len(arrays))
+        columns["address"] = [array.ctypes.data for array in arrays]
+        columns["stride"] = [array.strides[0] for array in arrays]
+        columns["is_double"] = [array.dtype == np.float64 for array in arrays]
+        if is_matrix:
+            columns["address"] += arrays[0].strides[1] * np.arange(len(columns))
+        batch = cls(
+            columns=columns, n_columns=len(columns), n_rows=len(arrays[0]), first_row=first_row
+        )
+        vars(batch)["arrays"] = arrays  # they must outlive the addresses
+        return batch
+
+    @property
+    def n_tiles(self) -> int:
+        return -(-self.n_rows // TILE_ROWS)
+
+
+def _floats(values: Any) -> NDArray[Any]:
+    is_readable = values.dtype in (np.float32, np.float64) and values.flags.aligned
+    return np.asarray(values if is_readable else values.astype(np.float32))
+
+
+@struct
+class Densifying(Struct):
+    """A CSR matrix, and the array of `(rows, columns)` that it is written into."""
+
+    row_starts: Int64s
+    indices: Int32s
+    stored: Float32s
+    dense: Float32s
+    n_rows: int
+    n_columns: int
+
+
+def densify(sparse: Any) -> NDArray[np.float32]:
+    """Return a CSR matrix as an array, with NaN for what it does not store."""
+    n_rows, n_columns = sparse.shape
+    if sparse.nnz == n_rows * n_columns and sparse.has_canonical_format:
+        return np.asarray(sparse.data, np.float32).reshape(n_rows, n_columns)
+    dense = np.empty((n_rows, n_columns), np.float32)
+    work = Densifying(
+        row_starts=np.ascontiguousarray(sparse.indptr, np.int64),
+        indices=np.ascontiguousarray(sparse.indices, np.int32),
+        stored=np.ascontiguousarray(sparse.data, np.float32),
+        dense=dense,
+        n_rows=n_rows,
+        n_columns=n_columns,
+    )
+    kernel = load_kernel("_trees.binning.densify_tile", Densifying)
+    current_team().run(kernel, work, -(-n_rows // TILE_ROWS))
+    return dense

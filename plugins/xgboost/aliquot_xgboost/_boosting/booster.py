@@ -1,0 +1,139 @@
+"""Letting XGBoost run its loop and its callbacks, while aliquot grows the trees.
+
+A booster takes trees only by loading a whole model, which is too slow for every round. So the loop
+is given a `GrowingBooster`, which loads the new trees only when something needs them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import xgboost as xgb
+
+from aliquot_xgboost._boosting.trainer import Evals, Plan, Trainer
+from aliquot_xgboost._callback.feed import FedBooster, Feed
+
+
+def _without_trees(name: str) -> Callable[..., Any]:
+    """Return a method that does not need the trees, and so goes straight to the plain booster."""
+
+    def method(self: "GrowingBooster", *arguments: Any, **keywords: Any) -> Any:
+        return getattr(self.trainer.booster, name)(*arguments, **keywords)
+
+    return method
+
+
+def _changing_params(name: str) -> Callable[..., Any]:
+    def method(self: "GrowingBooster", *arguments: Any, **keywords: Any) -> Any:
+        self.trainer.note_new_params()
+        return getattr(self.trainer.booster, name)(*arguments, **keywords)
+
+    return method
+
+
+def _changing_trees(name: str) -> Callable[..., Any]:
+    def method(self: "GrowingBooster", *arguments: Any, **keywords: Any) -> Any:
+        self.trainer.let_go()
+        return getattr(self.trainer.booster, name)(*arguments, **keywords)
+
+    return method
+
+
+class GrowingBooster(FedBooster):
+    """A view of a plain booster. The two share their attributes, and the view outlives training."""
+
+    __slots__ = ("_evals", "_training", "trainer")
+
+    def __init__(self, trainer: Trainer, training: xgb.DMatrix, evals: Evals) -> None:
+        """`training` and `evals` are what XGBoost's loop holds, which may be placeholders."""
+        self.__dict__ = vars(trainer.booster)
+        self.trainer = trainer
+        self._training: xgb.DMatrix | None = training
+        self._evals: Evals | None = evals
+
+    def __del__(self) -> None:
+        """The plain booster frees the model."""
+
+    @property
+    def handle(self) -> Any:  # type: ignore[override]
+        """Every call into XGBoost takes this, so none can see a model that lacks trees."""
+        self.trainer.load_trees()
+        return self.trainer.booster.handle
+
+    def update(self, dtrain: xgb.DMatrix, iteration: int, fobj: Any = None) -> None:
+        if dtrain is self._training and fobj is self.trainer.objective:
+            self.trainer.update(iteration)
+        else:
+            self.trainer.let_go()
+            self.trainer.booster.update(dtrain, iteration, fobj)
+
+    def eval_set(
+        self, evals: Any, iteration: int = 0, feval: Any = None, output_margin: bool = True
+    ) -> str:
+        if list(evals) == self._evals:
+            return self.trainer.evaluate(iteration, feval, output_margin)
+        return super().eval_set(evals, iteration, feval, output_margin)
+
+    def num_boosted_rounds(self) -> int:
+        return self.trainer.n_rounds
+
+    def feed(self, feed: Feed) -> None:
+        self.trainer.feed(feed)
+
+    def reset(self) -> xgb.Booster:
+        """Loading the trees leaves nothing to reset, so `xgb.train` ends without a second load."""
+        return self
+
+    def close(self) -> None:
+        """End the training. The view's trees are still loaded only when they are needed."""
+        self.trainer.close()
+        self._training = self._evals = None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return object.__new__, (xgb.Booster,), self.__getstate__()
+
+    attr = _without_trees("attr")
+    attributes = _without_trees("attributes")
+    num_features = _without_trees("num_features")
+    set_attr = _without_trees("set_attr")
+    load_config = _changing_params("load_config")
+    set_param = _changing_params("set_param")
+    boost = _changing_trees("boost")
+    load_model = _changing_trees("load_model")
+
+
+class Grow(xgb.callback.TrainingCallback):
+    """Puts a `GrowingBooster` in the place of the loop's own. It goes first among the callbacks."""
+
+    def __init__(self, plan: Plan, training: xgb.DMatrix, evals: Evals) -> None:
+        super().__init__()
+        self._given = plan, training, evals
+        self.booster: GrowingBooster | None = None
+
+    def before_training(self, model: xgb.Booster) -> xgb.Booster:
+        plan, training, evals = self._given
+        self.booster = GrowingBooster(Trainer(model, plan), training, evals)
+        return self.booster
+
+
+class GrowFolds(xgb.callback.TrainingCallback):
+    """Does the same for each fold of `xgb.cv`.
+
+    `plan_of(number, fold)` returns a fold's plan, or `None` to leave the fold to XGBoost.
+    """
+
+    def __init__(self, plan_of: Callable[[int, Any], Plan | None]) -> None:
+        super().__init__()
+        self._plan_of = plan_of
+        self._boosters: list[GrowingBooster] = []
+
+    def before_training(self, model: Any) -> Any:
+        for number, fold in enumerate(model.cvfolds):
+            plan = self._plan_of(number, fold)
+            if plan is not None:
+                fold.bst = GrowingBooster(Trainer(fold.bst, plan), fold.dtrain, fold.watchlist)
+                self._boosters.append(fold.bst)
+        return model
+
+    def close(self) -> None:
+        for booster in self._boosters:
+            booster.close()

@@ -1,0 +1,160 @@
+"""One booster's rounds. aliquot grows them, unless a callback makes XGBoost the better choice."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import xgboost as xgb
+
+import aliquot
+from aliquot_xgboost import _host
+from aliquot_xgboost._boosting import support
+from aliquot_xgboost._boosting.evals import EvalSet
+from aliquot_xgboost._boosting.model import ModelDocument
+from aliquot_xgboost._boosting.report import left_to_xgboost
+from aliquot_xgboost._boosting.state import BoostingState, GrowerOptions
+from aliquot_xgboost._callback.feed import Feed
+from aliquot_xgboost._data.table import Table
+
+Evals = list[tuple[xgb.DMatrix, str]]
+
+# Loading the model takes time in proportion to its trees. With more loads than these allow, XGBoost
+# is the faster.
+_FREE_LOADS = 4
+_ROUNDS_PER_LOAD = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What one booster is trained on, and how."""
+
+    table: Table
+    evals: Sequence[EvalSet]
+    options: GrowerOptions
+    runs_users_code: bool = False
+    """Whether a callback, an objective or a metric might change a matrix between rounds."""
+    host_matrices: Callable[[], tuple[xgb.DMatrix, Evals]] | None = None
+    """Builds the matrices that XGBoost would have built, where those are not the tables' own."""
+    announce: Callable[[str | None], None] = lambda reason: None
+    """It is told why XGBoost grows a round, or `None` if aliquot does."""
+
+    def matrices(self) -> tuple[xgb.DMatrix, Evals]:
+        """Return the training matrix and the evaluation sets, for XGBoost to train on."""
+        if self.host_matrices:
+            return self.host_matrices()
+        training = self.table.matrix()
+        return training, [(each.table.matrix(training), each.name) for each in self.evals]
+
+
+class Trainer:
+    """Stands between XGBoost's loop and a plain booster, which gets its trees when it needs them."""
+
+    def __init__(self, booster: xgb.Booster, plan: Plan) -> None:
+        self.booster = booster
+        self.plan = plan
+        self.objective = plan.options.objective
+        self.first_round = booster.num_boosted_rounds()
+        self.rounds: list[tuple[float, str]] = []
+        """Each round's fraction of the rows, and the reason for it."""
+        self._settings: _host.Settings | None = None
+        self._state: BoostingState | None = None
+        self._model: ModelDocument | None = None
+        self._feed: Feed | None = None
+        self._lacks_trees = False
+        self._may_be_replaced = False
+        self._n_loads = 0
+        self._reason: str | None = None
+        self._matrices: tuple[xgb.DMatrix, Evals] | None = None
+
+    @property
+    def n_rounds(self) -> int:
+        return self._model.rounds if self._model else self.booster.num_boosted_rounds()
+
+    def update(self, iteration: int) -> None:
+        """Add a round."""
+        feed, self._feed = self._feed, None
+        settings = self._current_settings()
+        if self._n_loads > _FREE_LOADS + len(self.rounds) / _ROUNDS_PER_LOAD:
+            self._reason = self._reason or "a callback reads the model so often"
+        if self._may_be_replaced:
+            self._reconcile_rounds()
+        self.plan.announce(self._reason)
+        if self._reason:
+            self._update_by_xgboost(iteration, feed)
+            self.rounds.append((settings.subsample, left_to_xgboost(self._reason)))
+            return
+        plan = self.plan
+        if self._state is None:
+            plan.table.reread_targets()
+            self._state = BoostingState(self.booster, settings, plan.table, plan.evals, plan.options)
+            self._model = self._state.model
+            self._lacks_trees = True
+        elif plan.runs_users_code:
+            self._state.reread_targets()
+        self.rounds.append(self._state.add_round(feed))
+        self._lacks_trees = True
+
+    def evaluate(self, iteration: int, custom_metric: Any, output_margin: bool) -> str:
+        """Return what `Booster.eval_set` would for the plan's evaluation sets."""
+        if self._state is None:
+            evals = self._host_matrices()[1] if self.plan.evals else []
+            return self.booster.eval_set(evals, iteration, custom_metric, output_margin)
+        self._current_settings()
+        return self._state.evaluate(iteration, custom_metric, output_margin)
+
+    def feed(self, feed: Feed) -> None:
+        if self._feed is not None:
+            raise aliquot.InvalidValueError("two callbacks sample the rows of one booster; keep one")
+        self._feed = feed
+
+    def note_new_params(self) -> None:
+        self._settings = None
+
+    def load_trees(self) -> None:
+        """Bring the booster up to date."""
+        if self._model and self._lacks_trees:
+            self._model.load_into(self.booster)
+            self._lacks_trees = False
+            self._n_loads += 1
+
+    def let_go(self) -> None:
+        """Bring the booster up to date, and start the next round from whatever it then holds."""
+        self.load_trees()
+        self._state = self._model = None
+        self._settings = None
+        self._may_be_replaced = True
+
+    def close(self) -> None:
+        """Free the memory of training, though a callback may keep the booster."""
+        self._state = self._matrices = None
+        del self.plan
+
+    def _current_settings(self) -> _host.Settings:
+        if self._settings is None:
+            self._settings = _host.Settings.of(self.booster)
+            reason = support.reason_in_settings(self._settings, self.objective)
+            self._reason = self._reason or reason
+            if self._state and not self._reason:
+                self._state.configure(self._settings)
+        return self._settings
+
+    def _reconcile_rounds(self) -> None:
+        """Take in a model that a callback has rolled back, replaced or boosted itself."""
+        self._may_be_replaced = False
+        placeholder = self.plan.table.placeholder
+        self._reason = self._reason or support.reason_in_model(self.booster, placeholder)
+        self.first_round = min(self.first_round, self.n_rounds)
+        del self.rounds[self.n_rounds - self.first_round :]
+        n_unknown = self.n_rounds - self.first_round - len(self.rounds)
+        self.rounds += [(1, left_to_xgboost("a callback added them"))] * n_unknown
+
+    def _update_by_xgboost(self, iteration: int, feed: Feed | None) -> None:
+        self.load_trees()
+        self._state = self._model = None
+        training, _ = self._host_matrices()
+        update = feed.update if feed else xgb.Booster.update
+        update(self.booster, training, iteration, self.objective)
+
+    def _host_matrices(self) -> tuple[xgb.DMatrix, Evals]:
+        self._matrices = self._matrices or self.plan.matrices()
+        return self._matrices

@@ -1,0 +1,154 @@
+"""A user's `DMatrix` as a table to boost. Its bins are kept for as long as the matrix lives."""
+
+import threading
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import xgboost as xgb
+from numpy.typing import NDArray
+
+from aliquot._trees import BinnedMatrix, Cuts, densify, find_cuts
+from aliquot_xgboost import _host
+from aliquot_xgboost._data.categories import codes_of
+from aliquot_xgboost._data.table import Table
+from aliquot_xgboost._data.targets import Targets
+
+_BATCH_VALUES = 1 << 22  # reading takes about 20 bytes for each
+
+
+@dataclass(eq=False)
+class _Kept:
+    """What has been worked out for one matrix. Each part knows what it depends on."""
+
+    lock: Any = field(default_factory=threading.RLock)
+    cuts_key: object = None
+    cuts: Cuts | None = None
+    binned: WeakKeyDictionary[Cuts, BinnedMatrix] = field(default_factory=WeakKeyDictionary)
+    intercepts: dict[object, str] = field(default_factory=dict)
+
+
+_kept: WeakKeyDictionary[xgb.DMatrix, _Kept] = WeakKeyDictionary()
+
+
+class MatrixTable:
+    """A `Table` for one run. It reads the labels and weights anew, since they may have changed."""
+
+    def __init__(self, matrix: xgb.DMatrix, max_bin: int) -> None:
+        self._matrix = matrix
+        self._max_bin = max_bin
+        self._kept = _kept.setdefault(matrix, _Kept())
+        self._stored = self._stored_targets()
+        self.targets = Targets.of_matrix(matrix)
+
+    @cached_property
+    def placeholder(self) -> xgb.DMatrix:
+        return _host.first_row_of(self._matrix)
+
+    @property
+    def stand_in(self) -> xgb.DMatrix:
+        return self._matrix
+
+    @property
+    def density(self) -> float:
+        return self._matrix.num_nonmissing() / (self._matrix.num_row() * self._matrix.num_col())
+
+    @cached_property
+    def cuts(self) -> Cuts:
+        kinds = self._matrix.feature_types or [""] * self._matrix.num_col()
+        key = self._max_bin, kinds, _checksum(self.targets.weight)
+        kept = self._kept
+        with kept.lock:
+            if kept.cuts is None or kept.cuts_key != key:
+                batches = self._batches(len(kinds))
+                n_rows = self._matrix.num_row()
+                is_categorical = np.array(kinds) == "c"
+                cuts = find_cuts(batches, n_rows, is_categorical, self._max_bin, self.targets.weight)
+                kept.cuts = cuts
+                kept.cuts_key = key
+            return kept.cuts
+
+    def binned(self, training: Table) -> BinnedMatrix:
+        cuts = training.cuts
+        with self._kept.lock:
+            if cuts not in self._kept.binned:
+                is_training = cuts is self._kept.cuts or training is self
+                batches = self._batches(len(cuts.n_bins))
+                if not is_training:
+                    batches = _recoded(batches, self._matrix, training.placeholder)
+                self._kept.binned[cuts] = BinnedMatrix.encode(
+                    batches, self._matrix.num_row(), cuts, is_training=is_training
+                )
+            vars(self).pop("_only_batch", None)
+            return self._kept.binned[cuts]
+
+    def margins(self, booster: xgb.Booster) -> NDArray[np.float32]:
+        return booster.predict(self._matrix, output_margin=True)
+
+    def intercept(self, settings: _host.Settings) -> str:
+        targets = self.targets
+        contents = targets.label, targets.weight, targets.group_sizes
+        key = settings.objective_key, *map(_checksum, contents)
+        if key not in self._kept.intercepts:
+            self._kept.intercepts[key] = _host.grow_stump(settings, targets.for_intercept())
+        return self._kept.intercepts[key]
+
+    def reread_targets(self) -> bool:
+        stored = self._stored_targets()
+        if all(map(np.array_equal, stored, self._stored)):
+            return False
+        self._stored = stored
+        self.targets = Targets.of_matrix(self._matrix)
+        return True
+
+    def for_user(self) -> xgb.DMatrix:
+        return self._matrix
+
+    def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
+        return self._matrix
+
+    def _stored_targets(self) -> list[NDArray[Any]]:
+        matrix = self._matrix
+        return [matrix.get_label(), matrix.get_weight(), matrix.get_uint_info("group_ptr")]
+
+    def _batches(self, width: int) -> Iterator[NDArray[np.float32]]:
+        """Yield the values. Any columns that the matrix lacks at the end are missing."""
+        n_rows = self._matrix.num_row()
+        step = _BATCH_VALUES // width + 1
+        for start in range(0, n_rows, step):
+            if n_rows <= step:
+                values = self._only_batch
+            else:
+                rows = np.arange(start, min(start + step, n_rows), dtype=np.int32)
+                values = densify(self._matrix.slice(rows, allow_groups=True).get_data())
+            lacking = width - values.shape[1]
+            yield np.pad(values, [(0, 0), (0, lacking)], constant_values=np.nan) if lacking else values
+
+    @cached_property
+    def _only_batch(self) -> NDArray[np.float32]:
+        return densify(self._matrix.get_data())
+
+
+def _recoded(
+    batches: Iterable[NDArray[np.float32]], matrix: xgb.DMatrix, training: xgb.DMatrix
+) -> Iterator[NDArray[np.float32]]:
+    """Yield a matrix's batches with each category under the code that training has for it."""
+    known = _host.categories_of(training)
+    names = list(training.feature_names or ())
+    new_codes = {
+        names.index(name): np.append(codes_of(own, known[name], name), np.nan)
+        for name, own in _host.categories_of(matrix).items()
+        if name in known and not own.equals(known[name])
+    }
+    for values in batches:
+        for column, codes in new_codes.items():
+            values[:, column] = codes[np.nan_to_num(values[:, column], nan=-1).astype(int)]
+        yield values
+
+
+def _checksum(values: NDArray[Any] | None) -> object:
+    return None if values is None else (values.shape, zlib.crc32(np.ascontiguousarray(values).data))

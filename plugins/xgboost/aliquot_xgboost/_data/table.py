@@ -1,0 +1,52 @@
+"""What boosting needs of some rows, whether they come from a source or from a `DMatrix`."""
+
+from typing import Protocol
+
+import numpy as np
+import xgboost as xgb
+from numpy.typing import NDArray
+
+from aliquot._trees import BinnedMatrix, Cuts
+from aliquot_xgboost._data.targets import Targets
+from aliquot_xgboost._host import Settings
+
+
+class Table(Protocol):
+    """A training set or an evaluation set."""
+
+    @property
+    def targets(self) -> Targets: ...
+
+    @property
+    def placeholder(self) -> xgb.DMatrix:
+        """A matrix of one row, which tells a booster of the columns and of the labels' shape."""
+
+    @property
+    def stand_in(self) -> xgb.DMatrix:
+        """What XGBoost's loop holds while aliquot grows the trees."""
+
+    @property
+    def density(self) -> float:
+        """The fraction of the values that are not missing."""
+
+    @property
+    def cuts(self) -> Cuts:
+        """The cuts of a training set."""
+
+    def binned(self, training: "Table") -> BinnedMatrix:
+        """Return the rows on the cuts of a training set, which may be this one."""
+
+    def margins(self, booster: xgb.Booster) -> NDArray[np.float32]:
+        """Return what a booster predicts for the rows, with their base margins."""
+
+    def intercept(self, settings: Settings) -> str:
+        """Return XGBoost's `base_score` for the targets, which it checks."""
+
+    def reread_targets(self) -> bool:
+        """Take in the user's changes to labels or weights, and return whether there were any."""
+
+    def for_user(self) -> xgb.DMatrix:
+        """Return the matrix that a custom objective or metric is given. It may have no features."""
+
+    def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
+        """Return the rows for XGBoost to train on, or to score beside the training matrix `ref`."""
