@@ -1,181 +1,190 @@
-"""The estimators, routed calls, `cv` and a parameter search, each beside stock XGBoost.
+"""Whole programs that use XGBoost's own calls, with `enable()` and without.
 
-python benchmarks/estimators.py [--only fit splits cv search cold] [--tables flights clicks]
+python benchmarks/estimators.py [--only JOB ...] [--tables TABLE ...]
 """
 
 import argparse
 import contextlib
+import logging
+import os
+import statistics
 import subprocess
 import sys
-from functools import partial
+import time
 
 import numpy as np
 
-from harness import alternate, isolated, print_machine, print_table, timed
+from harness import isolated, print_machine, print_table
 from tables import PANEL
 
-ROUNDS, FOLDS, TRIALS, MOST_ROUNDS = 100, 5, 20, 30
+TABLES = "cells", "loans", "wages", "diamonds", "movies", "flights", "fashion"
+SEEDS, TRIALS = 3, 20
 
 
-def fit(problem, library, routed=False):
-    import aliquot_xgboost
-
-    params = {"n_estimators": ROUNDS, "enable_categorical": True} | problem.params
-    kind = {"reg": "Regressor", "rank": "Ranker"}.get(params["objective"].split(":")[0])
-    queries = {} if problem.qid is None else {"qid": problem.qid}
-    with aliquot_xgboost.enable() if routed else contextlib.nullcontext():
-        model = getattr(library, f"XGB{kind or 'Classifier'}")(**params)
-        return model.fit(problem.x, problem.y, **queries).get_booster()
-
-
-def fits(name, repeats):
+def matrix_of(problem):
     import xgboost as xgb
 
-    import aliquot_xgboost
-
-    problem, test = PANEL[name]().split(0.8, 0)
-    x, y, models = problem.x, problem.y, {}
-    sides = {
-        "stock": partial(fit, problem, xgb),
-        "train": partial(aliquot_xgboost.train, problem.params, x, y, ROUNDS, qid=problem.qid),
-        "estimator": partial(fit, problem, aliquot_xgboost),
-        "routed": partial(fit, problem, xgb, routed=True),
-    }
-    calls = {side: lambda side=side: models.update({side: sides[side]()}) for side in sides}
-    seconds = alternate(calls, repeats).values()
-    stock, ours = (test.loss(models[s].inplace_predict(test.x)) for s in ("stock", "estimator"))
-    return name, *(f"{each:.2f}" for each in seconds), f"{ours / stock - 1:+.2%}"
+    return xgb.DMatrix(problem.x, problem.y, enable_categorical=True)
 
 
-def excess_loss(name, split):
+def classifies(problem):
+    return problem.params["objective"].startswith("binary")
+
+
+def fit(problem, test, seed):
+    """An estimator of 100 trees, on samples of the rows and of the columns."""
     import xgboost as xgb
 
-    import aliquot_xgboost
-
-    problem, test = PANEL[name]().split(0.8, split)
-    models = (fit(problem, library) for library in (xgb, aliquot_xgboost))
-    stock, ours = (test.loss(model.inplace_predict(test.x)) for model in models)
-    return ours / stock - 1
+    options = {"subsample": 0.8, "colsample_bytree": 0.8, "learning_rate": 0.1}
+    kind = xgb.XGBClassifier if classifies(problem) else xgb.XGBRegressor
+    model = kind(enable_categorical=True, random_state=seed, **options).fit(problem.x, problem.y)
+    return lambda: test.loss(model.get_booster().inplace_predict(test.x))
 
 
-def splits(name, count):
-    excess = [isolated(excess_loss, name, split) for split in range(count)]
-    return name, *(f"{summary(excess):+.2%}" for summary in (np.mean, min, max))
-
-
-def cross_validations(name, repeats):
+def cv(problem, test, seed):
+    """Five folds of 50 rounds."""
     import xgboost as xgb
 
-    import aliquot_xgboost
-
-    problem, tables = PANEL[name](), []
-    x, y, params = problem.x, problem.y, problem.params
-    aliquot_xgboost.cv(params, x, y, 1, nfold=2, qid=problem.qid)  # loads the kernels
-
-    def stock():
-        rows = xgb.DMatrix(x, y, qid=problem.qid, enable_categorical=True)
-        tables.append(xgb.cv(params, rows, MOST_ROUNDS, nfold=FOLDS))
-
-    def ours():
-        tables.append(aliquot_xgboost.cv(params, x, y, MOST_ROUNDS, nfold=FOLDS, qid=problem.qid))
-
-    a, b = np.median([(timed(stock), timed(ours)) for _ in range(repeats)], axis=0)
-    metrics = " / ".join(f"{table.iloc[-1, 2]:.5f}" for table in tables[:2])
-    return name, f"{a:.1f}", f"{b:.1f}", f"{a / b:.1f}", metrics
+    table = xgb.cv(problem.params | {"eta": 0.1}, matrix_of(problem), 50, nfold=5, seed=seed)
+    return lambda: table.iloc[-1, 2]
 
 
-def search(name, ours, seed):
-    """Return a search's seconds, and its best model's test loss. Either side bins just once."""
+def early_stopping(problem, test, seed):
+    """Up to 1,000 rounds, with AUC on the training rows and on held-out ones, or else RMSE."""
+    import xgboost as xgb
+
+    rows, held = map(matrix_of, problem.split(0.8, seed))
+    params = problem.params | {"eta": 0.2, "eval_metric": "auc" if classifies(problem) else "rmse"}
+    options = {"evals": [(rows, "train"), (held, "held")], "verbose_eval": False}
+    model = xgb.train(params, rows, 1000, early_stopping_rounds=10, **options)
+    best = 0, model.best_iteration + 1
+    return lambda: test.loss(model.inplace_predict(test.x, iteration_range=best))
+
+
+def pruned_trials(problem, test, seed):
+    """Random trials of up to 100 rounds on one matrix, which Optuna's median rule prunes."""
     import optuna
     import xgboost as xgb
 
-    import aliquot_xgboost
+    class Pruning(xgb.callback.TrainingCallback):
+        def __init__(self, trial):
+            self.trial = trial
 
-    known, test = PANEL[name]().split(0.8, 0)
-    problem, held = known.split(0.8, 1)
-    aliquot_xgboost.train(problem.params, problem.x, problem.y, 2, qid=problem.qid)
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study, models = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed)), []
+        def after_iteration(self, model, epoch, evals_log):
+            self.trial.report(next(iter(evals_log["held"].values()))[-1], epoch)
+            if epoch % 5 == 4 and self.trial.should_prune():
+                raise optuna.TrialPruned
 
-    def loss(train, trial):
+    def loss(trial):
         params = {
-            "eta": trial.suggest_float("eta", 0.03, 0.5, log=True),
-            "max_depth": trial.suggest_int("max_depth", 3, 8),
-            "min_child_weight": trial.suggest_float("min_child_weight", 1, 100, log=True),
+            "eta": trial.suggest_float("eta", 0.03, 0.3, log=True),
+            "max_depth": trial.suggest_int("max_depth", 3, 9),
+            "min_child_weight": trial.suggest_float("min_child_weight", 1, 30, log=True),
+            "subsample": trial.suggest_float("subsample", 0.6, 1),
             "colsample_bytree": trial.suggest_float("colsample_bytree", 0.6, 1),
         }
-        models.append(train(problem.params | params, num_boost_round=MOST_ROUNDS))
-        return held.loss(models[-1].inplace_predict(held.x))
+        log = {}
+        options = {"evals": [(held, "held")], "evals_result": log, "verbose_eval": False}
+        options["callbacks"] = [Pruning(trial)]
+        models[trial.number] = xgb.train(problem.params | params, rows, 100, **options)
+        return next(iter(log["held"].values()))[-1]
 
-    def run():
-        x, y, qid = problem.x, problem.y, problem.qid
-        if ours:
-            train = partial(aliquot_xgboost.train, data=aliquot_xgboost.prepare(x, y, qid=qid))
-        else:
-            train = partial(xgb.train, dtrain=xgb.QuantileDMatrix(x, y, qid=qid, **categorical))
-        study.optimize(partial(loss, train), TRIALS)
-
-    categorical = {"enable_categorical": True}
-    return timed(run), test.loss(models[study.best_trial.number].inplace_predict(test.x))
-
-
-def searches(name, repeats):
-    """Each repeat has its own seed, since a search's path and its winner are partly chance."""
-    runs = [[isolated(search, name, ours, i) for ours in (False, True)] for i in range(repeats)]
-    seconds, (stock, ours) = np.transpose(runs)
-    a, b = np.median(seconds, axis=1)
-    losses = f"{ours.mean() / stock.mean() - 1:+.2%}", f"{max(ours / stock) - 1:+.2%}"
-    return (
-        name,
-        f"{a:.1f}",
-        f"{b:.1f}",
-        f"{a / b:.1f}",
-        *losses,
-        f"{np.ptp(stock) / stock.mean():.2%}",
-    )
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    rows, held = map(matrix_of, problem.split(0.8, seed))
+    models = {}
+    pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed), pruner=pruner)
+    study.optimize(loss, TRIALS)
+    return lambda: test.loss(models[study.best_trial.number].inplace_predict(test.x))
 
 
-_FIRST_FIT = """
-import numpy as np, xgboost, {0}
+JOBS = {job.__name__: job for job in (fit, cv, early_stopping, pruned_trials)}
+
+
+def compare(job, name):
+    """Return stock's median seconds, the speed-up, and the mean loss above stock's."""
+    import aliquot_xgboost
+
+    logging.getLogger("aliquot_xgboost").disabled = True
+    whole = PANEL[name]()
+    with aliquot_xgboost.enable():
+        JOBS[job](*whole.split(min(3000 / len(whole.y), 0.8), 0), 0)  # loads the kernels
+    runs = []
+    for seed in range(SEEDS if len(whole.y) < 100_000 else 1):
+        problem, test = whole.split(0.8, seed)
+        for route in contextlib.nullcontext, aliquot_xgboost.enable:
+            with route():
+                started = time.perf_counter()
+                loss = JOBS[job](problem, test, seed)
+                runs.append((time.perf_counter() - started, loss()))
+    stock, ours = np.array(runs[::2]), np.array(runs[1::2])
+    speed = stock[:, 0].sum() / ours[:, 0].sum()
+    return np.median(stock[:, 0]), speed, np.mean(ours[:, 1] / stock[:, 1]) - 1
+
+
+def print_job(job, tables):
+    found = {name: isolated(compare, job, name) for name in tables}
+    rows = [(name, f"{a:.3g}", f"{b:.1f}", f"{c:+.2%}") for name, (a, b, c) in found.items()]
+    _, speeds, excess = np.transpose(list(found.values()))
+    rows.append(("mean", "", f"{statistics.geometric_mean(speeds):.1f}", f"{excess.mean():+.2%}"))
+    print_table([job, "stock, s", "speed-up", "loss"], rows)
+
+
+PROGRAM = """
+{first_line}
+import numpy as np, xgboost as xgb
 rng = np.random.default_rng(0)
-x = rng.standard_normal(({1}, 20), "f4")
-{0}.XGBClassifier().fit(x, x[:, 0] * x[:, 1] + rng.standard_normal(len(x)) > 0)
+x = rng.standard_normal(({rows}, {columns}), np.float32)
+y = x[:, 0] * x[:, 1] + x[:, 2] + rng.standard_normal({rows}, np.float32) > 0
+{call}
 """
+CALLS = {
+    "fit": "xgb.XGBClassifier(n_estimators={rounds}).fit(x, y)",
+    "train": "xgb.train(dict(objective='binary:logistic'), xgb.DMatrix(x, y), {rounds})",
+}
+PROCESSES = [
+    ("fit", 200, 10, 1),
+    ("train", 200, 10, 1),
+    ("fit", 20_000, 30, 45),
+    ("fit", 200_000, 20, 100),
+    ("fit", 200_000, 500, 10),
+    ("fit", 5_000_000, 20, 10),
+    ("train", 5_000_000, 20, 10),
+]
 
 
-def first_fits(n_rows, repeats):
-    def program(library):
-        code = _FIRST_FIT.format(library, n_rows)
-        return partial(subprocess.check_call, [sys.executable, "-c", code])
+def run_process(code):
+    """Return a new process's seconds and peak memory in megabytes."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == 0
+    return time.perf_counter() - started, usage.ru_maxrss / 1000
 
-    sides = {library: program(library) for library in ("xgboost", "aliquot_xgboost")}
-    a, b = alternate(sides, repeats).values()
-    return f"{n_rows:,} x 20", f"{a:.2f}", f"{b:.2f}", f"{a / b:.2f}"
+
+def print_processes():
+    """A whole new process, imports included. The first run of each side fills the caches."""
+    lines = []
+    for call, rows, columns, rounds in PROCESSES:
+        fields = {"rows": rows, "columns": columns, "call": CALLS[call].format(rounds=rounds)}
+        first_lines = "", "import aliquot_xgboost; aliquot_xgboost.enable()"
+        programs = [PROGRAM.format(first_line=line, **fields) for line in first_lines]
+        repeats = 9 if rows * columns < 10**6 else 1
+        runs = [[run_process(code) for code in programs] for _ in range(repeats + (not lines))]
+        (stock, stock_memory), (ours, our_memory) = np.median(runs[-repeats:], axis=0)
+        job = f"`{call}`, {rows:,} x {columns}, {rounds}"
+        times = f"{stock:.2f}", f"{ours:.2f}", f"{ours / stock:.2f}"
+        lines.append((job, *times, f"{stock_memory:,.0f}", f"{our_memory - stock_memory:+,.0f}"))
+    header = ["call, table and rounds", "stock, s", "aliquot, s", "ratio", "stock, MB", "aliquot"]
+    print_table(header, lines)
 
 
 if __name__ == "__main__":
-    jobs = "fit", "splits", "cv", "search", "cold"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=jobs, default=jobs)
-    parser.add_argument("--tables", nargs="+", choices=PANEL)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--splits", type=int, default=6, help="into training and test rows")
+    parser.add_argument("--only", nargs="+", choices=[*JOBS, "process"], default=[*JOBS, "process"])
+    parser.add_argument("--tables", nargs="+", choices=PANEL, default=TABLES)
     given = parser.parse_args()
-    large = given.tables or ["military", "descriptors", "pixels", "clicks", "waves", "searches"]
-    beside = "stock, s", "aliquot, s", "ratio"
-    print_machine("numba")
-    if "fit" in given.only:
-        lines = (isolated(fits, name, given.repeats) for name in given.tables or PANEL)
-        print_table(["seconds", "stock", "`train`", "estimator", "routed", "test loss"], lines)
-    if "splits" in given.only:
-        lines = (splits(name, given.splits) for name in given.tables or ["photos", "waves"])
-        print_table([f"test loss over {given.splits} splits", "mean", "least", "most"], lines)
-    if "cv" in given.only:
-        lines = (isolated(cross_validations, name, given.repeats) for name in large)
-        print_table(["`cv`", *beside, "test metric, stock / aliquot"], lines)
-    if "search" in given.only:
-        lines = (searches(name, given.repeats) for name in large)
-        print_table(["a search", *beside, "test loss, mean", "worst", "stock's own range"], lines)
-    if "cold" in given.only:
-        sizes = 2000, 50_000, 200_000, 400_000, 800_000
-        print_table(["a whole process", *beside], (first_fits(n, given.repeats) for n in sizes))
+    print_machine("xgboost")
+    for job in given.only:
+        print_processes() if job == "process" else print_job(job, given.tables)

@@ -231,14 +231,6 @@ def photos() -> Problem:
     return Problem(np.concatenate(parts), np.arange(len(parts), dtype="f4").repeat(20_000), params)
 
 
-def glosses() -> Problem:
-    """The words of WordNet's glosses, as a sparse matrix: is the gloss a noun's?"""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    x = TfidfVectorizer(max_features=2000, dtype=np.float32).fit_transform(datasets.glosses())
-    return Problem(x, (np.arange(x.shape[0]) < 82_115).astype("f4"))
-
-
 def clicks() -> Problem:
     """Generated clicks: noisy, with 16 numbers and categories of 8, 100 and 2,000 levels."""
     rng, n = np.random.default_rng(0), 1_250_000

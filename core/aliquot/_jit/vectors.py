@@ -77,7 +77,9 @@ def _splat(builder: Any, scalar: Any) -> Any:
 
 def _call(builder: Any, name: str, *values: Any, fastmath: tuple[str, ...] = ()) -> Any:
     kind = ir.FunctionType(values[0].type, [value.type for value in values])
-    suffix = f"v{values[0].type.count}{values[0].type.element.intrinsic_name}"
+    is_vector = isinstance(kind.return_type, ir.VectorType)
+    suffix = (kind.return_type.element if is_vector else kind.return_type).intrinsic_name
+    suffix = f"v{kind.return_type.count}{suffix}" if is_vector else suffix
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
     return builder.call(function, values, fastmath=fastmath)
 
@@ -252,7 +254,7 @@ def view(context: Any, builder: Any, signature: Any, vector: Any, dtype: Any) ->
 
 @instruction(lambda a, b, c: a)
 def fma(context: Any, builder: Any, signature: Any, a: Any, b: Any, c: Any) -> Any:
-    """Return `a * b + c`, fused where the processor can."""
+    """Return `a * b + c` of vectors or of floats, fused where the processor can."""
     return _call(builder, "fmuladd", a, b, c)
 
 

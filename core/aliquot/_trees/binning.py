@@ -14,12 +14,14 @@ from aliquot._jit.vectors import (
     load,
     splat,
     store,
+    total,
     view_scalar,
     where,
 )
 from aliquot._trees.cuts import Cutting, Survey
 from aliquot._trees.matrix import Encoding, Taking
 from aliquot._trees.sorting import radix_sort, sort_key, value_of, weight_of
+from aliquot._trees.twins import NEIGHBOURS, PILOT_ROWS, Twins
 from aliquot._trees.values import TILE_ROWS, Batch, Densifying
 
 _PADDED_TILE = TILE_ROWS + LANES
@@ -215,6 +217,19 @@ def take_column(taking: Taking, number: int, thread: int) -> None:
 def _gather(source: Any, rows: Any, count: int, target: Any) -> None:
     for i in range(count):
         target[i] = source[rows[i]]
+
+
+def correlate_column(twins: Twins, column: int, thread: int) -> None:
+    """Write a column's greatest absolute correlation with one of its neighbours."""
+    own = twins.standardized + column * PILOT_ROWS
+    closest = np.float32(0)
+    for other in range(max(column - NEIGHBOURS, 0), min(column + NEIGHBOURS, twins.n_columns)):
+        products = splat(np.float32(0))
+        for row in range(0, PILOT_ROWS, LANES):
+            products += load(own, row) * load(twins.standardized, other * PILOT_ROWS + row)
+        if other != column:
+            closest = max(closest, abs(total(products)))
+    twins.closest[column] = closest
 
 
 def densify_tile(work: Densifying, tile: int, thread: int) -> None:

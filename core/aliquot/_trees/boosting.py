@@ -13,7 +13,7 @@ from aliquot._errors import InvalidValueError
 from aliquot._jit.native import load_kernel
 from aliquot._jit.structs import Float32s, Int64s, Struct, struct
 from aliquot._jit.team import Team, current_team
-from aliquot._trees.layout import Search, choose_search, layout_of
+from aliquot._trees.layout import Search, layout_of
 from aliquot._trees.matrix import BinnedMatrix
 from aliquot._trees.objectives import Objective
 from aliquot._trees.params import TreeParams
@@ -24,7 +24,7 @@ from aliquot._trees.tree import Forest, Status, Tree
 ENOUGH_ROWS = 2_000_000
 """A tree may be as noisy as one that is searched on a uniform sample of this many rows."""
 
-_CLASS_NOISE = 0.05  # the variance that leaving out rows which a class hardly concerns may add
+_CLASS_NOISE = 0.02  # the variance that leaving out rows which a class hardly concerns may add
 _FIRST_CAPACITY = 2047  # nodes; a tree that needs more is grown again with more
 _MAX_ROWS_ALONE = 300_000  # beyond this, a grower for each thread would take too much memory
 
@@ -121,7 +121,7 @@ class Boosting:
     def set_params(self, params: TreeParams) -> None:
         """Set the parameters of the rounds to come."""
         self._params = params
-        search = choose_search(self._matrix, params)
+        search = Search.EXACT if params.is_exact else Search.TWO_STAGE
         if search is not self._search:
             self._search = search
             deepest = 2 ** (min(params.max_depth or 30, 30) + 1) - 1
@@ -180,6 +180,7 @@ class Boosting:
         gradients.rate = sampling.rate if sampling.rate and sampling.rate < 1 else 0
         gradients.has_zeros = sampling.shapes_leaves
         gradients.noise_budget = 0
+        gradients.spares_small_leaves = False
         gradients.factors = None
         if sampling.factors is not None and sampling.shapes_leaves:
             for values in self.gradients():
@@ -187,8 +188,11 @@ class Boosting:
         elif sampling.factors is not None:
             gradients.factors = _by_output(sampling.factors[:, None])
         elif sampling.rate is None:
+            gradients.noise_budget = max(n_rows / ENOUGH_ROWS - 1, 0)
             classifies = self._objective is not None and self._objective.classifies
-            gradients.noise_budget = max(n_rows / ENOUGH_ROWS - 1, _CLASS_NOISE if classifies else 0)
+            if classifies and gradients.noise_budget < _CLASS_NOISE:
+                gradients.noise_budget = _CLASS_NOISE
+                gradients.spares_small_leaves = True
 
     def _help_unfinished_trees(self, step: int) -> None:
         """Give each tree that could not be grown what its status asks for."""

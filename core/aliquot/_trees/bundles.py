@@ -107,26 +107,37 @@ def _fold_table(layout: Layout, bundle: int, table: Any, sums: Any) -> None:
     """Write the sums of each of a bundle's columns, and leave its table at 0.
 
     The highest digit parts the table into runs. Their totals are that column's sums, and added to
-    one another they make the table of the remaining columns.
+    the first run they make the table of the remaining columns. The first run's own total is what
+    the others leave of the job's, which is `sums[0]`.
     """
     for member in range(layout.member_starts[bundle], layout.member_starts[bundle + 1]):
         column = layout.matrix.columns[layout.members[member]]
         field = layout.fields[layout.members[member]]
-        n_digits = field.n_digits
+        n_digits = np.int64(field.n_digits)
         length = 1 << field.shift
         own = sums + field.start
-        carried = 0 if column.is_categorical else -1
-        so_far = 0
         if length == 1:
-            for digit in range(n_digits):
-                so_far = (so_far & carried) + table[digit]
-                own[digit] = so_far
-            clear(table, n_digits + 1)
+            _drain(table, n_digits, column.is_categorical, own)
             continue
-        for digit in range(n_digits + column.has_missing):
-            so_far = (so_far & carried) + _move_run(table + digit * length, length, table)
-            if digit < n_digits:
-                own[digit] = so_far
+        remaining = sums[0]
+        if column.has_missing:
+            remaining -= _move_run(table + n_digits * length, length, table)
+        for digit in range(n_digits - 1, 0, -1):
+            moved = _move_run(table + digit * length, length, table)
+            own[digit] = moved if column.is_categorical else remaining
+            remaining -= moved
+        own[0] = remaining
+
+
+@helper
+def _drain(table: Any, n_digits: int, is_categorical: bool, own: Any) -> None:
+    """Write the sums of a bundle's last column, and clear them and that of missing values."""
+    so_far = 0
+    for digit in range(n_digits):
+        so_far += table[digit]
+        own[digit] = table[digit] if is_categorical else so_far
+    for digit in range(0, n_digits + 1, LANES):
+        store(table, digit, splat(0))
 
 
 @helper

@@ -6,7 +6,7 @@ import numpy as np
 
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear, pointer_to, zero_of
-from aliquot._trees.gain import first_place, improves, leaf_weight, score_splits
+from aliquot._trees.gain import first_place, improves, leaf_weight, parent_of, score_splits
 from aliquot._trees.pairs import unpack
 from aliquot._trees.rows import histogram_of, partial_sums
 from aliquot._trees.sorting import argsort
@@ -18,32 +18,29 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
     number = node_and_column >> 32
     column = node_and_column & 0xFFFFFFFF
     node = grower.nodes[number]
-    total = histogram_of(grower, number)[0]
+    parent = parent_of(grower, number, thread)
     sums = histogram_of(grower, number) + grower.layout.fields[column].start
     n_categories = grower.matrix.columns[column].n_bins
-    scratch = grower.scratch + thread * grower.scratch_size
-    order = pointer_to(scratch, np.int32)
-    room = scratch + grower.fine_size
+    room = grower.scratch + thread * grower.scratch_size  # the gains come after the sort is done
+    order = pointer_to(room + 4 * grower.fine_size, np.int32)
     sides = partial_sums(grower, thread)
 
     is_one_hot = n_categories < grower.params.max_cat_to_onehot
     if is_one_hot:
         n_splits = n_categories
         if grower.matrix.columns[column].has_missing:
-            n_splits = _list_one_hot_sides(total, sums, n_categories, sides)
+            n_splits = _list_one_hot_sides(parent.total, sums, n_categories, sides)
         else:
             sides = sums
     else:
         _sort_categories(grower, sums, n_categories, order, room)
         n_splits = 2 * (min(grower.params.max_cat_threshold, n_categories) - 1)
         _list_sorted_sides(sums, order, n_categories, n_splits // 2, sides)
-    scores = pointer_to(room, np.float32)
-    best = score_splits(grower, total, sides, n_splits, zero_of(sides), scores)
-    gain = best - grower.open_nodes[number].score
+    gain = score_splits(zero_of(sides), sides, n_splits, parent, grower)
     if gain <= 0 or not improves(node, gain, column):
         return
 
-    place = first_place(scores, best)
+    place = first_place(parent.gains, gain)
     node.gain = gain
     node.column = column
     node.is_categorical = True

@@ -131,7 +131,7 @@ def find_cuts(
 def _survey(batches: Iterable[Values], n_rows: int, n_columns: int, max_bin: int) -> Survey:
     team = current_team()
     affordable = min(max(_SAMPLE_BYTES // 4 // n_columns, _MIN_SAMPLE_ROWS), _SAMPLE_ROWS)
-    sampled_rows = _spread_rows(n_rows, max(affordable, _ROWS_PER_BIN * max_bin))
+    sampled_rows = spread_rows(n_rows, max(affordable, _ROWS_PER_BIN * max_bin))
     survey = Survey(
         minimum=np.full((team.size, n_columns), np.inf, np.float32),
         maximum=np.full((team.size, n_columns), -np.inf, np.float32),
@@ -149,7 +149,7 @@ def _survey(batches: Iterable[Values], n_rows: int, n_columns: int, max_bin: int
     return survey
 
 
-def _spread_rows(n_rows: int, count: int) -> NDArray[np.int64]:
+def spread_rows(n_rows: int, count: int) -> NDArray[np.int64]:
     """Return one row from each of `count` equal stretches, at places that follow no period."""
     if n_rows <= count:
         return np.arange(n_rows, dtype=np.int64)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper
-from aliquot._jit.vectors import view_scalar
+from aliquot._jit.vectors import fma, view_scalar
 
 ZERO = np.float32(0)
 HALF = np.float32(0.5)
@@ -18,8 +18,8 @@ _MAX_EXPONENT = np.float32(87)
 _LOG2_E = np.float32(1 / math.log(2))
 _LN2_HEAD = np.float32(355 / 512)  # its small multiples are exact
 _LN2_REST = np.float32(math.log(2) - 355 / 512)
-_EXPONENT_BIAS = np.float32(2**23 + 127)  # adding it leaves a biased exponent in the low bits
-_EXP_SERIES = tuple(np.float32(1 / math.factorial(k)) for k in range(7, -1, -1))
+_EXPONENT_BIAS = np.float32(3 * 2**22 + 127)  # adding it rounds, and biases the low bits
+_EXP_SERIES = tuple(np.float32(1 / math.factorial(k)) for k in range(8))
 _ATANH_SERIES = tuple(np.float32(2 / k) for k in (9, 7, 5, 3, 1))
 _ROOT_HALF_BITS = 0x3F3504F3
 
@@ -34,13 +34,16 @@ def at_least(value: Any, limit: Any) -> Any:
 def exp(x: Any) -> Any:
     """Return `2**n * exp(r)`, with `r` near 0 (Cody and Waite, 1980). NaN stays NaN."""
     x = -at_least(-at_least(x, -_MAX_EXPONENT), -_MAX_EXPONENT)
-    n = np.floor(x * _LOG2_E + HALF)
-    r = x - n * _LN2_HEAD - n * _LN2_REST
-    series = ZERO
-    for term in _EXP_SERIES:
-        series = series * r + term
-    exponent = view_scalar(n + _EXPONENT_BIAS, np.int32)
-    return series * view_scalar(np.int32(exponent << 23), np.float32)
+    biased = fma(x, _LOG2_E, _EXPONENT_BIAS)
+    n = biased - _EXPONENT_BIAS
+    r = fma(n, -_LN2_REST, fma(n, -_LN2_HEAD, x))
+    # Estrin's scheme: its terms do not wait for one another, as Horner's do.
+    terms = _EXP_SERIES
+    square = r * r
+    low = fma(fma(terms[3], r, terms[2]), square, r)
+    high = fma(fma(terms[7], r, terms[6]), square, fma(terms[5], r, terms[4]))
+    series = fma(high, square * square, low) + ONE
+    return series * view_scalar(np.int32(view_scalar(biased, np.int32) << 23), np.float32)
 
 
 @helper
@@ -52,7 +55,7 @@ def log(x: Any) -> Any:
     ratio = (mantissa - ONE) / (mantissa + ONE)
     series = ZERO
     for term in _ATANH_SERIES:
-        series = series * (ratio * ratio) + term
+        series = fma(series, ratio * ratio, term)
     return np.float32(n) * _LN2_HEAD + (np.float32(n) * _LN2_REST + series * ratio)
 
 

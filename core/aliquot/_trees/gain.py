@@ -1,10 +1,11 @@
 """What leaves and splits are worth, by XGBoost's formulas."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aliquot._jit.decorators import helper
+from aliquot._jit.pointers import pointer_to
 from aliquot._jit.vectors import (
     LANES,
     absolute,
@@ -18,8 +19,9 @@ from aliquot._jit.vectors import (
     store,
     where,
 )
-from aliquot._trees.pairs import load_sides
+from aliquot._trees.pairs import by_pair_type, load_sides, unpack
 from aliquot._trees.params import TreeParams
+from aliquot._trees.rows import histogram_of
 from aliquot._trees.state import Grower
 from aliquot._trees.tree import Node
 
@@ -57,38 +59,77 @@ def _leaf_scores(params: TreeParams, grad: Any, hess: Any) -> Any:
     return size * (pull + pull - curvature * size)
 
 
-@helper
-def score_splits(grower: Grower, total: Any, sums: Any, count: int, extra: Any, scores: Any) -> Any:
-    """Score the splits of `total` that put `sums[i] + extra` on one side, and return the best.
+class Parent(NamedTuple):
+    """The node whose splits are being scored."""
 
-    A split that is not allowed scores 0.
-    """
+    total: Any
+    score: float
+    gains: Any
+    """Room for the gain of each split of one column."""
+
+
+@helper
+def parent_of(grower: Any, node: int, thread: int) -> Parent:
+    total = histogram_of(grower, node)[0]
+    grad, hess = unpack(total)
+    score = leaf_score(grower.params, grad * grower.grad_unit, hess * grower.hess_unit)
+    room = grower.scratch + thread * grower.scratch_size
+    return Parent(total, score, pointer_to(room, np.float32))
+
+
+def _fixed_point_gains(extra: Any, sums: Any, count: int, parent: Parent, grower: Grower) -> Any:
+    """Sixteen splits are scored at once, in float32 as XGBoost scores them."""
     params = grower.params
     grad_unit = splat(grower.grad_unit)
     hess_unit = splat(grower.hess_unit)
     min_hess = splat(max(params.min_child_weight, _SMALLEST))
+    parent_score = splat(np.float32(parent.score))
     best = zero = splat(np.float32(0))
     for at in range(0, count, LANES):
-        grad, hess, other_grad, other_hess = load_sides(total, sums, at, extra)
+        grad, hess, other_grad, other_hess = load_sides(parent.total, sums, at, extra)
         hess *= hess_unit
         other_hess *= hess_unit
         score = _leaf_scores(params, grad * grad_unit, hess)
-        score += _leaf_scores(params, other_grad * grad_unit, other_hess)
-        score = where(min_hess <= minimum(hess, other_hess), score, zero)
-        score = where(score <= splat(_LARGEST), score, zero)
-        score = where(counting(np.int32(at)) <= splat(np.int32(count - 1)), score, zero)
-        store(scores, at, score)
-        best = maximum(best, score)
+        gain = score + _leaf_scores(params, other_grad * grad_unit, other_hess) - parent_score
+        gain = where(min_hess <= minimum(hess, other_hess), gain, zero)
+        gain = where(gain <= splat(_LARGEST), gain, zero)
+        if at + LANES > count:
+            gain = where(counting(np.int32(at)) <= splat(np.int32(count - 1)), gain, zero)
+        store(parent.gains, at, gain)
+        best = maximum(best, gain)
     return greatest(best)
 
 
+def _floating_point_gains(extra: Any, sums: Any, count: int, parent: Parent, grower: Grower) -> Any:
+    """Beside a huge row's score, float32 would round the gains of the others away."""
+    params = grower.params
+    gains = parent.gains
+    best = np.float32(0)
+    for at in range(count):
+        side = sums[at] + extra
+        other = parent.total - side
+        gain = leaf_score(params, side.real, side.imag) - parent.score
+        gain += leaf_score(params, other.real, other.imag)
+        is_allowed = min(side.imag, other.imag) >= max(params.min_child_weight, _SMALLEST)
+        gains[at] = min(gain, _LARGEST) if is_allowed and gain > 0 else 0.0
+        best = max(best, gains[at])
+    return best
+
+
+score_splits = by_pair_type(_fixed_point_gains, _floating_point_gains)
+"""`score_splits(extra, sums, count, parent, grower)` returns the best gain, or else 0.
+
+It writes the gains of the `count` splits that put `sums[i] + extra` on one side.
+"""
+
+
 @helper
-def first_place(scores: Any, best: Any) -> int:
-    """Return where `best` first occurs among scores, of which it is the greatest."""
+def first_place(gains: Any, best: Any) -> int:
+    """Return where `best` first occurs among gains, of which it is the greatest."""
     at = 0
-    while not splat(best) <= load(scores, at):
+    while not splat(best) <= load(gains, at):
         at += LANES
-    return at + lowest_bit(splat(best) <= load(scores, at))  # type: ignore[no-any-return]
+    return at + lowest_bit(splat(best) <= load(gains, at))  # type: ignore[no-any-return]
 
 
 @helper

@@ -8,7 +8,6 @@ so that one addition serves them all.
 import enum
 import functools
 import threading
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ from aliquot._jit.native import load_kernel
 from aliquot._jit.structs import Bytes, Int32, Int32s, Struct, aligned, records, struct
 from aliquot._jit.team import current_team
 from aliquot._trees.matrix import BinnedMatrix
-from aliquot._trees.params import TreeParams
+from aliquot._trees.twins import closest_correlations
 from aliquot._trees.values import TILE_ROWS
 
 COARSE_BINS = 16
@@ -26,6 +25,8 @@ COARSE_BINS = 16
 # rare signal is mostly an extreme value.
 _COARSE_EDGES = np.array([1, 4, 12, 28, 50, 75, 101, 128, 155, 181, 206, 228, 244, 252, 255]) / 256
 _MIDDLE_EDGE = 7  # which gives way to the digit of missing values
+_MIN_COARSE_COLUMNS = 20  # with fewer, the fine stage costs what the coarse one saves
+_TWIN_CORRELATION = 0.95  # tables of such columns lost 1 to 2% in test loss in two stages
 
 _building = threading.Lock()
 
@@ -71,16 +72,6 @@ class Layout(Struct):
     """The columns that are in no bundle, and are read from the matrix."""
 
 
-def choose_search(matrix: BinnedMatrix, params: TreeParams) -> Search:
-    """Return the two-stage search, unless it is not wanted or would save nothing."""
-    n_coarse = np.count_nonzero(_could_be_coarse(matrix.column_records))
-    rows_per_node = matrix.n_rows >> min(params.max_depth or 10, 30)
-    import os
-    if os.environ.get("SEARCH"): return Search[os.environ["SEARCH"]]
-    pays = n_coarse > (24 if rows_per_node > 500 else 4)
-    return Search.TWO_STAGE if pays and not params.is_exact else Search.EXACT
-
-
 def layout_of(matrix: BinnedMatrix, search: Search) -> Layout:
     """Return the layout for a kind of search, which the matrix keeps for later runs."""
     with _building:
@@ -90,14 +81,24 @@ def layout_of(matrix: BinnedMatrix, search: Search) -> Layout:
         return layouts[search]
 
 
-def _could_be_coarse(columns: NDArray[Any]) -> NDArray[np.bool_]:
+def _coarse_columns(matrix: BinnedMatrix) -> NDArray[np.bool_]:
+    """Return which columns are searched in two stages.
+
+    A column that nearly repeats another is not. Coarse bins cannot tell the two apart, and after a
+    split on one, a node lies within a few coarse bins of the other.
+    """
+    columns = matrix.column_records
     n_codes = columns["n_bins"] + columns["has_missing"]
-    return np.asarray((n_codes > COARSE_BINS) & ~columns["is_categorical"])
+    is_coarse: NDArray[np.bool_] = (n_codes > COARSE_BINS) & ~columns["is_categorical"]
+    if is_coarse.sum() >= _MIN_COARSE_COLUMNS:
+        is_coarse[is_coarse] = closest_correlations(matrix, is_coarse) < _TWIN_CORRELATION
+    return is_coarse if is_coarse.sum() >= _MIN_COARSE_COLUMNS else np.zeros_like(is_coarse)
 
 
 def _build_layout(matrix: BinnedMatrix, search: Search) -> Layout:
     columns = matrix.column_records
-    is_coarse = _could_be_coarse(columns) & (search is Search.TWO_STAGE)
+    is_two_stage = search is Search.TWO_STAGE
+    is_coarse = _coarse_columns(matrix) if is_two_stage else np.zeros(len(columns), bool)
     n_codes = np.where(is_coarse, COARSE_BINS, columns["n_bins"] + columns["has_missing"])
     n_digits = np.where(n_codes > 1, n_codes - columns["has_missing"], 0)
     map_sizes = np.where(is_coarse, columns["n_bins"] + 1, 0)

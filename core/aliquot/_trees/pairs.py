@@ -7,13 +7,13 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from aliquot._jit.decorators import NATIVE_OPTIONS
-from aliquot._jit.vectors import LANES, convert, load, splat, where
+from aliquot._jit.decorators import NATIVE_OPTIONS, helper
+from aliquot._jit.vectors import convert, load, splat
 
 _HALF = 1 << 31  # adding it undoes the borrow of a negative low half
 
 
-def _by_pair_type(fixed_point: Callable[..., Any], floating_point: Callable[..., Any]) -> Any:
+def by_pair_type(fixed_point: Callable[..., Any], floating_point: Callable[..., Any]) -> Any:
     """Return a function that compiles as one of two, by the type of its first argument."""
 
     def choose(*arguments: Any) -> Any:
@@ -34,11 +34,16 @@ def _unpack_floating_point(pair: Any) -> tuple[Any, Any]:
     return pair.real, pair.imag
 
 
-unpack = _by_pair_type(_unpack_fixed_point, _unpack_floating_point)
+unpack = by_pair_type(_unpack_fixed_point, _unpack_floating_point)
 """`unpack(pair)` returns the gradient and the hessian."""
 
 
-def _fixed_point_sides(total: Any, sums: Any, at: int, extra: Any) -> tuple[Any, Any, Any, Any]:
+@helper
+def load_sides(total: Any, sums: Any, at: int, extra: Any) -> tuple[Any, Any, Any, Any]:
+    """Return four float32 vectors, for sixteen ways to split a fixed-point `total`.
+
+    They are the gradient and the hessian of `sums[at + lane] + extra`, and those of the rest.
+    """
     side = load(sums, at) + splat(extra)
     grad = convert(side + splat(_HALF) >> splat(32), np.int32)
     hess = convert(side, np.int32)
@@ -50,22 +55,3 @@ def _fixed_point_sides(total: Any, sums: Any, at: int, extra: Any) -> tuple[Any,
         convert(other_grad, np.float32),
         convert(other_hess, np.float32),
     )
-
-
-def _floating_point_sides(total: Any, sums: Any, at: int, extra: Any) -> tuple[Any, Any, Any, Any]:
-    grad = hess = other_grad = other_hess = splat(np.float32(0))
-    for lane in range(LANES):
-        side = sums[at + lane] + extra
-        other = total - side
-        grad = where(1 << lane, splat(np.float32(side.real)), grad)
-        hess = where(1 << lane, splat(np.float32(side.imag)), hess)
-        other_grad = where(1 << lane, splat(np.float32(other.real)), other_grad)
-        other_hess = where(1 << lane, splat(np.float32(other.imag)), other_hess)
-    return grad, hess, other_grad, other_hess
-
-
-load_sides = _by_pair_type(_fixed_point_sides, _floating_point_sides)
-"""`load_sides(total, sums, at, extra)` returns four vectors, for sixteen ways to split `total`.
-
-They are the gradient and the hessian of `sums[at + lane] + extra`, and those of the rest.
-"""

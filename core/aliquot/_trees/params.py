@@ -33,6 +33,3 @@ class TreeParams(Struct):
     """A category with a smaller sum of hessians is sorted as if its weight were 0."""
     is_exact: bool
     """Whether every bin of every column is searched, in place of the two-stage search."""
-    top_k: int
-    ratio: Float32
-    ancestors: int

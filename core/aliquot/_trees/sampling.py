@@ -34,6 +34,7 @@ _MIN_SAMPLE_ROWS = 4096  # a smaller sample saves next to nothing
 _MAX_SHARE = 0.6  # a larger sample saves less than sending the other rows down the tree costs
 _MIN_PROBABILITY = 1 / 32
 _HESSIAN_SCORE = 0.25  # as a multiple of the mean absolute gradient for each unit of hessian
+_ROWS_PER_SMALL_LEAF = 300  # with fewer, tables of many classes lost up to 0.4% in test loss
 _BISECTIONS = 10
 _FIXED_POINT_BITS = 30  # the magnitudes of a tree's pairs sum to less, and have 31
 _MAX_LOST_SHARE = 1 / 32
@@ -158,6 +159,10 @@ def _choose_threshold(grower: Grower) -> float:
     min_probability = min(_MIN_PROBABILITY, rate / 2) if rate else _MIN_PROBABILITY
     low = math.log2(largest) - 16
     high = math.log2(largest) + 2 - math.log2(min_share)
+    if grower.gradients.spares_small_leaves:
+        penalty = grower.params.reg_lambda + grower.params.min_child_weight
+        high = min(high, math.log2(max(penalty / _ROWS_PER_SMALL_LEAF, 1e-30)))
+        low = min(low, high)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         share, variance = _predict_sample(scores, math.exp2(middle), min_probability)

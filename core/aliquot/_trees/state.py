@@ -35,8 +35,8 @@ from aliquot._trees.params import TreeParams
 from aliquot._trees.tree import Forest, Node
 
 NO_SLOT = NO_NODE = -1
-MAX_FINALISTS = 8
-TABLE_STRIDE = 256 + 8
+MAX_FINALISTS = 3
+TABLE_STRIDE = 256 + 24
 """The entries from one bundle's table to the next. The gap spreads them over the cache's sets."""
 LEAF_COPIES = 4
 """Neighbouring rows add to different copies of a leaf's sum, so that none waits for the last."""
@@ -68,6 +68,8 @@ class Gradients(Struct):
     """If it is above 0, the fraction of the rows to draw."""
     noise_budget: float
     """Otherwise, the variance that a sample may add, as a multiple of the gradients' own."""
+    spares_small_leaves: bool
+    """Whether even a leaf that barely outweighs its penalties must keep hundreds of rows."""
     has_zeros: bool
     """Whether many rows have no gradient and no hessian, and are worth leaving out."""
 
@@ -101,8 +103,6 @@ class OpenNode(Struct):
     derived_sibling: Int32
     """The node whose histogram is the parent's less this one's, or `NO_NODE`."""
     n_finalists: Int32
-    score: Float32
-    """What it is worth as a leaf. A split's gain is its children's scores less this."""
     is_partitioned: bool
     """Whether its rows are listed among its children."""
 

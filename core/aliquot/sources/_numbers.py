@@ -29,6 +29,8 @@ def as_numbers(column: Any, name: str) -> NDArray[np.floating[Any]]:
     """
     import pyarrow as pa
 
+    if isinstance(column, pa.FloatArray | pa.DoubleArray):
+        return np.asarray(column.to_numpy(zero_copy_only=False))
     if not holds_numbers(column.type):
         raise InvalidTypeError(f"column {name!r} holds {column.type}, not numbers")
     column = _decoded(column.combine_chunks() if hasattr(column, "chunks") else column)

@@ -1,9 +1,11 @@
 """Arrow streams and data frames as sources."""
 
+import copy
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -82,25 +84,63 @@ class Frame(Source):
     """A pandas frame. Its own Arrow stream would convert all of it at once, the index too."""
 
     def __init__(self, frame: Any) -> None:
-        self._frame = frame.to_frame() if frame.ndim == 1 else frame
-        self.names, self.n_rows = list(map(name_of, self._frame.columns)), len(frame)
-        types = (_type_of(column) for _, column in self._frame.items())
-        self.schema = pa.schema(zip(self.names, types, strict=True))
+        frame = frame.to_frame() if frame.ndim == 1 else frame
+        self._columns = [_Column.of(series) for _, series in frame.items()]
+        self.names = list(map(name_of, frame.columns))
+        self.n_rows = len(frame)
+        self.schema = pa.schema(zip(self.names, [each.type for each in self._columns], strict=True))
 
     def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
         if filter is not None:
             return super().narrow(columns, filter)
         places = {name: place for place, name in enumerate(self.names)}
-        return Frame(self._frame.iloc[:, [places[name] for name in columns]])
+        narrowed = copy.copy(self)
+        narrowed._columns = [self._columns[places[name]] for name in columns]
+        narrowed.names = list(columns)
+        narrowed.schema = pa.schema([self.schema[places[name]] for name in columns])
+        return narrowed
 
     def batches(self, rows: int) -> Iterator[Batch]:
-        columns = [column for _, column in self._frame.items()]
-        for start in range(0, len(self._frame), rows):
+        for start in range(0, self.n_rows or 0, rows):
             arrays = []
-            for name, column in zip(self.names, columns, strict=True):
+            for name, column in zip(self.names, self._columns, strict=True):
                 with reading(f"column {name!r}"):
-                    arrays.append(_as_arrow(column.iloc[start : start + rows]))
+                    arrays.append(column.read(slice(start, start + rows)))
             yield pa.record_batch(arrays, names=self.names)
+
+
+class _Column(NamedTuple):
+    """A frame's column. Numbers and categories go around pandas, whose every call is slow."""
+
+    type: Any
+    read: Callable[[slice], Any]
+
+    @classmethod
+    def of(cls, series: Any) -> "_Column":
+        dtype = series.dtype
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8:
+            values = series.to_numpy(dtype.newbyteorder("="))
+            return cls(pa.from_numpy_dtype(values.dtype), partial(_numbers_as_arrow, values))
+        if hasattr(dtype, "categories"):
+            with suppress(pa.ArrowException, OverflowError, TypeError):
+                categories = _as_arrow(dtype.categories)
+                codes = series.array.codes
+                kind = pa.dictionary(pa.from_numpy_dtype(codes.dtype), categories.type, dtype.ordered)
+                return cls(kind, partial(_codes_as_arrow, codes, categories, dtype.ordered))
+        return cls(_type_of(series), partial(_rows_as_arrow, series))
+
+
+def _numbers_as_arrow(values: Any, rows: slice) -> Any:
+    return pa.array(values[rows], from_pandas=True)
+
+
+def _codes_as_arrow(codes: Any, categories: Any, is_ordered: bool, rows: slice) -> Any:
+    indices = pa.array(codes[rows], mask=codes[rows] < 0)
+    return pa.DictionaryArray.from_arrays(indices, categories, ordered=is_ordered, safe=False)
+
+
+def _rows_as_arrow(series: Any, rows: slice) -> Any:
+    return _as_arrow(series.iloc[rows])
 
 
 def name_of(label: object) -> str:

@@ -8,6 +8,7 @@ import inspect
 import json
 import re
 import types
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -321,9 +322,16 @@ def grow_stump(settings: Settings, matrix: xgb.DMatrix) -> str:
 
 
 @contextmanager
-def starting_at(booster: xgb.Booster, settings: Settings, intercept: str | None) -> Iterator[None]:
-    """Give the update inside this intercept, if it would find one itself."""
-    if fits := intercept and settings.fits_intercept and not booster.num_boosted_rounds():
+def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -> Iterator[None]:
+    """Let the first update inside find the intercept and the cuts that all the rows give.
+
+    XGBoost settles both in its first update, from the weights of the moment. So a scratch booster
+    grows a stump first. A plain `DMatrix` keeps the cuts, and the intercept is copied over.
+    """
+    fits = settings.fits_intercept and not booster.num_boosted_rounds()
+    binned = isinstance(whole, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix)
+    intercept = grow_stump(settings, whole) if fits or not binned else None
+    if fits:
         booster.set_param("base_score", intercept)
         booster.save_config()  # applies it
     try:
@@ -334,18 +342,13 @@ def starting_at(booster: xgb.Booster, settings: Settings, intercept: str | None)
 
 
 @contextmanager
-def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -> Iterator[None]:
-    """Let the first update inside find the intercept and the cuts that all the rows give.
-
-    XGBoost settles both in its first update, from the weights of the moment. So a scratch booster
-    grows a stump first. A plain `DMatrix` keeps the cuts, and the intercept is copied over.
-    """
-    fits = settings.fits_intercept and not booster.num_boosted_rounds()
-    binned = isinstance(whole, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix)
-    with starting_at(
-        booster, settings, grow_stump(settings, whole) if fits or not binned else None
-    ):
+def on_one_thread(booster: xgb.Booster, threads: int) -> Iterator[None]:
+    """Keep a booster of so many threads to one. Idle OpenMP threads would spin against ours."""
+    booster.set_param({"nthread": 1, "n_jobs": 1})
+    try:
         yield
+    finally:
+        booster.set_param({"nthread": threads, "n_jobs": threads})
 
 
 def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
@@ -364,6 +367,19 @@ def first_row_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
     row = matrix.slice([0], allow_groups=True)
     row.set_info(weight=np.empty(0), base_margin=np.empty(0))
     return row
+
+
+def sketch_when_asked(matrix: xgb.DMatrix, max_bin: int) -> None:
+    """Let `get_quantile_cut` answer as it does after training, which would have sketched the matrix."""
+    owner = weakref.ref(matrix)
+
+    def get_quantile_cut() -> Any:
+        asked: Any = owner()
+        del asked.get_quantile_cut
+        boost_nothing(xgb.Booster({"max_bin": max_bin, "max_depth": 1}, [asked]), asked)
+        return asked.get_quantile_cut()
+
+    vars(matrix)["get_quantile_cut"] = get_quantile_cut
 
 
 def targets_of(matrix: xgb.DMatrix) -> xgb.DMatrix:

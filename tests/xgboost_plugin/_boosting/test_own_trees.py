@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -36,9 +37,14 @@ def grown(params, data, *arguments, **options):
 def assert_same_model(ours, theirs, rows):
     margins = (b.predict(rows, output_margin=True) for b in (ours, theirs))
     np.testing.assert_allclose(*margins, rtol=1e-4, atol=1e-4)
-    for kind in "total_gain", "total_cover":
-        scores = (sum(b.get_score(importance_type=kind).values()) for b in (ours, theirs))
-        np.testing.assert_allclose(*scores, rtol=1e-3)
+    np.testing.assert_allclose(*map(total_gain_and_cover, (ours, theirs)), rtol=1e-3)
+
+
+def total_gain_and_cover(booster):
+    """XGBoost makes a split of no gain if float32 rounds it up. Such splits are not counted."""
+    splits = np.array(re.findall(r"gain=(.+),cover=(.+)", "".join(booster.get_dump("", True))), "f8")
+    gain, cover = splits.reshape(-1, 2).T
+    return gain.sum(), cover[gain > 1e-6 * cover].sum()
 
 
 def mixed(n=3000, seed=0):

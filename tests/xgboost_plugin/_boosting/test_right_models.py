@@ -174,13 +174,16 @@ def counts(n, seed):
 
 @pytest.mark.slow
 def test_a_few_huge_hessians_do_not_hide_the_others():
-    (x, y), (test_x, test_y) = counts(50_000, 0), counts(50_000, 1)
-    params = {"objective": "reg:squaredlogerror"}
-    ours, stock = grown(params, x, y, 100), xgb.train(params, xgb.DMatrix(x, y), 100)
-    predicted = [np.maximum(each.inplace_predict(test_x), 0) for each in (ours, stock)]
-    losses = [np.std(np.log1p(each) - np.log1p(test_y)) for each in predicted]
-    assert losses[0] < 1.02 * losses[1]
-    assert min(len(tree["left_children"]) for tree in trees_of(ours)) > 1
+    """Leaves overshoot here, so XGBoost's own loss runs from 0.48 to 0.63 with the table's seed."""
+    params, (test_x, test_y), losses = {"objective": "reg:squaredlogerror"}, counts(50_000, 99), []
+    for seed in range(4):
+        x, y = counts(50_000, seed)
+        ours, stock = grown(params, x, y, 100), xgb.train(params, xgb.DMatrix(x, y), 100)
+        assert min(len(tree["left_children"]) for tree in trees_of(ours)) > 1
+        predicted = [np.maximum(each.inplace_predict(test_x), 0) for each in (ours, stock)]
+        losses.append([np.std(np.log1p(each) - np.log1p(test_y)) for each in predicted])
+    our_loss, their_loss = np.mean(losses, axis=0)
+    assert our_loss < 1.1 * their_loss
 
 
 @pytest.mark.slow

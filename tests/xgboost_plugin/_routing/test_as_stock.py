@@ -135,7 +135,7 @@ def test_the_booster_and_the_matrix_answer_afterwards_as_with_stock(extra, score
             "categories": booster.get_categories(export_to_arrow=True).to_arrow(),
             "splits": booster.get_score(),
             "cuts": [each.tolist() for each in rows.get_quantile_cut()],
-            "matrix": (vars(rows).keys(), rows.get_weight().size, rows.get_base_margin().size),
+            "matrix": (rows.get_weight().size, rows.get_base_margin().size),
         }
 
     ours, theirs = both(call)

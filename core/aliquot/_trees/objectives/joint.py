@@ -45,11 +45,13 @@ def softmax(objective: Objective, task: int, thread: int) -> None:
             # Smaller odds would make subnormal probabilities, which are slow.
             odds[i] = exp(at_least(margins[i] - largest[i], np.float32(-60)))
             totals[i] += odds[i]
+    for i in range(count):
+        totals[i] = ONE / totals[i]
     for output in range(objective.n_outputs):
         grad = objective.grad + output * objective.stride + start
         hess = objective.hess + output * objective.stride + start
         for i in range(count):
-            probability = grad[i] / totals[i]
+            probability = grad[i] * totals[i]
             error = probability - (ONE if np.int32(labels[i]) == np.int32(output) else ZERO)
             curvature = abs(error) if bounds_steps else TWO * probability * (ONE - probability)
             grad[i] = error

@@ -1,5 +1,6 @@
 """XGBoost's stored model, which is the one way to give a booster trees."""
 
+import functools
 from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
@@ -44,6 +45,11 @@ class ModelDocument:
         forest["iteration_indptr"] = edges
         forest["tree_info"] = list(map(int, forest["tree_info"][: edges[-1]]))
         forest["trees"] = list(map(ubjson.encode, forest["trees"][: edges[-1]]))
+        self._no_categories = {name: [] for name in forest["cats"]}
+        forest["cats"] = ubjson.encode(forest["cats"])
+
+    def set_intercept(self, base_score: str) -> None:
+        self._learner["learner_model_param"]["base_score"] = base_score
 
     def add_round(self, trees: Sequence[Tree]) -> None:
         self._waiting += trees
@@ -68,7 +74,7 @@ class ModelDocument:
     def without_trees(self, booster: xgb.Booster) -> xgb.Booster:
         """Return a booster with the objective and metrics of this one, for one unnamed column."""
         forest = self._forest | {"trees": [], "tree_info": [], "iteration_indptr": [0]}
-        forest["cats"] = {name: [] for name in forest["cats"]}
+        forest["cats"] = self._no_categories
         forest["gbtree_model_param"] = forest["gbtree_model_param"] | {"num_trees": "0"}
         learner = self._learner | {"feature_names": [], "feature_types": [], "attributes": {}}
         learner["learner_model_param"] = learner["learner_model_param"] | {"num_feature": "1"}
@@ -99,14 +105,15 @@ def _encode_trees(trees: Sequence[Tree], first_id: int, n_features: str) -> list
     members = [ubjson.array_members(name, values, sizes) for name, values in by_node.items()]
     for name, (values, counts) in _category_arrays(trees, nodes, sizes).items():
         members.append(ubjson.array_members(name, values, counts))
-    shape = {"num_deleted": "0", "num_feature": n_features, "size_leaf_vector": "1"}
-    shapes = {
-        size: ubjson.member("tree_param", shape | {"num_nodes": str(size)})
-        for size in set(sizes.tolist())
-    }
-    members.append([shapes[size] for size in sizes.tolist()])
+    members.append([_shape(size, n_features) for size in sizes.tolist()])
     members.append([ubjson.member("id", first_id + number) for number in range(len(trees))])
     return [b"".join([b"{", *own, b"}"]) for own in zip(*members, strict=True)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape(n_nodes: int, n_features: str) -> bytes:
+    shape = {"num_deleted": "0", "num_feature": n_features, "num_nodes": str(n_nodes)}
+    return ubjson.member("tree_param", shape | {"size_leaf_vector": "1"})
 
 
 def _category_arrays(

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import xgboost as xgb
+
 import aliquot
 from aliquot._trees import ObjectiveOptions, Transform, TreeParams
 from aliquot_xgboost import _host
@@ -49,9 +51,8 @@ def thread_limit(settings: _host.Settings) -> int:
     Pools of processes, such as joblib's, give each worker its share through OpenMP's variable.
     """
     shared = os.environ.get("OMP_NUM_THREADS", "")
-    if settings.threads > 0:
-        return settings.threads
-    return int(shared) if shared.isdecimal() else 0
+    limits = settings.threads, xgb.get_config()["nthread"], int(shared) if shared.isdecimal() else 0
+    return min((limit for limit in limits if limit > 0), default=0)
 
 
 def tree_params(settings: _host.Settings, is_exact: bool) -> TreeParams:
@@ -64,7 +65,6 @@ def tree_params(settings: _host.Settings, is_exact: bool) -> TreeParams:
         sorts_by_leaf_weight=_host.SORTS_PENALIZED,
         min_category_weight=lightest,
         is_exact=is_exact,
-        top_k=3, ratio=0.6, ancestors=1,
     )
 
 

@@ -53,13 +53,16 @@ class BoostingState:
         first_round = booster.num_boosted_rounds()
         # XGBoost checks the labels, finds the intercept, and notes the categories in its model.
         intercept = None if options.objective else table.intercept(settings)
-        if not first_round:
-            with _host.starting_at(booster, settings, intercept):
+        with _host.on_one_thread(booster, settings.threads):
+            if not first_round:
                 _host.boost_nothing(booster, table.placeholder)
-        self.model = ModelDocument(booster)
-        self.model.keep_rounds(first_round)
-
-        intercepts = booster.predict(table.placeholder, output_margin=True).reshape(1, -1)
+            self.model = ModelDocument(booster)
+            self.model.keep_rounds(first_round)
+            if not first_round:
+                if intercept and settings.fits_intercept:
+                    self.model.set_intercept(intercept)
+                self.model.load_into(booster)
+            intercepts = booster.predict(table.placeholder, output_margin=True).reshape(1, -1)
         margins_of = partial(_starting_margins, booster, first_round, intercepts)
         seed = settings.seed if options.seed is None else options.seed
         self._boosting = Boosting(table.binned(table), margins_of(table), seed)

@@ -88,7 +88,6 @@ class Trainer:
             plan.table.reread_targets()
             self._state = BoostingState(self.booster, settings, plan.table, plan.evals, plan.options)
             self._model = self._state.model
-            self._lacks_trees = True
         elif plan.runs_users_code:
             self._state.reread_targets()
         self.rounds.append(self._state.add_round(feed))
@@ -113,7 +112,9 @@ class Trainer:
     def load_trees(self) -> None:
         """Bring the booster up to date."""
         if self._model and self._lacks_trees:
-            self._model.load_into(self.booster)
+            settings = self._settings or _host.Settings.of(self.booster)
+            with _host.on_one_thread(self.booster, settings.threads):
+                self._model.load_into(self.booster)
             self._lacks_trees = False
             self._n_loads += 1
 

@@ -14,6 +14,7 @@ from aliquot.sources import Source
 
 _MOST = 2**24  # XGBoost holds a code in a float32
 _FEWEST_IDS = 1000
+_TEXT_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
 def is_categorical(kind: pa.DataType) -> bool:
@@ -21,7 +22,7 @@ def is_categorical(kind: pa.DataType) -> bool:
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind.id in _TEXT_TYPES
 
 
 def _comparable(values: pa.Array, name: str) -> pa.Array:
@@ -77,13 +78,18 @@ class _CategorySet:
         except pa.ArrowException as error:
             message = f"column {self._name!r} has categories of different types: {error}"
             raise aliquot.InvalidTypeError(message) from error
+        return self._limited(values)
+
+    def _limited(self, values: pa.Array) -> pa.Array:
         if len(values) > _MOST:
             raise aliquot.InvalidValueError(f"column {self._name!r} has over {_MOST:,} categories")
         return values
 
     def categories(self) -> pa.Array:
         """Return the values, sorted, so that the order of the rows leaves no trace."""
-        return self._distinct().sort() if self._parts else pa.array(["(none)"])
+        if not self._parts:
+            return pa.array(["(none)"])
+        return (self._distinct() if len(self._parts) > 1 else self._limited(self._parts[0])).sort()
 
 
 def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
@@ -94,6 +100,10 @@ def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
     except pa.ArrowException as error:
         message = f"column {name!r} does not hold categories of the type {categories.type}"
         raise aliquot.InvalidTypeError(message) from error
-    places = pc.index_in(values, categories)
-    places = places.take(column.indices) if coded else places
-    return np.asarray(places.cast(pa.float32()).to_numpy(zero_copy_only=False))
+    places = pc.index_in(values, categories).to_numpy(zero_copy_only=False).astype(np.float32)
+    if not coded:
+        return np.asarray(places)
+    indices = column.indices
+    if indices.null_count:
+        indices = indices.cast(pa.int32()).fill_null(len(places))
+    return np.append(places, np.float32(np.nan)).take(indices.to_numpy(), mode="clip")

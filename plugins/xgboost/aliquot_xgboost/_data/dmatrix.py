@@ -74,6 +74,8 @@ class MatrixTable:
 
     def binned(self, training: Table) -> BinnedMatrix:
         cuts = training.cuts
+        if training is self:
+            _host.sketch_when_asked(self._matrix, self._max_bin)
         with self._kept.lock:
             if cuts not in self._kept.binned:
                 is_training = cuts is self._kept.cuts or training is self

@@ -141,8 +141,8 @@ class Features:
     def _floats(self, name: str, column: pa.Array) -> NDArray[np.float32]:
         if name in self.categories:
             codes = codes_of(column, self.categories[name], name)
-            nulls = column.is_null(nan_is_null=True).true_count
-            self.unseen[name] += int(np.isnan(codes).sum()) - nulls
+            if n_missing := np.count_nonzero(np.isnan(codes)):
+                self.unseen[name] += int(n_missing) - column.is_null(nan_is_null=True).true_count
             return codes
         with np.errstate(over="ignore"):
             values = as_numbers(column, name).astype(np.float32, copy=False)
