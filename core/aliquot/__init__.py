@@ -1,16 +1,8 @@
 """Measured portions that stand for the whole: fast, repeatable samples on any device."""
 
-from aliquot import (
-    backends,
-    candidates,
-    cluster,
-    codes,
-    graphs,
-    hosts,
-    quantiles,
-    rows,
-    sources,
-)
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from aliquot._errors import (
     AliquotError,
     AliquotWarning,
@@ -20,12 +12,25 @@ from aliquot._errors import (
     StorageError,
     UnavailableError,
 )
-from aliquot._plugins.events import Event
-from aliquot._plugins.registry import Registry
-from aliquot.hookspecs import hookimpl
-from aliquot.quantiles._api import sketch
-from aliquot.quantiles._sketch import QuantileSketch
-from aliquot.rows._api import partition, sample
+
+if TYPE_CHECKING:
+    from aliquot import (
+        backends,
+        candidates,
+        cluster,
+        codes,
+        graphs,
+        hosts,
+        quantiles,
+        rows,
+        sources,
+    )
+    from aliquot._plugins.events import Event
+    from aliquot._plugins.registry import Registry
+    from aliquot.hookspecs import hookimpl
+    from aliquot.quantiles._api import sketch
+    from aliquot.quantiles._sketch import QuantileSketch
+    from aliquot.rows._api import partition, sample
 
 __all__ = [
     "AliquotError",
@@ -52,3 +57,26 @@ __all__ = [
     "sketch",
     "sources",
 ]
+
+_HOMES = {
+    "Event": "_plugins.events",
+    "QuantileSketch": "quantiles._sketch",
+    "Registry": "_plugins.registry",
+    "hookimpl": "hookspecs",
+    "partition": "rows._api",
+    "sample": "rows._api",
+    "sketch": "quantiles._api",
+}
+
+if not TYPE_CHECKING:  # a type checker would let this answer for every misspelt name
+
+    def __getattr__(name: str) -> Any:
+        """Import each part at its first use, so that a short program pays only for its own."""
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"aliquot.{_HOMES[name]}"), name)
+        if name in __all__ or name == "hookspecs":
+            return importlib.import_module(f"aliquot.{name}")
+        raise AttributeError(f"module 'aliquot' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

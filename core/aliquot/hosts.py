@@ -11,8 +11,8 @@ from aliquot._files import (
     writing,
 )
 from aliquot._files import atomic_write as whole_or_not_at_all  # its first name
-from aliquot._lazy import lazy_exports
 from aliquot._jit.threads import limit_threads, parallel_map, thread_count
+from aliquot._lazy import lazy_exports
 
 __all__ = [
     "Engine",

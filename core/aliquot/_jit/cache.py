@@ -4,8 +4,9 @@ import functools
 import sys
 import zlib
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from aliquot._errors import AliquotError
 from aliquot._files import atomic_write
@@ -52,8 +53,12 @@ def _checksum(key: str, code: bytes) -> bytes:
 
 @functools.cache
 def _source_checksum() -> int:
-    """A kernel may use a helper or a constant from anywhere in the package, so all of it counts."""
-    checksum = zlib.crc32(version("numba").encode())
-    for file in sorted(PACKAGE.rglob("*.py")):
+    """A kernel may use a helper or a constant from anywhere in the package, so all of it counts.
+
+    Numba's version counts too. It is read as a file, since importing it or its metadata is slow.
+    """
+    numba: Any = find_spec("numba")
+    checksum = 0
+    for file in Path(numba.origin).with_name("_version.py"), *sorted(PACKAGE.rglob("*.py")):
         checksum = zlib.crc32(file.read_bytes(), checksum)
     return checksum

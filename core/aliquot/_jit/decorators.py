@@ -9,8 +9,8 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
-from aliquot._locks import hold_over_fork
 from aliquot._jit.numba_cache import KernelCache
+from aliquot._locks import hold_over_fork
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -23,20 +23,22 @@ _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3, *[ctypes.c_i
 _IGNORED = (ctypes.c_void_p * 2)()
 
 _loading = hold_over_fork(threading.RLock())
-_loaded: dict[tuple[str, type[Struct]], "Kernel"] = {}
+_loaded: dict[str, "Kernel"] = {}
 
 
 class Kernel:
     """Machine code in memory. Calling it runs one task on this thread, without the GIL."""
 
-    def __init__(self, symbol: str, object_code: bytes) -> None:
+    def __init__(self, code: bytes) -> None:
+        """`code` is the kernel's symbol, a zero byte, and its object file."""
         from llvmlite import binding as llvm
 
+        symbol, _, object_code = code.partition(b"\0")
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
         self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address(symbol)
+        self.address: int = self._engine.get_function_address(symbol.decode())
         self._function = _PROTOTYPE(self.address)
 
     def __call__(self, argument: Struct, task: int = 0, thread: int = 0) -> None:
@@ -45,24 +47,40 @@ class Kernel:
 
 def load_kernel(name: str, takes: type[Struct]) -> Kernel:
     """Return the kernel with this dotted name inside the package, compiled for a kind of struct."""
-    if (name, takes) not in _loaded:
+    key = f"{name}.{takes.__name__}"
+    if key not in _loaded:
         with _loading:
-            if (name, takes) not in _loaded:
-                symbol, _, object_code = _cached_or_compiled(name, takes).partition(b"\0")
-                _loaded[name, takes] = Kernel(symbol.decode(), object_code)
-    return _loaded[name, takes]
+            if key not in _loaded:
+                _loaded[key] = Kernel(_cached_or_compiled(name, takes))
+    return _loaded[key]
+
+
+@functools.cache
+def preload_kernels() -> None:
+    """Start to load the kernels that are on disk, while the caller goes on to read its data."""
+
+    def preload() -> None:
+        with _loading:
+            suffix = f".{_processor()}.kernel"
+            for path in (path for folder in _cache_folders() for path in folder.glob(f"*{suffix}")):
+                key = path.name.removesuffix(suffix)
+                if key not in _loaded and (code := read_code(path, path.name)):
+                    _loaded[key] = Kernel(code)
+
+    threading.Thread(target=preload, name="aliquot-preload").start()
 
 
 def _cached_or_compiled(name: str, takes: type[Struct]) -> bytes:
-    """Return the kernel's symbol, a zero byte, and its object file."""
-    key = f"{name}.{takes.__name__}.{_processor()}"
-    paths = [folder / f"{key}.kernel" for folder in _cache_folders()]
+    file_name = f"{name}.{takes.__name__}.{_processor()}.kernel"
+    paths = [folder / file_name for folder in _cache_folders()]
     for path in paths:
-        if code := read_code(path, key):
+        if code := read_code(path, file_name):
             return code
     announce_compiling()
     code = _compile(name, takes)
-    any(write_code(path, key, code) for path in paths)
+    for path in paths:
+        if write_code(path, file_name, code):
+            break
     return code
 
 

@@ -9,6 +9,7 @@ like an array, with no check of bounds.
 import ctypes
 import functools
 import inspect
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
@@ -84,17 +85,17 @@ def is_scalar(kind: Any) -> bool:
     return not isinstance(kind, PointerTo) and not issubclass(kind, Struct)
 
 
-def records(cls: type[Struct], count: int) -> NDArray[Any]:
-    """Return a zeroed array of structs whose fields are all numbers."""
+def records(cls: type[Struct], count: int) -> Any:
+    """Return a zeroed NumPy array of structs whose fields are all numbers."""
     return np.zeros(count, _record_type(cls))
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Return a zeroed array that starts on a cache line, with room for a vector past its end."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     room = np.zeros(size + 8 * CACHE_LINE, np.uint8)
     start = -room.ctypes.data % CACHE_LINE
-    return room[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, room, start)
 
 
 def _own_fields(cls: type) -> dict[str, Any]:

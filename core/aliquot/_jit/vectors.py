@@ -84,7 +84,9 @@ def _call(builder: Any, name: str, *values: Any, fastmath: tuple[str, ...] = ())
     return builder.call(function, values, fastmath=fastmath)
 
 
-def element_address(context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any) -> Any:
+def element_address(
+    context: Any, builder: Any, kind: Any, array: Any, at: Any, pointee: Any
+) -> Any:
     is_pointer = isinstance(kind, types.CPointer)
     data = array if is_pointer else context.make_array(kind)(context, builder, array).data
     if at.type.width < 32:  # a code, which LLVM would take for a signed number
@@ -120,7 +122,9 @@ def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
 def load(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any:
     """Return the sixteen elements that start at `at`."""
     vector = context.get_value_type(signature.return_type)
-    return builder.load(element_address(context, builder, signature.args[0], array, at, vector), align=1)
+    return builder.load(
+        element_address(context, builder, signature.args[0], array, at, vector), align=1
+    )
 
 
 @instruction(lambda array, at: array.dtype)
@@ -134,7 +138,9 @@ def item(context: Any, builder: Any, signature: Any, array: Any, at: Any) -> Any
 def put(context: Any, builder: Any, signature: Any, array: Any, at: Any, value: Any) -> Any:
     """Write one element at `at`, converted to the array's type."""
     value = context.cast(builder, value, signature.args[2], signature.args[0].dtype)
-    builder.store(value, element_address(context, builder, signature.args[0], array, at, value.type))
+    builder.store(
+        value, element_address(context, builder, signature.args[0], array, at, value.type)
+    )
     return context.get_dummy_value()
 
 

@@ -5,6 +5,7 @@ the Python half. The kernels' modules import Numba, so they are named by text, a
 only when their machine code is not in the cache.
 """
 
+from aliquot._jit.native import preload_kernels
 from aliquot._trees.boosting import ENOUGH_ROWS, Boosting, RowSampling
 from aliquot._trees.cuts import MAX_BINS, Cuts, find_cuts
 from aliquot._trees.evaluation import Metric, Transform, metric_named
@@ -36,4 +37,5 @@ __all__ = [
     "densify",
     "find_cuts",
     "metric_named",
+    "preload_kernels",
 ]

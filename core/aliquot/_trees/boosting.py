@@ -13,11 +13,12 @@ from aliquot._errors import InvalidValueError
 from aliquot._jit.native import load_kernel
 from aliquot._jit.structs import Float32s, Int64s, Struct, struct
 from aliquot._jit.team import Team, current_team
+from aliquot._trees.allocation import new_grower
 from aliquot._trees.layout import Search, layout_of
 from aliquot._trees.matrix import BinnedMatrix
 from aliquot._trees.objectives import Objective
 from aliquot._trees.params import TreeParams
-from aliquot._trees.state import Gradients, Grower, new_grower
+from aliquot._trees.state import Gradients, Grower
 from aliquot._trees.targets import TASK_ROWS, by_output
 from aliquot._trees.tree import Forest, Status, Tree
 
@@ -26,7 +27,10 @@ ENOUGH_ROWS = 2_000_000
 
 _CLASS_NOISE = 0.02  # the variance that leaving out rows which a class hardly concerns may add
 _FIRST_CAPACITY = 2047  # nodes; a tree that needs more is grown again with more
-_MAX_ROWS_ALONE = 300_000  # beyond this, a grower for each thread would take too much memory
+# With several outputs, each thread grows whole trees if that keeps enough of them busy, and if
+# their growers, which take 28 bytes a row, stay small.
+_MIN_BUSY_SHARE = 0.7
+_MAX_ROWS_ALONE = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -224,7 +228,8 @@ class Boosting:
             scored.forest = round.forest
         n_threads = self._team.size
         busy_share = n_trees / (-(-n_trees // n_threads) * n_threads)
-        grow_alone = busy_share > 0.7 and self._matrix.n_rows * n_threads <= 16 * _MAX_ROWS_ALONE
+        fits_memory = self._matrix.n_rows * n_threads <= _MAX_ROWS_ALONE
+        grow_alone = busy_share > _MIN_BUSY_SHARE and fits_memory
         teams = [Team.of(1) for _ in range(n_threads)] if grow_alone else [self._team]
         self._floating_point_grower = None
         self._growers.clear()

@@ -113,7 +113,7 @@ def _fold_table(layout: Layout, bundle: int, table: Any, sums: Any) -> None:
     for member in range(layout.member_starts[bundle], layout.member_starts[bundle + 1]):
         column = layout.matrix.columns[layout.members[member]]
         field = layout.fields[layout.members[member]]
-        n_digits = np.int64(field.n_digits)
+        n_digits = field.n_digits
         length = 1 << field.shift
         own = sums + field.start
         if length == 1:

@@ -10,6 +10,7 @@ from aliquot._jit.vectors import (
     LANES,
     absolute,
     counting,
+    fma,
     greatest,
     load,
     lowest_bit,
@@ -37,7 +38,7 @@ def leaf_weight(params: TreeParams, grad: float, hess: float) -> float:
     size = max(abs(grad) - params.reg_alpha, 0.0) / (hess + params.reg_lambda)
     if params.max_delta_step:
         size = min(size, params.max_delta_step)
-    return -size if grad > 0 else size
+    return float(-size if grad > 0 else size)
 
 
 @helper
@@ -52,17 +53,28 @@ def leaf_score(params: TreeParams, grad: float, hess: float) -> float:
 def _leaf_scores(params: TreeParams, grad: Any, hess: Any) -> Any:
     """This is `leaf_score` for sixteen leaves."""
     curvature = hess + splat(params.reg_lambda)
-    if params.reg_alpha == 0 and params.max_delta_step == 0:
-        return grad * (grad / curvature)
     pull = maximum(absolute(grad) - splat(params.reg_alpha), splat(np.float32(0)))
     size = minimum(pull / curvature, splat(params.max_delta_step or _LARGEST))
     return size * (pull + pull - curvature * size)
+
+
+@helper
+def _scores_beyond(params: TreeParams, weight: Any, grad: Any, hess: Any) -> Any:
+    """Return what sixteen leaves would save if they started from their parent's `weight`.
+
+    With only `reg_lambda` as a penalty, two children's such scores exceed their split's gain by
+    `reg_lambda * weight**2`. That takes no difference of large scores, which float32 would ruin.
+    """
+    curvature = hess + splat(params.reg_lambda)
+    residual = fma(splat(weight), curvature, grad)
+    return residual * (residual / curvature)
 
 
 class Parent(NamedTuple):
     """The node whose splits are being scored."""
 
     total: Any
+    weight: Any
     score: float
     gains: Any
     """Room for the gain of each split of one column."""
@@ -72,26 +84,35 @@ class Parent(NamedTuple):
 def parent_of(grower: Any, node: int, thread: int) -> Parent:
     total = histogram_of(grower, node)[0]
     grad, hess = unpack(total)
-    score = leaf_score(grower.params, grad * grower.grad_unit, hess * grower.hess_unit)
+    grad *= grower.grad_unit
+    hess *= grower.hess_unit
+    weight = np.float32(leaf_weight(grower.params, grad, hess))
+    score = leaf_score(grower.params, grad, hess)
     room = grower.scratch + thread * grower.scratch_size
-    return Parent(total, score, pointer_to(room, np.float32))
+    return Parent(total, weight, score, pointer_to(room, np.float32))
 
 
 def _fixed_point_gains(extra: Any, sums: Any, count: int, parent: Parent, grower: Grower) -> Any:
-    """Sixteen splits are scored at once, in float32 as XGBoost scores them."""
+    """Sixteen splits are scored at once, in float32."""
     params = grower.params
     grad_unit = splat(grower.grad_unit)
     hess_unit = splat(grower.hess_unit)
     min_hess = splat(max(params.min_child_weight, _SMALLEST))
-    parent_score = splat(np.float32(parent.score))
+    is_plain = params.reg_alpha == 0 and params.max_delta_step == 0
+    weight = parent.weight
+    cost = splat(params.reg_lambda * weight * weight if is_plain else np.float32(parent.score))
     best = zero = splat(np.float32(0))
     for at in range(0, count, LANES):
         grad, hess, other_grad, other_hess = load_sides(parent.total, sums, at, extra)
         hess *= hess_unit
         other_hess *= hess_unit
-        score = _leaf_scores(params, grad * grad_unit, hess)
-        gain = score + _leaf_scores(params, other_grad * grad_unit, other_hess) - parent_score
-        gain = where(min_hess <= minimum(hess, other_hess), gain, zero)
+        if is_plain:
+            score = _scores_beyond(params, weight, grad * grad_unit, hess)
+            score += _scores_beyond(params, weight, other_grad * grad_unit, other_hess)
+        else:
+            score = _leaf_scores(params, grad * grad_unit, hess)
+            score += _leaf_scores(params, other_grad * grad_unit, other_hess)
+        gain = where(min_hess <= minimum(hess, other_hess), score - cost, zero)
         gain = where(gain <= splat(_LARGEST), gain, zero)
         if at + LANES > count:
             gain = where(counting(np.int32(at)) <= splat(np.int32(count - 1)), gain, zero)
@@ -135,4 +156,4 @@ def first_place(gains: Any, best: Any) -> int:
 @helper
 def improves(node: Node, gain: Any, column: int) -> bool:
     """Return whether a split beats a node's best so far. In a tie the lower column wins."""
-    return gain > node.gain or (gain == node.gain and column < node.column)  # type: ignore[no-any-return]
+    return gain > node.gain or (gain == node.gain and column < node.column)

@@ -2,7 +2,7 @@
 
 from aliquot._jit.decorators import helper, routine
 from aliquot._jit.pointers import address_of, clear
-from aliquot._jit.tasks import call, run_tasks
+from aliquot._jit.tasks import run_tasks
 from aliquot._trees.draws import TREE_COLUMNS, random_bits, sample_columns
 from aliquot._trees.node_queue import pop_node, push_node
 from aliquot._trees.params import MIN_GAIN
@@ -14,7 +14,7 @@ _MIN_JOB_ROWS = 768  # with fewer, folding and merging a job's sums costs more t
 
 
 def grow_tree(grower: Grower, output: int, thread: int) -> None:
-    """Grow the tree of one output and add it to the margins, or say in its status what is needed."""
+    """Grow one output's tree and add it to the margins, or say in its status what is needed."""
     outcome = grower.forest.outcomes[output]
     if outcome.status != Status.PENDING.value:
         return

@@ -112,7 +112,9 @@ def _build_layout(matrix: BinnedMatrix, search: Search) -> Layout:
     fields["shift"] = shifts
     fields["first_coarse_digit"] = np.cumsum(map_sizes) - map_sizes
     fields["is_coarse"] = is_coarse
-    maps = [_coarse_digits(*each) for each in columns[["n_bins", "has_missing"]][is_coarse].tolist()]
+    maps = [
+        _coarse_digits(*each) for each in columns[["n_bins", "has_missing"]][is_coarse].tolist()
+    ]
     unbundled = np.flatnonzero((n_digits > 0) & ~is_bundled).astype(np.int32)
     layout = Layout(
         matrix=matrix,

@@ -56,7 +56,9 @@ def _kernel_of(formula: Callable[[Any, Any], Any]) -> Callable[[Scoring, int, in
         loss = 0.0
         for output in range(scoring.n_outputs):
             labels = scoring.labels + output * scoring.n_rows + start
-            predict(scoring.transform, scoring.margins + output * scoring.stride + start, count, losses)
+            predict(
+                scoring.transform, scoring.margins + output * scoring.stride + start, count, losses
+            )
             for i in range(count):
                 losses[i] = compiled(losses[i], labels[i])
             loss += _weighted_sum(scoring, start, count, losses)

@@ -1,6 +1,6 @@
 """Listing a node's rows among its two children."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from aliquot._jit.vectors import LANES, count_bits, gather, permute_eight, splat
 from aliquot._trees.predict import goes_right, range_test
 from aliquot._trees.rows import list_offset, range_of
 from aliquot._trees.state import Range
+
+
+class Lists(NamedTuple):
+    """One half of a grower's lists."""
+
+    rows: Any
+    pairs: Any
 
 
 def partition_block(grower: Any, block: int, thread: int) -> None:
@@ -45,44 +52,51 @@ def _move_rows(grower: Any, number: int, listed: Range, codes: Any) -> int:
     """
     node = grower.nodes[number]
     code_set = grower.code_sets + number * grower.forest.set_words
-    source = list_offset(grower, number)
-    rows = grower.rows + source
-    pairs = grower.pairs + source
-    moved_rows = grower.rows + (grower.stride - source)
-    moved_pairs = grower.pairs + (grower.stride - source)
-    start = np.int64(listed.start)
-    stop = np.int64(listed.stop)
+    offset = list_offset(grower, number)
+    source = Lists(grower.rows + offset, grower.pairs + offset)
+    target = Lists(grower.rows + (grower.stride - offset), grower.pairs + (grower.stride - offset))
+    start = int(listed.start)
+    stop = int(listed.stop)
     first_vector = stop if grower.is_floating_point else start + (stop - start) % LANES
-    gap_start = start
+    gap_start = np.int64(start)
     for i in range(start, first_vector):
-        is_right = goes_right(code_set, codes[rows[i]])
+        is_right = goes_right(code_set, codes[source.rows[i]])
         place = gap_start + is_right * (stop - 1 - i)
-        moved_rows[place] = rows[i]
-        moved_pairs[place] = pairs[i]
+        target.rows[place] = source.rows[i]
+        target.pairs[place] = source.pairs[i]
         gap_start += 1 - is_right
 
-    gap_stop = gap_start + stop - first_vector
     missing = grower.matrix.columns[node.column].n_bins
     first_right, span, exception, has_exception = range_test(node, missing, codes)
     is_scattered = node.is_scattered
-    row_orders = grower.lane_orders
-    pair_orders = row_orders + 256 * 8
+    lane_orders = grower.lane_orders
     for i in range(first_vector, stop, LANES):
         if is_scattered:
             rights = 0
             for lane in range(LANES):
-                rights |= goes_right(code_set, codes[rows[i + lane]]) << lane
+                rights |= goes_right(code_set, codes[source.rows[i + lane]]) << lane
         else:
-            some = gather(codes, rows, i)
+            some = gather(codes, source.rows, i)
             rights = some - splat(first_right) <= splat(span)
             rights ^= (some == splat(exception)) & -np.int64(has_exception)
-        for lane in range(0, LANES, 4):
-            if lane % 8 == 0:
-                order = row_orders + 8 * (rights >> lane & 255)
-                permute_eight(rows + i + lane, order, moved_rows + gap_start, moved_rows + gap_stop + -8)
-            four = rights >> lane & 15
-            order = pair_orders + 8 * four
-            permute_eight(pairs + i + lane, order, moved_pairs + gap_start, moved_pairs + gap_stop + -4)
-            gap_start += 4 - count_bits(four)
-            gap_stop -= count_bits(four)
-    return gap_start  # type: ignore[return-value]
+        for first in range(i, i + LANES, 8):
+            mask = rights >> first - i & 255
+            _move_eight(source, first, mask, lane_orders, target, gap_start, stop - first)
+            gap_start += 8 - count_bits(mask)
+    return int(gap_start)
+
+
+@helper
+def _move_eight(
+    source: Lists, first: int, mask: int, lane_orders: Any, target: Lists, gap_start: Any, gap: int
+) -> None:
+    """Move eight rows to the ends of the gap. `mask` has a bit for each that goes right."""
+    order = lane_orders + 8 * mask
+    rows = target.rows + gap_start
+    permute_eight(source.rows + first, order, rows, rows + (gap - 8))
+    pairs = target.pairs + gap_start
+    for done in range(0, 8, 4):
+        four = mask >> done & 15
+        order = lane_orders + 8 * (256 + four)
+        permute_eight(source.pairs + (first + done), order, pairs, pairs + (gap - done - 4))
+        pairs = pairs + (4 - count_bits(four))

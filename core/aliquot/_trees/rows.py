@@ -33,7 +33,7 @@ def list_offset(grower: Grower, node: int) -> int:
 def run_of(grower: Grower, job: Job, block: int, n_before: int) -> tuple[int, int, int]:
     """Return where a block's share of a job starts in `rows` and `pairs`, and its length.
 
-    `n_before` counts the node's rows in earlier blocks. The third result is that count for the next.
+    `n_before` counts the node's rows in earlier blocks. The third result adds this block's.
     """
     n_rows = grower.open_nodes[job.node].n_rows
     listed = range_of(grower, job.node, block)

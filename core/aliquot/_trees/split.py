@@ -113,7 +113,7 @@ def _settle_finalists(
     node = grower.nodes[number]
     open_node = grower.open_nodes[number]
     finalists = grower.finalists + open_node.slot * MAX_FINALISTS
-    count = np.int64(open_node.n_finalists)
+    count = open_node.n_finalists
     if count == 0:
         return
     bar = max(_NEAR_FINE_GAIN * node.gain, _NEAR_COARSE_GAIN * coarse_gains[0])

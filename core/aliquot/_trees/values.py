@@ -76,8 +76,6 @@ class Densifying(Struct):
 def densify(sparse: Any) -> NDArray[np.float32]:
     """Return a CSR matrix as an array, with NaN for what it does not store."""
     n_rows, n_columns = sparse.shape
-    if sparse.nnz == n_rows * n_columns and sparse.has_canonical_format:
-        return np.asarray(sparse.data, np.float32).reshape(n_rows, n_columns)
     dense = np.empty((n_rows, n_columns), np.float32)
     work = Densifying(
         row_starts=np.ascontiguousarray(sparse.indptr, np.int64),

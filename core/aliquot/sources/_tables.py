@@ -125,7 +125,9 @@ class _Column(NamedTuple):
             with suppress(pa.ArrowException, OverflowError, TypeError):
                 categories = _as_arrow(dtype.categories)
                 codes = series.array.codes
-                kind = pa.dictionary(pa.from_numpy_dtype(codes.dtype), categories.type, dtype.ordered)
+                kind = pa.dictionary(
+                    pa.from_numpy_dtype(codes.dtype), categories.type, dtype.ordered
+                )
                 return cls(kind, partial(_codes_as_arrow, codes, categories, dtype.ordered))
         return cls(_type_of(series), partial(_rows_as_arrow, series))
 

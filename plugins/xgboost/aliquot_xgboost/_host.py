@@ -3,6 +3,9 @@
 Each fact is held by a test in `tests/xgboost_plugin/`.
 """
 
+from __future__ import annotations
+
+import ctypes
 import functools
 import inspect
 import json
@@ -13,15 +16,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import scipy.sparse
 import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot_xgboost._lazy import pa, sparse
 
 FORBIDDEN_IN_NAMES = "[]<"
 
@@ -86,11 +88,11 @@ def as_frame(columns: Mapping[str, NDArray[Any]], categories: Mapping[str, pa.Ar
 
 def as_predictable(batch: Any) -> Any:
     """Return a batch that `inplace_predict` takes, which sparse matrices are and arrays are not."""
-    return scipy.sparse.csr_matrix(batch) if scipy.sparse.issparse(batch) else batch
+    return sparse.csr_matrix(batch) if sparse.issparse(batch) else batch
 
 
 def predict_rows(
-    booster: xgb.Booster, settings: "Settings", rows: Any, base: Any, *, margin: bool, rounds: Any
+    booster: xgb.Booster, settings: Settings, rows: Any, base: Any, *, margin: bool, rounds: Any
 ) -> Any:
     """Predict from numbers alone, which for a categorical column are the model's own codes."""
     options = {"iteration_range": rounds, "validate_features": False}
@@ -119,7 +121,7 @@ def fit_through(owner: type[xgb.XGBModel], train: Callable[..., xgb.Booster]) ->
 
 def called_like(stock: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Give a method the signature of an estimator's, whose keywords may also come by position."""
-    by_keyword = xgb.sklearn._deprecate_positional_args  # type: ignore[attr-defined]
+    by_keyword = xgb.core._deprecate_positional_args
     return lambda method: by_keyword(functools.wraps(stock)(method))
 
 
@@ -212,7 +214,7 @@ class Settings:
     """The configuration of each metric. The default one is listed after the first evaluation."""
 
     @classmethod
-    def of(cls, booster: xgb.Booster) -> "Settings":
+    def of(cls, booster: xgb.Booster) -> Settings:
         learner = json.loads(booster.save_config())["learner"]
         context, model = learner["generic_param"], learner["learner_model_param"]
         objective, trees = _flat(learner["objective"]), _flat(learner["gradient_booster"])
@@ -234,7 +236,7 @@ class Settings:
         )
 
     @classmethod
-    def expected(cls, params: Any, model: xgb.Booster | None) -> "Settings":
+    def expected(cls, params: Any, model: xgb.Booster | None) -> Settings:
         """Return the settings that `xgb.train` will have, before there is a matrix."""
         pairs = params.items() if isinstance(params, Mapping) else params
         kept = [(name, value) for name, value in pairs if not name.endswith(_LEFT_OUT)]
@@ -369,8 +371,28 @@ def first_row_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
     return row
 
 
+class StoredValues(NamedTuple):
+    """A matrix's values, under the names that SciPy gives the parts of a CSR matrix."""
+
+    indptr: NDArray[np.int64]
+    indices: NDArray[np.int32]
+    data: NDArray[np.float32]
+    shape: tuple[int, int]
+
+
+def stored_values(matrix: xgb.DMatrix) -> StoredValues:
+    """Return what `get_data` would, without the copies and checks that SciPy makes."""
+    n_stored = matrix.num_nonmissing()
+    indptr = np.empty(matrix.num_row() + 1, np.int64)
+    parts = indptr, np.empty(n_stored, np.int32), np.empty(n_stored, np.float32)
+    addresses = (ctypes.c_void_p(part.ctypes.data) for part in parts)
+    core: Any = xgb.core
+    core._check_call(core._LIB.XGDMatrixGetDataAsCSR(matrix.handle, b"{}", *addresses))
+    return StoredValues(*parts, (matrix.num_row(), matrix.num_col()))
+
+
 def sketch_when_asked(matrix: xgb.DMatrix, max_bin: int) -> None:
-    """Let `get_quantile_cut` answer as it does after training, which would have sketched the matrix."""
+    """Let `get_quantile_cut` answer as it does once XGBoost has trained on the matrix."""
     owner = weakref.ref(matrix)
 
     def get_quantile_cut() -> Any:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from aliquot.backends._trees import TreeKernels
 
 import aliquot
 from aliquot import candidates, testing
 from aliquot.backends import Backend
-from aliquot.backends._trees import TreeKernels
 from aliquot.rows import Bernoulli, RowSampler, Sample
 from test_samplers import NAMES
 

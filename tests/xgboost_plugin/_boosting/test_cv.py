@@ -21,7 +21,9 @@ X, Y = shop()
 NUMBERS, WEIGHT = X[["price", "age"]].to_numpy(), np.arange(len(Y)) % 3 + 1.0
 
 
-@pytest.mark.parametrize("params", [PARAMS, PARAMS | {"monotone_constraints": "(1)"}], ids=["ours", "XGBoost's"])
+@pytest.mark.parametrize(
+    "params", [PARAMS, PARAMS | {"monotone_constraints": "(1)"}], ids=["ours", "XGBoost's"]
+)
 @pytest.mark.parametrize(
     "keywords",
     [

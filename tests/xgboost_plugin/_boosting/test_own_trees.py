@@ -20,7 +20,6 @@ from aliquot._trees import OBJECTIVES
 from aliquot_xgboost import _host, prepare, report, train
 from boosting_data import WITH_GRADIENTS, problem, root_covers, squared_error
 
-
 SAME_CUTS = {"sketcher": "exact"}
 matrix = functools.partial(aliquot_xgboost.matrix, **SAME_CUTS)
 
@@ -42,7 +41,9 @@ def assert_same_model(ours, theirs, rows):
 
 def total_gain_and_cover(booster):
     """XGBoost makes a split of no gain if float32 rounds it up. Such splits are not counted."""
-    splits = np.array(re.findall(r"gain=(.+),cover=(.+)", "".join(booster.get_dump("", True))), "f8")
+    splits = np.array(
+        re.findall(r"gain=(.+),cover=(.+)", "".join(booster.get_dump("", True))), "f8"
+    )
     gain, cover = splits.reshape(-1, 2).T
     return gain.sum(), cover[gain > 1e-6 * cover].sum()
 
@@ -185,10 +186,10 @@ def test_no_accuracy_is_lost_on_a_table_of_clicks(extra):
 
 def test_groups_are_never_parted_by_a_sample():
     x = np.random.default_rng(0).normal(size=(150_000, 2))
-    given = {"objective": "binary:logistic"}, x, x[:, 0] + x[:, 1] > 3.5, 3
+    given = {"objective": "binary:logistic"}, x, x[:, 0] + x[:, 1] > 3.5, 20
     assert report(train(*given)).shares[-1] < 1
     found = report(train(*given, group=np.arange(len(x)) // 10))
-    assert found.shares == (1, 1, 1)
+    assert found.shares == (1,) * 20
     assert "groups" in found.reasons[-1]
 
 

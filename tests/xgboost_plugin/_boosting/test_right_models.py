@@ -140,7 +140,9 @@ def test_the_exact_search_grows_xgboosts_trees_and_logs_the_saved_models_metrics
     params, rows, held = job
     stock = xgb.train(params, rows, 1)
     ours = train(params | EXACT, rows, 1)
-    leaves = (each.predict(rows, pred_leaf=True).reshape(rows.num_row(), -1).T for each in (ours, stock))
+    leaves = (
+        each.predict(rows, pred_leaf=True).reshape(rows.num_row(), -1).T for each in (ours, stock)
+    )
     for trees in zip(trees_of(ours), trees_of(stock), *leaves, strict=True):
         assert_same_but_for_ties(*trees, may_part_early="max_leaves" in params)
 
@@ -229,7 +231,9 @@ def test_going_on_from_any_model_gives_xgboosts_result(kind, saved):
 def test_missing_is_compared_in_float32(form):
     x = np.random.default_rng(0).choice([-999.9, -2000, 1, 2], (500, 1)).astype("f4")
     wide, y, log = form(x.astype("f8")), np.where(x[:, 0] == np.float32(-999.9), 9, x[:, 0] > 0), {}
-    ours = grown({"max_depth": 1}, wide, y, 5, missing=-999.9, evals=[((wide, y), "v")], evals_result=log)
+    ours = grown(
+        {"max_depth": 1}, wide, y, 5, missing=-999.9, evals=[((wide, y), "v")], evals_result=log
+    )
     stock = xgb.train({"max_depth": 1}, rows := xgb.DMatrix(wide, y, missing=-999.9), 5)
     np.testing.assert_allclose(ours.predict(rows), stock.predict(rows), rtol=1e-5)
     np.testing.assert_array_equal(aliquot_xgboost.predict(ours, wide), ours.predict(rows))
@@ -288,7 +292,9 @@ def test_column_sampling_leaves_each_column_its_share(level):
     x = np.random.default_rng(0).normal(size=(400, 8))
     params = {f"colsample_{level}": 0.25, "max_depth": 2, "eta": 1e-4}
     trees = trees_of(grown(params, x, 9 * x[:, 3] + x.sum(axis=1), 400))
-    assert np.mean([tree["split_indices"][0] == 3 for tree in trees]) == pytest.approx(0.25, abs=0.06)
+    assert np.mean([tree["split_indices"][0] == 3 for tree in trees]) == pytest.approx(
+        0.25, abs=0.06
+    )
     most_columns = max(len({*tree["split_indices"][:3]}) for tree in trees)
     assert most_columns == (2 if level == "bytree" else 3)
 
@@ -306,7 +312,9 @@ def test_column_sampling_leaves_each_column_its_share(level):
 def test_a_seed_gives_the_same_model_and_log_on_any_number_of_threads(extra, monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(90_000, 30)).astype("f4")
-    y = np.digitize(x[:, :9].sum(axis=1) + x[:, 0] * x[:, 1], [4, 6][: extra.get("num_class", 2) - 1])
+    y = np.digitize(
+        x[:, :9].sum(axis=1) + x[:, 0] * x[:, 1], [4, 6][: extra.get("num_class", 2) - 1]
+    )
     weight = np.where(x[:, 2] > 0, extra.get("weight", 1), 1)
     params = {name: value for name, value in extra.items() if name != "weight"}
     found = []

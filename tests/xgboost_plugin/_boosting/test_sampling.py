@@ -1,4 +1,4 @@
-"""`aliquot_xgboost.train` with a rate or a sampler, and the samples that the grower draws by itself."""
+"""`train` with a rate or a sampler, and the samples that the grower draws by itself."""
 
 import tempfile
 

@@ -2,6 +2,8 @@
 
 import gc
 import json
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -11,7 +13,7 @@ import xgboost as xgb
 
 import aliquot
 import aliquot_xgboost
-from aliquot_xgboost import enable, report
+from aliquot_xgboost import _host, enable, report
 from aliquot_xgboost._boosting import support
 from boosting_data import shop
 
@@ -82,7 +84,10 @@ EVALUATION_SETS = {
     "fewer columns": ({}, lambda: xgb.DMatrix(NUMBERS[:, :1], Y)),
     "intervals": ({"eval_metric": "interval-regression-accuracy"}, with_bounds),
     "one class": ({"eval_metric": "auc"}, lambda: xgb.DMatrix(NUMBERS, 0 * Y)),
-    "queries": ({"eval_metric": ["auc", "ndcg@2"]}, lambda: xgb.DMatrix(NUMBERS, Y, group=[750] * 2)),
+    "queries": (
+        {"eval_metric": ["auc", "ndcg@2"]},
+        lambda: xgb.DMatrix(NUMBERS, Y, group=[750] * 2),
+    ),
     "no default metric": ({"disable_default_eval_metric": 1}, with_bounds),
 }
 
@@ -95,7 +100,9 @@ def test_an_odd_evaluation_set_is_scored_as_stock_scores_it(kind):
     def call():
         log = {}
         evals = [(make(), "odd")]
-        booster = xgb.train(PARAMS | extra, xgb.DMatrix(NUMBERS, Y), 3, evals=evals, evals_result=log)
+        booster = xgb.train(
+            PARAMS | extra, xgb.DMatrix(NUMBERS, Y), 3, evals=evals, evals_result=log
+        )
         return booster, log.get("odd", {})
 
     (ours, our_log), (_, their_log) = both(call)
@@ -190,13 +197,25 @@ def test_a_fit_that_a_callback_hands_to_xgboost_at_once_is_untouched_and_says_so
     assert ["monotone_constraints" in message for message in caplog.messages] == [True]
 
 
+def test_a_callback_may_put_another_booster_in_the_loops_hands():
+    class Replace(xgb.callback.TrainingCallback):
+        def before_training(self, model):
+            return xgb.train({"max_depth": 1}, xgb.DMatrix(NUMBERS, Y), 2)
+
+    ours, theirs = both(lambda: xgb.XGBRegressor(callbacks=[Replace()]).fit(NUMBERS, Y))
+    assert report(ours).grower == "aliquot"
+    np.testing.assert_allclose(ours.predict(NUMBERS), theirs.predict(NUMBERS), atol=1e-4)
+
+
 def test_train_takes_a_matrix_in_xgboosts_order_of_arguments():
     rows, log = xgb.DMatrix(NUMBERS, Y), {}
     ours = aliquot_xgboost.train(PARAMS, rows, 4, [(rows, "rows")], evals_result=log)
     assert report(ours).grower == "aliquot"
     assert len(log["rows"]["logloss"]) == 4
     np.testing.assert_allclose(ours.predict(rows), xgb.train(PARAMS, rows, 4).predict(rows), 1e-5)
-    pd.testing.assert_frame_equal(aliquot_xgboost.cv(PARAMS, rows, 3), xgb.cv(PARAMS, rows, 3), atol=1e-5)
+    pd.testing.assert_frame_equal(
+        aliquot_xgboost.cv(PARAMS, rows, 3), xgb.cv(PARAMS, rows, 3), atol=1e-5
+    )
     with pytest.raises(aliquot.InvalidValueError, match="takes no weight="):
         aliquot_xgboost.train(PARAMS, rows, 4, weight=Y)
     with pytest.raises(aliquot.InvalidTypeError, match="its own label"):
@@ -209,19 +228,45 @@ def test_evals_by_position_are_taken_over_with_xgboosts_warning():
         assert report(xgb.train(PARAMS, rows, 2, [(rows, "rows")])).grower == "aliquot"
 
 
-def test_a_matrix_is_read_once_and_its_past_leaves_no_trace_in_a_model():
+def test_a_matrix_is_read_once_and_its_past_leaves_no_trace_in_a_model(monkeypatch):
     x = np.random.default_rng(0).normal(size=(5000, 2))
     rows, held, reads = xgb.DMatrix(x, x[:, 0]), xgb.DMatrix(x, x[:, 1]), []
-    for each in rows, held:
-        each.get_data = lambda read=each.get_data: reads.append(None) or read()
+    read = _host.stored_values
+    monkeypatch.setattr(_host, "stored_values", lambda matrix: reads.append(None) or read(matrix))
     for depth in 2, 3, 4:
         aliquot_xgboost.train({"max_depth": depth}, rows, 2, evals=[(held, "held")])
     assert len(reads) == 2
-    for params, info in ({"max_bin": 8}, {}), ({}, {"weight": x[:, 0] ** 4}), ({}, {"label": x[:, 1]}):
+    for params, info in (
+        ({"max_bin": 8}, {}),
+        ({}, {"weight": x[:, 0] ** 4}),
+        ({}, {"label": x[:, 1]}),
+    ):
         rows.set_info(**info)
         fresh = xgb.DMatrix(x, rows.get_label(), weight=rows.get_weight())
         dumps = [aliquot_xgboost.train(params, each, 2).get_dump() for each in (rows, fresh)]
         assert dumps[0] == dumps[1]
+
+
+@pytest.mark.slow
+def test_a_matrix_that_is_read_in_parts_gives_the_model_of_its_array():
+    x = np.random.default_rng(0).normal(size=(450_000, 20)).astype("f4")
+    x[::7, 3] = np.nan
+    sources = [(xgb.DMatrix(x, x[:, 0] * x[:, 1]),), (x, x[:, 0] * x[:, 1])]
+    dumps = [aliquot_xgboost.train({}, *source, num_boost_round=2).get_dump() for source in sources]
+    assert dumps[0] == dumps[1]
+    assert xgb.get_config()["nthread"] == 0
+
+
+@pytest.mark.slow
+def test_estimators_are_routed_though_they_are_imported_later_and_numba_is_never():
+    program = """
+import sys, numpy as np, aliquot_xgboost, xgboost as xgb
+aliquot_xgboost.enable()
+model = xgb.XGBRegressor(n_estimators=1).fit(np.eye(9), np.arange(9))
+print(aliquot_xgboost.report(model).grower, "numba" in sys.modules)
+"""
+    runs = [subprocess.check_output([sys.executable, "-c", program], text=True) for _ in range(2)]
+    assert runs[1] == "aliquot False\n"
 
 
 def test_nothing_keeps_a_matrix_alive_after_training():

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from aliquot._errors import InvalidValueError
 from aliquot._jit.native import Kernel, load_kernel
 from aliquot._jit.structs import Float32, Float32s, aligned, struct
 from aliquot._jit.team import current_team
@@ -86,6 +87,7 @@ class Objective(Predictions):
     def of(
         cls, name: str, options: ObjectiveOptions, margins: NDArray[np.float32], labels: Labels
     ) -> "Objective":
+        _check_shapes(name, options, len(margins), labels.values.shape[1])
         objective = cls(
             classifies=OBJECTIVES[name] in ("pointwise.logistic", "joint.softmax"),
             bounds_steps=options.bounds_steps,
@@ -124,3 +126,20 @@ class Objective(Predictions):
     @property
     def n_tasks(self) -> int:
         return super().n_tasks if self.queries is None else self.queries.n_tasks
+
+
+def _check_shapes(name: str, options: ObjectiveOptions, n_outputs: int, n_targets: int) -> None:
+    """Kernels check no bounds, so they must never be given margins that the labels do not fit."""
+    outputs_for_one_label = {
+        "joint.softmax": n_outputs,
+        "joint.normal": 2,
+        "joint.expectiles": len(options.expectile_alpha),
+        "lambdarank.lambdarank": 1,
+    }.get(OBJECTIVES[name])
+    expected = (
+        (n_targets, n_targets) if outputs_for_one_label is None else (outputs_for_one_label, 1)
+    )
+    if (n_outputs, n_targets) != expected:
+        raise InvalidValueError(
+            f"{name} cannot fit {n_outputs} outputs to {n_targets} labels a row"
+        )

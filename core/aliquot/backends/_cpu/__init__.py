@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from aliquot._errors import UnavailableError
+from aliquot._jit.decorators import frozen
+from aliquot._jit.threads import parallel_for, parallel_map, thread_count
+from aliquot._jit.vectors import LANES
 from aliquot.backends import _ranking as loss
 from aliquot.backends._base import BUCKETS, Array, Backend, ClusterSums, Item, Result
 from aliquot.backends._cpu import (
@@ -23,13 +26,10 @@ from aliquot.backends._cpu import (
     _sums,
 )
 from aliquot.backends._cpu._graphs import CpuGraphKernels
-from aliquot._jit.decorators import frozen
 from aliquot.backends._cpu._quantizers import CpuQuantizerKernels
-from aliquot._jit.vectors import LANES
 from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._summary import Segments, Summary
-from aliquot._jit.threads import parallel_for, parallel_map, thread_count
 
 
 class CpuBackend(Backend):

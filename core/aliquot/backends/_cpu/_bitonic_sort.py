@@ -10,7 +10,6 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper
 from aliquot._jit.vectors import (
     LANES,
@@ -22,6 +21,7 @@ from aliquot._jit.vectors import (
     shuffle,
     transpose_tile,
 )
+from aliquot.backends._base import Array
 
 _CACHED = 4096  # keys that the L1 cache holds
 

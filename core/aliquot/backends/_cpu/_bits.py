@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import frozen, helper, kernel
 from aliquot._jit.vectors import (
     LANES,
@@ -16,6 +15,7 @@ from aliquot._jit.vectors import (
     splat,
     store,
 )
+from aliquot.backends._base import Array
 
 _RUN = 31  # words whose counts fit in a byte
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from aliquot._jit.threads import parallel_for
 from aliquot.backends._base import Array
 from aliquot.backends._cpu import _counts, _ids
 from aliquot.backends._ids import KINDS, CandidateKernels, IdTable
 from aliquot.backends._philox import Stream
-from aliquot._jit.threads import parallel_for
 
 _NONE = np.empty(0)
 _packed = np.ascontiguousarray

@@ -8,7 +8,6 @@ finds both.
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import kernel
 from aliquot._jit.vectors import (
     LANES,
@@ -25,6 +24,7 @@ from aliquot._jit.vectors import (
     to_line,
     view,
 )
+from aliquot.backends._base import Array
 
 _BLOCK = TILE_PANELS * LANES  # rows
 

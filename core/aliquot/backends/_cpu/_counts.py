@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper, kernel
 from aliquot._jit.vectors import item, prefetch, put
+from aliquot.backends._base import Array
 from aliquot.backends._ids import CANCELLED
 
 _AHEAD = 32

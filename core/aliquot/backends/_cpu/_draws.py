@@ -6,7 +6,6 @@ turns marks into row numbers, written straight to their place in an array of the
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper, kernel
 from aliquot._jit.vectors import (
     LANES,
@@ -18,6 +17,7 @@ from aliquot._jit.vectors import (
     splat,
     store,
 )
+from aliquot.backends._base import Array
 from aliquot.backends._cpu._words import philox
 
 SPAN = 4 * LANES  # rows to a word of marks

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from aliquot.backends import _graphs
 from aliquot._jit.decorators import frozen, helper, kernel
+from aliquot._jit.threads import parallel_for
 from aliquot._jit.vectors import (
     LANES,
     TILE_PANELS,
@@ -33,6 +33,7 @@ from aliquot._jit.vectors import (
     transpose_tile,
     view_scalar,
 )
+from aliquot.backends import _graphs
 from aliquot.backends._graphs import (
     DOT,
     HAMMING,
@@ -44,7 +45,6 @@ from aliquot.backends._graphs import (
     Lists,
     Nodes,
 )
-from aliquot._jit.threads import parallel_for
 
 _BLOCK = 48  # queries that are measured against a tile's points while those are in the L1 cache
 _WIDTH = TILE_PANELS * LANES  # the points of a tile

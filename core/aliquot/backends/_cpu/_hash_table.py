@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper
 from aliquot._jit.vectors import item, put
+from aliquot.backends._base import Array
 
 _SLOT_BITS = 14
 SLOTS = 2**_SLOT_BITS

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper, kernel
 from aliquot._jit.vectors import LANES, high_product, item, load, prefetch, put, splat, store
+from aliquot.backends._base import Array
 from aliquot.backends._cpu._words import philox
 from aliquot.backends._ids import TRY_BITS
 

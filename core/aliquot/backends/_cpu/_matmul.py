@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import kernel
 from aliquot._jit.vectors import (
     LANES,
@@ -15,6 +14,7 @@ from aliquot._jit.vectors import (
     store,
     to_line,
 )
+from aliquot.backends._base import Array
 
 _WIDTH = TILE_PANELS * LANES
 

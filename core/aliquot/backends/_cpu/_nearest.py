@@ -13,7 +13,6 @@ import math
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper, kernel
 from aliquot._jit.vectors import (
     LANES,
@@ -35,6 +34,7 @@ from aliquot._jit.vectors import (
     to_line,
     total,
 )
+from aliquot.backends._base import Array
 from aliquot.backends._cpu._top import insert
 
 _LENGTH = 32_000  # of a rounded vector: its values fit int16, and a product of two fits int32

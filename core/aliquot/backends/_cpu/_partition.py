@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import kernel
+from aliquot.backends._base import Array
 
 
 @kernel

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import frozen, helper, kernel
+from aliquot._jit.threads import parallel_for
 from aliquot._jit.vectors import (
     LANES,
     floor,
@@ -25,7 +26,6 @@ from aliquot._jit.vectors import (
     where,
 )
 from aliquot.backends._quantizers import Array, QuantizerKernels
-from aliquot._jit.threads import parallel_for
 
 _F = np.float32
 

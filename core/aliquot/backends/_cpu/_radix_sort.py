@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper
 from aliquot._jit.vectors import item, lowest_bit, put
+from aliquot.backends._base import Array
 
 _DIGIT = 11  # bits to a pass, at most: the counts then fit the L1 cache
 COUNTS = 2 * 2**_DIGIT

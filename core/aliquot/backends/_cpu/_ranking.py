@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper, kernel
 from aliquot._jit.vectors import (
     LANES,
@@ -19,6 +18,7 @@ from aliquot._jit.vectors import (
     total,
     view,
 )
+from aliquot.backends._base import Array
 from aliquot.backends._cpu._top import insert
 
 

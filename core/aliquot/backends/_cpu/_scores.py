@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from aliquot.backends._base import BUCKETS, UNSUMMED_BITS, Array
 from aliquot._jit.decorators import kernel
+from aliquot.backends._base import BUCKETS, UNSUMMED_BITS, Array
 
 
 @kernel

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from aliquot._jit.decorators import helper, kernel
+from aliquot._jit.vectors import item, prefetch, put, to_line, transpose_tile
 from aliquot.backends._base import Array
 from aliquot.backends._cpu._bitonic_sort import bitonic_sort, padded_length
 from aliquot.backends._cpu._hash_table import MOST_KEYS, SLOTS, tally
-from aliquot._jit.decorators import helper, kernel
 from aliquot.backends._cpu._radix_sort import COUNTS, radix_sort
-from aliquot._jit.vectors import item, prefetch, put, to_line, transpose_tile
 
 _FEWEST_TO_TALLY = 2048
 _TILE = 16

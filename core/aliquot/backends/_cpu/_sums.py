@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import kernel
 from aliquot._jit.vectors import LANES, convert, fma, item, load, splat, store, total
+from aliquot.backends._base import Array
 
 
 @kernel

@@ -1,8 +1,8 @@
 """Keeping the few least of many keys."""
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper
 from aliquot._jit.vectors import item, put
+from aliquot.backends._base import Array
 
 
 @helper

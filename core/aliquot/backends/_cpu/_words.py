@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from aliquot.backends._base import Array
 from aliquot._jit.decorators import helper
 from aliquot._jit.vectors import splat
+from aliquot.backends._base import Array
 from aliquot.backends._philox import KEY_STEPS, LOW, MULTIPLIERS, ROUNDS
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._errors import FaultyDeviceError, UnavailableError
+from aliquot._jit.threads import parallel_map
 from aliquot.backends._base import Array, Backend, ClusterSums, Item, Memory, Result
 from aliquot.backends._cuda import _nearest, _rows, _summaries, _vectors
 from aliquot.backends._cuda._device import Device, open_device
@@ -16,7 +17,6 @@ from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
 from aliquot.backends._self_check import broken_promises
 from aliquot.backends._summary import Segments, Summary
-from aliquot._jit.threads import parallel_map
 
 _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 

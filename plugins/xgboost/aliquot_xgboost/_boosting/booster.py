@@ -109,10 +109,25 @@ class Grow(xgb.callback.TrainingCallback):
         self._given = plan, training, evals
         self.booster: GrowingBooster | None = None
 
-    def before_training(self, model: xgb.Booster) -> xgb.Booster:
+    def before_training(self, model: xgb.Booster) -> GrowingBooster:
         plan, training, evals = self._given
         self.booster = GrowingBooster(Trainer(model, plan), training, evals)
         return self.booster
+
+
+class GrowAgain(xgb.callback.TrainingCallback):
+    """Goes last, in case a callback has put another booster in the place of the view."""
+
+    def __init__(self, grow: Grow) -> None:
+        super().__init__()
+        self._grow = grow
+
+    def before_training(self, model: xgb.Booster) -> xgb.Booster:
+        if model is self._grow.booster:
+            return model
+        booster = self._grow.before_training(model)
+        booster.trainer.let_go()
+        return booster
 
 
 class GrowFolds(xgb.callback.TrainingCallback):

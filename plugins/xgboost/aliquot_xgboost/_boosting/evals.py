@@ -76,7 +76,7 @@ def _compiled_metrics(
     settings: _host.Settings, table: Table, margins: NDArray[np.float32]
 ) -> list[tuple[str, Metric]] | None:
     """Return a set's metrics by name, or `None` if any of them is not compiled."""
-    if settings.objective not in TRANSFORMS or not table.targets.fits_weights:
+    if settings.objective not in TRANSFORMS or not table.targets.fit_rows:
         return None
     metrics = []
     for config in settings.metrics:

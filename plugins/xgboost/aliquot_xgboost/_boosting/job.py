@@ -8,7 +8,7 @@ import xgboost as xgb
 from aliquot.hosts import limit_threads
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import report
-from aliquot_xgboost._boosting.booster import Grow
+from aliquot_xgboost._boosting.booster import Grow, GrowAgain
 from aliquot_xgboost._boosting.trainer import Evals, Plan
 
 
@@ -31,11 +31,11 @@ class Job:
 
     def train(self, *, saves_report: bool) -> xgb.Booster:
         training, evals = self.stand_ins()
-        arguments = self.arguments | {"dtrain": training, "evals": evals}
+        arguments: dict[str, Any] = self.arguments | {"dtrain": training, "evals": evals}
         if self.reason:
             return left_alone(_host.stock_train(**arguments), arguments, self.reason)
         grow = Grow(self.plan, training, evals)
-        arguments["callbacks"] = [grow, *(arguments.get("callbacks") or ())]
+        arguments["callbacks"] = [grow, *(arguments.get("callbacks") or ()), GrowAgain(grow)]
         try:
             with limit_threads(self.threads):
                 returned = _host.stock_train(**arguments)

@@ -79,8 +79,8 @@ def cv_on_matrix(call: Call) -> Any:
 
     def plan_of(number: int, fold: Any) -> Plan | None:
         own = _host.Settings.of(fold.bst)  # `fpreproc` may have changed them
-        plan = support.reason_in_settings(own, call.options.objective)
-        plan = plan or _plan(call, own, fold.dtrain, fold.watchlist)
+        reason = support.reason_in_settings(own, call.options.objective)
+        plan = reason or _plan(call, own, fold.dtrain, fold.watchlist)
         if isinstance(plan, str):
             call.announce(plan)
             return None

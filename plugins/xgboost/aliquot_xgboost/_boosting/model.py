@@ -45,7 +45,7 @@ class ModelDocument:
         forest["iteration_indptr"] = edges
         forest["tree_info"] = list(map(int, forest["tree_info"][: edges[-1]]))
         forest["trees"] = list(map(ubjson.encode, forest["trees"][: edges[-1]]))
-        self._no_categories = {name: [] for name in forest["cats"]}
+        self._no_categories: dict[str, list[Any]] = {name: [] for name in forest["cats"]}
         forest["cats"] = ubjson.encode(forest["cats"])
 
     def set_intercept(self, base_score: str) -> None:
@@ -137,7 +137,9 @@ def _category_arrays(
 
     splits_by_tree = np.bincount(tree_of_split, minlength=len(trees))
     codes_by_tree = np.bincount(tree_of_split, n_codes, len(trees)).astype(np.int64)
-    first_code = np.cumsum(n_codes) - n_codes - (np.cumsum(codes_by_tree) - codes_by_tree)[tree_of_split]
+    first_code = (
+        np.cumsum(n_codes) - n_codes - (np.cumsum(codes_by_tree) - codes_by_tree)[tree_of_split]
+    )
     numbers = splits - (np.cumsum(sizes) - sizes)[tree_of_split]
     return {
         "categories": (codes.astype(np.int32), codes_by_tree),

@@ -12,10 +12,18 @@ from aliquot_xgboost import _host
 
 _SEARCH = "split_search"
 _DEFAULT_PAIRS = 2**32 - 1  # how XGBoost's configuration spells its default
-_NUMBERS = (
-    "learning_rate min_child_weight min_split_loss reg_lambda reg_alpha max_delta_step subsample "
-    "colsample_bytree colsample_bylevel colsample_bynode"
-).split()
+_NUMBERS = [
+    "learning_rate",
+    "min_child_weight",
+    "min_split_loss",
+    "reg_lambda",
+    "reg_alpha",
+    "max_delta_step",
+    "subsample",
+    "colsample_bytree",
+    "colsample_bylevel",
+    "colsample_bynode",
+]
 _COUNTS = "max_depth", "max_leaves", "max_cat_to_onehot", "max_cat_threshold"
 
 TRANSFORMS = {

@@ -1,5 +1,7 @@
 """What `train` sampled, when, and why."""
 
+from __future__ import annotations
+
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -48,9 +50,10 @@ def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
 
     It takes a fitted estimator too. The report is saved with the model. But under `enable()`, or
     where XGBoost grew the trees, the model has only what XGBoost would give it, and just the object
-    and its pickles have the report. A slice of the booster keeps the report from its start, wherever it begins.
+    and its pickles have the report. A slice of the booster keeps the report from its start,
+    wherever it begins.
     """
-    model = booster.get_booster() if isinstance(booster, xgb.XGBModel) else booster
+    model = booster.get_booster() if hasattr(booster, "get_booster") else booster
     if not isinstance(model, xgb.Booster):
         kind = type(booster).__name__
         raise aliquot.InvalidTypeError(f"report takes a Booster or an estimator, not {kind}")

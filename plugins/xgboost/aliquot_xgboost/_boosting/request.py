@@ -81,7 +81,7 @@ def open_job(request: Request) -> tuple[Job, Binning, _host.Settings]:
     with limit_threads(thread_limit(settings)):
         reason = (
             support.reason_in_settings(settings, objective)
-            or support.reason_in_reading(binning.read_options)
+            or support.reason_in_reading(binning.read_options.external_memory)
             or support.reason_in_model(model, binning.placeholder)
             or support.reason_in_table(binning, settings, objective)
         )
@@ -151,7 +151,9 @@ def _eval_set(data: Any, name: str, training: Prepared) -> EvalSet:
         )
     if isinstance(data, xgb.DMatrix):
         if data.num_col() > len(like.source.names):
-            message = f"{called} has {data.num_col()} features, and training {len(like.source.names)}"
+            message = (
+                f"{called} has {data.num_col()} features, and training {len(like.source.names)}"
+            )
             raise aliquot.InvalidValueError(message)
         return EvalSet(name, MatrixTable(data, like.max_bin))
     if isinstance(data, Prepared):

@@ -75,6 +75,6 @@ def search_sample(
     """Return the callback that a rate or a sampler asks for, if either does."""
     if rate is None and sampler is None:
         return []
-    if rate is None and "rate" in as_sampler(sampler, options["registry"]).needs:
+    if rate is None and "rate" in as_sampler(sampler or Bernoulli(), options["registry"]).needs:
         rate = min(ENOUGH_ROWS / n_rows, 1.0)
     return [SearchSample(sampler, rate, seed, **options)]

@@ -147,7 +147,7 @@ class BoostingState:
 def _starting_margins(
     booster: xgb.Booster, n_rounds: int, intercepts: NDArray[np.float32], table: Table
 ) -> NDArray[np.float32]:
-    """Return a table's margins as `(rows, outputs)`. With no trees, its features need no reading."""
+    """Return a table's margins as `(rows, outputs)`. Its features are read only if need be."""
     shape = len(table.targets.label), intercepts.shape[1]
     if not shape[0] or (not n_rounds and table.targets.base_margin is None):
         return np.broadcast_to(intercepts, shape)

@@ -9,7 +9,6 @@ import aliquot
 from aliquot._trees import MAX_BINS, MAX_ROWS, OBJECTIVES
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.model import ModelDocument
-from aliquot_xgboost._data.binning import ReadOptions
 from aliquot_xgboost._data.table import Table
 
 _MIN_DENSITY = 0.25  # XGBoost skips missing values, and aliquot does not
@@ -80,7 +79,7 @@ def reason_in_table(table: Table, settings: _host.Settings, objective: Any) -> s
             "there are no labels": not targets.label.size,
             f"there are over {MAX_ROWS:,} rows": n_rows > MAX_ROWS,
             "there is no qid": settings.ranks and objective is None and targets.group_sizes is None,
-            "the weights do not fit the rows": not targets.fits_weights,
+            "the weights or queries do not fit the rows": not targets.fit_rows,
         }
     )
     if reason or table.density < _MIN_DENSITY:
@@ -96,21 +95,25 @@ def reason_in_table(table: Table, settings: _host.Settings, objective: Any) -> s
     )
 
 
-def reason_in_reading(options: ReadOptions) -> str | None:
-    return "of external_memory" if options.external_memory else None
+def reason_in_reading(external_memory: bool) -> str | None:
+    return "of external_memory" if external_memory else None
 
 
 def refusal(error: Exception) -> str:
     """Return the reason for a call whose input is refused. XGBoost is left to judge it."""
-    return f"aliquot found: {str(error).partition(chr(10))[0]}"
+    first_line = str(error).partition("\n")[0]
+    return f"aliquot found: {first_line}"
 
 
 def reason_in_matrix(matrix: Any) -> str | None:
     """Return what rules out a training matrix, before its values are read."""
     if type(matrix) is not xgb.DMatrix:
         return f"a {type(matrix).__name__} does not give its values back"
+    n_queries = len(matrix.get_uint_info("group_ptr")) - 1
     return first_reason(
         {
+            "its weights are not by query": n_queries > 0
+            and len(matrix.get_weight()) not in (0, n_queries),
             "the matrix is empty": not matrix.num_row() * matrix.num_col(),
             "of feature_weights": len(matrix.get_float_info("feature_weights")),
         }
@@ -172,7 +175,8 @@ def _reason_in_categories(
     if any(map(_host.may_be_garbled, [*own.values(), *known.values()])):
         return "its categories are not ASCII"
     are_known = own.keys() == known.keys() and all(
-        own[name].type == known[name].type and {*own[name].to_pylist()} <= {*known[name].to_pylist()}
+        own[name].type == known[name].type
+        and {*own[name].to_pylist()} <= {*known[name].to_pylist()}
         for name in own
     )
     return None if are_known and not must_equal else f"{called} has other categories"

@@ -47,7 +47,7 @@ class Plan:
 
 
 class Trainer:
-    """Stands between XGBoost's loop and a plain booster, which gets its trees when it needs them."""
+    """Stands between XGBoost's loop and a plain booster, which gets its trees only at need."""
 
     def __init__(self, booster: xgb.Booster, plan: Plan) -> None:
         self.booster = booster
@@ -86,7 +86,9 @@ class Trainer:
         plan = self.plan
         if self._state is None:
             plan.table.reread_targets()
-            self._state = BoostingState(self.booster, settings, plan.table, plan.evals, plan.options)
+            self._state = BoostingState(
+                self.booster, settings, plan.table, plan.evals, plan.options
+            )
             self._model = self._state.model
         elif plan.runs_users_code:
             self._state.reread_targets()
@@ -103,7 +105,9 @@ class Trainer:
 
     def feed(self, feed: Feed) -> None:
         if self._feed is not None:
-            raise aliquot.InvalidValueError("two callbacks sample the rows of one booster; keep one")
+            raise aliquot.InvalidValueError(
+                "two callbacks sample the rows of one booster; keep one"
+            )
         self._feed = feed
 
     def note_new_params(self) -> None:
@@ -142,8 +146,8 @@ class Trainer:
     def _reconcile_rounds(self) -> None:
         """Take in a model that a callback has rolled back, replaced or boosted itself."""
         self._may_be_replaced = False
-        placeholder = self.plan.table.placeholder
-        self._reason = self._reason or support.reason_in_model(self.booster, placeholder)
+        if self.n_rounds and not self._reason:
+            self._reason = support.reason_in_model(self.booster, self.plan.table.placeholder)
         self.first_round = min(self.first_round, self.n_rounds)
         del self.rounds[self.n_rounds - self.first_round :]
         n_unknown = self.n_rounds - self.first_round - len(self.rounds)

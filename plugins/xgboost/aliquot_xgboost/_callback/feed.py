@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import xgboost as xgb
 
 from aliquot._trees import RowSampling
-from aliquot_xgboost._callback.gradients import GradientPair
 
 
 class RoundRequest(NamedTuple):
@@ -17,7 +16,7 @@ class RoundRequest(NamedTuple):
     objective: Any
     """The custom objective, or `None`."""
     targets: Callable[[], xgb.DMatrix]
-    gradients: Callable[[], GradientPair]
+    gradients: Callable[[], tuple[Any, Any]]
 
 
 class Feed(NamedTuple):

@@ -174,11 +174,7 @@ def gradients(
     def fill(start: int) -> None:
         rows = slice(start, start + step)
         wide = [part[rows].astype(np.float64, copy=False) for part in (margin, label)]
-        scale = (
-            xp.ones((1, 1))
-            if weight is None
-            else by_row(backend.to_device(weight[rows]))
-        )
+        scale = xp.ones((1, 1)) if weight is None else by_row(backend.to_device(weight[rows]))
         given = _Rows(xp, wide[0], wide[1], scale, options)
         if (positive := float(options.get("scale_pos_weight", 1))) != 1:
             scale = xp.where(given.label == 1, scale * positive, scale)

@@ -1,15 +1,16 @@
 """Rows that are in or out together, and the one row that a sampler sees for each group of them."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import aliquot
 from aliquot_xgboost._callback.collective import Collective
 from aliquot_xgboost._data.targets import arrow_ids
+from aliquot_xgboost._lazy import pa, pc
 
 
 class Groups(NamedTuple):

@@ -217,8 +217,8 @@ class Binning:
         return self._once("labels", self.targets.without_features)
 
     def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
-        if ref is not None and ref is self._kept.get(None):
-            return ref
+        if ref is not None and self._kept.get(None) is ref:
+            return cast(xgb.DMatrix, ref)
         return self._once(ref, lambda: self.build(ref))
 
     def build(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
@@ -261,7 +261,7 @@ class Binning:
 
     def _find_cuts(self) -> Cuts:
         names = self.source.names
-        fixed = self.fixed_cuts
+        fixed: Mapping[str, NDArray[Any]] = self.fixed_cuts
         if self.read_options.asks_for_sketch:
             fixed = {name: values[1:] for name, values in self._sketched_boundaries().items()}
         n_rows = len(self.targets.label)
@@ -276,7 +276,7 @@ class Binning:
             self.targets.weight,
             {place: fixed[name] for place, name in enumerate(names) if name in fixed},
         )
-        for place in np.flatnonzero(np.isneginf(cuts.minimum) | np.isposinf(cuts.maximum)):
+        for place in np.flatnonzero(np.isneginf(cuts.minimum) | np.isposinf(cuts.maximum)).tolist():
             check_finite(names[place], [cuts.minimum[place], cuts.maximum[place]])
         return cuts
 
@@ -306,7 +306,9 @@ class Binning:
         rows = _host.reference_rows([boundaries[name] for name in self.source.names])
         columns = features.assemble(list(np.ascontiguousarray(rows.T)))
         options = features.options()
-        return xgb.QuantileDMatrix(columns, max_bin=self.max_bin, enable_categorical=True, **options)
+        return xgb.QuantileDMatrix(
+            columns, max_bin=self.max_bin, enable_categorical=True, **options
+        )
 
     def _sketched_boundaries(self) -> dict[str, NDArray[np.float32]]:
         options = self.read_options

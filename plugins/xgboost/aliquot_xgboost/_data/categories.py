@@ -1,20 +1,19 @@
 """Text and dictionary columns as categories, matched by value whatever their codes were."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.sources import Source
+from aliquot_xgboost._lazy import pa, pc
 
 _MOST = 2**24  # XGBoost holds a code in a float32
 _FEWEST_IDS = 1000
-_TEXT_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
 def is_categorical(kind: pa.DataType) -> bool:
@@ -22,7 +21,7 @@ def is_categorical(kind: pa.DataType) -> bool:
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return kind.id in _TEXT_TYPES
+    return kind.id in (pa.string().id, pa.large_string().id, pa.string_view().id)
 
 
 def _comparable(values: pa.Array, name: str) -> pa.Array:
@@ -35,7 +34,7 @@ def _comparable(values: pa.Array, name: str) -> pa.Array:
 
 
 def find_categories(
-    source: Source, known: Mapping[str, pa.Array], memory_limit: int
+    source: aliquot.sources.Source, known: Mapping[str, pa.Array], memory_limit: int
 ) -> dict[str, pa.Array]:
     """Return the categories of each column that has them. Those not `known` take a pass."""
     names = [field.name for field in source.schema or () if is_categorical(field.type)]
@@ -106,4 +105,4 @@ def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
     indices = column.indices
     if indices.null_count:
         indices = indices.cast(pa.int32()).fill_null(len(places))
-    return np.append(places, np.float32(np.nan)).take(indices.to_numpy(), mode="clip")
+    return np.asarray(np.append(places, np.float32(np.nan)).take(indices.to_numpy(), mode="clip"))

@@ -1,15 +1,16 @@
 """Text labels, which XGBoost is given as the numbers of their classes."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot_xgboost._lazy import pa, pc
 
 Classes = tuple[Any, ...]
 """The labels, sorted. A label's place is the number of its class."""

@@ -4,7 +4,7 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,12 +13,14 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 from aliquot._trees import BinnedMatrix, Cuts, densify, find_cuts
+from aliquot.hosts import parallel_map
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.categories import codes_of
 from aliquot_xgboost._data.table import Table
 from aliquot_xgboost._data.targets import Targets
 
-_BATCH_VALUES = 1 << 22  # reading takes about 20 bytes for each
+_HELD_VALUES = 1 << 23  # a matrix up to this size is read whole, at 12 bytes for each value
+_BATCH_VALUES = 1 << 18
 
 
 @dataclass(eq=False)
@@ -41,6 +43,7 @@ class MatrixTable:
     def __init__(self, matrix: xgb.DMatrix, max_bin: int) -> None:
         self._matrix = matrix
         self._max_bin = max_bin
+        self._caller = threading.current_thread()
         self._kept = _kept.setdefault(matrix, _Kept())
         self._stored = self._stored_targets()
         self.targets = Targets.of_matrix(matrix)
@@ -67,7 +70,9 @@ class MatrixTable:
                 batches = self._batches(len(kinds))
                 n_rows = self._matrix.num_row()
                 is_categorical = np.array(kinds) == "c"
-                cuts = find_cuts(batches, n_rows, is_categorical, self._max_bin, self.targets.weight)
+                cuts = find_cuts(
+                    batches, n_rows, is_categorical, self._max_bin, self.targets.weight
+                )
                 kept.cuts = cuts
                 kept.cuts_key = key
             return kept.cuts
@@ -121,18 +126,24 @@ class MatrixTable:
         """Yield the values. Any columns that the matrix lacks at the end are missing."""
         n_rows = self._matrix.num_row()
         step = _BATCH_VALUES // width + 1
-        for start in range(0, n_rows, step):
-            if n_rows <= step:
-                values = self._only_batch
-            else:
-                rows = np.arange(start, min(start + step, n_rows), dtype=np.int32)
-                values = densify(self._matrix.slice(rows, allow_groups=True).get_data())
-            lacking = width - values.shape[1]
-            yield np.pad(values, [(0, 0), (0, lacking)], constant_values=np.nan) if lacking else values
+        if n_rows * width <= _HELD_VALUES:
+            batches: Iterable[NDArray[np.float32]] = [self._only_batch]
+        else:
+            batches = parallel_map(partial(self._read_rows, step), range(0, n_rows, step))
+        for values in batches:
+            padding = [(0, 0), (0, width - values.shape[1])]
+            yield np.pad(values, padding, constant_values=np.nan) if padding[1][1] else values
 
     @cached_property
     def _only_batch(self) -> NDArray[np.float32]:
-        return densify(self._matrix.get_data())
+        return densify(_host.stored_values(self._matrix))
+
+    def _read_rows(self, count: int, start: int) -> NDArray[np.float32]:
+        """XGBoost copies rows on one thread, so each of our threads asks it for some."""
+        if threading.current_thread() is not self._caller:
+            xgb.set_config(nthread=1)
+        rows = np.arange(start, min(start + count, self._matrix.num_row()), dtype=np.int32)
+        return densify(_host.stored_values(self._matrix.slice(rows, allow_groups=True)))
 
 
 def _recoded(

@@ -1,5 +1,7 @@
 """The feature columns of a source, and their batches in the form that XGBoost takes."""
 
+from __future__ import annotations
+
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -8,7 +10,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import xgboost as xgb
 from numpy.typing import NDArray
 
@@ -18,6 +19,7 @@ from aliquot.sources import Batch, Source, as_numbers, holds_numbers
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.categories import codes_of, is_categorical
 from aliquot_xgboost._data.targets import on_host
+from aliquot_xgboost._lazy import pa
 
 _PART_CELLS = 1 << 22
 _MANY_CATEGORIES = 1000
@@ -159,8 +161,8 @@ def check_finite(name: str, values: Any) -> None:
         least, greatest = np.array(ends, np.float32)
     if np.isinf([least, greatest]).any():
         raise aliquot.InvalidValueError(
-            f"column {name!r} runs from {least:g} to {greatest:g} in float32, and XGBoost takes only "
-            "what is finite; clip it, or name the value in missing="
+            f"column {name!r} runs from {least:g} to {greatest:g} in float32, and XGBoost takes "
+            "only what is finite; clip it, or name the value in missing="
         )
 
 

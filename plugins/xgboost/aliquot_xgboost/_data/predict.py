@@ -1,12 +1,13 @@
 """`predict`: scoring a source in batches, read as the model's training data was."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import xgboost as xgb
 from numpy.typing import NDArray
 
@@ -17,6 +18,7 @@ from aliquot_xgboost._data.binning import ReadOptions
 from aliquot_xgboost._data.features import Features, choose_features, parts_of
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import checked_numbers, names_columns, on_host
+from aliquot_xgboost._lazy import pa
 
 
 def predict(

@@ -1,15 +1,17 @@
 """Holding a source to its word that every pass gives the same rows."""
 
+from __future__ import annotations
+
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 import aliquot
 from aliquot.sources import Batch, Source
+from aliquot_xgboost._lazy import pa
 
 
 class RepeatChecked(Source):

@@ -1,13 +1,14 @@
 """Some of a source's rows."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
-import scipy.sparse
 from numpy.typing import NDArray
 
 from aliquot.sources import Batch, Source
+from aliquot_xgboost._lazy import pa, sparse
 
 
 class TakenRows(Source):
@@ -49,6 +50,6 @@ def _joined(batches: list[Batch]) -> Batch:
     if isinstance(batches[0], pa.RecordBatch):
         joined = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
         return joined.combine_chunks().to_batches()[0]
-    if scipy.sparse.issparse(batches[0]):
-        return scipy.sparse.vstack(batches, "csr")
+    if sparse.issparse(batches[0]):
+        return sparse.vstack(batches, "csr")
     return np.concatenate(batches)

@@ -1,26 +1,26 @@
 """Labels, weights, query groups and base margins: what XGBoost holds beside the features."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
 from aliquot._trees import Labels
-from aliquot.sources import Source, as_ids, as_numbers, holds_numbers
 from aliquot_xgboost._data.categories import is_categorical
 from aliquot_xgboost._data.classes import Classes, encode_classes
+from aliquot_xgboost._lazy import pa, pc
 
 _LARGEST = float(np.finfo(np.float32).max)
 _MANY_ROWS = 100_000
 
 
-def column_names(source: Source, given: Mapping[str, Any]) -> dict[str, list[str]]:
+def column_names(source: aliquot.sources.Source, given: Mapping[str, Any]) -> dict[str, list[str]]:
     """Return the columns of those arguments that name one, or several, in place of an array."""
     return {role: source.find(value) for role, value in given.items() if names_columns(value)}
 
@@ -48,12 +48,12 @@ class Targets:
     @classmethod
     def read(
         cls,
-        source: Source,
+        source: aliquot.sources.Source,
         given: Mapping[str, Any],
         filter: Any,
         memory_limit: int | str | None,
         classes: Classes | None = None,
-    ) -> "Targets":
+    ) -> Targets:
         """Take each of `given` from its array, or in one pass from its columns of `source`."""
         named = column_names(source, given)
         arrays = {role: v for role, v in given.items() if role not in named and v is not None}
@@ -69,9 +69,14 @@ class Targets:
                 raise aliquot.InvalidValueError("the data has no rows")
             for role, names in named.items():
                 kinds = [part[names[0]].type for part in parts]
-                text = any(is_categorical(kind) and not holds_numbers(kind) for kind in kinds)
+                text = any(
+                    is_categorical(kind) and not aliquot.sources.holds_numbers(kind)
+                    for kind in kinds
+                )
                 is_class = role == "label" and len(names) == 1 and text
-                join = as_ids if is_class or role in ("qid", "group") else _as_floats
+                join = (
+                    aliquot.sources.as_ids if is_class or role in ("qid", "group") else _as_floats
+                )
                 columns = [join([part[name] for part in parts], name) for name in names]
                 arrays[role] = np.column_stack(columns)
         qid, group = arrays.pop("qid", None), arrays.pop("group", None)
@@ -94,13 +99,13 @@ class Targets:
                 raise aliquot.InvalidValueError(f"{role} has {length:,} rows, the data {n_rows:,}")
 
     @classmethod
-    def of_matrix(cls, matrix: xgb.DMatrix) -> "Targets":
+    def of_matrix(cls, matrix: xgb.DMatrix) -> Targets:
         """Return the targets of a matrix, which XGBoost has checked."""
         n_rows = matrix.num_row()
         label = matrix.get_label()
         weight = matrix.get_weight()
         margin = matrix.get_base_margin()
-        sizes = np.diff(matrix.get_uint_info("group_ptr").astype(np.int64))
+        sizes: Any = np.diff(matrix.get_uint_info("group_ptr").astype(np.int64))
         if len(sizes) and len(weight) == len(sizes):
             weight = weight.repeat(sizes)
         return cls(
@@ -110,7 +115,7 @@ class Targets:
             group_sizes=sizes if len(sizes) else None,
         )
 
-    def take(self, rows: NDArray[np.int64]) -> "Targets":
+    def take(self, rows: NDArray[np.int64]) -> Targets:
         """Return those of some rows. Each query's rows are all there, one after another."""
         ids = None if self.group is None else on_host(self.group).reshape(-1)
         label, weight, margin, group = (
@@ -123,14 +128,15 @@ class Targets:
         return Targets(label, weight, margin, sizes, group, self.classes)
 
     @property
-    def fits_weights(self) -> bool:
-        """Whether any weights are one for each row, and equal within each query."""
-        if self.weight is None:
-            return True
-        if len(self.weight) != len(self.label) or self.group_sizes is None:
-            return len(self.weight) == len(self.label)
-        by_query = self.weight[np.cumsum(self.group_sizes) - 1]
-        return np.array_equal(by_query.repeat(self.group_sizes), self.weight)
+    def fit_rows(self) -> bool:
+        """Whether any queries cover the rows, and any weights are one for each row or query."""
+        n_rows = len(self.label)
+        sizes = self.group_sizes
+        if sizes is not None and sizes.sum() != n_rows:
+            return False
+        if self.weight is None or sizes is None or len(self.weight) != n_rows:
+            return self.weight is None or len(self.weight) == n_rows
+        return np.array_equal(self.weight[np.cumsum(sizes) - 1].repeat(sizes), self.weight)
 
     @property
     def labels(self) -> Labels:
@@ -175,7 +181,7 @@ def _as_table(batch: Any, names: list[str]) -> pa.RecordBatch:
 
 
 def _as_floats(parts: list[pa.Array], name: str) -> NDArray[Any]:
-    return np.concatenate([as_numbers(part, name) for part in parts])
+    return np.concatenate([aliquot.sources.as_numbers(part, name) for part in parts])
 
 
 def on_host(values: Any) -> NDArray[Any]:

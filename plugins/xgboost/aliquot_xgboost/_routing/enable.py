@@ -1,15 +1,19 @@
 """Routing XGBoost's own calls through aliquot."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import xgboost as xgb
 
-from aliquot_xgboost._routing.fit import routed_fit
+from aliquot._trees import preload_kernels
+from aliquot_xgboost._routing.imports import when_imported
 from aliquot_xgboost._routing.native import routed_cv, routed_train
 from aliquot_xgboost._routing.notes import Notes
 
 _stock: dict[tuple[Any, str], Any] = {}  # what each patch took the place of
+_waiting: list[Callable[[], None]] = []  # each cancels a patch that waits for an import
 _routings: list["_Routing"] = []
 
 
@@ -33,19 +37,31 @@ def enable() -> AbstractContextManager[None]:
     """
     if not _stock:
         notes = Notes()
-        patches = {(xgb, "train"): routed_train(notes), (xgb, "cv"): routed_cv(notes)}
-        owners = xgb.XGBModel, xgb.XGBClassifier, xgb.XGBRanker
-        fits = {(owner, "fit"): routed_fit(owner, notes) for owner in owners}
-        for (owner, name), patch in [*patches.items(), *fits.items()]:
-            _stock[owner, name] = getattr(owner, name)
-            setattr(owner, name, patch)
+        _patch(xgb, "train", routed_train(notes))
+        _patch(xgb, "cv", routed_cv(notes))
+        _waiting.append(when_imported("xgboost.sklearn", partial(_patch_estimators, notes)))
+        preload_kernels()
     _routings.append(_Routing())
     return _routings[-1]
+
+
+def _patch_estimators(notes: Notes, estimators: Any) -> None:
+    from aliquot_xgboost._routing.fit import routed_fit
+
+    for owner in estimators.XGBModel, estimators.XGBClassifier, estimators.XGBRanker:
+        _patch(owner, "fit", routed_fit(owner, notes))
+
+
+def _patch(owner: Any, name: str, patch: Any) -> None:
+    _stock[owner, name] = getattr(owner, name)
+    setattr(owner, name, patch)
 
 
 def disable() -> None:
     """Undo every `enable`."""
     _routings.clear()
+    while _waiting:
+        _waiting.pop()()
     while _stock:
         (owner, name), own = _stock.popitem()
         setattr(owner, name, own)

@@ -1,5 +1,7 @@
 """The stock estimators' `fit`, with its matrices and its `xgb.train` taken over."""
 
+from __future__ import annotations
+
 import functools
 import sys
 from collections.abc import Callable
@@ -44,7 +46,7 @@ class _Declined(Exception):
 
 def routed_fit(owner: type[xgb.XGBModel], notes: Notes) -> Callable[..., Any]:
     """Return the `fit` of a stock class, which settles the parameters as it always does."""
-    ranks = owner is xgb.XGBRanker
+    ranks = owner.__name__ == "XGBRanker"
 
     def train(params: Any, data: Any, num_boost_round: int, *, evals: Any, **rest: Any) -> Any:
         arguments = {"params": params, "num_boost_round": num_boost_round, **rest}
@@ -78,7 +80,9 @@ def _job(call: Call, data: dict[str, Any], ranks: bool) -> Job:
     _decline_for(support.reason_in_fit(has_types, data["feature_weights"] is not None))
     own = {"X": data["X"], "y": data["y"]} | {name: data[name] for name in _FOR_EVALS}
     inputs, first_row = _rows_of(own, data, ranks)
-    _decline_for(support.reason_in_first_row(first_row) or support.reason_in_model(model, first_row))
+    _decline_for(
+        support.reason_in_first_row(first_row) or support.reason_in_model(model, first_row)
+    )
 
     options = ReadOptions(first_row.missing, False, None, settings.threads, "cpu", None)
     table = replace(Binning.of(inputs, options, settings.max_bin, first_row), first_row=first_row)
