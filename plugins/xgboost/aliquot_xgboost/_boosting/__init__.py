@@ -1,1 +1,1 @@
-"""`train`: boosting on aliquot's own trees, on shards, or by XGBoost on all the rows."""
+"""`train` and `cv`: XGBoost runs the loop, and aliquot grows the trees."""
