@@ -10,6 +10,7 @@ import functools
 import os
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 
 import numpy as np
 
@@ -64,7 +65,9 @@ class Team(Struct):
         for thread in range(1, self.size):
             if thread not in workers or workers[thread].done():
                 serve = load_kernel("_jit.tasks.serve", Team)
-                workers[thread] = pool(self.size).submit(serve, self, 0, thread)
+                # Python closes the pool when the main thread ends. The caller then works alone.
+                with suppress(RuntimeError):
+                    workers[thread] = pool(self.size).submit(serve, self, 0, thread)
 
 
 def current_team() -> Team:

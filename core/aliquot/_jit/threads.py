@@ -25,9 +25,10 @@ _thread = threading.local()
 def thread_count() -> int:
     """Return `ALIQUOT_NUM_THREADS`, or else the number of CPUs that the process may use.
 
-    On a thread of the pool it is 1: the others are busy with work of their own.
+    On a thread of the pool it is 1: the others are busy with work of their own. So it is after
+    the main thread has ended, since Python then closes the pool.
     """
-    if hasattr(_thread, "in_pool"):
+    if hasattr(_thread, "in_pool") or not threading.main_thread().is_alive():
         return 1
     return getattr(_thread, "count", None) or _configured_threads()
 

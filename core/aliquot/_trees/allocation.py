@@ -26,6 +26,8 @@ from aliquot._trees.state import (
 from aliquot._trees.tree import Node
 
 _HISTOGRAM_BYTES = 96 << 20  # nodes beyond this give up their slots, and their children cost more
+_VECTOR_LANES = 16
+_SORTING_WORDS = 5  # the int64 that `categorical.SortingRoom` takes for each code
 _MAX_BATCH = 256
 _BLOCK_ROWS = 32_768  # a block's columns and lists then stay in the cache during a level
 _SEGMENT_ROWS = 4096
@@ -134,11 +136,12 @@ def _allocate_histograms(grower: Any, pair: Any, budget: int) -> None:
     grower.listed_nodes = np.empty(2 * grower.max_batch_size, np.int32)
     grower.jobs = records(Job, 2 * grower.max_batch_size + 2 * grower.parallelism)
     n_partials = n_threads + 2 * grower.parallelism
-    grower.fine_size = -(-(int(grower.matrix.column_records["n_bins"].max()) + 17) // 8) * 8
+    most_codes = int(grower.matrix.column_records["n_bins"].max()) + 1
+    grower.fine_size = -(-(most_codes + _VECTOR_LANES) // 8) * 8
     grower.partial_size = max(layout.size, MAX_FINALISTS * grower.fine_size)
     grower.partials = aligned((n_partials, grower.partial_size), pair)
     grower.unfinished_parts = np.zeros(n_partials, np.int64)
-    grower.scratch_size = 5 * grower.fine_size
+    grower.scratch_size = _SORTING_WORDS * grower.fine_size
     grower.scratch = aligned((n_threads, grower.scratch_size), np.int64)
     if not grower.is_floating_point:
         grower.tables = aligned((n_threads, layout.n_bundles, TABLE_STRIDE), np.int64)

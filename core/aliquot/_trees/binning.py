@@ -22,14 +22,14 @@ from aliquot._trees.cuts import Cutting, Survey
 from aliquot._trees.matrix import Encoding, Taking
 from aliquot._trees.sorting import radix_sort, sort_key, value_of, weight_of
 from aliquot._trees.twins import NEIGHBOURS, PILOT_ROWS, Twins
-from aliquot._trees.values import TILE_ROWS, Batch, Densifying
+from aliquot._trees.values import TILE_ROWS, Densifying, ValueBatch
 
 _PADDED_TILE = TILE_ROWS + LANES
 _MAX_SWEPT_CUTS = 8  # up to here, comparing a tile with each cut beats a search for each value
 
 
 @routine
-def _read_tile(batch: Batch, column: int, start: int, count: int, values: Any) -> None:
+def _read_tile(batch: ValueBatch, column: int, start: int, count: int, values: Any) -> None:
     """Copy part of a column as float32, and put a vector of NaN after it."""
     source = batch.columns[column]
     stride = source.stride

@@ -142,18 +142,17 @@ class Boosting:
         self._round.objective = ctypes.addressof(objective)
 
     def gradients(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Return the next round's gradients and hessians, as `(rows, outputs)`."""
+        """Return the next round's gradients and hessians, of `(rows, outputs)`, computed once."""
         if self._objective is not None and not self._has_gradients:
             self._team.run(self._objective.kernel, self._objective, self._objective.n_tasks)
             self._has_gradients = True
-        n_rows = self._matrix.n_rows
-        return self._gradients.grad[:, :n_rows].T, self._gradients.hess[:, :n_rows].T
+        return self._gradients_by_row()
 
     def set_gradients(self, grad: NDArray[Any], hess: NDArray[Any]) -> None:
         """Give the next round these gradients and hessians, of `(rows, outputs)`."""
-        self._has_gradients = True
-        for target, given in zip(self.gradients(), (grad, hess), strict=True):
+        for target, given in zip(self._gradients_by_row(), (grad, hess), strict=True):
             target[:] = given
+        self._has_gradients = True
 
     def add_round(self, step: int, sampling: RowSampling) -> Sequence[Tree]:
         """Grow the trees of round number `step`, and add them to all the margins."""
@@ -171,6 +170,10 @@ class Boosting:
             round.n_objective_tasks = 0
             self._team.lead(kernel, round)
         return round.forest.copy_trees(self._matrix.n_rows, self._has_categories)
+
+    def _gradients_by_row(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        n_rows = self._matrix.n_rows
+        return self._gradients.grad[:, :n_rows].T, self._gradients.hess[:, :n_rows].T
 
     @property
     def _outcomes(self) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear, local_array, pointer_to
 from aliquot._jit.vectors import LANES, load, prefetch, splat, store, total
 from aliquot._trees.layout import Layout
-from aliquot._trees.rows import run_of, sums_of_job
+from aliquot._trees.places import run_of, sums_of_job
 from aliquot._trees.state import TABLE_STRIDE, FixedPointGrower
 from aliquot._trees.values import TILE_ROWS
 

@@ -1,6 +1,6 @@
 """The search for a split on a categorical column, with XGBoost's candidates in XGBoost's order."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,9 +8,39 @@ from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear, pointer_to, zero_of
 from aliquot._trees.gain import first_place, improves, leaf_weight, parent_of, score_splits
 from aliquot._trees.pairs import unpack
-from aliquot._trees.rows import histogram_of, partial_sums
+from aliquot._trees.places import histogram_of, partial_sums
 from aliquot._trees.sorting import argsort
 from aliquot._trees.state import Grower
+
+
+class SortingRoom(NamedTuple):
+    """A thread's scratch space, with an entry for each code. Gains later overwrite its start."""
+
+    weights: Any
+    """The weights that are not 0."""
+    weighty_codes: Any
+    ranks: Any
+    """The places of `weights`, from the least up."""
+    weightless_codes: Any
+    keys: Any
+    """Two entries for each code, for `argsort`."""
+    order: Any
+    """The result: all the codes, by weight."""
+
+
+@helper
+def _sorting_room(grower: Grower, thread: int) -> SortingRoom:
+    size = grower.fine_size
+    words = grower.scratch + thread * grower.scratch_size
+    halves = pointer_to(words, np.int32)
+    return SortingRoom(
+        pointer_to(words, np.float32),
+        halves + size,
+        halves + 2 * size,
+        halves + 3 * size,
+        words + 2 * size,
+        halves + 8 * size,
+    )
 
 
 def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
@@ -21,8 +51,8 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
     parent = parent_of(grower, number, thread)
     sums = histogram_of(grower, number) + grower.layout.fields[column].start
     n_categories = grower.matrix.columns[column].n_bins
-    room = grower.scratch + thread * grower.scratch_size  # the gains come after the sort is done
-    order = pointer_to(room + 4 * grower.fine_size, np.int32)
+    room = _sorting_room(grower, thread)
+    order = room.order
     sides = partial_sums(grower, thread)
 
     is_one_hot = n_categories < grower.params.max_cat_to_onehot
@@ -33,7 +63,7 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
         else:
             sides = sums
     else:
-        _sort_categories(grower, sums, n_categories, order, room)
+        _sort_categories(grower, sums, n_categories, room)
         n_splits = 2 * (min(grower.params.max_cat_threshold, n_categories) - 1)
         _list_sorted_sides(sums, order, n_categories, n_splits // 2, sides)
     gain = score_splits(zero_of(sides), sides, n_splits, parent, grower)
@@ -85,27 +115,23 @@ def _list_sorted_sides(sums: Any, order: Any, count: int, most: int, sides: Any)
 
 
 @helper
-def _sort_categories(grower: Grower, sums: Any, count: int, order: Any, room: Any) -> None:
+def _sort_categories(grower: Grower, sums: Any, count: int, room: SortingRoom) -> None:
     """List the codes by their weights, stably. Most are absent from a deep node, and weigh 0."""
-    size = grower.fine_size
-    weights = pointer_to(room, np.float32)
-    weighty_codes = pointer_to(room, np.int32) + size
-    ranked = pointer_to(room + size, np.int32)
-    weightless_codes = ranked + size
     n_weighty = n_weightless = n_negative = 0
     for code in range(count):
         weight = _sorting_weight(grower, sums[code])
-        weights[n_weighty] = weight
-        weighty_codes[n_weighty] = code
-        weightless_codes[n_weightless] = code
+        room.weights[n_weighty] = weight
+        room.weighty_codes[n_weighty] = code
+        room.weightless_codes[n_weightless] = code
         n_weighty += weight != 0
         n_weightless += weight == 0
         n_negative += weight < 0
-    argsort(weights, n_weighty, ranked, room + 2 * size)
+    argsort(room.weights, n_weighty, room.ranks, room.keys)
     for rank in range(n_weighty):
-        order[rank + n_weightless * (rank >= n_negative)] = weighty_codes[ranked[rank]]
+        place = rank + n_weightless * (rank >= n_negative)
+        room.order[place] = room.weighty_codes[room.ranks[rank]]
     for place in range(n_weightless):
-        order[n_negative + place] = weightless_codes[place]
+        room.order[n_negative + place] = room.weightless_codes[place]
 
 
 @helper
@@ -117,7 +143,7 @@ def _sorting_weight(grower: Grower, pair: Any) -> Any:
         weight = leaf_weight(grower.params, grad, hess)
     else:
         weight = -grad / hess
-    counts = (hess > 0) & (hess >= grower.params.min_category_weight)
+    counts = (hess > 0) & (hess >= grower.params.min_weighed_hessian)
     return np.float32(weight if counts else 0.0)
 
 

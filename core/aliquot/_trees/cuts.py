@@ -15,7 +15,7 @@ from aliquot._errors import InvalidValueError
 from aliquot._jit.native import load_kernel
 from aliquot._jit.structs import Bytes, Float32s, Int32s, Int64s, Struct, aligned, struct
 from aliquot._jit.team import current_team
-from aliquot._trees.values import TILE_ROWS, Batch, Values
+from aliquot._trees.values import TILE_ROWS, ValueBatch, Values
 
 MAX_BINS = 2**16 - 2
 """A code has 16 bits at most, and two codes are not bins."""
@@ -33,7 +33,10 @@ class Cuts:
     inner: NDArray[np.float32]
     """A row of `n_bins - 1` ascending boundaries, padded with infinity to a multiple of 16."""
     n_bins: NDArray[np.int32]
-    """A categorical column has one bin for each code, up to the greatest that occurs."""
+    """A categorical column has one bin for each code, up to the greatest that occurs.
+
+    One with more than `MAX_BINS` has that and 1, and cannot be binned.
+    """
     is_categorical: NDArray[np.bool_]
     n_missing: NDArray[np.int64]
     minimum: NDArray[np.float32]
@@ -52,7 +55,7 @@ class Cuts:
 class Survey(Struct):
     """What one pass collects. `minimum`, `maximum` and `n_missing` are `[thread, column]`."""
 
-    batch: Batch
+    batch: ValueBatch
     minimum: Float32s
     maximum: Float32s
     n_missing: Int64s
@@ -118,7 +121,7 @@ def find_cuts(
     )
     team.run(load_kernel("_trees.binning.cut_column", Cutting), cutting, len(n_bins))
 
-    n_bins[is_categorical] = np.maximum(maximum[is_categorical], 0) + 1
+    n_bins[is_categorical] = np.clip(maximum[is_categorical], 0, MAX_BINS) + 1
     for column, given in fixed.items():
         with np.errstate(over="ignore"):
             boundaries = np.unique(np.asarray(given, np.float32))
@@ -158,11 +161,11 @@ def spread_rows(n_rows: int, count: int) -> NDArray[np.int64]:
     return edges[:-1] + (fractions.astype(np.int64) * np.diff(edges) >> 32)
 
 
-def checked_batches(batches: Iterable[Values], n_rows: int, n_columns: int) -> Iterable[Batch]:
+def checked_batches(batches: Iterable[Values], n_rows: int, n_columns: int) -> Iterable[ValueBatch]:
     """Yield the batches of a table, and refuse any that would not fit its shape."""
     first_row = 0
     for values in batches:
-        batch = Batch.of(values, first_row)
+        batch = ValueBatch.of(values, first_row)
         if batch.n_columns != n_columns:
             raise InvalidValueError(f"a batch has {batch.n_columns} columns, not {n_columns}")
         first_row += batch.n_rows

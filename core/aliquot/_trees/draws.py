@@ -34,6 +34,14 @@ def uniform(seed: int, first_row: int) -> Any:
     return convert(bits >> splat(np.int32(8)), np.float32) * splat(np.float32(2**-24))
 
 
+@helper
+def pilot_row(grower: Grower, place: int, n_pilot: int) -> int:
+    """Return a random row from one of `n_pilot` equal stretches. The two halves interleave."""
+    stretch = place % (n_pilot // 2) * 2 + place // (n_pilot // 2)
+    fraction = random_bits(random_bits(grower.seed, PILOT), stretch) >> 47
+    return (((stretch << 16) + fraction) * grower.matrix.n_rows >> 16) // n_pilot
+
+
 @routine
 def sample_columns(columns: Any, count: int, share: Any, seed: int) -> int:
     """Move a random share of the listed columns to the front, and return how many that is."""

@@ -17,6 +17,7 @@ from aliquot._trees.targets import TASK_ROWS, Labels, Predictions, Queries
 Metric = Callable[[], float]
 """Returns the metric of the margins as they are now."""
 
+_DEFAULT_TOP = 32  # XGBoost's `ndcg` is `ndcg@32`
 _BUCKET_ROWS = 4096
 _MAX_BUCKETS = 256
 
@@ -74,7 +75,7 @@ def metric_named(
         return None
     if ranking := re.fullmatch(r"ndcg(?:@([1-9]\d*))?(-?)", name):
         top, minus = ranking.groups()
-        return _ndcg(int(top or n_rows), bool(minus), transform, margins, labels)
+        return _ndcg(int(top or _DEFAULT_TOP), bool(minus), transform, margins, labels)
     if labels.query_sizes is not None:
         return None
     if name == "auc":
@@ -107,8 +108,10 @@ def _ndcg(
 ) -> Metric | None:
     grades = labels.values
     is_graded = 0 <= grades.min() <= grades.max() <= 31 and not (grades % 1).any()
-    is_plain = labels.weights is None and labels.query_sizes is not None and len(margins) == 1
-    if not (is_graded and is_plain and transform is Transform.IDENTITY):
+    has_unweighted_queries = (
+        labels.weights is None and labels.query_sizes is not None and len(margins) == 1
+    )
+    if not (is_graded and has_unweighted_queries and transform is Transform.IDENTITY):
         return None
     queries = Queries.of(labels, top, exponential=True, normalized=True)
     scoring = Scoring(queries=queries, sums=np.zeros(queries.n_tasks), empty_score=not minus)

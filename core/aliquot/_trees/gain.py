@@ -22,7 +22,7 @@ from aliquot._jit.vectors import (
 )
 from aliquot._trees.pairs import by_pair_type, load_sides, unpack
 from aliquot._trees.params import TreeParams
-from aliquot._trees.rows import histogram_of
+from aliquot._trees.places import histogram_of
 from aliquot._trees.state import Grower
 from aliquot._trees.tree import Node
 
@@ -98,15 +98,17 @@ def _fixed_point_gains(extra: Any, sums: Any, count: int, parent: Parent, grower
     grad_unit = splat(grower.grad_unit)
     hess_unit = splat(grower.hess_unit)
     min_hess = splat(max(params.min_child_weight, _SMALLEST))
-    is_plain = params.reg_alpha == 0 and params.max_delta_step == 0
+    has_only_lambda = params.reg_alpha == 0 and params.max_delta_step == 0
     weight = parent.weight
-    cost = splat(params.reg_lambda * weight * weight if is_plain else np.float32(parent.score))
+    cost = splat(
+        params.reg_lambda * weight * weight if has_only_lambda else np.float32(parent.score)
+    )
     best = zero = splat(np.float32(0))
     for at in range(0, count, LANES):
         grad, hess, other_grad, other_hess = load_sides(parent.total, sums, at, extra)
         hess *= hess_unit
         other_hess *= hess_unit
-        if is_plain:
+        if has_only_lambda:
             score = _scores_beyond(params, weight, grad * grad_unit, hess)
             score += _scores_beyond(params, weight, other_grad * grad_unit, other_hess)
         else:

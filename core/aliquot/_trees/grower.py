@@ -6,7 +6,7 @@ from aliquot._jit.tasks import run_tasks
 from aliquot._trees.draws import TREE_COLUMNS, random_bits, sample_columns
 from aliquot._trees.node_queue import pop_node, push_node
 from aliquot._trees.params import MIN_GAIN
-from aliquot._trees.rows import range_of
+from aliquot._trees.places import range_of
 from aliquot._trees.state import NO_NODE, NO_SLOT, Grower
 from aliquot._trees.tree import NO_CHILD, Status
 
@@ -207,10 +207,11 @@ def _search_new_nodes(grower: Grower, first: int, n_listed: int) -> None:
         if is_worthy:
             push_node(grower, number)
         # Subtraction would lose small floating-point sums beside large ones.
-        has_heir = _may_have_grandchildren(grower, number) and not grower.is_floating_point
+        child_reuses_it = _may_have_grandchildren(grower, number) and not grower.is_floating_point
+        # Each batch must find two free slots for each of its nodes.
         has_room = grower.n_free_slots >= 2 * grower.max_batch_size
         open_node = grower.open_nodes[number]
-        if open_node.slot != NO_SLOT and not (is_worthy and has_heir and has_room):
+        if open_node.slot != NO_SLOT and not (is_worthy and child_reuses_it and has_room):
             grower.free_slots[grower.n_free_slots] = open_node.slot
             grower.n_free_slots += 1
             open_node.slot = NO_SLOT

@@ -7,7 +7,7 @@ import numpy as np
 from aliquot._jit.decorators import helper, routine
 from aliquot._jit.pointers import address_of, atomic_add, clear, pointer_to, zero_of
 from aliquot._jit.tasks import call
-from aliquot._trees.rows import histogram_of, partial_sums, run_of, sums_of_job
+from aliquot._trees.places import histogram_of, partial_sums, run_of, sums_of_job
 from aliquot._trees.state import NO_NODE, Job
 
 

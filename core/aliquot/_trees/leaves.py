@@ -10,8 +10,8 @@ from aliquot._jit.tasks import run_tasks
 from aliquot._jit.vectors import LANES, add_complex, convert, load, store_complex
 from aliquot._trees.gain import leaf_score, leaf_weight
 from aliquot._trees.params import MIN_GAIN
+from aliquot._trees.places import first_row_of, list_offset, range_of, segments_of
 from aliquot._trees.predict import find_leaves, goes_right
-from aliquot._trees.rows import first_row_of, list_offset, range_of, segments_of
 from aliquot._trees.state import LEAF_COPIES, NO_NODE, Grower
 from aliquot._trees.targets import TASK_ROWS
 from aliquot._trees.tree import NO_CHILD, Node
@@ -127,6 +127,8 @@ def _fit_nodes(grower: Grower) -> bool:
             are_allowed &= _is_allowed(grower, node)
         node.cover = sums[number].imag
         node.weight = leaf_weight(params, sums[number].real, sums[number].imag)
+        if number == 0 and node.cover < params.min_weighed_hessian:
+            node.weight = 0
         node.value = node.weight * params.learning_rate
     return are_allowed
 

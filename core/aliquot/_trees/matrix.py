@@ -22,7 +22,7 @@ from aliquot._jit.structs import (
 )
 from aliquot._jit.team import current_team
 from aliquot._trees.cuts import MAX_BINS, Cuts, checked_batches
-from aliquot._trees.values import Batch, Values
+from aliquot._trees.values import ValueBatch, Values
 
 MAX_ROWS = 2**28
 """With more, each row would have too few bits of a fixed-point sum."""
@@ -116,7 +116,7 @@ def padded_rows(n_rows: int) -> int:
 
 @struct
 class Encoding(Struct):
-    batch: Batch
+    batch: ValueBatch
     matrix: BinnedMatrix
 
 

@@ -29,7 +29,7 @@ class TreeParams(Struct):
     max_cat_threshold: int
     sorts_by_leaf_weight: bool
     """Whether categories are sorted by their weights as leaves, or by gradient over hessian."""
-    min_category_weight: Float32
-    """A category with a smaller sum of hessians is sorted as if its weight were 0."""
+    min_weighed_hessian: Float32
+    """A root or a category with a smaller sum of hessians has a weight of 0."""
     is_exact: bool
     """Whether every bin of every column is searched, in place of the two-stage search."""

@@ -7,8 +7,8 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import pointer_to
 from aliquot._jit.vectors import LANES, count_bits, gather, permute_eight, splat
+from aliquot._trees.places import list_offset, range_of
 from aliquot._trees.predict import goes_right, range_test
-from aliquot._trees.rows import list_offset, range_of
 from aliquot._trees.state import Range
 
 

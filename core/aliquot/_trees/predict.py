@@ -121,7 +121,7 @@ def _walk(
         walking[n_walking] = i
         n_walking += nodes[leaves[i]].left != NO_CHILD
     while n_walking:
-        n_left = 0
+        n_remaining = 0
         for place in range(n_walking):
             i = walking[place]
             node = nodes[leaves[i]]
@@ -130,6 +130,6 @@ def _walk(
             code = at[0] | at[1] * column.is_wide << 8
             child = node.left + goes_right(code_sets + node.code_set * set_words, code)
             leaves[i] = child
-            walking[n_left] = i
-            n_left += nodes[child].left != NO_CHILD
-        n_walking = n_left
+            walking[n_remaining] = i
+            n_remaining += nodes[child].left != NO_CHILD
+        n_walking = n_remaining

@@ -21,7 +21,7 @@ from aliquot._jit.vectors import (
     where,
 )
 from aliquot._trees.draws import ROUNDING, SAMPLE, random_bits, uniform
-from aliquot._trees.rows import first_row_of, range_of, segments_of
+from aliquot._trees.places import first_row_of, range_of, segments_of
 from aliquot._trees.state import FixedPointGrower, FloatingPointGrower, Grower
 
 # Up to this many rows, each has so many bits that plain rounding is harmless. It also keeps rows
@@ -105,8 +105,8 @@ def _draw(grower: Grower, row: int, seed: int) -> tuple[int, Any]:
 @helper
 def _fixed_point(grower: Grower, row: int, factors: Any, seed: int) -> Any:
     """Return the pairs of sixteen rows: the gradient in the high half, the hessian in the low."""
-    is_plain = grower.matrix.n_rows <= _MAX_PLAINLY_ROUNDED
-    dither = splat(np.float32(0.5)) if is_plain else uniform(seed, row)
+    rounds_to_nearest = grower.matrix.n_rows <= _MAX_PLAINLY_ROUNDED
+    dither = splat(np.float32(0.5)) if rounds_to_nearest else uniform(seed, row)
     grad = load(grower.grad, row) * factors * splat(np.float32(1) / grower.grad_unit)
     hess = load(grower.hess, row) * factors * splat(np.float32(1) / grower.hess_unit)
     return (_rounded(grad, dither) << splat(32)) + _rounded(hess, dither)

@@ -1,4 +1,4 @@
-"""Which rows a tree's splits are searched on, and at what precision.
+"""Which rows a tree's splits are searched on.
 
 Rows are drawn by minimal variance sampling (Ibragimov and Gusev, 2019): a row's probability is its
 score over a threshold, and its pair is divided by that probability. The threshold comes from a few
@@ -24,8 +24,9 @@ from aliquot._jit.vectors import (
     total,
     where,
 )
-from aliquot._trees.draws import PILOT, SUBSAMPLE, random_bits, uniform
-from aliquot._trees.rows import first_row_of, segments_of
+from aliquot._trees.draws import SUBSAMPLE, pilot_row, random_bits, uniform
+from aliquot._trees.places import first_row_of, segments_of
+from aliquot._trees.precision import loses_rows, unit_for
 from aliquot._trees.state import Grower
 from aliquot._trees.tree import Status
 
@@ -36,8 +37,6 @@ _MIN_PROBABILITY = 1 / 32
 _HESSIAN_SCORE = 0.25  # as a multiple of the mean absolute gradient for each unit of hessian
 _ROWS_PER_SMALL_LEAF = 300  # with fewer, tables of many classes lost up to 0.4% in test loss
 _BISECTIONS = 10
-_FIXED_POINT_BITS = 30  # the magnitudes of a tree's pairs sum to less, and have 31
-_MAX_LOST_SHARE = 1 / 32
 
 
 def measure_block(grower: Grower, block: int, thread: int) -> None:
@@ -82,7 +81,7 @@ def plan_sample(grower: Grower, task: int, thread: int) -> None:
     grower.min_probability = 1
     grower.hess_score = _HESSIAN_SCORE * grad_sum / hess_sum if hess_sum else 0.0
     grower.grad_unit = grower.hess_unit = 1
-    if not grower.is_floating_point and _loses_rows(grower, grad_sum, hess_sum):
+    if not grower.is_floating_point and loses_rows(grower, grad_sum, hess_sum):
         outcome.status = Status.NEEDS_FLOATING_POINT.value
         return
 
@@ -96,42 +95,8 @@ def plan_sample(grower: Grower, task: int, thread: int) -> None:
             grad_sum += 32 * threshold
             hess_sum += 32 * threshold / grower.hess_score
     if not grower.is_floating_point:
-        grower.grad_unit = _unit_for(grad_sum)
-        grower.hess_unit = _unit_for(hess_sum)
-
-
-@helper
-def _unit_for(magnitude: float) -> float:
-    """A power of two keeps whole numbers, such as the hessians of squared error, exact."""
-    exponent = math.ceil(math.log2(max(magnitude, 2.0**-90))) - _FIXED_POINT_BITS
-    return math.exp2(float(exponent))
-
-
-@helper
-def _pilot_row(grower: Grower, place: int, n_pilot: int) -> int:
-    """Return a random row from one of `n_pilot` equal stretches. The two halves interleave."""
-    stretch = place % (n_pilot // 2) * 2 + place // (n_pilot // 2)
-    fraction = random_bits(random_bits(grower.seed, PILOT), stretch) >> 47
-    return (((stretch << 16) + fraction) * grower.matrix.n_rows >> 16) // n_pilot
-
-
-@helper
-def _loses_rows(grower: Grower, grad_sum: float, hess_sum: float) -> bool:
-    """Return whether many rows would round to nothing, though leaves of them could matter.
-
-    They cannot matter while one unit is far below the penalties that every leaf has to overcome.
-    """
-    penalty = grower.params.reg_lambda + grower.params.min_child_weight
-    fraction = min(2.0**-_FIXED_POINT_BITS, 1 / (1024 * grower.matrix.n_rows))
-    tiny_grad = grad_sum * fraction if grad_sum * fraction > math.sqrt(penalty) / 1024 else 0.0
-    tiny_hess = hess_sum * fraction if hess_sum * fraction > penalty / 1024 else 0.0
-    if not (tiny_grad or tiny_hess):
-        return False
-    n_lost = 0
-    for place in range(_PILOT_ROWS // 4):
-        row = _pilot_row(grower, place, _PILOT_ROWS // 4)
-        n_lost += 0 < abs(grower.grad[row]) < tiny_grad or 0 < abs(grower.hess[row]) < tiny_hess
-    return n_lost > _MAX_LOST_SHARE * _PILOT_ROWS / 4
+        grower.grad_unit = unit_for(grad_sum)
+        grower.hess_unit = unit_for(hess_sum)
 
 
 @helper
@@ -144,7 +109,7 @@ def _choose_threshold(grower: Grower) -> float:
     scores = local_array(_PILOT_ROWS, np.float32)
     largest = np.float32(0)
     for place in range(_PILOT_ROWS):
-        row = _pilot_row(grower, place, _PILOT_ROWS)
+        row = pilot_row(grower, place, _PILOT_ROWS)
         scores[place] = abs(grower.grad[row]) + grower.hess_score * abs(grower.hess[row])
         largest = max(largest, scores[place])
     if not largest > 1e-30:

@@ -16,7 +16,7 @@ from aliquot._trees.draws import columns_of_node
 from aliquot._trees.gain import Parent, first_place, improves, parent_of, score_splits
 from aliquot._trees.histogram import accumulate, add_column, finish_part
 from aliquot._trees.pairs import unpack
-from aliquot._trees.rows import histogram_of, partial_sums
+from aliquot._trees.places import histogram_of, partial_sums
 from aliquot._trees.state import MAX_FINALISTS, Grower
 
 _LAST_CODE = 0xFFFF

@@ -162,7 +162,7 @@ class Grower(Struct):
     """The permutations that partition eight rows at once."""
     leaf_of_row: Int32s
     leaf_sums: Complexes
-    """`[segment, node, copy]`"""
+    """For each segment, `LEAF_COPIES` sums for each of `n_nodes`, and then one for each node."""
 
     # The nodes that wait to be split, and those that are being split.
     queue: Int32s
@@ -189,7 +189,7 @@ class Grower(Struct):
     partial_size: int
     scratch_size: int
     scratch: Int64s
-    """`[thread, scratch_size]`"""
+    """`[thread, scratch_size]`. It starts with a column's gains; `categorical` uses all of it."""
     node_columns: Int32s
     """`[thread, column]`"""
 

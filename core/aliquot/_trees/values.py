@@ -26,7 +26,7 @@ class ValueColumn(Struct):
 
 
 @struct
-class Batch(Struct):
+class ValueBatch(Struct):
     """Some rows of a table."""
 
     columns: ValueColumn
@@ -36,7 +36,7 @@ class Batch(Struct):
     """The number of the batch's first row in the whole table."""
 
     @classmethod
-    def of(cls, values: Values, first_row: int) -> "Batch":
+    def of(cls, values: Values, first_row: int) -> "ValueBatch":
         arrays = [_floats(each) for each in ([values] if hasattr(values, "ndim") else values)]
         is_matrix = arrays[0].ndim == 2
         columns = records(ValueColumn, arrays[0].shape[1] if is_matrix else len(arrays))

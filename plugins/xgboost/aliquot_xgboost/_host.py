@@ -35,8 +35,8 @@ SMOOTHS_QUANTILES = _VERSION >= (3, 4)
 BOUNDS_STEPS = _VERSION >= (3, 5)
 """Whether several losses have, in place of their hessian, a curvature that bounds a leaf's step."""
 
-IGNORES_LIGHT_CATEGORIES = _VERSION < (3, 4)
-"""Whether a category under `min_child_weight` is sorted as if its value were 0."""
+IGNORES_LIGHT_SUMS = _VERSION < (3, 4)
+"""Whether a root or a category under `min_child_weight` has a weight of 0."""
 
 SORTS_PENALIZED = _VERSION < (3, 5)
 """Whether categories are sorted by their values as leaves, and not by gradient over hessian."""

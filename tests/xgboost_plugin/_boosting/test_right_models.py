@@ -82,7 +82,7 @@ def awkward_jobs(draw):
     info = {"label": {"reg": signal, "binary": grades > 0}.get(objective.split(":")[0], grades)}
     info["base_margin"] = rng.normal(size=(2 * n, 3 if objective.startswith("multi") else 1)) / 3
     if objective == "rank:ndcg":
-        info["qid"] = np.arange(2 * n) // 10
+        info["qid"] = np.arange(2 * n) // (10 if n == 20 else 100)
     elif draw(st.booleans()):
         info["weight"] = rng.lognormal(size=2 * n)
     params = draw(st.fixed_dictionaries({}, optional=PARAMETERS))
@@ -238,6 +238,26 @@ def test_missing_is_compared_in_float32(form):
     np.testing.assert_allclose(ours.predict(rows), stock.predict(rows), rtol=1e-5)
     np.testing.assert_array_equal(aliquot_xgboost.predict(ours, wide), ours.predict(rows))
     assert log["v"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean((ours.predict(rows) - y) ** 2)))
+
+
+def test_a_root_that_is_too_light_has_xgboosts_leaf():
+    rows = xgb.DMatrix(np.arange(200.0)[:, None], np.arange(200) < 20)
+    params = {"objective": "binary:logistic", "min_child_weight": 100, "base_score": 0.5}
+    stock = xgb.train(params, rows, 2)
+    np.testing.assert_allclose(grown(params, rows, 2).predict(rows), stock.predict(rows), 1e-5)
+
+
+def test_a_source_may_refill_one_buffer_for_every_batch():
+    _, x, info = problem("reg:squarederror")
+
+    def batches():
+        buffer = np.empty_like(x[:100])
+        for part in np.split(x, 6):
+            buffer[:] = part
+            yield buffer
+
+    dumps = [grown({}, source, info["label"], 2).get_dump() for source in (batches, x)]
+    assert dumps[0] == dumps[1]
 
 
 @pytest.mark.parametrize("depth", [1000, 0])

@@ -207,6 +207,36 @@ def test_a_callback_may_put_another_booster_in_the_loops_hands():
     np.testing.assert_allclose(ours.predict(NUMBERS), theirs.predict(NUMBERS), atol=1e-4)
 
 
+def test_callbacks_may_come_as_an_iterator():
+    def call():
+        rates = xgb.callback.LearningRateScheduler([0.9, 0.01, 0.01])
+        return xgb.train(PARAMS, xgb.DMatrix(NUMBERS, Y), 3, callbacks=iter([rates]))
+
+    np.testing.assert_allclose(*(each.inplace_predict(NUMBERS) for each in both(call)), atol=1e-5)
+
+
+@pytest.mark.parametrize("code", [-1, 3e9])
+def test_an_impossible_code_of_a_category_is_refused_as_by_stock(code):
+    x = np.array([[0], [1], [code]])
+    rows = xgb.DMatrix(x, [0, 1, 1], feature_types=["c"], enable_categorical=True)
+    with enable(), pytest.raises(xgb.core.XGBoostError, match="Invalid categorical value"):
+        xgb.train(PARAMS, rows)
+
+
+@pytest.mark.slow
+def test_a_thread_goes_on_training_after_the_main_one_has_ended():
+    program = """
+import threading, numpy as np, xgboost as xgb, aliquot_xgboost
+x = np.random.default_rng(0).random((450_000, 20), "f4")
+def train():
+    threading.main_thread().join()
+    print(aliquot_xgboost.train({}, xgb.DMatrix(x, x[:, 0]), 2).num_boosted_rounds())
+aliquot_xgboost.train({}, x[:9], x[:9, 0], 1)
+threading.Thread(target=train).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "2\n"
+
+
 def test_train_takes_a_matrix_in_xgboosts_order_of_arguments():
     rows, log = xgb.DMatrix(NUMBERS, Y), {}
     ours = aliquot_xgboost.train(PARAMS, rows, 4, [(rows, "rows")], evals_result=log)

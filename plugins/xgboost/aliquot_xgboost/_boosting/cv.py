@@ -14,10 +14,10 @@ from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.booster import GrowFolds
 from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.folds import FoldOptions, folds_of
-from aliquot_xgboost._boosting.job import Job
-from aliquot_xgboost._boosting.matrix_jobs import cv_on_matrix
-from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_job
+from aliquot_xgboost._boosting.matrix_calls import cv_on_matrix
+from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_training
 from aliquot_xgboost._boosting.trainer import Plan
+from aliquot_xgboost._boosting.training import Training
 from aliquot_xgboost._data.prepared import DataOptions, with_defaults
 
 
@@ -70,40 +70,40 @@ def cv(
         "as_pandas": as_pandas,
         "verbose_eval": verbose_eval,
         "show_stdv": show_stdv,
-        "callbacks": callbacks,
+        "callbacks": list(callbacks or ()),
     }
     request = Request(data, label, with_defaults(options), arguments, rate, sampler)
     splits = FoldOptions(nfold, stratified, folds, seed, shuffle)
     if isinstance(data, xgb.DMatrix):
         call = call_on_matrix(request)
         return cv_on_matrix(replace(call, arguments=call.arguments | splits._asdict()))
-    whole, binning, settings = open_job(request)
-    jobs = []
+    whole, binning, settings = open_training(request)
+    trainings = []
     samplers = []
     for rows in folds_of(splits, binning.targets):
         train, test = map(binning.take, rows)
         evals = EvalSet("train", train), EvalSet("test", test)
-        jobs.append(replace(whole, plan=replace(whole.plan, table=train, evals=evals)))
+        trainings.append(replace(whole, plan=replace(whole.plan, table=train, evals=evals)))
         samplers.append(request.sampling_callbacks(settings, train.targets))
-    return _cross_validate(jobs, samplers, seed)
+    return _cross_validate(trainings, samplers, seed)
 
 
-def _cross_validate(jobs: list[Job], samplers: list[list[Any]], seed: int) -> Any:
+def _cross_validate(trainings: list[Training], samplers: list[list[Any]], seed: int) -> Any:
     """`xgb.cv` splits a blank matrix, and its `fpreproc` puts each fold's own in that place."""
-    whole = jobs[0]
-    stand_ins = (job.stand_ins() for job in jobs)
+    whole = trainings[0]
+    loop_matrices = (training.loop_matrices() for training in trainings)
 
     def next_fold(blank_train: Any, blank_test: Any, params: Any) -> tuple[Any, Any, Any]:
-        training, evals = next(stand_ins)
-        return training, evals[1][0], params
+        matrix, evals = next(loop_matrices)
+        return matrix, evals[1][0], params
 
-    grow = GrowFolds(lambda number, fold: None if whole.reason else jobs[number].plan)
-    folds = _Folds([job.plan for job in jobs], samplers)
+    grow = GrowFolds(lambda number, fold: None if whole.reason else trainings[number].plan)
+    folds = _Folds([training.plan for training in trainings], samplers)
     callbacks = [grow, folds, *(whole.arguments.get("callbacks") or ())]
     with closing(grow), limit_threads(whole.threads):
         return _host.stock_cv(
             dtrain=xgb.DMatrix(np.zeros((1, 1)), nthread=1),
-            folds=[([0], [0])] * len(jobs),
+            folds=[([0], [0])] * len(trainings),
             fpreproc=next_fold,
             seed=seed,
             **whole.arguments | {"callbacks": callbacks},
@@ -116,7 +116,7 @@ class _Fold(xgb.training.CVPack):
     def __init__(self, stock: xgb.training.CVPack, plan: Plan) -> None:
         self.bst = stock.bst
         self.watchlist = stock.watchlist
-        self._stand_in = stock.dtrain
+        self._loop_matrix = stock.dtrain
         self._plan = plan
 
     @property
@@ -128,7 +128,7 @@ class _Fold(xgb.training.CVPack):
         return self._plan.matrices()[1][1][0]
 
     def update(self, iteration: int, fobj: Any) -> None:
-        self.bst.update(self._stand_in, iteration, fobj)
+        self.bst.update(self._loop_matrix, iteration, fobj)
 
 
 class _Folds(xgb.callback.TrainingCallback):

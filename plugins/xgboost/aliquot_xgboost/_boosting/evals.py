@@ -52,7 +52,7 @@ class Evaluator:
                 line += "".join(f"\t{name}-{key}:{metric():.17f}" for key, metric in compiled)
         for number, (name, table) in enumerate(self._sets if custom_metric else ()):
             predictions = self._scorer.predict(self._carrier(number), output_margin=output_margin)
-            found = custom_metric(predictions, table.for_user())
+            found = custom_metric(predictions, table.targets_matrix())
             for key, value in found if isinstance(found, list) else [found]:
                 line += f"\t{name}-{key}:{float(value):f}"
         return line
@@ -65,7 +65,7 @@ class Evaluator:
         """Return a matrix that has a set's targets, and its margins as base margins."""
         table = self._sets[number].table
         if number not in self._carriers:
-            self._carriers[number] = _host.targets_of(table.for_user())
+            self._carriers[number] = _host.targets_of(table.targets_matrix())
         carrier = self._carriers[number]
         if n_rows := carrier.num_row():
             carrier.set_base_margin(self._margins[number][:, :n_rows].T)

@@ -25,7 +25,7 @@ class ModelDocument:
         self._waiting: list[Tree] = []
 
     @property
-    def is_plain(self) -> bool:
+    def is_sum_of_trees(self) -> bool:
         """Whether the model is an unweighted sum of trees with one number in each leaf."""
         stored = self._learner["gradient_booster"]
         if stored["name"] != "gbtree":

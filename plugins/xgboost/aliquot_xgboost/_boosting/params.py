@@ -65,13 +65,13 @@ def thread_limit(settings: _host.Settings) -> int:
 
 def tree_params(settings: _host.Settings, is_exact: bool) -> TreeParams:
     options = settings.tree_options
-    lightest = float(options["min_child_weight"]) if _host.IGNORES_LIGHT_CATEGORIES else 0
+    lightest = float(options["min_child_weight"]) if _host.IGNORES_LIGHT_SUMS else 0
     return TreeParams(
         **{name: float(options[name]) for name in _NUMBERS},
         **{name: int(options[name]) for name in _COUNTS},
         is_lossguide=options["grow_policy"] == "lossguide",
         sorts_by_leaf_weight=_host.SORTS_PENALIZED,
-        min_category_weight=lightest,
+        min_weighed_hessian=lightest,
         is_exact=is_exact,
     )
 

@@ -12,13 +12,13 @@ from aliquot.rows import SamplerLike
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import support
 from aliquot_xgboost._boosting.evals import EvalSet
-from aliquot_xgboost._boosting.job import Job
-from aliquot_xgboost._boosting.matrix_jobs import Call
+from aliquot_xgboost._boosting.matrix_calls import Call
 from aliquot_xgboost._boosting.params import split_off_search, thread_limit
 from aliquot_xgboost._boosting.report import without_report
 from aliquot_xgboost._boosting.sampling import check_sampling, search_sample
 from aliquot_xgboost._boosting.state import GrowerOptions
 from aliquot_xgboost._boosting.trainer import Plan
+from aliquot_xgboost._boosting.training import Training
 from aliquot_xgboost._data.binning import Binning, Inputs
 from aliquot_xgboost._data.classes import Classes, listed, warn_of_weighted_majority
 from aliquot_xgboost._data.dmatrix import MatrixTable
@@ -49,8 +49,8 @@ class Request(NamedTuple):
         return callbacks
 
 
-def open_job(request: Request) -> tuple[Job, Binning, _host.Settings]:
-    """Return the job without any sampling, its training data, and its settings."""
+def open_training(request: Request) -> tuple[Training, Binning, _host.Settings]:
+    """Return the training without any sampling, its training data, and its settings."""
     data, label, options, arguments = request[:4]
     check_sampling(
         request.rate, request.sampler, request.seed, arguments["callbacks"], options["registry"]
@@ -87,7 +87,7 @@ def open_job(request: Request) -> tuple[Job, Binning, _host.Settings]:
         )
     plan = Plan(binning, evals, GrowerOptions(objective, is_exact, request.seed))
     arguments = arguments | {"params": params} | ({} if model is None else {"xgb_model": model})
-    return Job(plan, arguments, thread_limit(settings), reason), binning, settings
+    return Training(plan, arguments, thread_limit(settings), reason), binning, settings
 
 
 def call_on_matrix(request: Request) -> Call:
@@ -109,7 +109,7 @@ def call_on_matrix(request: Request) -> Call:
     if extra := changed(options).keys() - {"max_bin", "nthread", "registry"}:
         raise aliquot.InvalidValueError(f"a DMatrix is already built, so it takes no {min(extra)}=")
     params = _with(arguments["params"], max_bin=options["max_bin"], nthread=options["nthread"])
-    callbacks = list(arguments["callbacks"] or ())
+    callbacks = arguments["callbacks"]
     check_sampling(request.rate, request.sampler, request.seed, callbacks, options["registry"])
     if request.rate is not None or request.sampler is not None:
         model = copy_of(arguments.get("xgb_model"))
@@ -210,7 +210,7 @@ def _check_prepared(
 ) -> None:
     given = changed(options) | ({} if label is None else {"label": label})
     if extra := given.keys() - {"nthread", "registry"}:
-        hint = "; rounds go in num_boost_round=" * isinstance(label, int)
+        hint = "; rounds go in num_boost_round=" if isinstance(label, int) else ""
         raise aliquot.InvalidValueError(
             f"the data is prepared, so give {min(extra)} to prepare{hint}"
         )

@@ -103,7 +103,9 @@ class BoostingState:
         reason = None
         if feed is not None:
             gradients = self._boosting.gradients
-            request = RoundRequest(self._booster, step, objective, self._table.for_user, gradients)
+            request = RoundRequest(
+                self._booster, step, objective, self._table.targets_matrix, gradients
+            )
             sampling, reason = feed.draw(request), _ASKED
         elif self._options.is_exact or self._table.targets.group is not None:
             sampling, reason = RowSampling(rate=1), _EXACT if self._options.is_exact else _GROUPED
@@ -136,7 +138,7 @@ class BoostingState:
     def _call_objective(self, objective: Any) -> None:
         margins = self._boosting.margins[:, : len(self._table.targets.label)].T
         given = np.array(margins[:, 0] if margins.shape[1] == 1 else margins, order="C")
-        grad, hess = map(on_host, objective(given, self._table.for_user()))
+        grad, hess = map(on_host, objective(given, self._table.targets_matrix()))
         if not grad.size == hess.size == margins.size:
             raise aliquot.InvalidValueError(
                 f"obj gave {grad.shape} and {hess.shape} for margins of {given.shape}"

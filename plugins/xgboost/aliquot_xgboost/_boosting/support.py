@@ -1,4 +1,7 @@
-"""Every reason for which XGBoost grows the trees. Each goes on from "because"."""
+"""The reasons for which XGBoost grows the trees. Each goes on from "because".
+
+`_routing/fit.py` also leaves it any input that it may refuse, so that the error is its own.
+"""
 
 from typing import Any
 
@@ -13,6 +16,10 @@ from aliquot_xgboost._data.table import Table
 
 _MIN_DENSITY = 0.25  # XGBoost skips missing values, and aliquot does not
 
+NO_ROUNDS = "there are no rounds"
+READ_TOO_OFTEN = "a callback reads the model so often"
+
+_NOT_ASCII = "its categories are not ASCII"
 _REFITTED = "reg:absoluteerror", "reg:quantileerror"
 _USUAL_TREES = {
     "name": "gbtree",
@@ -63,7 +70,7 @@ def reason_in_model(model: xgb.Booster | None, like: xgb.DMatrix) -> str | None:
     document = ModelDocument(model)
     return first_reason(
         {
-            "xgb_model is not a plain sum of trees": not document.is_plain,
+            "xgb_model is not a plain sum of trees": not document.is_sum_of_trees,
             "xgb_model has other columns": model.num_features() != like.num_col()
             or model.feature_names not in (None, like.feature_names),
         }
@@ -126,12 +133,12 @@ def reason_in_fit(has_feature_types: object, has_feature_weights: bool) -> str |
     )
 
 
-def reason_in_first_row(row: xgb.DMatrix) -> str | None:
+def reason_in_frame(row: xgb.DMatrix) -> str | None:
     """Return why a frame whose first row XGBoost reads like this must be read by XGBoost alone."""
     categories = _host.categories_of(row).values()
     return first_reason(
         {
-            "its categories are not ASCII": any(map(_host.may_be_garbled, categories)),
+            _NOT_ASCII: any(map(_host.may_be_garbled, categories)),
             "missing is the code of a category": any(
                 row.missing in range(len(names)) for names in categories
             ),
@@ -169,11 +176,11 @@ def _reason_in_categories(
         known = _host.categories_of(like)
         own = _host.categories_of(other)
     except aliquot.InvalidValueError:
-        return "its categories are not ASCII"
+        return _NOT_ASCII
     if own == known:
         return None
     if any(map(_host.may_be_garbled, [*own.values(), *known.values()])):
-        return "its categories are not ASCII"
+        return _NOT_ASCII
     are_known = own.keys() == known.keys() and all(
         own[name].type == known[name].type
         and {*own[name].to_pylist()} <= {*known[name].to_pylist()}

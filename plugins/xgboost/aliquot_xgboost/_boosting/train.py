@@ -10,8 +10,8 @@ import aliquot
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
 from aliquot.rows import SamplerLike
-from aliquot_xgboost._boosting.matrix_jobs import train_on_matrix
-from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_job
+from aliquot_xgboost._boosting.matrix_calls import train_on_matrix
+from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_training
 from aliquot_xgboost._data.schema import SaveSchema
 
 
@@ -101,12 +101,12 @@ def train(
         "evals_result": evals_result,
         "verbose_eval": verbose_eval,
         "xgb_model": xgb_model,
-        "callbacks": callbacks,
+        "callbacks": list(callbacks or ()),
     }
     request = Request(data, label, options, arguments, rate, sampler, seed, evals or ())
     if isinstance(data, xgb.DMatrix):
         return train_on_matrix(call_on_matrix(request), saves_report=True)
-    job, binning, settings = open_job(request)
+    training, binning, settings = open_training(request)
     own = [SaveSchema(binning.schema), *request.sampling_callbacks(settings, binning.targets)]
-    arguments = job.arguments | {"callbacks": [*own, *(callbacks or ())]}
-    return replace(job, arguments=arguments).train(saves_report=True)
+    arguments = training.arguments | {"callbacks": [*own, *arguments["callbacks"]]}
+    return replace(training, arguments=arguments).train(saves_report=True)

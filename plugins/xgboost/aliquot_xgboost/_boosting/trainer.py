@@ -75,7 +75,7 @@ class Trainer:
         feed, self._feed = self._feed, None
         settings = self._current_settings()
         if self._n_loads > _FREE_LOADS + len(self.rounds) / _ROUNDS_PER_LOAD:
-            self._reason = self._reason or "a callback reads the model so often"
+            self._reason = self._reason or support.READ_TOO_OFTEN
         if self._may_be_replaced:
             self._reconcile_rounds()
         self.plan.announce(self._reason)

@@ -77,7 +77,9 @@ class Subsample(xgb.callback.TrainingCallback):
     def _flags(self, round: int, fold: int) -> NDArray[np.bool_]:
         if fold not in self._histories:
             cause = f"there is no fold {fold}" if self._histories else "nothing has been trained"
-            hint = "; in distributed training the record is on the workers" * (not self._histories)
+            hint = (
+                "" if self._histories else "; in distributed training the record is on the workers"
+            )
             raise aliquot.InvalidValueError(f"{cause} with this callback{hint}")
         return self._histories[fold].flags(round)
 

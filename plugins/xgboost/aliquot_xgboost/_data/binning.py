@@ -1,5 +1,6 @@
 """A source of rows, with its targets and its cuts, binned for aliquot's trees or for XGBoost's."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -47,6 +48,10 @@ class Inputs:
     classes: Classes | None = None
     """Those that text labels must be among."""
 
+    @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self.data, np.ndarray) or hasattr(self.data, "iloc")
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -93,8 +98,10 @@ class Binning:
     """All the columns of the data, if `columns=` chose among them."""
     taken_from: "tuple[Binning, NDArray[np.int64]] | None" = None
     """For a fold, all the data, and which rows of it these are."""
-    first_row: xgb.DMatrix | None = None
+    one_row: xgb.DMatrix | None = None
     """A `placeholder` that XGBoost has already made of the data."""
+    is_in_memory: bool = False
+    """Whether the source is an array or a frame, whose batches stay as they are."""
     _kept: dict[object, Any] = field(default_factory=dict, init=False)
     _lock: Any = field(default_factory=threading.RLock, init=False)
 
@@ -135,7 +142,8 @@ class Binning:
         names = None if source.schema is None else list(source.names)
         features = Features(names, find_categories(source, known, read_options.limit), missing)
         chosen_from = None if inputs.columns is None else whole.names
-        return cls(source, features, targets, max_bin, read_options, fixed, chosen_from=chosen_from)
+        origin: dict[str, Any] = {"chosen_from": chosen_from, "is_in_memory": inputs.is_in_memory}
+        return cls(source, features, targets, max_bin, read_options, fixed, **origin)
 
     def take(self, rows: NDArray[np.int64]) -> "Binning":
         """Return some rows, which are whole queries, on the same cuts."""
@@ -145,12 +153,12 @@ class Binning:
             source=source,
             targets=self.targets.take(rows),
             taken_from=(self, rows),
-            first_row=self.placeholder,
+            one_row=self.placeholder,
         )
 
     @cached_property
     def placeholder(self) -> xgb.DMatrix:
-        matrix = self.first_row
+        matrix = self.one_row
         if matrix is None:
             row = self.features.assemble(list(np.zeros((len(self.source.names), 1), np.float32)))
             matrix = xgb.DMatrix(row, enable_categorical=True, nthread=1, **self.features.options())
@@ -159,7 +167,7 @@ class Binning:
         return matrix
 
     @property
-    def stand_in(self) -> xgb.DMatrix:
+    def loop_matrix(self) -> xgb.DMatrix:
         return self.ref.placeholder if isinstance(self.ref, Binning) else self.placeholder
 
     @cached_property
@@ -213,12 +221,12 @@ class Binning:
     def reread_targets(self) -> bool:
         return False
 
-    def for_user(self) -> xgb.DMatrix:
+    def targets_matrix(self) -> xgb.DMatrix:
         return self._once("labels", self.targets.without_features)
 
     def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
-        if ref is not None and self._kept.get(None) is ref:
-            return cast(xgb.DMatrix, ref)
+        if ref is None or ref is self._kept.get("training matrix"):
+            return self._once("training matrix", self.build)
         return self._once(ref, lambda: self.build(ref))
 
     def build(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
@@ -267,7 +275,9 @@ class Binning:
         n_rows = len(self.targets.label)
         batches: Any = self._values()
         if 4 * n_rows * len(names) * _HELD_SHARE <= self.read_options.limit:
-            batches = self._kept["values"] = list(batches)
+            # A stream may refill one buffer for every batch.
+            held = batches if self.is_in_memory else map(copy.deepcopy, batches)
+            batches = self._kept["values"] = list(held)
         cuts = find_cuts(
             batches,
             n_rows,
@@ -339,5 +349,4 @@ def _open(inputs: Inputs, categories: Mapping[str, Any], registry: Any) -> Sourc
             "table, a path, or a function that returns the batches anew"
         )
     whole = whole.with_categories(categories)
-    is_in_memory = isinstance(inputs.data, np.ndarray) or hasattr(inputs.data, "iloc")
-    return whole if is_in_memory else RepeatChecked(whole)
+    return whole if inputs.is_in_memory else RepeatChecked(whole)

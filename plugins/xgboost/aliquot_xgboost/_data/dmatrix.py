@@ -53,7 +53,7 @@ class MatrixTable:
         return _host.first_row_of(self._matrix)
 
     @property
-    def stand_in(self) -> xgb.DMatrix:
+    def loop_matrix(self) -> xgb.DMatrix:
         return self._matrix
 
     @property
@@ -112,7 +112,7 @@ class MatrixTable:
         self.targets = Targets.of_matrix(self._matrix)
         return True
 
-    def for_user(self) -> xgb.DMatrix:
+    def targets_matrix(self) -> xgb.DMatrix:
         return self._matrix
 
     def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:

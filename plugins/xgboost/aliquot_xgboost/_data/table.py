@@ -22,8 +22,8 @@ class Table(Protocol):
         """A matrix of one row, which tells a booster of the columns and of the labels' shape."""
 
     @property
-    def stand_in(self) -> xgb.DMatrix:
-        """What XGBoost's loop holds while aliquot grows the trees."""
+    def loop_matrix(self) -> xgb.DMatrix:
+        """What XGBoost's loop holds while aliquot grows the trees: the user's, or a placeholder."""
 
     @property
     def density(self) -> float:
@@ -45,7 +45,7 @@ class Table(Protocol):
     def reread_targets(self) -> bool:
         """Take in the user's changes to labels or weights, and return whether there were any."""
 
-    def for_user(self) -> xgb.DMatrix:
+    def targets_matrix(self) -> xgb.DMatrix:
         """Return the matrix that a custom objective or metric is given. It may have no features."""
 
     def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:

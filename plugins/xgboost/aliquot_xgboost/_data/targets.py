@@ -155,8 +155,8 @@ class Targets:
     def for_intercept(self) -> xgb.DMatrix:
         """Return a matrix of the same intercept, which for many rows of classes has a row each."""
         label = self.label.reshape(-1)
-        is_plain = len(label) == len(self.label) >= _MANY_ROWS and self.group_sizes is None
-        if not (is_plain and 0 <= label.min() <= label.max() < _MANY_ROWS):
+        may_merge = len(label) == len(self.label) >= _MANY_ROWS and self.group_sizes is None
+        if not (may_merge and 0 <= label.min() <= label.max() < _MANY_ROWS):
             return replace(self, base_margin=None).without_features()
         classes = label.astype(np.intp)
         if (classes != label).any():

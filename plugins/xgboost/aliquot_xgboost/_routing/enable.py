@@ -49,7 +49,7 @@ def _patch_estimators(notes: Notes, estimators: Any) -> None:
     from aliquot_xgboost._routing.fit import routed_fit
 
     for owner in estimators.XGBModel, estimators.XGBClassifier, estimators.XGBRanker:
-        _patch(owner, "fit", routed_fit(owner, notes))
+        _patch(owner, "fit", routed_fit(owner, notes, saves_report=False))
 
 
 def _patch(owner: Any, name: str, patch: Any) -> None:

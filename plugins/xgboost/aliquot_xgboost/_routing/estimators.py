@@ -18,7 +18,7 @@ from aliquot_xgboost._routing.fit import routed_fit
 from aliquot_xgboost._routing.notes import Notes
 
 _FITS = {
-    owner: routed_fit(owner, Notes(silent=True))
+    owner: routed_fit(owner, Notes(silent=True), saves_report=True)
     for owner in (xgb.XGBModel, xgb.XGBClassifier, xgb.XGBRanker)
 }
 

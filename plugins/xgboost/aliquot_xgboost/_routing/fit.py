@@ -16,10 +16,10 @@ from aliquot.hosts import limit_threads
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import support
 from aliquot_xgboost._boosting.evals import EvalSet
-from aliquot_xgboost._boosting.job import Job
-from aliquot_xgboost._boosting.matrix_jobs import Call
+from aliquot_xgboost._boosting.matrix_calls import Call
 from aliquot_xgboost._boosting.params import thread_limit
 from aliquot_xgboost._boosting.trainer import Plan
+from aliquot_xgboost._boosting.training import Training
 from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
 from aliquot_xgboost._data.prepared import read_for_evaluation
 from aliquot_xgboost._data.targets import on_host
@@ -36,7 +36,7 @@ _FOR_EVALS = {
 
 class _Rows(NamedTuple):
     inputs: Inputs
-    first_row: xgb.DMatrix
+    one_row: xgb.DMatrix
     """It has the names, types and categories that XGBoost would give the columns."""
 
 
@@ -44,7 +44,9 @@ class _Declined(Exception):
     """The call is left to XGBoost. The message goes on from "because"."""
 
 
-def routed_fit(owner: type[xgb.XGBModel], notes: Notes) -> Callable[..., Any]:
+def routed_fit(
+    owner: type[xgb.XGBModel], notes: Notes, *, saves_report: bool
+) -> Callable[..., Any]:
     """Return the `fit` of a stock class, which settles the parameters as it always does."""
     ranks = owner.__name__ == "XGBRanker"
 
@@ -52,13 +54,13 @@ def routed_fit(owner: type[xgb.XGBModel], notes: Notes) -> Callable[..., Any]:
         arguments = {"params": params, "num_boost_round": num_boost_round, **rest}
         call = Call.of(arguments, notes.about("fit"))
         try:
-            job = _job(call, data, ranks)
+            training = _training(call, data, ranks)
         except _Declined as declined:
             reason = str(declined)
         except aliquot.AliquotError as error:
             reason = support.refusal(error)
         else:
-            return job.train(saves_report=notes.is_silent)
+            return training.train(saves_report=saves_report)
         matrix, evals = _host.matrices_of_fit(data)
         return call.leave_to_xgboost(reason, dtrain=matrix, evals=evals)
 
@@ -70,7 +72,7 @@ def _decline_for(reason: str | None) -> None:
         raise _Declined(reason)
 
 
-def _job(call: Call, data: dict[str, Any], ranks: bool) -> Job:
+def _training(call: Call, data: dict[str, Any], ranks: bool) -> Training:
     settings = call.settings()
     if isinstance(settings, str):
         raise _Declined(settings)
@@ -79,13 +81,11 @@ def _job(call: Call, data: dict[str, Any], ranks: bool) -> Job:
     has_types = data["feature_types"] and not (model is not None and _is_frame(data["X"]))
     _decline_for(support.reason_in_fit(has_types, data["feature_weights"] is not None))
     own = {"X": data["X"], "y": data["y"]} | {name: data[name] for name in _FOR_EVALS}
-    inputs, first_row = _rows_of(own, data, ranks)
-    _decline_for(
-        support.reason_in_first_row(first_row) or support.reason_in_model(model, first_row)
-    )
+    inputs, one_row = _rows_of(own, data, ranks)
+    _decline_for(support.reason_in_frame(one_row) or support.reason_in_model(model, one_row))
 
-    options = ReadOptions(first_row.missing, False, None, settings.threads, "cpu", None)
-    table = replace(Binning.of(inputs, options, settings.max_bin, first_row), first_row=first_row)
+    options = ReadOptions(one_row.missing, False, None, settings.threads, "cpu", None)
+    table = replace(Binning.of(inputs, options, settings.max_bin, one_row), one_row=one_row)
     _decline_for("the label is text" if table.targets.classes else None)
     evals = []
     for number, given in enumerate(_eval_sets(data)):
@@ -94,7 +94,7 @@ def _job(call: Call, data: dict[str, Any], ranks: bool) -> Job:
             evals.append(EvalSet(name, table))
             continue
         rows = _rows_of(given, data, ranks)
-        _decline_for(support.reason_in_evaluation_set(rows.first_row, first_row, name))
+        _decline_for(support.reason_in_evaluation_set(rows.one_row, one_row, name))
         evals.append(EvalSet(name, read_for_evaluation(rows.inputs, table, name)))
 
     with limit_threads(thread_limit(settings)):
@@ -103,7 +103,7 @@ def _job(call: Call, data: dict[str, Any], ranks: bool) -> Job:
             each.table.binned(table)  # a value that is refused is then still XGBoost's to judge
     host_matrices = functools.partial(_host.matrices_of_fit, data)
     plan = Plan(table, evals, call.options, host_matrices=host_matrices, announce=call.announce)
-    return Job(plan, call.arguments, thread_limit(settings))
+    return Training(plan, call.arguments, thread_limit(settings))
 
 
 def _is_frame(x: Any) -> bool:
@@ -132,7 +132,7 @@ def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> _Rows:
     try:  # these are XGBoost's and NumPy's own conversions, which refuse what `fit` would
         x, qid = _host.without_qid(x, given["qid"]) if ranks else (x, None)
         options = {"missing": data["missing"], "enable_categorical": data["enable_categorical"]}
-        first_row = xgb.DMatrix(x[:1], nthread=1, **options)
+        one_row = xgb.DMatrix(x[:1], nthread=1, **options)
         named = {"label": given["y"], "weight": given["sample_weight"], "qid": qid}
         named |= {"base_margin": given["base_margin"], "sizes": given["group"]}
         targets = {role: None if v is None else on_host(v) for role, v in named.items()}
@@ -144,4 +144,4 @@ def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> _Rows:
         raise _Declined(support.refusal(error)) from error
     _decline_for("it has both group and qid" if sizes is not None and qid is not None else None)
     _decline_for(None if is_sorted else "qid is not sorted")
-    return _Rows(Inputs(x, targets), first_row)
+    return _Rows(Inputs(x, targets), one_row)

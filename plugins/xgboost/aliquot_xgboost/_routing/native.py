@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from aliquot_xgboost import _host
-from aliquot_xgboost._boosting.matrix_jobs import Call, cv_on_matrix, train_on_matrix
+from aliquot_xgboost._boosting.matrix_calls import Call, cv_on_matrix, train_on_matrix
 from aliquot_xgboost._routing.notes import Notes
 
 

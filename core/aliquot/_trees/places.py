@@ -1,4 +1,4 @@
-"""Where a grower's kernels find the rows of a block, of a node, and of a job."""
+"""Where a grower's kernels find the rows and the sums of a block, of a node, and of a job."""
 
 from typing import Any
 

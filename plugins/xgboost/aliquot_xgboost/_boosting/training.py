@@ -13,7 +13,7 @@ from aliquot_xgboost._boosting.trainer import Evals, Plan
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Training:
     plan: Plan
     arguments: dict[str, Any]
     """The arguments of `xgb.train` or of `xgb.cv`, which run the rounds, but for the matrices."""
@@ -22,15 +22,15 @@ class Job:
     reason: str | None = None
     """Why XGBoost must grow the trees, if it must."""
 
-    def stand_ins(self) -> tuple[xgb.DMatrix, Evals]:
+    def loop_matrices(self) -> tuple[xgb.DMatrix, Evals]:
         """Return the matrices that XGBoost's loop is given."""
         if self.reason:
             return self.plan.matrices()
-        evals = [(each.table.stand_in, each.name) for each in self.plan.evals]
-        return self.plan.table.stand_in, evals
+        evals = [(each.table.loop_matrix, each.name) for each in self.plan.evals]
+        return self.plan.table.loop_matrix, evals
 
     def train(self, *, saves_report: bool) -> xgb.Booster:
-        training, evals = self.stand_ins()
+        training, evals = self.loop_matrices()
         arguments: dict[str, Any] = self.arguments | {"dtrain": training, "evals": evals}
         if self.reason:
             return left_alone(_host.stock_train(**arguments), arguments, self.reason)

@@ -12,10 +12,10 @@ from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import support
 from aliquot_xgboost._boosting.booster import GrowFolds
 from aliquot_xgboost._boosting.evals import EvalSet
-from aliquot_xgboost._boosting.job import Job, left_alone
 from aliquot_xgboost._boosting.params import split_off_search, thread_limit
 from aliquot_xgboost._boosting.state import GrowerOptions
 from aliquot_xgboost._boosting.trainer import Plan
+from aliquot_xgboost._boosting.training import Training, left_alone
 from aliquot_xgboost._data.dmatrix import MatrixTable
 
 
@@ -37,12 +37,13 @@ class Call:
     ) -> "Call":
         params, is_exact = split_off_search(arguments["params"])
         options = GrowerOptions(arguments.get("obj"), is_exact, seed)
-        return cls(arguments | {"params": params}, options, announce)
+        callbacks = list(arguments.get("callbacks") or ())  # they may come as an iterator
+        return cls(arguments | {"params": params, "callbacks": callbacks}, options, announce)
 
     def settings(self) -> _host.Settings | str:
         """Return the call's settings, or else why they leave it to XGBoost."""
         if self.arguments.get("num_boost_round") == 0:
-            return "there are no rounds"
+            return support.NO_ROUNDS
         try:
             settings = _host.Settings.expected(self.arguments["params"], self.model())
         except (TypeError, ValueError) as error:
@@ -67,7 +68,7 @@ def train_on_matrix(call: Call, *, saves_report: bool) -> xgb.Booster:
         plan = _plan(call, settings, call.arguments["dtrain"], call.arguments.get("evals") or [])
     if isinstance(plan, str):
         return call.leave_to_xgboost(plan)
-    return Job(plan, call.arguments, thread_limit(settings)).train(saves_report=saves_report)
+    return Training(plan, call.arguments, thread_limit(settings)).train(saves_report=saves_report)
 
 
 def cv_on_matrix(call: Call) -> Any:

@@ -1,0 +1,37 @@
+"""The unit of a tree's fixed-point pairs, and whether fixed point is precise enough for it."""
+
+import math
+
+from aliquot._jit.decorators import helper
+from aliquot._trees.draws import pilot_row
+from aliquot._trees.state import Grower
+
+_PILOT_ROWS = 512
+_FIXED_POINT_BITS = 30  # magnitudes sum to at most 2**30, which leaves an int32 one bit to spare
+_MAX_LOST_SHARE = 1 / 32
+
+
+@helper
+def unit_for(magnitude: float) -> float:
+    """A power of two keeps whole numbers, such as the hessians of squared error, exact."""
+    exponent = math.ceil(math.log2(max(magnitude, 2.0**-90))) - _FIXED_POINT_BITS
+    return math.exp2(float(exponent))
+
+
+@helper
+def loses_rows(grower: Grower, grad_sum: float, hess_sum: float) -> bool:
+    """Return whether many rows would round to nothing, though leaves of them could matter.
+
+    They cannot matter while one unit is far below the penalties that every leaf has to overcome.
+    """
+    penalty = grower.params.reg_lambda + grower.params.min_child_weight
+    fraction = min(2.0**-_FIXED_POINT_BITS, 1 / (1024 * grower.matrix.n_rows))
+    tiny_grad = grad_sum * fraction if grad_sum * fraction > math.sqrt(penalty) / 1024 else 0.0
+    tiny_hess = hess_sum * fraction if hess_sum * fraction > penalty / 1024 else 0.0
+    if not (tiny_grad or tiny_hess):
+        return False
+    n_lost = 0
+    for place in range(_PILOT_ROWS):
+        row = pilot_row(grower, place, _PILOT_ROWS)
+        n_lost += 0 < abs(grower.grad[row]) < tiny_grad or 0 < abs(grower.hess[row]) < tiny_hess
+    return n_lost > _MAX_LOST_SHARE * _PILOT_ROWS
