@@ -90,10 +90,10 @@ def records(cls: type[Struct], count: int) -> Any:
     return np.zeros(count, _record_type(cls))
 
 
-def aligned(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """Return a zeroed array that starts on a cache line, with room for a vector past its end."""
+def aligned(shape: int | tuple[int, ...], dtype: Any, *, zeroed: bool = True) -> NDArray[Any]:
+    """Return an array that starts on a cache line, with room for a vector past its end."""
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    room = np.zeros(size + 8 * CACHE_LINE, np.uint8)
+    room = (np.zeros if zeroed else np.empty)(size + 8 * CACHE_LINE, np.uint8)
     start = -room.ctypes.data % CACHE_LINE
     return np.ndarray(shape, dtype, room, start)
 

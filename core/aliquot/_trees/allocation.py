@@ -87,13 +87,15 @@ def _allocate_rows(grower: Any, pair: Any) -> None:
     n_threads = _FLOATING_POINT_JOBS if grower.is_floating_point else grower.team.size
     grower.n_blocks = min(-(-n_rows // (_BLOCK_ROWS * n_threads)) * n_threads, grower.n_segments)
     grower.stride = padded_rows(n_rows)
-    grower.rows = aligned((2, grower.stride), np.int32)
-    grower.pairs = aligned((2, grower.stride), pair)
+    grower.rows = aligned((2, grower.stride), np.int32, zeroed=False)
+    grower.pairs = aligned((2, grower.stride), pair, zeroed=False)
     grower.ranges = records(Range, grower.n_blocks * capacity)
     grower.lane_orders = _lane_orders()
     grower.magnitudes = np.zeros((grower.n_segments, 2))
     grower.leaf_of_row = aligned(grower.stride, np.int32)
-    grower.leaf_sums = aligned((grower.n_segments, capacity, LEAF_COPIES), np.complex128)
+    grower.leaf_sums = aligned(
+        (grower.n_segments, capacity, LEAF_COPIES), np.complex128, zeroed=False
+    )
 
 
 @functools.cache
@@ -127,7 +129,7 @@ def _allocate_histograms(grower: Any, pair: Any, budget: int) -> None:
     grower.max_batch_size = min(grower.n_slots // 4, _MAX_BATCH)
     grower.free_slots = np.empty(grower.n_slots, np.int32)
     grower.finalists = np.empty((grower.n_slots, MAX_FINALISTS), np.int32)
-    grower.histograms = aligned((grower.n_slots, layout.size), pair)
+    grower.histograms = aligned((grower.n_slots, layout.size), pair, zeroed=False)
 
     grower.parallelism = _JOBS_PER_THREAD * n_threads if n_threads > 1 else 1
     if grower.is_floating_point:

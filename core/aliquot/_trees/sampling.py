@@ -47,15 +47,17 @@ def measure_block(grower: Grower, block: int, thread: int) -> None:
     subsample = grower.params.subsample
     seed = random_bits(grower.seed, SUBSAMPLE)
     zero = splat(np.float32(0))
+    one = splat(np.float32(1))
     first, last = segments_of(grower, block)
     for segment in range(first, last):
         grad_sum = hess_sum = splat(0.0)
         for row in range(first_row_of(grower, segment), first_row_of(grower, segment + 1), LANES):
             if subsample < 1:
-                is_left_out = splat(subsample) <= uniform(seed, row)
-                store(grad, row, where(is_left_out, zero, load(grad, row)))
-                store(hess, row, where(is_left_out, zero, load(hess, row)))
-            factor = load(factors, row) if address_of(factors) else splat(np.float32(1))
+                # A product, since LLVM would turn a choice into a masked store, which is slow.
+                kept = where(splat(subsample) <= uniform(seed, row), zero, one)
+                store(grad, row, load(grad, row) * kept)
+                store(hess, row, load(hess, row) * kept)
+            factor = load(factors, row) if address_of(factors) else one
             grad_sum += convert(absolute(load(grad, row) * factor), np.float64)
             hess_sum += convert(absolute(load(hess, row) * factor), np.float64)
         grower.magnitudes[2 * segment] = total(grad_sum)

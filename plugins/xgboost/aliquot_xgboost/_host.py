@@ -391,6 +391,49 @@ def stored_values(matrix: xgb.DMatrix) -> StoredValues:
     return StoredValues(*parts, (matrix.num_row(), matrix.num_col()))
 
 
+class InfoWatch:
+    """Tells whether one of a matrix's arrays, such as its labels, has changed.
+
+    A getter copies the array and takes 25 microseconds, which is much of a small table's round.
+    From 3.5, XGBoost also says where the array lies, so that it can be compared in place.
+    """
+
+    def __init__(self, matrix: xgb.DMatrix, field: str) -> None:
+        self._matrix = matrix
+        self._field = field
+        self._place = b""
+        self._view: NDArray[Any] = np.empty(0)
+        self._seen = self._read().copy()
+
+    def has_changed(self) -> bool:
+        """Return whether the array differs from what it was at the last call."""
+        current = self._read()
+        if current.shape == self._seen.shape and (
+            not current.size or (current == self._seen).all()
+        ):
+            return False
+        self._seen = current.copy()
+        return True
+
+    def _read(self) -> NDArray[Any]:
+        matrix = self._matrix
+        if _VERSION < (3, 5):
+            read = matrix.get_uint_info if self._field == "group_ptr" else matrix.get_float_info
+            return read(self._field)
+        core: Any = xgb.core
+        place = ctypes.c_char_p()
+        field = self._field.encode()
+        core._check_call(core._LIB.XGDMatrixGetInfoRef(matrix.handle, field, ctypes.byref(place)))
+        if place.value != self._place:
+            self._place = place.value or b""
+            interface = json.loads(self._place)
+            interface |= {name: tuple(interface[name]) for name in ("data", "shape", "strides")}
+            is_empty = 0 in interface["shape"]
+            owner = types.SimpleNamespace(__array_interface__=interface)
+            self._view = np.empty(0) if is_empty else np.asarray(owner)
+        return self._view
+
+
 def sketch_when_asked(matrix: xgb.DMatrix, max_bin: int) -> None:
     """Let `get_quantile_cut` answer as it does once XGBoost has trained on the matrix."""
     owner = weakref.ref(matrix)

@@ -45,7 +45,7 @@ class MatrixTable:
         self._max_bin = max_bin
         self._caller = threading.current_thread()
         self._kept = _kept.setdefault(matrix, _Kept())
-        self._stored = self._stored_targets()
+        self._watches = [_host.InfoWatch(matrix, name) for name in ("label", "weight", "group_ptr")]
         self.targets = Targets.of_matrix(matrix)
 
     @cached_property
@@ -105,10 +105,9 @@ class MatrixTable:
         return self._kept.intercepts[key]
 
     def reread_targets(self) -> bool:
-        stored = self._stored_targets()
-        if all(map(np.array_equal, stored, self._stored)):
+        changes = [watch.has_changed() for watch in self._watches]
+        if not any(changes):
             return False
-        self._stored = stored
         self.targets = Targets.of_matrix(self._matrix)
         return True
 
@@ -117,10 +116,6 @@ class MatrixTable:
 
     def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
         return self._matrix
-
-    def _stored_targets(self) -> list[NDArray[Any]]:
-        matrix = self._matrix
-        return [matrix.get_label(), matrix.get_weight(), matrix.get_uint_info("group_ptr")]
 
     def _batches(self, width: int) -> Iterator[NDArray[np.float32]]:
         """Yield the values. Any columns that the matrix lacks at the end are missing."""
