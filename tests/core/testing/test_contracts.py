@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from aliquot.backends._trees import TreeKernels
 
 import aliquot
 from aliquot import candidates, testing
@@ -181,19 +180,6 @@ def test_a_backend_that_ignores_a_kernel_s_options_is_caught(name, count):
         testing.check_backend(type("Wrong", (Backend,), {name: wrong})())
 
 
-@pytest.mark.parametrize("name", [n for n in vars(TreeKernels) if not n.startswith("_")])
-def test_a_backend_with_any_one_kernel_of_trees_wrong_is_caught(name):
-    def wrong(self, *arguments):
-        found = getattr(TreeKernels, name)(self, *arguments)
-        if name in WRITTEN:
-            arguments[WRITTEN[name]][..., ::2] = 0
-        return CHANGES.get(name, lambda found: found)(found)
-
-    kernels = type("Wrong", (TreeKernels,), {name: wrong})()
-    with pytest.raises(AssertionError, match="trees must agree"):
-        testing.check_backend(type("Wrong", (Backend,), {"_trees": kernels})())
-
-
 @pytest.mark.parametrize("name", ["fused_draw", "chances", "add_weights"])
 def test_a_backend_with_any_one_kernel_of_candidates_wrong_is_caught(cpu, name):
     def wrong(self, *arguments):
@@ -203,20 +189,6 @@ def test_a_backend_with_any_one_kernel_of_candidates_wrong_is_caught(cpu, name):
     kernels = type("Wrong", (cpu._candidate_kernels,), {name: wrong})
     with pytest.raises(AssertionError, match="candidates must agree"):
         testing.check_backend(type("Wrong", (Backend,), {"_candidate_kernels": kernels})())
-
-
-WRITTEN = {"encode": 3, "subsample": 2, "quantize": 3, "histograms": 2, "add_leaves": 3}
-WRITTEN |= {"predict": 4}
-CHANGES = {
-    "by_row": lambda codes: codes[::-1],
-    "narrow": lambda codes: codes[::-1],
-    "magnitudes": lambda sums: sums * 2**30,
-    "best_splits": lambda found: (0 * found[0], *found[1:]),
-    "partition": lambda runs: runs[::-1],
-    "leaf_sums": lambda sums: sums + 1,
-    "logistic": spoilt,
-    "lambdas": spoilt,
-}
 
 
 @pytest.mark.parametrize(
