@@ -359,6 +359,14 @@ def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
         booster.predict(matrix, training=True, validate_features=False)
 
 
+def training_margins(booster: xgb.Booster, matrix: xgb.DMatrix) -> NDArray[np.float32]:
+    """Return the margins that the next round starts from.
+
+    Before 3.5, a model with no trees puts its intercept through the link only while it trains.
+    """
+    return booster.predict(matrix, output_margin=True, training=not booster.num_boosted_rounds())
+
+
 def boost_nothing(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
     """Add a round of trees that predict 0. The model then has the matrix's categories."""
     booster.update(matrix, 0, lambda margin, _: (np.zeros_like(margin), np.ones_like(margin)))

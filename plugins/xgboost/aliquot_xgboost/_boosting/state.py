@@ -62,7 +62,7 @@ class BoostingState:
                 if intercept and settings.fits_intercept:
                     self.model.set_intercept(intercept)
                 self.model.load_into(booster)
-            intercepts = booster.predict(table.placeholder, output_margin=True).reshape(1, -1)
+            intercepts = _host.training_margins(booster, table.placeholder).reshape(1, -1)
         margins_of = partial(_starting_margins, booster, first_round, intercepts)
         seed = settings.seed if options.seed is None else options.seed
         self._boosting = Boosting(table.binned(table), margins_of(table), seed)
