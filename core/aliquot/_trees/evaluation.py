@@ -17,7 +17,6 @@ from aliquot._trees.targets import TASK_ROWS, Labels, Predictions, Queries
 Metric = Callable[[], float]
 """Returns the metric of the margins as they are now."""
 
-_DEFAULT_TOP = 32  # XGBoost's `ndcg` is `ndcg@32`
 _BUCKET_ROWS = 4096
 _MAX_BUCKETS = 256
 
@@ -61,9 +60,12 @@ class AreaScoring(Scoring):
 
 
 def metric_named(
-    name: str, transform: Transform, margins: NDArray[np.float32], labels: Labels
+    name: str, transform: Transform, margins: NDArray[np.float32], labels: Labels, ndcg_top: int
 ) -> Metric | None:
-    """Return a metric of these margins, or `None` if it or this use of it is not compiled."""
+    """Return a metric of these margins, or `None` if it or this use of it is not compiled.
+
+    `ndcg_top` is the number of ranks that `ndcg` counts when its name gives none.
+    """
     n_rows, n_targets = labels.values.shape
     if not n_rows or (labels.weights is not None and not labels.weights.any()):
         return None
@@ -75,7 +77,7 @@ def metric_named(
         return None
     if ranking := re.fullmatch(r"ndcg(?:@([1-9]\d*))?(-?)", name):
         top, minus = ranking.groups()
-        return _ndcg(int(top or _DEFAULT_TOP), bool(minus), transform, margins, labels)
+        return _ndcg(int(top or ndcg_top), bool(minus), transform, margins, labels)
     if labels.query_sizes is not None:
         return None
     if name == "auc":

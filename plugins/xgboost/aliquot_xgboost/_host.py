@@ -47,6 +47,9 @@ CAPPED_GAIN_HAS_ALPHA = _VERSION >= (3, 4)
 GARBLES_NAMES = _VERSION < (3, 4)
 """Whether pandas' categories are cut from their UTF-8 by their lengths in characters."""
 
+NDCG_TOP = 32 if _VERSION < (3, 5) else 2**31 - 1
+"""The number of a query's ranks that the metric `ndcg` counts."""
+
 GROWS_AS_TESTED = _VERSION <= (3, 5)
 """Whether tests have shown that aliquot grows the trees that this XGBoost does."""
 

@@ -354,3 +354,16 @@ def test_many_rows_of_classes_have_xgboosts_intercept(objective, weighted):
     configs = (json.loads(run(params, rows, 1).save_config()) for run in (grown, xgb.train))
     scores = (json.loads(each["learner"]["learner_model_param"]["base_score"]) for each in configs)
     np.testing.assert_allclose(*scores, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("has_custom_objective", [False, True])
+@pytest.mark.parametrize("objective", ["binary:logistic", "count:poisson", "reg:gamma"])
+def test_the_first_round_starts_from_the_margin_of_the_intercept(objective, has_custom_objective):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 50, (2000, 3))
+    y = x[:, 0] > 47 if objective.startswith("binary") else 50 + rng.poisson(x[:, 0])
+    rows, params = xgb.DMatrix(x, y), {"objective": objective, "max_depth": 1}
+    obj = (lambda margin, _: (margin - y, np.ones(len(y)))) if has_custom_objective else None
+    expected = xgb.train(params, rows, 3, obj=obj).predict(rows, output_margin=True)
+    found = reloaded(grown(params, rows, 3, obj=obj)).predict(rows, output_margin=True)
+    assert found == pytest.approx(expected, rel=1e-4, abs=1e-4)

@@ -111,19 +111,26 @@ def test_an_odd_evaluation_set_is_scored_as_stock_scores_it(kind):
 
 
 @pytest.mark.parametrize("call", ["fit", "train"])
-def test_an_unseen_category_in_an_evaluation_set_is_refused_as_by_stock(call):
+def test_an_unseen_category_in_an_evaluation_set_is_treated_as_by_stock(call):
+    """The newest XGBoost refuses it, and 3.2 scores it."""
     held = X.assign(town=X.town.cat.rename_categories({"Oslo": "Bergen"}))
 
-    def run():
+    def log():
         if call == "fit":
-            return xgb.XGBRegressor(enable_categorical=True).fit(X, Y, eval_set=[(held, Y)])
+            model = xgb.XGBRegressor(enable_categorical=True)
+            return model.fit(X, Y, eval_set=[(held, Y)]).evals_result()
         rows, other = (xgb.DMatrix(each, Y, enable_categorical=True) for each in (X, held))
-        return xgb.train(PARAMS, rows, evals=[(other, "held")])
+        xgb.train(PARAMS, rows, evals=[(other, "held")], evals_result=(found := {}))
+        return found
 
-    with pytest.raises(ValueError, match="Bergen") as stock:
-        run()
-    with enable(), pytest.raises(stock.type, match="Bergen"):
-        run()
+    def outcome():
+        try:
+            return log()
+        except ValueError as error:
+            return type(error), "Bergen" in str(error)
+
+    ours, theirs = both(outcome)
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("extra", [{}, {"eval_metric": ["auc", "mae"], "base_score": 0.3}], ids=str)

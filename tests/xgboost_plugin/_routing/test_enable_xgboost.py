@@ -37,7 +37,7 @@ TAKEN = {
     "an objective": ({"max_depth": 2}, frame, {"obj": squared_error}),
     "a limit on leaves": (PARAMS | {"max_leaves": 3}, frame, {}),
     "categories without names": (
-        PARAMS,
+        PARAMS | {"min_child_weight": 1.1},  # four rows weigh 0.9999995, which rounds to 1
         lambda: xgb.DMatrix(NUMBERS, Y, feature_types=["q", "c"], enable_categorical=True),
         {},
     ),

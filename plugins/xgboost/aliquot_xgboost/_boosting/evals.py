@@ -78,12 +78,13 @@ def _compiled_metrics(
     """Return a set's metrics by name, or `None` if any of them is not compiled."""
     if settings.objective not in TRANSFORMS or not table.targets.fit_rows:
         return None
+    transform = TRANSFORMS[settings.objective]
     metrics = []
     for config in settings.metrics:
         if config.get("lambdarank_param", {}).get("ndcg_exp_gain") == "0":
             return None
         name = config["name"]
-        metric = metric_named(name, TRANSFORMS[settings.objective], margins, table.targets.labels)
+        metric = metric_named(name, transform, margins, table.targets.labels, _host.NDCG_TOP)
         if metric is None:
             return None
         metrics.append((name, metric))
