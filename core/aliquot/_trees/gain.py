@@ -50,21 +50,26 @@ def leaf_score(params: TreeParams, grad: float, hess: float) -> float:
 
 
 @helper
-def _leaf_scores(params: TreeParams, grad: Any, hess: Any) -> Any:
-    """This is `leaf_score` for sixteen leaves."""
-    curvature = hess + splat(params.reg_lambda)
-    pull = maximum(absolute(grad) - splat(params.reg_alpha), splat(np.float32(0)))
-    size = minimum(pull / curvature, splat(params.max_delta_step or _LARGEST))
-    return size * (pull + pull - curvature * size)
-
-
-@helper
 def _scores_beyond(params: TreeParams, weight: Any, grad: Any, hess: Any) -> Any:
     """Return what sixteen leaves would save if they started from their parent's `weight`.
 
-    With only `reg_lambda` as a penalty, two children's such scores exceed their split's gain by
-    `reg_lambda * weight**2`. That takes no difference of large scores, which float32 would ruin.
+    Two children's such scores exceed their split's gain by the penalty on one leaf of that weight.
+    That takes no difference of large scores, which float32 would ruin.
     """
+    curvature = hess + splat(params.reg_lambda)
+    alpha = splat(params.reg_alpha)
+    zero = splat(np.float32(0))
+    pull = maximum(absolute(grad) - alpha, zero)
+    size = minimum(pull / curvature, splat(params.max_delta_step or _LARGEST))
+    own = where(grad <= zero, size, zero - size)
+    start = splat(weight)
+    slope = fma(start + own, curvature, grad + grad)
+    return (start - own) * slope + (alpha + alpha) * (absolute(start) - size)
+
+
+@helper
+def _plain_scores_beyond(params: TreeParams, weight: Any, grad: Any, hess: Any) -> Any:
+    """This is `_scores_beyond` without `reg_alpha` and `max_delta_step`."""
     curvature = hess + splat(params.reg_lambda)
     residual = fma(splat(weight), curvature, grad)
     return residual * (residual / curvature)
@@ -100,20 +105,18 @@ def _fixed_point_gains(extra: Any, sums: Any, count: int, parent: Parent, grower
     min_hess = splat(max(params.min_child_weight, _SMALLEST))
     has_only_lambda = params.reg_alpha == 0 and params.max_delta_step == 0
     weight = parent.weight
-    cost = splat(
-        params.reg_lambda * weight * weight if has_only_lambda else np.float32(parent.score)
-    )
+    cost = splat(np.float32((params.reg_lambda * abs(weight) + 2 * params.reg_alpha) * abs(weight)))
     best = zero = splat(np.float32(0))
     for at in range(0, count, LANES):
         grad, hess, other_grad, other_hess = load_sides(parent.total, sums, at, extra)
         hess *= hess_unit
         other_hess *= hess_unit
         if has_only_lambda:
+            score = _plain_scores_beyond(params, weight, grad * grad_unit, hess)
+            score += _plain_scores_beyond(params, weight, other_grad * grad_unit, other_hess)
+        else:
             score = _scores_beyond(params, weight, grad * grad_unit, hess)
             score += _scores_beyond(params, weight, other_grad * grad_unit, other_hess)
-        else:
-            score = _leaf_scores(params, grad * grad_unit, hess)
-            score += _leaf_scores(params, other_grad * grad_unit, other_hess)
         gain = where(min_hess <= minimum(hess, other_hess), score - cost, zero)
         gain = where(gain <= splat(_LARGEST), gain, zero)
         if at + LANES > count:

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xgboost as xgb
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import aliquot
@@ -87,6 +87,7 @@ def test_every_objective_gives_xgboosts_model(objective, extra):
 
 @pytest.mark.slow
 @settings(max_examples=30)
+@example({"max_delta_step": 0.9, "lambda": 0, "base_score": 3})  # a tiny gain beside huge scores
 @given(
     st.fixed_dictionaries(
         {},
