@@ -6,7 +6,7 @@ python benchmarks/estimators.py [--only JOB ...] [--tables TABLE ...]
 import argparse
 import contextlib
 import logging
-import os
+import re
 import statistics
 import subprocess
 import sys
@@ -137,6 +137,7 @@ rng = np.random.default_rng(0)
 x = rng.standard_normal(({rows}, {columns}), np.float32)
 y = x[:, 0] * x[:, 1] + x[:, 2] + rng.standard_normal({rows}, np.float32) > 0
 {call}
+print(open("/proc/self/status").read())
 """
 CALLS = {
     "fit": "xgb.XGBClassifier(n_estimators={rounds}).fit(x, y)",
@@ -154,13 +155,10 @@ PROCESSES = [
 
 
 def run_process(code):
-    """Return a new process's seconds and peak memory in megabytes."""
+    """Return a new process's seconds and peak megabytes. `ru_maxrss` would count the parent's."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1000
+    status = subprocess.check_output([sys.executable, "-c", code], stderr=subprocess.DEVNULL)
+    return time.perf_counter() - started, int(re.search(rb"VmHWM:\s*(\d+)", status)[1]) / 1000
 
 
 def print_processes():
