@@ -55,10 +55,10 @@ def by_lightgbm(problem, params, rounds):
 SIDES = {"XGBoost": by_xgboost, "aliquot": by_aliquot, "LightGBM": by_lightgbm}
 
 
-def measure(name, extra, sides):
+def measure(name, extra, sides, least_seeds):
     """Return the table's shape, and each side's seconds and test loss for each seed.
 
-    There are as many seeds as fit in a fixed time of XGBoost's, but three unless it is very slow.
+    There are as many seeds as fit in a fixed time of XGBoost's, but only one if it is very slow.
     """
     whole = PANEL[name]()
     params = whole.params | {"eta": ETA} | extra
@@ -74,7 +74,8 @@ def measure(name, extra, sides):
             predict = SIDES[side](problem, params | {"seed": seed}, ROUNDS)
             runs[side].append((time.perf_counter() - started, test.loss(predict(test.x))))
         fastest = min(seconds for seconds, _ in runs["XGBoost"])
-        n_seeds = 1 if fastest > 100 else min(max(int(SECONDS_FOR_SEEDS / fastest), 3), MOST_SEEDS)
+        affordable = min(int(SECONDS_FOR_SEEDS / fastest), MOST_SEEDS)
+        n_seeds = 1 if fastest > 100 else max(affordable, least_seeds)
         seed += 1
     return {"shape": problem.x.shape, "share": by_aliquot.share, "runs": runs}
 
@@ -140,6 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", default=list(PANEL))
     parser.add_argument("--plot", help="where to draw each table's speed-up")
     parser.add_argument("--params", type=json.loads, default={}, help="more, for every side")
+    parser.add_argument("--seeds", type=int, default=3, help="the least number for each table")
     parser.add_argument("--no-peer", action="store_true", help="leave LightGBM out")
     parser.add_argument("--results", type=Path, default=datasets.CACHE / f"{time.time():.0f}.json")
     given = parser.parse_args()
@@ -149,7 +151,7 @@ if __name__ == "__main__":
     kept = json.loads(given.results.read_text()) if given.results.exists() else {}
     for name in given.tables:
         if name not in kept:
-            kept[name] = isolated(measure, name, given.params, sides)
+            kept[name] = isolated(measure, name, given.params, sides, given.seeds)
             given.results.write_text(json.dumps(kept))
     results = {name: kept[name] for name in given.tables}
     print_results(results, sides)
