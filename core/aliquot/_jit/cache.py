@@ -1,8 +1,10 @@
 """Machine code on disk. A cache that is damaged, stale or full costs only time."""
 
 import functools
+import os
 import sys
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +16,27 @@ from aliquot._files import atomic_write
 PACKAGE = Path(__file__).parents[1]
 
 _CHECKSUM_BYTES = 4
+
+
+def cached(file_name: str, make: Callable[[], bytes]) -> bytes:
+    """Return what `make` did in an earlier process, or else call it and keep the result."""
+    paths = [folder / file_name for folder in cache_folders()]
+    for path in paths:
+        if stored := read_code(path, file_name):
+            return stored
+    made = make()
+    for path in paths:
+        if write_code(path, file_name, made):
+            break
+    return made
+
+
+def cache_folders() -> list[Path]:
+    """Return where code may be kept, in the order in which Numba chooses for its own."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "aliquot")]
+    users_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return [PACKAGE / "__pycache__", Path(users_cache, "aliquot")]
 
 
 def read_code(path: Path, key: str) -> bytes | None:

@@ -11,10 +11,9 @@ import hashlib
 import importlib
 import os
 import threading
-from pathlib import Path
 from typing import Any
 
-from aliquot._jit.cache import PACKAGE, announce_compiling, read_code, write_code
+from aliquot._jit.cache import announce_compiling, cache_folders, cached, read_code
 from aliquot._jit.structs import Struct
 from aliquot._locks import hold_over_fork
 
@@ -62,7 +61,7 @@ def preload_kernels() -> None:
     def preload() -> None:
         with _loading:
             suffix = f".{_processor()}.kernel"
-            for path in (path for folder in _cache_folders() for path in folder.glob(f"*{suffix}")):
+            for path in (path for folder in cache_folders() for path in folder.glob(f"*{suffix}")):
                 key = path.name.removesuffix(suffix)
                 if key not in _loaded and (code := read_code(path, path.name)):
                     _loaded[key] = Kernel(code)
@@ -71,17 +70,7 @@ def preload_kernels() -> None:
 
 
 def _cached_or_compiled(name: str, takes: type[Struct]) -> bytes:
-    file_name = f"{name}.{takes.__name__}.{_processor()}.kernel"
-    paths = [folder / file_name for folder in _cache_folders()]
-    for path in paths:
-        if code := read_code(path, file_name):
-            return code
-    announce_compiling()
-    code = _compile(name, takes)
-    for path in paths:
-        if write_code(path, file_name, code):
-            break
-    return code
+    return cached(f"{name}.{takes.__name__}.{_processor()}.kernel", lambda: _compile(name, takes))
 
 
 def _compile(name: str, takes: type[Struct]) -> bytes:
@@ -90,20 +79,13 @@ def _compile(name: str, takes: type[Struct]) -> bytes:
     from aliquot._jit.decorators import NATIVE_OPTIONS
     from aliquot._jit.pointers import StructPointer
 
+    announce_compiling()
     module, _, function_name = name.rpartition(".")
     function = getattr(importlib.import_module(f"aliquot.{module}"), function_name)
     signature = StructPointer(takes), numba.int64, numba.int64
     compiled: Any = numba.njit(signature, **NATIVE_OPTIONS)(function).overloads[signature]
     _, _, (object_code, _) = compiled.library.serialize_using_object_code()
     return b"\0".join([compiled.fndesc.mangled_name.encode(), object_code])
-
-
-def _cache_folders() -> list[Path]:
-    """Return where code may be kept, in the order in which Numba chooses for its own."""
-    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return [Path(chosen, "aliquot")]
-    users_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return [PACKAGE / "__pycache__", Path(users_cache, "aliquot")]
 
 
 @functools.cache

@@ -99,6 +99,12 @@ def pointer_to(context: Any, builder: Any, signature: Any, address: Any, dtype: 
     return convert(address, context.get_value_type(signature.return_type))
 
 
+@instruction(lambda pointer, address: pointer)
+def pointer_like(context: Any, builder: Any, signature: Any, pointer: Any, address: Any) -> Any:
+    """Read an address that is given as a number as a pointer of another's type."""
+    return builder.inttoptr(address, pointer.type)
+
+
 @instruction(lambda pointer: types.int64)
 def address_of(context: Any, builder: Any, signature: Any, pointer: Any) -> Any:
     """Return a pointer as a number, which is 0 for a field that was given `None`."""

@@ -27,6 +27,7 @@ class PointerTo:
 Int32 = Annotated[int, ctypes.c_int32]
 Float32 = Annotated[Any, ctypes.c_float]
 Bytes = Annotated[Any, PointerTo(np.uint8)]
+UInt16s = Annotated[Any, PointerTo(np.uint16)]
 Int32s = Annotated[Any, PointerTo(np.int32)]
 Int64s = Annotated[Any, PointerTo(np.int64)]
 Float32s = Annotated[Any, PointerTo(np.float32)]

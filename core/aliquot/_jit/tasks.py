@@ -8,6 +8,7 @@ that has not come.
 import sys
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -23,11 +24,18 @@ _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _KERNEL = types.none, (types.int64,) * 3
 
 
-@routine
+@helper
 def run_tasks(team: Team, function: int, argument: int, n_tasks: int) -> None:
     """Call the kernel at the address `function` for each task, and wait until all are done."""
-    if team.size == 1 or n_tasks == 1:
-        for task in range(n_tasks):
+    run_task_range(team, function, argument, np.int64(0), np.int64(n_tasks))
+
+
+@routine
+def run_task_range(team: Team, function: int, argument: int, start: Any, stop: Any) -> None:
+    """This is `run_tasks` for the tasks from `start` up to `stop`."""
+    n_tasks = stop - start
+    if team.size == 1 or n_tasks <= 1:
+        for task in range(start, stop):
             call(function, argument, task, 0)
         return
     team.function = function
@@ -35,8 +43,8 @@ def run_tasks(team: Team, function: int, argument: int, n_tasks: int) -> None:
     atomic_write(team.unfinished, n_tasks)
     for thread in range(team.size):
         queue = team.queues + thread * QUEUE_WORDS
-        first = -(-n_tasks * thread // team.size)
-        queue[1] = -(-n_tasks * (thread + 1) // team.size)
+        first = start - (-n_tasks * thread // team.size)
+        queue[1] = start - (-n_tasks * (thread + 1) // team.size)
         atomic_write(queue, queue[1] - first)
     _work(team, 0)
     idle_turns = 0
@@ -45,9 +53,9 @@ def run_tasks(team: Team, function: int, argument: int, n_tasks: int) -> None:
         _wait(idle_turns)
 
 
-def run_posted(team: Team, n_tasks: int, thread: int) -> None:
+def run_posted(team: Team, stop: int, thread: int) -> None:
     """Run the kernel that Python has named in the team's fields."""
-    run_tasks(team, team.function, team.argument, n_tasks)
+    run_task_range(team, team.function, team.argument, team.first_task, stop)
 
 
 def serve(team: Team, task: int, thread: int) -> None:
@@ -93,6 +101,14 @@ def call(context: Any, builder: Any, signature: Any, function: Any, *arguments: 
     callee = builder.inttoptr(function, context.call_conv.get_function_type(*_KERNEL).as_pointer())
     context.call_conv.call_function(builder, callee, *_KERNEL, arguments)
     return context.get_dummy_value()
+
+
+@instruction(lambda function, arguments: types.int32)
+def call_c(context: Any, builder: Any, signature: Any, function: Any, arguments: Any) -> Any:
+    """Call the C function at an address with a tuple of int64, and return its `int`."""
+    words = cgutils.unpack_tuple(builder, arguments)
+    kind = ir.FunctionType(ir.IntType(32), [word.type for word in words])
+    return builder.call(builder.inttoptr(function, kind.as_pointer()), words)
 
 
 @instruction(lambda unused: types.none)

@@ -30,6 +30,7 @@ class Team(Struct):
     function: int
     """The address of the kernel whose tasks are being shared."""
     argument: int
+    first_task: int
     queues: Int64s
     """For each thread, how many tasks nobody has claimed, and the number after its last task."""
     unfinished: Int64s
@@ -44,11 +45,13 @@ class Team(Struct):
         vars(team)["workers"] = {}
         return team
 
-    def run(self, kernel: Kernel, argument: Struct, n_tasks: int) -> None:
-        """Run the tasks numbered below `n_tasks`, on all the threads."""
+    def run(self, kernel: Kernel, argument: Struct, n_tasks: int, first_task: int = 0) -> None:
+        """Run so many tasks, which are numbered from `first_task`, on all the threads."""
         self.function = kernel.address
         self.argument = ctypes.addressof(argument)
-        self.lead(load_kernel("_jit.tasks.run_posted", Team), self, n_tasks, wake=n_tasks > 1)
+        self.first_task = first_task
+        run_posted = load_kernel("_jit.tasks.run_posted", Team)
+        self.lead(run_posted, self, first_task + n_tasks, wake=n_tasks > 1)
 
     def lead(self, kernel: Kernel, argument: Struct, task: int = 0, *, wake: bool = True) -> None:
         """Run a kernel that hands out tasks to this team itself."""

@@ -8,28 +8,42 @@ only when their machine code is not in the cache.
 from aliquot._jit.native import preload_kernels
 from aliquot._trees.boosting import ENOUGH_ROWS, Boosting, RowSampling
 from aliquot._trees.cuts import MAX_BINS, Cuts, find_cuts
+from aliquot._trees.encoding import MAX_ALL_ROWS, MAX_ROWS, Encoder
 from aliquot._trees.evaluation import Metric, Transform, metric_named
-from aliquot._trees.matrix import MAX_ROWS, BinnedMatrix
-from aliquot._trees.objectives import OBJECTIVES, Objective, ObjectiveOptions
+from aliquot._trees.matrix import BinnedMatrix
+from aliquot._trees.objectives import (
+    OBJECTIVES,
+    ObjectiveOptions,
+    RankingObjective,
+    objective_named,
+)
 from aliquot._trees.params import TreeParams
+from aliquot._trees.shard import Shard
+from aliquot._trees.storage import CAN_PAGE
+from aliquot._trees.survey import survey_dense, survey_sparse
 from aliquot._trees.targets import Labels
-from aliquot._trees.tree import Forest, Tree
+from aliquot._trees.tree import NO_COLUMN, RoundShape, Tree
 from aliquot._trees.values import Values, densify
 
 __all__ = [
+    "CAN_PAGE",
     "ENOUGH_ROWS",
+    "MAX_ALL_ROWS",
     "MAX_BINS",
     "MAX_ROWS",
+    "NO_COLUMN",
     "OBJECTIVES",
     "BinnedMatrix",
     "Boosting",
     "Cuts",
-    "Forest",
+    "Encoder",
     "Labels",
     "Metric",
-    "Objective",
     "ObjectiveOptions",
+    "RankingObjective",
+    "RoundShape",
     "RowSampling",
+    "Shard",
     "Transform",
     "Tree",
     "TreeParams",
@@ -37,5 +51,8 @@ __all__ = [
     "densify",
     "find_cuts",
     "metric_named",
+    "objective_named",
     "preload_kernels",
+    "survey_dense",
+    "survey_sparse",
 ]

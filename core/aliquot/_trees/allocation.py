@@ -11,10 +11,12 @@ from aliquot._jit.structs import aligned, records
 from aliquot._jit.team import Team
 from aliquot._trees.layout import Layout
 from aliquot._trees.matrix import padded_rows
+from aliquot._trees.params import TreeParams
 from aliquot._trees.state import (
     LEAF_COPIES,
     MAX_FINALISTS,
     TABLE_STRIDE,
+    Bounds,
     FixedPointGrower,
     FloatingPointGrower,
     Grower,
@@ -25,77 +27,108 @@ from aliquot._trees.state import (
 )
 from aliquot._trees.tree import Node
 
-_HISTOGRAM_BYTES = 96 << 20  # nodes beyond this give up their slots, and their children cost more
 _VECTOR_LANES = 16
 _SORTING_WORDS = 5  # the int64 that `categorical.SortingRoom` takes for each code
 _MAX_BATCH = 256
 _BLOCK_ROWS = 32_768  # a block's columns and lists then stay in the cache during a level
 _SEGMENT_ROWS = 4096
 _MAX_SEGMENTS = 256
-_MAX_SEGMENT_NODES = 1 << 19  # trees with very many nodes have fewer segments, to bound memory
+_MAX_SEGMENT_SUMS = 1 << 19  # trees with very many nodes have fewer segments, to bound memory
 _JOBS_PER_THREAD = 2
+_MIN_JOB_ROWS = 768  # with fewer, folding and merging a job's sums costs more than sharing saves
 _FLOATING_POINT_JOBS = 16  # floating-point sums must be parted alike on any number of threads
 
 
-def new_grower(team: Team, layout: Layout, n_growers: int = 1, **shared: Any) -> Grower:
+def new_grower(team: Team, layout: Layout, histogram_bytes: int, **shared: Any) -> Grower:
     """Allocate a grower. `shared` has its `matrix`, `params`, `gradients` and `forest`."""
     kind: type[Grower] = FloatingPointGrower if shared["is_floating_point"] else FixedPointGrower
     pair = np.complex128 if shared["is_floating_point"] else np.int64
-    grower = kind(team=team, layout=layout, **shared)
-    grower.steps = _load_steps(grower)
+    grower = kind(team=team, layout=layout, n_outputs=shared["forest"].leaf_size, **shared)
+    _divide_rows(grower)
     _allocate_rows(grower, pair)
     _allocate_nodes(grower)
-    _allocate_histograms(grower, pair, _HISTOGRAM_BYTES // n_growers)
+    _allocate_histograms(grower, pair, histogram_bytes)
+    _allocate_jobs(grower, pair)
+    adapt_grower(grower, grower.params)
     return grower
 
 
-def _load_steps(grower: Grower) -> Steps:
-    """A kernel that touches no pair is compiled for `Grower`, and serves both of its subclasses."""
+def adapt_grower(grower: Grower, params: TreeParams) -> None:
+    """Give a grower new parameters, and the kernels that they and its gradients need."""
+    grower.params = params
+    n_columns = grower.matrix.n_columns
+    grower.column_room_size = max(2 * n_columns, params.interaction_words)
+    grower.column_room = np.empty((grower.team.size, grower.column_room_size), np.int64)
 
-    def address(name: str, takes: type[Grower] | None = None) -> int:
-        return load_kernel(f"_trees.{name}", takes or type(grower)).address
+    def address(name: str, takes: type[Grower] | None = None, *, when: object = True) -> int:
+        """A kernel that touches no pair takes a `Grower`, and serves both of its subclasses."""
+        return load_kernel(f"_trees.{name}", takes or type(grower)).address if when else 0
 
     quantize = "list_block" if grower.is_floating_point else "quantize_block"
-    steps = Steps(
+    has_finalists = np.asarray(grower.layout.fields)["is_coarse"].any()
+    has_categories = grower.matrix.column_records["is_categorical"].any()
+    refits = grower.gradients.quantiles is not None
+    grower.steps = Steps(
+        plan_subsample=address("subsample.plan_subsample", Grower, when=params.is_gradient_based),
         measure=address("sampling.measure_block", Grower),
         plan_sample=address("sampling.plan_sample", Grower),
         quantize=address(f"quantize.{quantize}"),
         search=address("grower.search_splits", Grower),
         partition=address("partition.partition_block"),
         build_histogram=address("histogram.build_histogram"),
+        add_bundles=address("bundles.add_bundles", when=grower.layout.n_bundles),
+        add_lists=address("lists.add_lists", when=grower.layout.n_listed),
+        complete_histogram=address("histogram.complete_histogram"),
         find_split=address("split.find_split"),
-        refine=address("split.refine_split"),
+        build_fine=address("split.build_fine", when=has_finalists),
+        find_fine_split=address("split.find_fine_split", when=has_finalists),
+        search_staged=address("jobs.search_staged", Grower, when=grower.is_staged),
+        choose_columns=address("columns.choose_columns", Grower),
+        split_categories=address("categorical.split_categories", when=has_categories),
         fit_leaves=address("leaves.fit_leaves", Grower),
         sum_leaves=address("leaves.sum_block", Grower),
+        fit_quantiles=address("quantile_leaves.fit_quantiles", Grower, when=refits),
+        deal_residuals=address("quantile_leaves.deal_residuals", Grower, when=refits),
+        find_quantile=address("quantile_leaves.find_quantile", Grower, when=refits),
         add_leaves=address("leaves.add_block", Grower),
     )
-    if not grower.is_floating_point:
-        steps.add_bundles = address("bundles.add_bundles")
-    if grower.matrix.column_records["is_categorical"].any():
-        steps.split_categories = address("categorical.split_categories")
-    return steps
+
+
+def _divide_rows(grower: Grower) -> None:
+    """Choose the segments, the blocks and the pages."""
+    n_rows = max(grower.matrix.n_rows, 1)
+    n_pages = grower.matrix.storage.n_pages
+    sums_per_segment = grower.forest.capacity * grower.n_outputs
+    most_segments = min(max(_MAX_SEGMENT_SUMS // sums_per_segment, 8), _MAX_SEGMENTS)
+    n_segments = min(max(n_rows // _SEGMENT_ROWS, 1), most_segments)
+    n_segments -= n_segments % 2 if n_segments > 1 else 0
+    grower.segment_rows = -(-n_rows // (64 * max(n_segments, n_pages))) * 64
+    grower.n_segments = -(-n_rows // grower.segment_rows)
+    n_threads = _FLOATING_POINT_JOBS if grower.is_floating_point else grower.team.size
+    rounds_of_blocks = max(-(-n_rows // (_BLOCK_ROWS * n_threads)), n_pages)
+    grower.n_blocks = min(rounds_of_blocks * n_threads, grower.n_segments)
+    grower.longest_block = -(-grower.n_segments // grower.n_blocks) * grower.segment_rows
+    # Pages have whole blocks, and none may have more than its share.
+    grower.n_pages = -(-grower.n_blocks // max(grower.n_blocks // n_pages, 1))
+    grower.is_staged = grower.n_pages > 1 or grower.matrix.shard.n_workers > 1
 
 
 def _allocate_rows(grower: Any, pair: Any) -> None:
-    n_rows = grower.matrix.n_rows
     capacity = grower.forest.capacity
-    most_segments = min(max(_MAX_SEGMENT_NODES // capacity, 8), _MAX_SEGMENTS)
-    n_segments = min(max(n_rows // _SEGMENT_ROWS, 1), most_segments)
-    n_segments -= n_segments % 2 if n_segments > 1 else 0
-    grower.segment_rows = -(-n_rows // (64 * n_segments)) * 64
-    grower.n_segments = -(-n_rows // grower.segment_rows)
-    n_threads = _FLOATING_POINT_JOBS if grower.is_floating_point else grower.team.size
-    grower.n_blocks = min(-(-n_rows // (_BLOCK_ROWS * n_threads)) * n_threads, grower.n_segments)
-    grower.stride = padded_rows(n_rows)
+    n_outputs = grower.n_outputs
+    n_threads = grower.team.size
+    grower.stride = padded_rows(grower.matrix.n_rows)
+    grower.subsampled = aligned((2, n_outputs, grower.stride), np.float32)
     grower.rows = aligned((2, grower.stride), np.int32, zeroed=False)
-    grower.pairs = aligned((2, grower.stride), pair, zeroed=False)
+    grower.pairs = aligned((n_outputs, 2, grower.stride), pair, zeroed=False)
+    grower.residuals = grower.pairs.view(np.int64)
+    grower.expanded = aligned((n_threads, grower.longest_block), np.uint16, zeroed=False)
     grower.ranges = records(Range, grower.n_blocks * capacity)
     grower.lane_orders = _lane_orders()
-    grower.magnitudes = np.zeros((grower.n_segments, 2))
+    grower.magnitudes = np.zeros((grower.n_segments, n_outputs, 2))
     grower.leaf_of_row = aligned(grower.stride, np.int32)
-    grower.leaf_sums = aligned(
-        (grower.n_segments, capacity, LEAF_COPIES), np.complex128, zeroed=False
-    )
+    grower.leaf_sums = np.empty((grower.n_segments, n_outputs, capacity), np.complex128)
+    grower.leaf_copies = aligned((n_threads, capacity, LEAF_COPIES), np.complex128, zeroed=False)
 
 
 @functools.cache
@@ -119,31 +152,49 @@ def _allocate_nodes(grower: Grower) -> None:
     grower.queue = np.empty(capacity, np.int32)
     grower.tree_columns = np.empty(grower.matrix.n_columns, np.int32)
     grower.node_columns = np.empty((grower.team.size, grower.matrix.n_columns), np.int32)
+    grower.n_node_columns = np.empty(grower.team.size, np.int64)
+    grower.bounds = records(Bounds, capacity * grower.n_outputs)
 
 
 def _allocate_histograms(grower: Any, pair: Any, budget: int) -> None:
-    n_threads = grower.team.size
-    layout = grower.layout
-    affordable = budget // (layout.size * np.dtype(pair).itemsize)
+    n_bins = grower.matrix.column_records["n_bins"]
+    grower.histogram_size = grower.n_outputs * grower.layout.size
+    grower.entry_words = np.dtype(pair).itemsize // 8
+    affordable = budget // (8 * grower.entry_words * grower.histogram_size)
     grower.n_slots = max(min(affordable, 2 * grower.forest.capacity), 4)
     grower.max_batch_size = min(grower.n_slots // 4, _MAX_BATCH)
     grower.free_slots = np.empty(grower.n_slots, np.int32)
     grower.finalists = np.empty((grower.n_slots, MAX_FINALISTS), np.int32)
-    grower.histograms = aligned((grower.n_slots, layout.size), pair, zeroed=False)
+    grower.histograms = aligned((grower.n_slots, grower.histogram_size), pair, zeroed=False)
+    grower.fine_size = -(-(int(n_bins.max()) + 1 + _VECTOR_LANES) // 8) * 8
+    most_bins = int(n_bins.max(where=grower.layout.fields["is_coarse"], initial=0))
+    grower.finalist_size = -(-(most_bins + 1) // 8) * 8
+    grower.scratch_size = _SORTING_WORDS * grower.fine_size
+    grower.scratch = aligned((grower.team.size, grower.scratch_size), np.int64)
 
+
+def _allocate_jobs(grower: Any, pair: Any) -> None:
+    n_threads = grower.team.size
+    layout = grower.layout
     grower.parallelism = _JOBS_PER_THREAD * n_threads if n_threads > 1 else 1
     if grower.is_floating_point:
         grower.parallelism = _FLOATING_POINT_JOBS
+    grower.min_job_rows = _MIN_JOB_ROWS
+    if layout.n_listed:  # a job's rows should have more entries than its histogram
+        entries_per_row = len(layout.row_entries) / max(grower.matrix.n_rows, 1) + layout.n_bundles
+        grower.min_job_rows += int(layout.size / (entries_per_row + 1))
+    most_listed = 2 * grower.max_batch_size
     grower.batch = np.empty(grower.max_batch_size, np.int32)
-    grower.listed_nodes = np.empty(2 * grower.max_batch_size, np.int32)
-    grower.jobs = records(Job, 2 * grower.max_batch_size + 2 * grower.parallelism)
-    n_partials = n_threads + 2 * grower.parallelism
-    most_codes = int(grower.matrix.column_records["n_bins"].max()) + 1
-    grower.fine_size = -(-(most_codes + _VECTOR_LANES) // 8) * 8
-    grower.partial_size = max(layout.size, MAX_FINALISTS * grower.fine_size)
+    grower.listed_nodes = np.empty(most_listed, np.int32)
+    grower.row_counts = np.empty(most_listed, np.int64)
+    grower.jobs = records(Job, most_listed + 2 * grower.parallelism)
+    n_partials = 2 * n_threads + 2 * grower.parallelism
+    grower.partial_size = grower.n_outputs * max(layout.size, MAX_FINALISTS * grower.fine_size)
     grower.partials = aligned((n_partials, grower.partial_size), pair)
     grower.unfinished_parts = np.zeros(n_partials, np.int64)
-    grower.scratch_size = _SORTING_WORDS * grower.fine_size
-    grower.scratch = aligned((n_threads, grower.scratch_size), np.int64)
+    if grower.is_staged:
+        largest = grower.n_outputs * max(layout.size, MAX_FINALISTS * grower.finalist_size)
+        stage = vars(grower)["stage"] = aligned((most_listed, largest), pair, zeroed=False)
+        grower.staged_address = stage.ctypes.data
     if not grower.is_floating_point:
         grower.tables = aligned((n_threads, layout.n_bundles, TABLE_STRIDE), np.int64)

@@ -18,11 +18,13 @@ from aliquot._jit.vectors import (
     view_scalar,
     where,
 )
-from aliquot._trees.cuts import Cutting, Survey
-from aliquot._trees.matrix import Encoding, Taking
+from aliquot._trees.cuts import Cutting
+from aliquot._trees.encoding import PILOT_ROWS, TASK_COLUMNS, Encoding
+from aliquot._trees.matrix import BinnedMatrix, Column, Taking
 from aliquot._trees.sorting import radix_sort, sort_key, value_of, weight_of
-from aliquot._trees.twins import NEIGHBOURS, PILOT_ROWS, Twins
-from aliquot._trees.values import TILE_ROWS, Densifying, ValueBatch
+from aliquot._trees.survey import Surveying
+from aliquot._trees.twins import NEIGHBOURS, Twins
+from aliquot._trees.values import TILE_ROWS, Densifying, SparseBatch, ValueBatch
 
 _PADDED_TILE = TILE_ROWS + LANES
 _MAX_SWEPT_CUTS = 8  # up to here, comparing a tile with each cut beats a search for each value
@@ -43,7 +45,7 @@ def _read_tile(batch: ValueBatch, column: int, start: int, count: int, values: A
     store(values, count, splat(np.float32(np.nan)))
 
 
-def survey_tile(survey: Survey, tile: int, thread: int) -> None:
+def survey_tile(survey: Surveying, tile: int, thread: int) -> None:
     """Take in a tile's extremes and missing values, and copy its rows that are in the sample."""
     batch = survey.batch
     start = tile * TILE_ROWS
@@ -71,17 +73,16 @@ def survey_tile(survey: Survey, tile: int, thread: int) -> None:
 
 def cut_column(cutting: Cutting, column: int, thread: int) -> None:
     """Choose a column's cuts among its sampled values, as XGBoost does among its sketch's."""
-    survey = cutting.survey
-    if not cutting.is_wanted[column] or survey.minimum[column] > survey.maximum[column]:
+    if not cutting.is_wanted[column] or cutting.minimum[column] > cutting.maximum[column]:
         cutting.n_bins[column] = 1
         return
-    room = survey.n_sampled + 3
+    room = cutting.most_keys
     keys = cutting.keys + 2 * thread * room
     count = _list_keys(cutting, column, keys)
     keys = radix_sort(keys, keys + room, count)
     n_values, total_weight = _merge_equal_keys(keys, count)
 
-    cuts = cutting.inner + column * cutting.width
+    cuts = cutting.inner + cutting.starts[column]
     max_bins = cutting.n_bins[column]
     n_cuts = 0
     chosen = 0
@@ -104,14 +105,15 @@ def _list_keys(cutting: Cutting, column: int, keys: Any) -> int:
 
     Zeros are often most of a column, so they share one key.
     """
-    survey = cutting.survey
-    sample = survey.sample + column * survey.n_sampled
-    keys[0] = sort_key(survey.minimum[column], 0)
-    keys[1] = sort_key(survey.maximum[column], 0)
+    start = cutting.sample_starts[column]
+    sample = cutting.sample + start
+    weights = cutting.weights + (0 if cutting.columns_share_weights else start)
+    keys[0] = sort_key(cutting.minimum[column], 0)
+    keys[1] = sort_key(cutting.maximum[column], 0)
     count = 0 if cutting.has_all_rows else 2
     weight_of_zeros = 0.0
-    for place in range(survey.n_sampled):
-        weight = cutting.weights[place]
+    for place in range(cutting.sample_starts[column + 1] - start):
+        weight = weights[place]
         keys[count] = sort_key(sample[place], view_scalar(weight, np.int32))
         count += (abs(sample[place]) > 0) & (weight > 0)
         weight_of_zeros += weight * (sample[place] == 0)
@@ -146,25 +148,72 @@ def encode_tile(encoding: Encoding, tile: int, thread: int) -> None:
     codes = local_array(_PADDED_TILE, np.int32)
     for number in range(batch.n_columns):
         column = matrix.columns[number]
-        n_bins = column.n_bins
         _read_tile(batch, number, start, count, values)
-        if column.is_categorical:
-            limit = np.float32(n_bins)
-            for i in range(count):
-                is_known = (values[i] >= 0) & (values[i] < limit)
-                codes[i] = np.int32(values[i] if is_known else limit + np.float32(1))
-        else:
-            limit = column.last_cut
-            cuts = matrix.inner_cuts + number * matrix.cuts_width
-            _count_cuts(values, count, cuts, n_bins - 1, codes)
-        for i in range(0, count, LANES):
-            some = load(values, i)
-            found = where(splat(limit) <= some, splat(np.int32(n_bins + 1)), load(codes, i))
-            store(codes, i, where(some <= some, found, splat(n_bins)))
+        _encode_values(matrix, column, values, count, codes)
         if column.is_wide:
             _copy(codes, count, pointer_to(matrix.codes + column.offset, np.uint16) + first_row)
         else:
             _copy(codes, count, matrix.codes + column.offset + first_row)
+
+
+def encode_columns(encoding: Encoding, task: int, thread: int) -> None:
+    """Write the codes of some columns of a sparse batch."""
+    batch = encoding.sparse_batch
+    matrix = encoding.matrix
+    for number in range(task * TASK_COLUMNS, min((task + 1) * TASK_COLUMNS, batch.n_columns)):
+        column = matrix.columns[number]
+        if column.is_sparse:
+            _encode_stored(matrix, batch, number, matrix.stored_codes)
+        elif column.is_wide:
+            _encode_stored(
+                matrix, batch, number, pointer_to(matrix.codes + column.offset, np.uint16)
+            )
+        else:
+            _encode_stored(matrix, batch, number, matrix.codes + column.offset)
+
+
+@routine
+def _encode_stored(matrix: BinnedMatrix, batch: SparseBatch, number: int, target: Any) -> None:
+    """Append a batch's values to a sparse column, or write all its rows of a dense one."""
+    column = matrix.columns[number]
+    if not column.is_sparse:
+        for row in range(batch.first_row, batch.first_row + batch.n_rows):
+            target[row] = column.n_bins
+    values = local_array(_PADDED_TILE, np.float32)
+    codes = local_array(_PADDED_TILE, np.int32)
+    stop = batch.starts[number + 1]
+    for start in range(batch.starts[number], stop, TILE_ROWS):
+        count = min(TILE_ROWS, stop - start)
+        _copy(batch.values + start, count, values)
+        _encode_values(matrix, column, values, count, codes)
+        for i in range(count):
+            row = batch.first_row + batch.rows[start + i]
+            if column.is_sparse:
+                matrix.stored_rows[column.offset + column.n_stored] = row
+                target[column.offset + column.n_stored] = codes[i]
+                column.n_stored += 1
+            else:
+                target[row] = codes[i]
+
+
+@routine
+def _encode_values(
+    matrix: BinnedMatrix, column: Column, values: Any, count: int, codes: Any
+) -> None:
+    """Write the codes of up to a tile of a column's values."""
+    n_bins = column.n_bins
+    if column.is_categorical:
+        limit = np.float32(n_bins)
+        for i in range(count):
+            is_known = (values[i] >= 0) & (values[i] < limit)
+            codes[i] = np.int32(values[i] if is_known else limit + np.float32(1))
+    else:
+        limit = column.last_cut
+        _count_cuts(values, count, matrix.inner_cuts + column.first_cut, n_bins - 1, codes)
+    for i in range(0, count, LANES):
+        some = load(values, i)
+        found = where(splat(limit) <= some, splat(np.int32(n_bins + 1)), load(codes, i))
+        store(codes, i, where(some <= some, found, splat(n_bins)))
 
 
 @helper

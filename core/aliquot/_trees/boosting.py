@@ -13,19 +13,21 @@ from aliquot._errors import InvalidValueError
 from aliquot._jit.native import load_kernel
 from aliquot._jit.structs import Float32s, Int64s, Struct, struct
 from aliquot._jit.team import Team, current_team
-from aliquot._trees.allocation import new_grower
+from aliquot._trees.allocation import adapt_grower, new_grower
 from aliquot._trees.layout import Search, layout_of
 from aliquot._trees.matrix import BinnedMatrix
 from aliquot._trees.objectives import Objective
 from aliquot._trees.params import TreeParams
 from aliquot._trees.state import Gradients, Grower
-from aliquot._trees.targets import TASK_ROWS, by_output
-from aliquot._trees.tree import Forest, Status, Tree
+from aliquot._trees.targets import Labels, by_output
+from aliquot._trees.tree import Forest, RoundShape, Status, Tree
 
 ENOUGH_ROWS = 2_000_000
 """A tree may be as noisy as one that is searched on a uniform sample of this many rows."""
 
 _CLASS_NOISE = 0.02  # the variance that leaving out rows which a class hardly concerns may add
+_HISTOGRAM_BYTES = 96 << 20  # nodes beyond this give up their slots, and their children cost more
+_WHOLE_ROOT_PERIOD = 16  # rounds; such a search costs about a third of a tree
 _FIRST_CAPACITY = 2047  # nodes; a tree that needs more is grown again with more
 # With several outputs, each thread grows whole trees if that keeps enough of them busy, and if
 # their growers, which take 28 bytes a row, stay small.
@@ -53,6 +55,9 @@ class ScoredRows(Struct):
     forest: Forest
     margins: Float32s
     stride: int
+    team: Team
+    predict: int
+    """The address of the kernel that scores one task's rows."""
 
 
 @struct
@@ -66,14 +71,13 @@ class Round(Struct):
     n_objective_tasks: int
     """It is 0 when the gradients are already there."""
     grow_tree: int
-    grow_alone: int
+    grow_group: int
     n_growers: int
     """Either the team shares one grower, or each thread grows whole trees in its own."""
     growers: Int64s
-    predict: int
+    score: int
     n_scored: int
     scored: Int64s
-    scored_tasks: Int64s
     is_finished: bool
 
 
@@ -84,7 +88,10 @@ class Boosting:
     `[output, row]`, with padding after the rows.
     """
 
-    def __init__(self, matrix: BinnedMatrix, margins: NDArray[Any], seed: int) -> None:
+    def __init__(
+        self, matrix: BinnedMatrix, margins: NDArray[Any], shape: RoundShape, seed: int
+    ) -> None:
+        assert margins.shape == (matrix.n_rows, shape.n_groups * shape.leaf_size)
         self._matrix = matrix
         self._seed = seed
         self._team = current_team()
@@ -99,7 +106,8 @@ class Boosting:
         self._round = Round(
             team=self._team,
             grow_tree=load_kernel("_trees.grower.grow_tree", Grower).address,
-            grow_alone=load_kernel("_trees.rounds.grow_alone", Round).address,
+            grow_group=load_kernel("_trees.rounds.grow_group", Round).address,
+            forest=Forest.blank(shape, matrix),
         )
         self._objective: Objective | None = None
         self._has_gradients = False
@@ -111,16 +119,20 @@ class Boosting:
     def follow(self, matrix: BinnedMatrix, margins: NDArray[Any]) -> NDArray[np.float32]:
         """Keep the margins of an evaluation set up to date, in the array that is returned."""
         kept = _by_output(margins)
-        forest = self._round.forest
-        self._scored.append(
-            ScoredRows(matrix=matrix, forest=forest, margins=kept, stride=kept.shape[1])
-        )
-        self._round.predict = load_kernel("_trees.predict.predict_rows", ScoredRows).address
+        scored = ScoredRows(matrix=matrix, forest=self._round.forest, margins=kept)
+        scored.stride = kept.shape[1]
+        scored.team = self._team
+        scored.predict = load_kernel("_trees.predict.predict_rows", ScoredRows).address
+        self._scored.append(scored)
+        self._round.score = load_kernel("_trees.predict.predict_set", ScoredRows).address
         self._round.n_scored = len(self._scored)
         self._round.scored = _addresses(self._scored)
-        sizes = np.array([each.matrix.n_rows for each in self._scored], np.int64)
-        self._round.scored_tasks = -(-sizes // TASK_ROWS)
         return kept
+
+    def go_on_from(self, best_columns: Sequence[int]) -> None:
+        """Take in the column of the best split of each tree of an earlier model's last round."""
+        if len(best_columns) == len(self._outcomes):
+            self._outcomes["best_column"] = best_columns
 
     def set_params(self, params: TreeParams) -> None:
         """Set the parameters of the rounds to come."""
@@ -129,9 +141,23 @@ class Boosting:
         if search is not self._search:
             self._search = search
             deepest = 2 ** (min(params.max_depth or 30, 30) + 1) - 1
-            self._allocate(min(deepest, _FIRST_CAPACITY))
-        for grower in filter(None, [*self._growers, self._floating_point_grower]):
-            grower.params = params
+            largest = min(deepest, 2 * params.max_leaves + 1) if params.max_leaves else deepest
+            self._allocate(min(largest, _FIRST_CAPACITY))
+        else:
+            self._adapt_growers()
+
+    def set_leaf_quantiles(self, quantiles: Sequence[float] | None, labels: Labels) -> None:
+        """Have each output's leaves be a quantile of their residuals, or with `None` not."""
+        gradients = self._gradients
+        if quantiles is None:
+            gradients.quantiles = None
+            return
+        gradients.quantiles = np.resize(np.array(quantiles, np.float32), len(self.margins))
+        gradients.labels = np.ascontiguousarray(labels.values.T, np.float32)
+        gradients.n_targets = len(gradients.labels)
+        weights = labels.weights
+        gradients.row_weights = None if weights is None else np.array(weights, np.float32)
+        self._adapt_growers()
 
     def set_objective(self, objective: Objective) -> None:
         """Set the loss whose gradients later rounds follow, unless they are given others."""
@@ -141,9 +167,10 @@ class Boosting:
         self._round.objective_kernel = objective.kernel.address
         self._round.objective = ctypes.addressof(objective)
 
-    def gradients(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    def gradients(self, step: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Return the next round's gradients and hessians, of `(rows, outputs)`, computed once."""
         if self._objective is not None and not self._has_gradients:
+            self._objective.start_round(self._seed_of(step))
             self._team.run(self._objective.kernel, self._objective, self._objective.n_tasks)
             self._has_gradients = True
         return self._gradients_by_row()
@@ -160,16 +187,26 @@ class Boosting:
         round = self._round
         objective = None if self._has_gradients else self._objective
         round.n_objective_tasks = objective.n_tasks if objective else 0
+        if objective:
+            objective.start_round(self._gradients.seed)
         round.is_finished = False
         self._has_gradients = False
         self._outcomes["status"] = Status.PENDING
         kernel = load_kernel("_trees.rounds.run_round", Round)
         self._team.lead(kernel, round)
         while not round.is_finished:
+            self._matrix.shard.check()
             self._help_unfinished_trees(step)
             round.n_objective_tasks = 0
             self._team.lead(kernel, round)
-        return round.forest.copy_trees(self._matrix.n_rows, self._has_categories)
+        self._matrix.shard.check()
+        if self._objective:
+            self._objective.end_round()
+        return round.forest.copy_trees(self._matrix.shard.n_all_rows, self._has_categories)
+
+    def _seed_of(self, step: int) -> int:
+        digest = hashlib.blake2b(f"{self._seed}:{step}".encode(), digest_size=8).digest()
+        return int.from_bytes(digest, "little", signed=True)
 
     def _gradients_by_row(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         n_rows = self._matrix.n_rows
@@ -181,16 +218,16 @@ class Boosting:
 
     def _set_sampling(self, step: int, sampling: RowSampling) -> None:
         gradients = self._gradients
-        n_rows = self._matrix.n_rows
-        digest = hashlib.blake2b(f"{self._seed}:{step}".encode(), digest_size=8).digest()
-        gradients.seed = int.from_bytes(digest, "little", signed=True)
+        n_rows = self._matrix.shard.n_all_rows
+        gradients.seed = self._seed_of(step)
+        gradients.searches_whole_root = step % _WHOLE_ROOT_PERIOD == 0
         gradients.rate = sampling.rate if sampling.rate and sampling.rate < 1 else 0
         gradients.has_zeros = sampling.shapes_leaves
         gradients.noise_budget = 0
         gradients.spares_small_leaves = False
         gradients.factors = None
         if sampling.factors is not None and sampling.shapes_leaves:
-            for values in self.gradients():
+            for values in self.gradients(step):
                 values *= sampling.factors[:, None]
         elif sampling.factors is not None:
             gradients.factors = _by_output(sampling.factors[:, None])
@@ -212,27 +249,24 @@ class Boosting:
         if Status.NEEDS_MORE_NODES in statuses:
             self._allocate(4 * self._round.forest.capacity + 3)
         self._outcomes["status"][statuses != Status.GROWN] = Status.PENDING
-        for output in np.flatnonzero(statuses == Status.NEEDS_FLOATING_POINT).tolist():
+        for tree in np.flatnonzero(statuses == Status.NEEDS_FLOATING_POINT).tolist():
             if self._floating_point_grower is None:
                 self._floating_point_grower = self._new_grower(self._team, Search.UNBUNDLED)
             kernel = load_kernel("_trees.grower.grow_tree", Grower)
-            self._team.lead(kernel, self._floating_point_grower, output)
+            self._team.lead(kernel, self._floating_point_grower, tree)
 
     def _allocate(self, capacity: int) -> None:
         """Make the forest and the growers anew, with room for trees of so many nodes."""
         assert self._search is not None
         round = self._round
-        n_trees = len(self.margins)
-        if round.forest is None:
-            round.forest = Forest.blank(n_trees, capacity, self._matrix)
-        elif capacity > round.forest.capacity:
-            round.forest = round.forest.enlarged(capacity, self._matrix)
-        for scored in self._scored:
-            scored.forest = round.forest
+        if capacity > round.forest.capacity:
+            round.forest.enlarge(capacity)
+        matrix = self._matrix
+        n_groups = round.forest.n_trees // round.forest.group_size
         n_threads = self._team.size
-        busy_share = n_trees / (-(-n_trees // n_threads) * n_threads)
-        fits_memory = self._matrix.n_rows * n_threads <= _MAX_ROWS_ALONE
-        grow_alone = busy_share > _MIN_BUSY_SHARE and fits_memory
+        busy_share = n_groups / (-(-n_groups // n_threads) * n_threads)
+        fits_memory = matrix.n_rows * n_threads <= _MAX_ROWS_ALONE and not matrix.storage.page_bytes
+        grow_alone = busy_share > _MIN_BUSY_SHARE and fits_memory and matrix.shard.n_workers == 1
         teams = [Team.of(1) for _ in range(n_threads)] if grow_alone else [self._team]
         self._floating_point_grower = None
         self._growers.clear()
@@ -240,11 +274,17 @@ class Boosting:
         round.n_growers = len(teams)
         round.growers = _addresses(self._growers)
 
+    def _adapt_growers(self) -> None:
+        for grower in filter(None, [*self._growers, self._floating_point_grower]):
+            adapt_grower(grower, self._params)
+
     def _new_grower(self, team: Team, search: Search, n_growers: int = 1) -> Grower:
+        own_bytes = min(self._matrix.storage.page_bytes or _HISTOGRAM_BYTES, _HISTOGRAM_BYTES)
+        histogram_bytes = int(self._matrix.shard.counts(own_bytes).min())
         return new_grower(
             team,
             layout_of(self._matrix, search),
-            n_growers,
+            histogram_bytes // n_growers,
             matrix=self._matrix,
             params=self._params,
             gradients=self._gradients,

@@ -11,7 +11,8 @@ from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear, local_array, pointer_to
 from aliquot._jit.vectors import LANES, load, prefetch, splat, store, total
 from aliquot._trees.layout import Layout
-from aliquot._trees.places import run_of, sums_of_job
+from aliquot._trees.matrix import BinnedMatrix
+from aliquot._trees.places import pairs_of, run_of, sums_of_job
 from aliquot._trees.state import TABLE_STRIDE, FixedPointGrower
 from aliquot._trees.values import TILE_ROWS
 
@@ -53,19 +54,21 @@ def _join_digits(codes: Any, count: int, digits: Any, shift: int, joined: Any) -
 
 
 def add_bundles(grower: FixedPointGrower, job_number: int, thread: int) -> None:
-    """Write a job's sums for every bundled column."""
+    """Write a job's sums for every bundled column, for each output."""
     job = grower.jobs[job_number]
     layout = grower.layout
     tables = grower.tables + thread * layout.n_bundles * TABLE_STRIDE
-    n_before = 0
-    for block in range(grower.n_blocks):
-        start, length, n_before = run_of(grower, job, block, n_before)
-        for first in range(start, start + length, _PANEL_ROWS):
-            count = min(_PANEL_ROWS, start + length - first)
-            _add_panel(layout, grower.rows + first, grower.pairs + first, count, tables)
-    sums = sums_of_job(grower, job)
-    for bundle in range(layout.n_bundles):
-        _fold_table(layout, bundle, tables + bundle * TABLE_STRIDE, sums)
+    for output in range(grower.n_outputs):
+        pairs = pairs_of(grower, output)
+        n_before = 0
+        for block in range(grower.first_block, grower.stop_block):
+            start, length, n_before = run_of(grower, job, block, n_before)
+            for first in range(start, start + length, _PANEL_ROWS):
+                count = min(_PANEL_ROWS, start + length - first)
+                _add_panel(layout, grower.rows + first, pairs + first, count, tables)
+        sums = sums_of_job(grower, job, thread) + output * layout.size
+        for bundle in range(layout.n_bundles):
+            _fold_table(grower.matrix, layout, bundle, tables + bundle * TABLE_STRIDE, sums)
 
 
 @helper
@@ -103,7 +106,7 @@ def _add_rows(
 
 
 @helper
-def _fold_table(layout: Layout, bundle: int, table: Any, sums: Any) -> None:
+def _fold_table(matrix: BinnedMatrix, layout: Layout, bundle: int, table: Any, sums: Any) -> None:
     """Write the sums of each of a bundle's columns, and leave its table at 0.
 
     The highest digit parts the table into runs. Their totals are that column's sums, and added to
@@ -111,7 +114,7 @@ def _fold_table(layout: Layout, bundle: int, table: Any, sums: Any) -> None:
     the others leave of the job's, which is `sums[0]`.
     """
     for member in range(layout.member_starts[bundle], layout.member_starts[bundle + 1]):
-        column = layout.matrix.columns[layout.members[member]]
+        column = matrix.columns[layout.members[member]]
         field = layout.fields[layout.members[member]]
         n_digits = field.n_digits
         length = 1 << field.shift

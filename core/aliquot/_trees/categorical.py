@@ -6,11 +6,22 @@ import numpy as np
 
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear, pointer_to, zero_of
-from aliquot._trees.gain import first_place, improves, leaf_weight, parent_of, score_splits
-from aliquot._trees.pairs import unpack
-from aliquot._trees.places import histogram_of, partial_sums
+from aliquot._trees.constraints import direction_of
+from aliquot._trees.gain import (
+    NO_MISSING,
+    Parent,
+    Splits,
+    first_place,
+    improves,
+    parent_of,
+    score_splits,
+    set_middles,
+    sums_in,
+)
+from aliquot._trees.places import partial_sums
 from aliquot._trees.sorting import argsort
 from aliquot._trees.state import Grower
+from aliquot._trees.weights import leaf_weight
 
 
 class SortingRoom(NamedTuple):
@@ -49,28 +60,36 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
     column = node_and_column & 0xFFFFFFFF
     node = grower.nodes[number]
     parent = parent_of(grower, number, thread)
-    sums = histogram_of(grower, number) + grower.layout.fields[column].start
+    start = grower.layout.fields[column].start
     n_categories = grower.matrix.columns[column].n_bins
     room = _sorting_room(grower, thread)
     order = room.order
-    sides = partial_sums(grower, thread)
-
+    direction = direction_of(grower, column)
     is_one_hot = n_categories < grower.params.max_cat_to_onehot
     if is_one_hot:
-        n_splits = n_categories
-        if grower.matrix.columns[column].has_missing:
-            n_splits = _list_one_hot_sides(parent.total, sums, n_categories, sides)
-        else:
-            sides = sums
+        n_splits = n_categories * (1 + grower.matrix.columns[column].has_missing)
     else:
-        _sort_categories(grower, sums, n_categories, room)
+        _sort_categories(grower, parent, start, n_categories, room)
         n_splits = 2 * (min(grower.params.max_cat_threshold, n_categories) - 1)
-        _list_sorted_sides(sums, order, n_categories, n_splits // 2, sides)
-    gain = score_splits(zero_of(sides), sides, n_splits, parent, grower)
-    if gain <= 0 or not improves(node, gain, column):
+
+    all_sides = partial_sums(grower, thread)
+    for output in range(grower.n_outputs):
+        histogram = parent.totals + output * grower.layout.size
+        sides = all_sides + output * n_splits
+        if is_one_hot:
+            _list_one_hot_sides(histogram[0], histogram + start, n_categories, n_splits, sides)
+        else:
+            _list_sorted_sides(histogram + start, order, n_categories, n_splits // 2, sides)
+            for place in range(n_splits // 2, n_splits if direction else 0):
+                sides[place] = histogram[0] - sides[place]  # a constraint needs only right sides
+    splits = Splits(all_sides, n_splits, n_splits, np.int64(NO_MISSING), -direction)
+    gain = score_splits(grower, parent, splits)
+    if not improves(node, gain, column):
         return
 
     place = first_place(parent.gains, gain)
+    if direction:
+        set_middles(grower, parent, splits, place)
     node.gain = gain
     node.column = column
     node.is_categorical = True
@@ -92,15 +111,15 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
 
 
 @helper
-def _list_one_hot_sides(total: Any, sums: Any, count: int, sides: Any) -> int:
-    """List each category alone, and then with the missing values."""
+def _list_one_hot_sides(total: Any, sums: Any, count: int, n_splits: int, sides: Any) -> None:
+    """List each category alone, and if there are twice as many splits, then with missing values."""
     missing = total
     for code in range(count):
         missing -= sums[code]
+    step = n_splits // count
     for code in range(count):
-        sides[2 * code] = sums[code]
-        sides[2 * code + 1] = sums[code] + missing
-    return 2 * count
+        sides[step * code + step - 1] = sums[code] + missing
+        sides[step * code] = sums[code]
 
 
 @helper
@@ -115,11 +134,22 @@ def _list_sorted_sides(sums: Any, order: Any, count: int, most: int, sides: Any)
 
 
 @helper
-def _sort_categories(grower: Grower, sums: Any, count: int, room: SortingRoom) -> None:
-    """List the codes by their weights, stably. Most are absent from a deep node, and weigh 0."""
+def _sort_categories(
+    grower: Grower, parent: Parent, start: int, count: int, room: SortingRoom
+) -> None:
+    """List the codes by their weights, stably. Most are absent from a deep node, and weigh 0.
+
+    The weights of several outputs are projected on their parent's.
+    """
+    for output in range(grower.n_outputs):
+        histogram = parent.totals + output * grower.layout.size
+        factor = _sorting_weight(grower, histogram[0]) if grower.n_outputs > 1 else np.float32(1)
+        for code in range(count):
+            weight = factor * _sorting_weight(grower, histogram[start + code])
+            room.weights[code] = room.weights[code] + weight if output else weight
     n_weighty = n_weightless = n_negative = 0
     for code in range(count):
-        weight = _sorting_weight(grower, sums[code])
+        weight = room.weights[code]
         room.weights[n_weighty] = weight
         room.weighty_codes[n_weighty] = code
         room.weightless_codes[n_weightless] = code
@@ -136,9 +166,7 @@ def _sort_categories(grower: Grower, sums: Any, count: int, room: SortingRoom) -
 
 @helper
 def _sorting_weight(grower: Grower, pair: Any) -> Any:
-    grad, hess = unpack(pair)
-    grad *= grower.grad_unit
-    hess *= grower.hess_unit
+    grad, hess = sums_in(grower, pair)
     if grower.params.sorts_by_leaf_weight:
         weight = leaf_weight(grower.params, grad, hess)
     else:

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from aliquot._jit.decorators import helper, routine
+from aliquot._jit.decorators import helper
+from aliquot._jit.pointers import clear
 from aliquot._jit.vectors import convert, counting, splat
+from aliquot._trees.exchange import add_up
 from aliquot._trees.state import Grower
 
 # What a draw is for. Draws for different purposes are independent.
@@ -26,9 +28,9 @@ def random_bits(seed: int, position: int) -> int:
 
 
 @helper
-def uniform(seed: int, first_row: int) -> Any:
+def uniform(grower: Grower, seed: int, first_row: int) -> Any:
     """Return a float32 from 0 up to 1 for each of sixteen rows, by Wellons's hash `lowbias32`."""
-    bits = counting(np.int32(first_row)) ^ splat(np.int32(seed))
+    bits = counting(np.int32(grower.matrix.shard.first_row + first_row)) ^ splat(np.int32(seed))
     bits = (bits ^ bits >> splat(np.int32(16))) * splat(np.int32(0x7FEB352D))
     bits = (bits ^ bits >> splat(np.int32(15))) * splat(np.int32(0x846CA68B - 2**32))
     return convert(bits >> splat(np.int32(8)), np.float32) * splat(np.float32(2**-24))
@@ -36,35 +38,25 @@ def uniform(seed: int, first_row: int) -> Any:
 
 @helper
 def pilot_row(grower: Grower, place: int, n_pilot: int) -> int:
-    """Return a random row from one of `n_pilot` equal stretches. The two halves interleave."""
+    """Return a random row from one of `n_pilot` equal stretches, or -1 if another worker has it.
+
+    The stretches of the pilot's two halves interleave.
+    """
+    shard = grower.matrix.shard
     stretch = place % (n_pilot // 2) * 2 + place // (n_pilot // 2)
     fraction = random_bits(random_bits(grower.seed, PILOT), stretch) >> 47
-    return (((stretch << 16) + fraction) * grower.matrix.n_rows >> 16) // n_pilot
-
-
-@routine
-def sample_columns(columns: Any, count: int, share: Any, seed: int) -> int:
-    """Move a random share of the listed columns to the front, and return how many that is."""
-    if share >= 1:
-        return count
-    n_chosen = max(int(share * np.float32(count)), 1)
-    for place in range(n_chosen):
-        other = place + ((random_bits(seed, place) >> 32) * (count - place) >> 31)
-        columns[place], columns[other] = columns[other], columns[place]
-    return n_chosen
+    row = (((stretch << 16) + fraction) * shard.n_all_rows >> 16) // n_pilot - shard.first_row
+    return row if 0 <= row < shard.n_rows else -1
 
 
 @helper
-def columns_of_node(grower: Grower, node: int, thread: int) -> tuple[Any, int]:
-    """Return a list of the columns that a node may split on, and its length."""
-    params = grower.params
-    count = grower.n_tree_columns
-    if params.colsample_bylevel >= 1 and params.colsample_bynode >= 1:
-        return grower.tree_columns, count
-    columns = grower.node_columns + thread * grower.matrix.n_columns
-    for place in range(count):
-        columns[place] = grower.tree_columns[place]
-    level_seed = random_bits(random_bits(grower.seed, LEVEL_COLUMNS), grower.open_nodes[node].depth)
-    count = sample_columns(columns, count, params.colsample_bylevel, level_seed)
-    node_seed = random_bits(random_bits(grower.seed, NODE_COLUMNS), node)
-    return columns, sample_columns(columns, count, params.colsample_bynode, node_seed)
+def read_pilot(grower: Grower, n_pilot: int, pilot: Any) -> None:
+    """Write the absolute gradients of some rows, and then their hessians, summed over outputs."""
+    clear(pilot, 2 * n_pilot)
+    for place in range(n_pilot):
+        row = pilot_row(grower, place, n_pilot)
+        for output in range(grower.n_outputs if row >= 0 else 0):
+            pilot[place] += abs(grower.grad[output * grower.stride + row])
+            pilot[n_pilot + place] += abs(grower.hess[output * grower.stride + row])
+    # Each float32 is 0 on all workers but one, so two of them can be added as an int64.
+    add_up(grower.matrix.shard, pilot, n_pilot, False)

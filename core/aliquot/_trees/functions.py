@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper
-from aliquot._jit.vectors import fma, view_scalar
+from aliquot._jit.vectors import convert, fma, splat, view, view_scalar
 
 ZERO = np.float32(0)
 HALF = np.float32(0.5)
@@ -62,3 +62,16 @@ def log(x: Any) -> Any:
 @helper
 def sigmoid(x: Any) -> Any:
     return ONE / (ONE + exp(-x))
+
+
+@helper
+def log_lanes(x: Any) -> Any:
+    """This is `log` for a vector of numbers from 1 up."""
+    bits = view(x, np.int32)
+    n = bits - splat(np.int32(_ROOT_HALF_BITS)) >> splat(np.int32(23))
+    mantissa = view(bits - (n << splat(np.int32(23))), np.float32)
+    ratio = (mantissa - splat(ONE)) / (mantissa + splat(ONE))
+    series = splat(ZERO)
+    for term in _ATANH_SERIES:
+        series = fma(series, ratio * ratio, splat(term))
+    return fma(convert(n, np.float32), splat(_LN2_HEAD + _LN2_REST), series * ratio)

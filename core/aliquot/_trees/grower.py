@@ -1,75 +1,87 @@
 """Growing one tree. This runs on one thread, and hands each step's tasks to the team."""
 
+import numpy as np
+
 from aliquot._jit.decorators import helper, routine
 from aliquot._jit.pointers import address_of, clear
-from aliquot._jit.tasks import run_tasks
-from aliquot._trees.draws import TREE_COLUMNS, random_bits, sample_columns
+from aliquot._jit.tasks import call
+from aliquot._trees.constraints import inherit_bounds
+from aliquot._trees.draws import random_bits
+from aliquot._trees.exchange import add_up
+from aliquot._trees.jobs import add_up_nodes, run_blocks
 from aliquot._trees.node_queue import pop_node, push_node
 from aliquot._trees.params import MIN_GAIN
-from aliquot._trees.places import range_of
-from aliquot._trees.state import NO_NODE, NO_SLOT, Grower
+from aliquot._trees.places import count_rows
+from aliquot._trees.state import MAX_FINALISTS, NO_NODE, NO_SLOT, Grower
 from aliquot._trees.tree import NO_CHILD, Status
 
-_MIN_JOB_ROWS = 768  # with fewer, folding and merging a job's sums costs more than sharing saves
+_SMALL_ROOT_ROWS = 32_768
 
 
-def grow_tree(grower: Grower, output: int, thread: int) -> None:
-    """Grow one output's tree and add it to the margins, or say in its status what is needed."""
-    outcome = grower.forest.outcomes[output]
+def grow_tree(grower: Grower, tree: int, thread: int) -> None:
+    """Grow a tree and add it to the margins, or say in its status what it needs."""
+    outcome = grower.forest.outcomes[tree]
     if outcome.status != Status.PENDING.value:
         return
     steps = grower.steps
-    _start_tree(grower, output)
-    _run(grower, steps.measure, grower.n_blocks)
-    _run(grower, steps.plan_sample, 1)
+    _start_tree(grower, tree)
+    if grower.params.is_gradient_based:
+        _take_step(grower, steps.plan_subsample)
+    run_blocks(grower, steps.measure, False)
+    _take_step(grower, steps.plan_sample)
     if outcome.status != Status.PENDING.value:
         return
-    _run(grower, steps.quantize, grower.n_blocks)
-    _run(grower, steps.search, 1)
+    run_blocks(grower, steps.quantize, False)
+    _take_step(grower, steps.search)
     if outcome.status != Status.PENDING.value:
         return
-    _run(grower, steps.fit_leaves, 1)
-    _run(grower, steps.add_leaves, grower.n_blocks)
+    _take_step(grower, steps.fit_leaves)
+    if address_of(grower.gradients.quantiles):
+        _take_step(grower, steps.fit_quantiles)
+    run_blocks(grower, steps.add_leaves, False)
     outcome.status = Status.GROWN.value
 
 
 @helper
-def _run(grower: Grower, step: int, n_tasks: int) -> None:
-    run_tasks(grower.team, step, address_of(grower), n_tasks)
+def _take_step(grower: Grower, step: int) -> None:
+    call(step, address_of(grower), 0, 0)
 
 
 @helper
-def _start_tree(grower: Grower, output: int) -> None:
+def _start_tree(grower: Grower, tree: int) -> None:
     gradients = grower.gradients
     forest = grower.forest
-    grower.output = output
-    grower.seed = random_bits(gradients.seed, output)
-    grower.grad = gradients.grad + output * gradients.stride
-    grower.hess = gradients.hess + output * gradients.stride
-    grower.nodes = forest.nodes[output * forest.capacity]
-    grower.code_sets = forest.code_sets + output * forest.capacity * forest.set_words
-    n_columns = grower.matrix.n_columns
-    for column in range(n_columns):
-        grower.tree_columns[column] = column
-    seed = random_bits(grower.seed, TREE_COLUMNS)
-    share = grower.params.colsample_bytree
-    grower.n_tree_columns = sample_columns(grower.tree_columns, n_columns, share, seed)
+    grower.tree = tree
+    grower.first_output = tree // forest.group_size
+    grower.seed = random_bits(gradients.seed, tree)
+    grower.grad = gradients.grad + grower.first_output * grower.stride
+    grower.hess = gradients.hess + grower.first_output * grower.stride
+    if grower.params.subsample < 1:
+        grower.grad = grower.subsampled
+        grower.hess = grower.subsampled + grower.n_outputs * grower.stride
+    first_node = tree * forest.capacity
+    grower.nodes = forest.nodes[first_node]
+    grower.weights = forest.weights + first_node * grower.n_outputs
+    grower.values = forest.values + first_node * grower.n_outputs
+    grower.code_sets = forest.code_sets + first_node * forest.set_words
+    call(grower.steps.choose_columns, address_of(grower), NO_NODE, 0)
 
 
 def search_splits(grower: Grower, task: int, thread: int) -> None:
     """Split nodes, a batch at a time, until none is worth it or a limit is reached."""
-    outcome = grower.forest.outcomes[grower.output]
+    outcome = grower.forest.outcomes[grower.tree]
     grower.n_nodes = 0
     grower.queue_size = 0
     grower.n_free_slots = grower.n_slots
     for slot in range(grower.n_slots):
         grower.free_slots[slot] = grower.n_slots - 1 - slot
-    _add_node(grower, NO_NODE)
-    _count_rows(grower, 0)
-    outcome.n_searched_rows = grower.open_nodes[0].n_rows
+    _add_node(grower, np.int32(NO_NODE))
+    grower.row_counts[0] = count_rows(grower, 0, 0, grower.n_blocks)
+    add_up(grower.matrix.shard, grower.row_counts, 1, False)
+    outcome.n_searched_rows = grower.open_nodes[0].n_rows = grower.row_counts[0]
     grower.open_nodes[0].slot = _take_slot(grower)
     grower.listed_nodes[0] = 0
-    _search_new_nodes(grower, 0, 1)
+    _search_new_nodes(grower, np.int64(0), np.int64(1))
 
     while grower.queue_size and not _has_all_leaves(grower):
         first_child = grower.n_nodes
@@ -77,7 +89,7 @@ def search_splits(grower: Grower, task: int, thread: int) -> None:
             outcome.status = Status.NEEDS_MORE_NODES.value
             return
         if grower.batch_size:
-            _run(grower, grower.steps.partition, grower.n_blocks)
+            run_blocks(grower, grower.steps.partition, True)
             _search_new_nodes(grower, first_child, _plan_histograms(grower))
     outcome.n_nodes = grower.n_nodes
 
@@ -129,6 +141,7 @@ def _add_node(grower: Grower, parent: int) -> None:
     open_node.derived_sibling = NO_NODE
     open_node.n_finalists = 0
     open_node.is_partitioned = False
+    inherit_bounds(grower, grower.n_nodes)
     grower.n_nodes += 1
 
 
@@ -141,8 +154,10 @@ def _finish_numeric_split(grower: Grower, number: int) -> None:
     first_right = node.first_right
     if first_right == column.n_bins:
         node.threshold = column.last_cut
+    elif first_right == 0:
+        node.threshold = -np.inf
     else:
-        node.threshold = matrix.inner_cuts[node.column * matrix.cuts_width + first_right - 1]
+        node.threshold = matrix.inner_cuts[column.first_cut + first_right - 1]
     code_set = grower.code_sets + number * grower.forest.set_words
     clear(code_set, first_right >> 6)
     for word in range(first_right >> 6, grower.forest.set_words):
@@ -153,25 +168,21 @@ def _finish_numeric_split(grower: Grower, number: int) -> None:
 
 
 @helper
-def _count_rows(grower: Grower, number: int) -> None:
-    count = 0
-    for block in range(grower.n_blocks):
-        count += range_of(grower, number, block).stop - range_of(grower, number, block).start
-    grower.open_nodes[number].n_rows = count
-
-
-@helper
 def _plan_histograms(grower: Grower) -> int:
     """List the batch's children that are added up from their rows, and return their count.
 
     If the parent has kept its histogram, the larger child takes that over, less its sibling's.
     """
     open_nodes = grower.open_nodes
+    for place in range(grower.batch_size):
+        left = grower.nodes[grower.batch[place]].left
+        grower.row_counts[place] = count_rows(grower, left, 0, grower.n_blocks)
+    add_up(grower.matrix.shard, grower.row_counts, grower.batch_size, False)
     count = 0
     for place in range(grower.batch_size):
         parent = grower.batch[place]
         left = grower.nodes[parent].left
-        _count_rows(grower, left)
+        open_nodes[left].n_rows = grower.row_counts[place]
         open_nodes[left + 1].n_rows = open_nodes[parent].n_rows - open_nodes[left].n_rows
         is_left_larger = open_nodes[left].n_rows > open_nodes[left + 1].n_rows
         smaller = left + is_left_larger
@@ -192,14 +203,16 @@ def _plan_histograms(grower: Grower) -> int:
 @routine
 def _search_new_nodes(grower: Grower, first: int, n_listed: int) -> None:
     """Find the best split of each node from `first` on, and queue those that are worth making."""
-    _run(grower, grower.steps.build_histogram, _plan_jobs(grower, n_listed))
-    n_listed = 0
+    add_up_nodes(grower, n_listed, grower.steps.build_histogram)
+    n_listed = np.int64(0)
     for number in range(first, grower.n_nodes):
         if grower.open_nodes[number].n_finalists:
             grower.listed_nodes[n_listed] = number
             n_listed += 1
     if n_listed:
-        _run(grower, grower.steps.refine, _plan_jobs(grower, n_listed))
+        add_up_nodes(grower, n_listed, grower.steps.build_fine)
+        if first == 0 and grower.gradients.searches_whole_root:
+            _search_whole_root(grower)
 
     for number in range(first, grower.n_nodes):
         gain = grower.nodes[number].gain
@@ -218,31 +231,30 @@ def _search_new_nodes(grower: Grower, first: int, n_listed: int) -> None:
 
 
 @helper
+def _search_whole_root(grower: Grower) -> None:
+    """Make every dense column a finalist in turn.
+
+    Coarse bins average out an effect that rises and falls inside them, and among few rows what is
+    left of it is lost in noise. Once it is found, later roots and its children keep it.
+    """
+    params = grower.params
+    root = grower.open_nodes[0]
+    if root.n_rows > _SMALL_ROOT_ROWS or min(params.colsample_bylevel, params.colsample_bynode) < 1:
+        return
+    finalists = grower.finalists + root.slot * MAX_FINALISTS
+    root.n_finalists = 0
+    for place in range(grower.n_tree_columns):
+        column = grower.tree_columns[place]
+        finalists[root.n_finalists] = column
+        is_dense = not grower.matrix.columns[column].is_sparse
+        root.n_finalists += grower.layout.fields[column].is_coarse and is_dense
+        is_last = place == grower.n_tree_columns - 1
+        if root.n_finalists == MAX_FINALISTS or (root.n_finalists and is_last):
+            add_up_nodes(grower, np.int64(1), grower.steps.build_fine)
+            root.n_finalists = 0
+
+
+@helper
 def _take_slot(grower: Grower) -> int:
     grower.n_free_slots -= 1
     return grower.free_slots[grower.n_free_slots]  # type: ignore[no-any-return]
-
-
-@routine
-def _plan_jobs(grower: Grower, n_listed: int) -> int:
-    """Divide the listed nodes' rows into jobs of about equal size, and return their count."""
-    n_rows = 0
-    for place in range(n_listed):
-        n_rows += grower.open_nodes[grower.listed_nodes[place]].n_rows
-    job_rows = max(-(-n_rows // grower.parallelism), _MIN_JOB_ROWS)
-    n_jobs = 0
-    next_partial = grower.team.size
-    for place in range(n_listed):
-        number = grower.listed_nodes[place]
-        n_parts = max((grower.open_nodes[number].n_rows + job_rows // 2) // job_rows, 1)
-        for part in range(n_parts):
-            job = grower.jobs[n_jobs]
-            job.node = number
-            job.part = part
-            job.n_parts = n_parts
-            job.first_partial = next_partial
-            n_jobs += 1
-        if n_parts > 1:
-            grower.unfinished_parts[next_partial] = n_parts
-            next_partial += n_parts
-    return n_jobs

@@ -5,72 +5,83 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import address_of, clear, local_array, pointer_to
-from aliquot._jit.tasks import run_tasks
+from aliquot._jit.pointers import clear, local_array, pointer_to
 from aliquot._jit.vectors import LANES, add_complex, convert, load, store_complex
-from aliquot._trees.gain import leaf_score, leaf_weight
+from aliquot._trees.constraints import direction_of, inherit_bounds
+from aliquot._trees.exchange import add_up
+from aliquot._trees.jobs import run_blocks
 from aliquot._trees.params import MIN_GAIN
-from aliquot._trees.places import first_row_of, list_offset, range_of, segments_of
+from aliquot._trees.places import bounds_of, first_row_of, list_offset, range_of, segments_of
 from aliquot._trees.predict import find_leaves, goes_right
+from aliquot._trees.sparse import codes_of_rows
 from aliquot._trees.state import LEAF_COPIES, NO_NODE, Grower
 from aliquot._trees.targets import TASK_ROWS
-from aliquot._trees.tree import NO_CHILD, Node
+from aliquot._trees.tree import NO_CHILD, NO_COLUMN, Node
+from aliquot._trees.weights import bounded_weight, leaf_score, least_cover
 
 _SLACK = 0.999  # a child that is just heavy enough in fixed point is not lost to rounding
 
 
 def fit_leaves(grower: Grower, task: int, thread: int) -> None:
     """Fit the tree to all the rows, and take out any split that only the sample allowed."""
+    outcome = grower.forest.outcomes[grower.tree]
     while True:
-        run_tasks(grower.team, grower.steps.sum_leaves, address_of(grower), grower.n_blocks)
+        run_blocks(grower, grower.steps.sum_leaves, True)
+        _sum_nodes(grower)
         if _fit_nodes(grower):
-            return
+            break
         _prune(grower)
-        grower.forest.outcomes[grower.output].n_nodes = grower.n_nodes
+        outcome.n_nodes = grower.n_nodes
         grower.has_all_rows = False  # the lists no longer say which leaf a row is in
+    best = grower.nodes[0]
+    for number in range(grower.n_nodes):
+        best = grower.nodes[number] if grower.nodes[number].gain > best.gain else best
+    outcome.best_column = NO_COLUMN if best.left == NO_CHILD else best.column
 
 
 def sum_block(grower: Grower, block: int, thread: int) -> None:
     """Find the leaf of each of a block's rows, and each segment's sums for every leaf."""
     if grower.has_all_rows:
-        _label_listed_rows(grower, block)
-    leaves = grower.leaf_of_row
+        _label_listed_rows(grower, block, thread)
+    copies = grower.leaf_copies + thread * grower.forest.capacity * LEAF_COPIES
     first, last = segments_of(grower, block)
     for segment in range(first, last):
-        sums = _sums_of(grower, segment)
-        clear(sums, grower.n_nodes * LEAF_COPIES)
+        start = first_row_of(grower, segment)
         stop = first_row_of(grower, segment + 1)
-        for start in range(first_row_of(grower, segment), stop, TASK_ROWS):
-            count = min(TASK_ROWS, stop - start)
-            if not grower.has_all_rows:
-                find_leaves(
-                    grower.matrix, grower.forest, grower.output, start, count, leaves + start
-                )
-            _add_to_leaves(grower, start, count, sums)
-        for number in range(grower.n_nodes):
-            copies = sums + number * LEAF_COPIES
-            sums[number] = (copies[0] + copies[1]) + (copies[2] + copies[3])
+        for row in range(start, start if grower.has_all_rows else stop, TASK_ROWS):
+            count = min(TASK_ROWS, stop - row)
+            leaves = grower.leaf_of_row + row
+            find_leaves(grower.matrix, grower.forest, grower.tree, row, count, leaves)
+        for output in range(grower.n_outputs):
+            clear(copies, grower.n_nodes * LEAF_COPIES)
+            _add_to_leaves(grower, output, start, stop, copies)
+            sums = _sums_of(grower, segment, output)
+            for number in range(grower.n_nodes):
+                own = copies + number * LEAF_COPIES
+                sums[number] = (own[0] + own[1]) + (own[2] + own[3])
 
 
 @helper
-def _add_to_leaves(grower: Grower, start: int, count: int, sums: Any) -> None:
+def _add_to_leaves(grower: Grower, output: int, start: int, stop: int, sums: Any) -> None:
     """The padding after the last row is added too, to the root, but it is 0."""
     pairs = local_array(LANES, np.complex128)
-    for row in range(start, start + count, LANES):
-        grad = convert(load(grower.grad, row), np.float64)
-        store_complex(pairs, grad, convert(load(grower.hess, row), np.float64))
+    grad = grower.grad + output * grower.stride
+    hess = grower.hess + output * grower.stride
+    for row in range(start, stop, LANES):
+        some = convert(load(grad, row), np.float64)
+        store_complex(pairs, some, convert(load(hess, row), np.float64))
         leaves = grower.leaf_of_row + row
         for lane in range(LANES):
             add_complex(sums + lane % LEAF_COPIES + leaves[lane] * LEAF_COPIES, pairs + lane)
 
 
 @helper
-def _sums_of(grower: Grower, segment: int) -> Any:
-    return grower.leaf_sums + segment * grower.n_nodes * LEAF_COPIES
+def _sums_of(grower: Grower, segment: int, output: int) -> Any:
+    return grower.leaf_sums + (segment * grower.n_outputs + output) * grower.n_nodes
 
 
 @helper
-def _label_listed_rows(grower: Grower, block: int) -> None:
+def _label_listed_rows(grower: Grower, block: int, thread: int) -> None:
     """Read the leaves off the lists. The last level was not partitioned, so it is decided here."""
     for number in range(grower.n_nodes):
         node = grower.nodes[number]
@@ -86,7 +97,7 @@ def _label_listed_rows(grower: Grower, block: int) -> None:
                 leaves[rows[i]] = number
             continue
         column = grower.matrix.columns[node.column]
-        codes = grower.matrix.codes + column.offset
+        codes = codes_of_rows(grower, column, block, rows, count, thread)
         code_set = grower.code_sets + number * grower.forest.set_words
         if column.is_wide:
             _label_children(pointer_to(codes, np.uint16), code_set, node.left, rows, count, leaves)
@@ -103,41 +114,76 @@ def _label_children(
 
 
 @helper
-def _fit_nodes(grower: Grower) -> bool:
-    """Set every node's statistics, and return whether all the splits are allowed."""
-    params = grower.params
-    sums = _sums_of(grower, 0)
+def _sum_nodes(grower: Grower) -> None:
+    """Leave every node's sums over all the rows in the place of the first segment's."""
+    size = grower.n_outputs * grower.n_nodes
     for segment in range(1, grower.n_segments):
-        more = _sums_of(grower, segment)
-        for number in range(grower.n_nodes):
-            sums[number] += more[number]
-    # With several workers, this is where the leaves' sums are allreduced.
-    are_allowed = True
+        more = _sums_of(grower, segment, 0)
+        for at in range(size):
+            grower.leaf_sums[at] += more[at]
+    add_up(grower.matrix.shard, grower.leaf_sums, 2 * size, True)
     for number in range(grower.n_nodes - 1, -1, -1):
         node = grower.nodes[number]
+        cover = 0.0
+        for output in range(grower.n_outputs):
+            sums = _sums_of(grower, 0, output)
+            if node.left != NO_CHILD:
+                sums[number] = sums[node.left] + sums[node.left + 1]
+            cover += sums[number].imag
+        node.cover = cover
+
+
+@helper
+def _fit_nodes(grower: Grower) -> bool:
+    """Set every node's weights and gain, and return whether all the splits are allowed."""
+    params = grower.params
+    are_allowed = True
+    for number in range(grower.n_nodes):
+        node = grower.nodes[number]
+        inherit_bounds(grower, number)
+        gain = 0.0
+        for output in range(grower.n_outputs):
+            sums = _sums_of(grower, 0, output)[number]
+            bounds = bounds_of(grower, number)[output]
+            weight = bounded_weight(params, bounds, sums.real, sums.imag)
+            if node.left != NO_CHILD:
+                gain += _fit_children(grower, number, output)
+                gain -= leaf_score(params, weight, sums.real, sums.imag)
+            if number == 0 and node.cover < params.min_weighed_hessian:
+                weight = 0.0
+            at = number * grower.n_outputs + output
+            grower.weights[at] = weight
+            grower.values[at] = grower.weights[at] * params.learning_rate
+        node.gain = gain
         if node.left == NO_CHILD:
             _make_leaf(node)
         else:
-            left = sums[node.left]
-            right = sums[node.left + 1]
-            sums[number] = left + right
-            children = leaf_score(params, left.real, left.imag)
-            children += leaf_score(params, right.real, right.imag)
-            node.gain = children - leaf_score(params, sums[number].real, sums[number].imag)
             are_allowed &= _is_allowed(grower, node)
-        node.cover = sums[number].imag
-        node.weight = leaf_weight(params, sums[number].real, sums[number].imag)
-        if number == 0 and node.cover < params.min_weighed_hessian:
-            node.weight = 0
-        node.value = node.weight * params.learning_rate
     return are_allowed
+
+
+@helper
+def _fit_children(grower: Grower, number: int, output: int) -> float:
+    """Set the bound between a node's children, and return the sum of their scores."""
+    params = grower.params
+    node = grower.nodes[number]
+    bounds = bounds_of(grower, number)[output]
+    left = _sums_of(grower, 0, output)[node.left]
+    right = _sums_of(grower, 0, output)[node.left + 1]
+    left_weight = bounded_weight(params, bounds, left.real, left.imag)
+    right_weight = bounded_weight(params, bounds, right.real, right.imag)
+    if (left_weight - right_weight) * direction_of(grower, node.column) > 0:
+        half = (left + right) * 0.5
+        left_weight = right_weight = bounded_weight(params, bounds, half.real, half.imag)
+    bounds.middle = (left_weight + right_weight) / 2
+    score = leaf_score(params, left_weight, left.real, left.imag)
+    return score + leaf_score(params, right_weight, right.real, right.imag)
 
 
 @helper
 def _make_leaf(node: Node) -> None:
     node.column = 0
     node.threshold = 0
-    node.gain = 0
     node.default_left = False
     node.is_categorical = False
 
@@ -145,7 +191,7 @@ def _make_leaf(node: Node) -> None:
 @helper
 def _is_allowed(grower: Grower, node: Node) -> bool:
     lighter = min(grower.nodes[node.left].cover, grower.nodes[node.left + 1].cover)
-    is_heavy = lighter > 0 and lighter >= _SLACK * grower.params.min_child_weight
+    is_heavy = lighter > 0 and lighter >= _SLACK * least_cover(grower)
     return is_heavy and node.gain > MIN_GAIN and node.gain >= grower.params.min_split_loss  # type: ignore[no-any-return]
 
 
@@ -197,8 +243,10 @@ def _copy_node(source: Node, target: Node, parent: int) -> None:
 def add_block(grower: Grower, block: int, thread: int) -> None:
     """Add each row's leaf to its margin."""
     first, last = segments_of(grower, block)
-    margins = grower.gradients.margins + grower.output * grower.gradients.stride
-    nodes = grower.nodes
     leaves = grower.leaf_of_row
-    for row in range(first_row_of(grower, first), first_row_of(grower, last)):
-        margins[row] += nodes[leaves[row]].value
+    n_outputs = grower.n_outputs
+    for output in range(n_outputs):
+        margins = grower.gradients.margins + (grower.first_output + output) * grower.stride
+        values = grower.values + output
+        for row in range(first_row_of(grower, first), first_row_of(grower, last)):
+            margins[row] += values[leaves[row] * n_outputs]

@@ -7,8 +7,9 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import pointer_to
 from aliquot._jit.vectors import LANES, count_bits, gather, permute_eight, splat
-from aliquot._trees.places import list_offset, range_of
+from aliquot._trees.places import list_offset, pairs_of, range_of
 from aliquot._trees.predict import goes_right, range_test
+from aliquot._trees.sparse import codes_of_rows
 from aliquot._trees.state import Range
 
 
@@ -29,12 +30,16 @@ def partition_block(grower: Any, block: int, thread: int) -> None:
         number = grower.batch[place]
         node = grower.nodes[number]
         column = grower.matrix.columns[node.column]
-        codes = grower.matrix.codes + column.offset
         listed = range_of(grower, number, block)
-        if column.is_wide:
-            middle = _move_rows(grower, number, listed, pointer_to(codes, np.uint16))
-        else:
-            middle = _move_rows(grower, number, listed, codes)
+        rows = grower.rows + (list_offset(grower, number) + listed.start)
+        codes = codes_of_rows(grower, column, block, rows, listed.stop - listed.start, thread)
+        middle = 0
+        for output in range(grower.n_outputs):
+            pairs = pairs_of(grower, output)
+            if column.is_wide:
+                middle = _move_rows(grower, number, listed, pairs, pointer_to(codes, np.uint16))
+            else:
+                middle = _move_rows(grower, number, listed, pairs, codes)
         left = range_of(grower, node.left, block)
         left.start = listed.start
         left.stop = middle
@@ -44,7 +49,7 @@ def partition_block(grower: Any, block: int, thread: int) -> None:
 
 
 @helper
-def _move_rows(grower: Any, number: int, listed: Range, codes: Any) -> int:
+def _move_rows(grower: Any, number: int, listed: Range, pairs: Any, codes: Any) -> int:
     """Move a node's rows, and return where those of the right child start.
 
     The rows that remain fill the gap between the two children exactly. Vectors are written to both
@@ -53,8 +58,8 @@ def _move_rows(grower: Any, number: int, listed: Range, codes: Any) -> int:
     node = grower.nodes[number]
     code_set = grower.code_sets + number * grower.forest.set_words
     offset = list_offset(grower, number)
-    source = Lists(grower.rows + offset, grower.pairs + offset)
-    target = Lists(grower.rows + (grower.stride - offset), grower.pairs + (grower.stride - offset))
+    source = Lists(grower.rows + offset, pairs + offset)
+    target = Lists(grower.rows + (grower.stride - offset), pairs + (grower.stride - offset))
     start = int(listed.start)
     stop = int(listed.stop)
     first_vector = stop if grower.is_floating_point else start + (stop - start) % LANES

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from aliquot._jit.decorators import helper
-from aliquot._trees.state import Grower, Job, Range
+from aliquot._trees.state import Bounds, Grower, Job, Range
 
 
 @helper
@@ -24,6 +26,15 @@ def range_of(grower: Grower, node: int, block: int) -> Range:
 
 
 @helper
+def count_rows(grower: Grower, node: int, first_block: int, stop_block: int) -> int:
+    """Return how many of a node's rows some blocks list."""
+    count = 0
+    for block in range(first_block, stop_block):
+        count += range_of(grower, node, block).stop - range_of(grower, node, block).start
+    return count
+
+
+@helper
 def list_offset(grower: Grower, node: int) -> int:
     """Return where the half of `rows` and `pairs` starts in which a node is listed."""
     return (grower.open_nodes[node].depth & 1) * grower.stride
@@ -35,7 +46,7 @@ def run_of(grower: Grower, job: Job, block: int, n_before: int) -> tuple[int, in
 
     `n_before` counts the node's rows in earlier blocks. The third result adds this block's.
     """
-    n_rows = grower.open_nodes[job.node].n_rows
+    n_rows = np.int64(job.n_rows)
     listed = range_of(grower, job.node, block)
     length = listed.stop - listed.start
     first = max(n_rows * job.part // job.n_parts - n_before, 0)
@@ -45,8 +56,19 @@ def run_of(grower: Grower, job: Job, block: int, n_before: int) -> tuple[int, in
 
 
 @helper
+def pairs_of(grower: Any, output: int) -> Any:
+    return grower.pairs + output * 2 * grower.stride
+
+
+@helper
+def bounds_of(grower: Grower, node: int) -> Bounds:
+    """Return the bounds of a node's first output. Those of the others follow."""
+    return grower.bounds[node * grower.n_outputs]
+
+
+@helper
 def histogram_of(grower: Any, node: int) -> Any:
-    return grower.histograms + grower.open_nodes[node].slot * grower.layout.size
+    return grower.histograms + grower.open_nodes[node].slot * grower.histogram_size
 
 
 @helper
@@ -55,8 +77,17 @@ def partial_sums(grower: Any, partial: int) -> Any:
 
 
 @helper
-def sums_of_job(grower: Any, job: Job) -> Any:
-    """Return where a job adds up its rows: in its node's histogram, unless it is one of several."""
-    if job.n_parts == 1:
+def room_of_job(grower: Any, job: Job, thread: int) -> Any:
+    """Return room for a job's sums. That of one of several parts outlasts the job."""
+    is_whole = job.n_parts == 1
+    return partial_sums(
+        grower, grower.team.size + thread if is_whole else job.first_partial + job.part
+    )
+
+
+@helper
+def sums_of_job(grower: Any, job: Job, thread: int) -> Any:
+    """Return where a job adds up its histogram, which is in the node's own if nothing joins it."""
+    if job.n_parts == 1 and not grower.is_staged:
         return histogram_of(grower, job.node)
-    return partial_sums(grower, job.first_partial + job.part)
+    return room_of_job(grower, job, thread)

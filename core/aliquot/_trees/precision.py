@@ -2,11 +2,15 @@
 
 import math
 
+import numpy as np
+
 from aliquot._jit.decorators import helper
-from aliquot._trees.draws import pilot_row
+from aliquot._jit.pointers import local_array
+from aliquot._trees.draws import read_pilot
 from aliquot._trees.state import Grower
 
 _PILOT_ROWS = 512
+_PILOT_VALUES = 2 * _PILOT_ROWS
 _FIXED_POINT_BITS = 30  # magnitudes sum to at most 2**30, which leaves an int32 one bit to spare
 _MAX_LOST_SHARE = 1 / 32
 
@@ -25,13 +29,14 @@ def loses_rows(grower: Grower, grad_sum: float, hess_sum: float) -> bool:
     They cannot matter while one unit is far below the penalties that every leaf has to overcome.
     """
     penalty = grower.params.reg_lambda + grower.params.min_child_weight
-    fraction = min(2.0**-_FIXED_POINT_BITS, 1 / (1024 * grower.matrix.n_rows))
+    fraction = min(2.0**-_FIXED_POINT_BITS, 1 / (1024 * grower.matrix.shard.n_all_rows))
     tiny_grad = grad_sum * fraction if grad_sum * fraction > math.sqrt(penalty) / 1024 else 0.0
     tiny_hess = hess_sum * fraction if hess_sum * fraction > penalty / 1024 else 0.0
     if not (tiny_grad or tiny_hess):
         return False
+    pilot = local_array(_PILOT_VALUES, np.float32)
+    read_pilot(grower, _PILOT_ROWS, pilot)
     n_lost = 0
     for place in range(_PILOT_ROWS):
-        row = pilot_row(grower, place, _PILOT_ROWS)
-        n_lost += 0 < abs(grower.grad[row]) < tiny_grad or 0 < abs(grower.hess[row]) < tiny_hess
+        n_lost += 0 < pilot[place] < tiny_grad or 0 < pilot[_PILOT_ROWS + place] < tiny_hess
     return n_lost > _MAX_LOST_SHARE * _PILOT_ROWS

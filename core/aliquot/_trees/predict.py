@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import clear, like, local_array, pointer_to
+from aliquot._jit.pointers import address_of, clear, like, local_array, pointer_to
 from aliquot._jit.vectors import LANES, load, lowest_bit, splat
 from aliquot._trees.boosting import ScoredRows
+from aliquot._trees.exchange import run_in_pages
 from aliquot._trees.matrix import BinnedMatrix
+from aliquot._trees.sparse import expand, stored_code
 from aliquot._trees.targets import TASK_ROWS
 from aliquot._trees.tree import NO_CHILD, Forest, Node
 
@@ -33,6 +35,12 @@ def range_test(node: Node, missing: int, codes: Any) -> tuple[Any, Any, Any, boo
     return like(codes, node.first_right), span, like(codes, missing), has_exception
 
 
+def predict_set(scored: ScoredRows, task: int, thread: int) -> None:
+    """Add the round's trees to the margins of all of an evaluation set's rows."""
+    n_tasks = -(-scored.matrix.n_rows // TASK_ROWS)
+    run_in_pages(scored.team, scored.matrix.storage, scored.predict, address_of(scored), n_tasks)
+
+
 def predict_rows(scored: ScoredRows, task: int, thread: int) -> None:
     """Add the round's trees to the margins of some rows."""
     forest = scored.forest
@@ -41,10 +49,12 @@ def predict_rows(scored: ScoredRows, task: int, thread: int) -> None:
     leaves = local_array(TASK_ROWS, np.int32)
     for tree in range(forest.n_trees):
         find_leaves(scored.matrix, forest, tree, start, count, leaves)
-        nodes = forest.nodes[tree * forest.capacity]
-        margins = scored.margins + tree * scored.stride + start
-        for i in range(count):
-            margins[i] += nodes[leaves[i]].value
+        leaf_size = forest.leaf_size
+        for output in range(leaf_size):
+            values = forest.values + (tree * forest.capacity * leaf_size + output)
+            margins = scored.margins + (tree // forest.group_size + output) * scored.stride + start
+            for i in range(count):
+                margins[i] += values[leaves[i] * leaf_size]
 
 
 @routine
@@ -61,6 +71,7 @@ def find_leaves(
     n_nodes = forest.outcomes[tree].n_nodes
     padded_count = -(-count // 64) * 64
     at_node = local_array(TASK_ROWS, np.uint8)
+    expanded = local_array(TASK_ROWS, np.uint16)
     clear(at_node, padded_count)
     for number in range(min(n_nodes, _MAX_SWEPT_NODE)):
         node = nodes[number]
@@ -71,6 +82,9 @@ def find_leaves(
         code_set = code_sets + node.code_set * forest.set_words
         if column.is_wide:
             wide_codes = pointer_to(codes, np.uint16) + start
+            if column.is_sparse:
+                expand(matrix, column, start, padded_count, expanded)
+                wide_codes = expanded
             _sweep(node, number, column.n_bins, code_set, wide_codes, padded_count, at_node)
         else:
             _sweep(node, number, column.n_bins, code_set, codes + start, padded_count, at_node)
@@ -126,8 +140,11 @@ def _walk(
             i = walking[place]
             node = nodes[leaves[i]]
             column = matrix.columns[node.column]
-            at = matrix.codes + column.offset + ((start + i) << column.is_wide)
-            code = at[0] | at[1] * column.is_wide << 8
+            if column.is_sparse:
+                code = stored_code(matrix, column, start + i)
+            else:
+                at = matrix.codes + column.offset + ((start + i) << column.is_wide)
+                code = np.int64(at[0] | at[1] * column.is_wide << 8)
             child = node.left + goes_right(code_sets + node.code_set * set_words, code)
             leaves[i] = child
             walking[n_remaining] = i

@@ -10,6 +10,7 @@ from aliquot._jit.vectors import (
     LANES,
     absolute,
     convert,
+    count_bits,
     counting,
     floor,
     load,
@@ -21,7 +22,7 @@ from aliquot._jit.vectors import (
     where,
 )
 from aliquot._trees.draws import ROUNDING, SAMPLE, random_bits, uniform
-from aliquot._trees.places import first_row_of, range_of, segments_of
+from aliquot._trees.places import first_row_of, pairs_of, range_of, segments_of
 from aliquot._trees.state import FixedPointGrower, FloatingPointGrower, Grower
 
 # Up to this many rows, each has so many bits that plain rounding is harmless. It also keeps rows
@@ -36,33 +37,46 @@ def quantize_block(grower: FixedPointGrower, block: int, thread: int) -> None:
     start = first_row_of(grower, first)
     stop = first_row_of(grower, last)
     rows = grower.rows
-    pairs = grower.pairs
-    rounding_seed = random_bits(grower.seed, ROUNDING)
     listed = range_of(grower, 0, block)
     listed.start = start
+    rounding_seed = random_bits(grower.seed, ROUNDING)
     if grower.has_all_rows:
+        one = splat(np.float32(1))
         for row in range(start, stop, LANES):
             store(rows, row, counting(np.int32(row)))
-            store(pairs, row, _fixed_point(grower, row, splat(np.float32(1)), rounding_seed))
+        for output in range(grower.n_outputs):
+            pairs = pairs_of(grower, output)
+            for row in range(start, stop, LANES):
+                store(pairs, row, _fixed_point(grower, output, row, one, rounding_seed))
         listed.stop = stop
         return
 
     sample_seed = random_bits(grower.seed, SAMPLE)
+    factors = local_array(_MASK_ROWS, np.float32)
     candidates = local_array(_MASK_ROWS, np.int64)
     end = start
     for row in range(start, stop, _MASK_ROWS):
         drawn = 0
         for lane in range(0, _MASK_ROWS, LANES):
-            bits, factors = _draw(grower, row + lane, sample_seed)
+            bits, some_factors = _draw(grower, row + lane, sample_seed)
             drawn |= bits << lane
-            store(candidates, lane, _fixed_point(grower, row + lane, factors, rounding_seed))
-        while drawn:
-            lane = lowest_bit(drawn)
-            drawn &= drawn - 1
-            rows[end] = row + lane
-            pairs[end] = candidates[lane]
-            end += 1
+            store(factors, lane, some_factors)
+        for output in range(grower.n_outputs):
+            for lane in range(0, _MASK_ROWS, LANES):
+                some = _fixed_point(grower, output, row + lane, load(factors, lane), rounding_seed)
+                store(candidates, lane, some)
+            _append_drawn(drawn, row, candidates, rows + end, pairs_of(grower, output) + end)
+        end += count_bits(drawn)
     listed.stop = end
+
+
+@helper
+def _append_drawn(drawn: int, first_row: int, candidates: Any, rows: Any, pairs: Any) -> None:
+    for place in range(count_bits(drawn)):
+        lane = lowest_bit(drawn)
+        drawn &= drawn - 1
+        rows[place] = first_row + lane
+        pairs[place] = candidates[lane]
 
 
 def list_block(grower: FloatingPointGrower, block: int, thread: int) -> None:
@@ -80,7 +94,10 @@ def list_block(grower: FloatingPointGrower, block: int, thread: int) -> None:
             if grower.has_all_rows or drawn >> lane & 1:
                 row = first_row + lane
                 grower.rows[end] = row
-                grower.pairs[end] = complex(grower.grad[row], grower.hess[row]) * factors[lane]
+                for output in range(grower.n_outputs):
+                    at = output * grower.stride + row
+                    pair = complex(grower.grad[at], grower.hess[at])
+                    pairs_of(grower, output)[end] = pair * factors[lane]
                 end += 1
     range_of(grower, 0, block).start = start
     range_of(grower, 0, block).stop = end
@@ -93,22 +110,26 @@ def _draw(grower: Grower, row: int, seed: int) -> tuple[int, Any]:
     one = splat(np.float32(1))
     grad = absolute(load(grower.grad, row))
     hess = absolute(load(grower.hess, row))
+    for output in range(1, grower.n_outputs):
+        grad += absolute(load(grower.grad, output * grower.stride + row))
+        hess += absolute(load(grower.hess, output * grower.stride + row))
     counts = ~(grad + hess <= zero) & 0xFFFF
     if address_of(grower.gradients.factors):
         factors = load(grower.gradients.factors, row)
         return counts & ~(factors <= zero), factors
     relative = (grad + splat(grower.hess_score) * hess) * splat(grower.inverse_threshold)
     probability = minimum(maximum(relative, splat(grower.min_probability)), one)
-    return counts & ~(probability <= uniform(seed, row)), one / probability
+    return counts & ~(probability <= uniform(grower, seed, row)), one / probability
 
 
 @helper
-def _fixed_point(grower: Grower, row: int, factors: Any, seed: int) -> Any:
+def _fixed_point(grower: Grower, output: int, row: int, factors: Any, seed: int) -> Any:
     """Return the pairs of sixteen rows: the gradient in the high half, the hessian in the low."""
-    rounds_to_nearest = grower.matrix.n_rows <= _MAX_PLAINLY_ROUNDED
-    dither = splat(np.float32(0.5)) if rounds_to_nearest else uniform(seed, row)
-    grad = load(grower.grad, row) * factors * splat(np.float32(1) / grower.grad_unit)
-    hess = load(grower.hess, row) * factors * splat(np.float32(1) / grower.hess_unit)
+    rounds_to_nearest = grower.matrix.shard.n_all_rows <= _MAX_PLAINLY_ROUNDED
+    dither = splat(np.float32(0.5)) if rounds_to_nearest else uniform(grower, seed, row)
+    at = output * grower.stride + row
+    grad = load(grower.grad, at) * factors * splat(np.float32(1) / grower.grad_unit)
+    hess = load(grower.hess, at) * factors * splat(np.float32(1) / grower.hess_unit)
     return (_rounded(grad, dither) << splat(32)) + _rounded(hess, dither)
 
 

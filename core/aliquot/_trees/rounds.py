@@ -12,19 +12,24 @@ def run_round(round: Round, task: int, thread: int) -> None:
     forest = round.forest
     if round.n_objective_tasks:
         run_tasks(team, round.objective_kernel, round.objective, round.n_objective_tasks)
+    n_groups = forest.n_trees // forest.group_size
     if round.n_growers == 1:
-        for output in range(forest.n_trees):
-            call(round.grow_tree, round.growers[0], output, 0)
+        for group in range(n_groups):
+            call(round.grow_group, address_of(round), group, 0)
     else:
-        run_tasks(team, round.grow_alone, address_of(round), forest.n_trees)
-    for output in range(forest.n_trees):
-        if forest.outcomes[output].status != Status.GROWN.value:
+        run_tasks(team, round.grow_group, address_of(round), n_groups)
+    for tree in range(forest.n_trees):
+        if forest.outcomes[tree].status != Status.GROWN.value:
             return
     for number in range(round.n_scored):
-        run_tasks(team, round.predict, round.scored[number], round.scored_tasks[number])
+        call(round.score, round.scored[number], 0, 0)
     round.is_finished = True
 
 
-def grow_alone(round: Round, output: int, thread: int) -> None:
-    """Grow one output's tree on this thread, in the thread's own grower."""
-    call(round.grow_tree, round.growers[thread], output, 0)
+def grow_group(round: Round, group: int, thread: int) -> None:
+    """Grow a group's trees in the thread's grower. They join the margins in their order."""
+    forest = round.forest
+    for tree in range(group * forest.group_size, (group + 1) * forest.group_size):
+        call(round.grow_tree, round.growers[thread], tree, 0)
+        if forest.outcomes[tree].status != Status.GROWN.value:
+            return

@@ -20,17 +20,19 @@ from aliquot._jit.vectors import (
     maximum,
     minimum,
     splat,
-    store,
     total,
     where,
 )
-from aliquot._trees.draws import SUBSAMPLE, pilot_row, random_bits, uniform
+from aliquot._trees.draws import read_pilot
+from aliquot._trees.exchange import add_up
 from aliquot._trees.places import first_row_of, segments_of
 from aliquot._trees.precision import loses_rows, unit_for
 from aliquot._trees.state import Grower
+from aliquot._trees.subsample import draw_subsample
 from aliquot._trees.tree import Status
 
 _PILOT_ROWS = 2048
+_PILOT_VALUES = 2 * _PILOT_ROWS
 _MIN_SAMPLE_ROWS = 4096  # a smaller sample saves next to nothing
 _MAX_SHARE = 0.6  # a larger sample saves less than sending the other rows down the tree costs
 _MIN_PROBABILITY = 1 / 32
@@ -40,38 +42,50 @@ _BISECTIONS = 10
 
 
 def measure_block(grower: Grower, block: int, thread: int) -> None:
-    """Zero the rows that `subsample` leaves out, and sum the magnitudes of each segment's pairs."""
-    grad = grower.grad
-    hess = grower.hess
+    """Draw a block's `subsample`, and sum the magnitudes of each segment's pairs."""
     factors = grower.gradients.factors
-    subsample = grower.params.subsample
-    seed = random_bits(grower.seed, SUBSAMPLE)
-    zero = splat(np.float32(0))
     one = splat(np.float32(1))
     first, last = segments_of(grower, block)
     for segment in range(first, last):
-        grad_sum = hess_sum = splat(0.0)
-        for row in range(first_row_of(grower, segment), first_row_of(grower, segment + 1), LANES):
-            if subsample < 1:
-                # A product, since LLVM would turn a choice into a masked store, which is slow.
-                kept = where(splat(subsample) <= uniform(seed, row), zero, one)
-                store(grad, row, load(grad, row) * kept)
-                store(hess, row, load(hess, row) * kept)
-            factor = load(factors, row) if address_of(factors) else one
-            grad_sum += convert(absolute(load(grad, row) * factor), np.float64)
-            hess_sum += convert(absolute(load(hess, row) * factor), np.float64)
-        grower.magnitudes[2 * segment] = total(grad_sum)
-        grower.magnitudes[2 * segment + 1] = total(hess_sum)
+        start = first_row_of(grower, segment)
+        stop = first_row_of(grower, segment + 1)
+        if grower.params.subsample < 1:
+            draw_subsample(grower, start, stop)
+        for output in range(grower.n_outputs):
+            grad = grower.grad + output * grower.stride
+            hess = grower.hess + output * grower.stride
+            grad_sum = hess_sum = splat(0.0)
+            for row in range(start, stop, LANES):
+                factor = load(factors, row) if address_of(factors) else one
+                grad_sum += convert(absolute(load(grad, row) * factor), np.float64)
+                hess_sum += convert(absolute(load(hess, row) * factor), np.float64)
+            sums = grower.magnitudes + 2 * (segment * grower.n_outputs + output)
+            sums[0] = total(grad_sum)
+            sums[1] = total(hess_sum)
+
+
+@helper
+def _greatest_magnitudes(grower: Grower) -> tuple[float, float]:
+    """Return the greatest of the outputs' sums over all the rows, or else NaN."""
+    sums = grower.magnitudes
+    count = 2 * grower.n_outputs
+    for at in range(count, count * grower.n_segments):
+        sums[at % count] += sums[at]
+    add_up(grower.matrix.shard, sums, count, True)
+    grad_sum = hess_sum = 0.0
+    for at in range(0, count, 2):
+        if math.isnan(sums[at] + sums[at + 1]):
+            return math.nan, math.nan
+        grad_sum = max(grad_sum, sums[at])
+        hess_sum = max(hess_sum, sums[at + 1])
+    return grad_sum, hess_sum
 
 
 def plan_sample(grower: Grower, task: int, thread: int) -> None:
     """Set the sample's probabilities and the pairs' units, or else the tree's status."""
     gradients = grower.gradients
-    outcome = grower.forest.outcomes[grower.output]
-    grad_sum = hess_sum = 0.0
-    for segment in range(grower.n_segments):
-        grad_sum += grower.magnitudes[2 * segment]
-        hess_sum += grower.magnitudes[2 * segment + 1]
+    outcome = grower.forest.outcomes[grower.tree]
+    grad_sum, hess_sum = _greatest_magnitudes(grower)
     if not math.isfinite(grad_sum + hess_sum):
         outcome.status = Status.NOT_FINITE.value
         return
@@ -105,14 +119,14 @@ def plan_sample(grower: Grower, task: int, thread: int) -> None:
 def _choose_threshold(grower: Grower) -> float:
     """Set the probabilities, and return their threshold, or 0 if a sample would not pay."""
     rate = grower.gradients.rate
-    min_share = rate if rate else _MIN_SAMPLE_ROWS / grower.matrix.n_rows
+    min_share = rate if rate else _MIN_SAMPLE_ROWS / grower.matrix.shard.n_all_rows
     if not rate and min_share > _MAX_SHARE:
         return 0.0
-    scores = local_array(_PILOT_ROWS, np.float32)
+    scores = local_array(_PILOT_VALUES, np.float32)
+    read_pilot(grower, _PILOT_ROWS, scores)
     largest = np.float32(0)
     for place in range(_PILOT_ROWS):
-        row = pilot_row(grower, place, _PILOT_ROWS)
-        scores[place] = abs(grower.grad[row]) + grower.hess_score * abs(grower.hess[row])
+        scores[place] += grower.hess_score * scores[_PILOT_ROWS + place]
         largest = max(largest, scores[place])
     if not largest > 1e-30:
         return 0.0

@@ -10,14 +10,26 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper
-from aliquot._jit.pointers import address_of, local_array, zero_of
+from aliquot._jit.pointers import address_of, local_array, pointer_like
 from aliquot._jit.tasks import call
-from aliquot._trees.draws import columns_of_node
-from aliquot._trees.gain import Parent, first_place, improves, parent_of, score_splits
-from aliquot._trees.histogram import accumulate, add_column, finish_part
-from aliquot._trees.pairs import unpack
-from aliquot._trees.places import histogram_of, partial_sums
+from aliquot._trees.constraints import direction_of
+from aliquot._trees.gain import (
+    NO_MISSING,
+    Parent,
+    Splits,
+    first_place,
+    improves,
+    parent_of,
+    score_splits,
+    set_middles,
+    sums_in,
+    weigh_parent,
+)
+from aliquot._trees.histogram import accumulate, add_column, hand_in
+from aliquot._trees.places import room_of_job
 from aliquot._trees.state import MAX_FINALISTS, Grower
+from aliquot._trees.tree import NO_COLUMN
+from aliquot._trees.weights import least_cover
 
 _LAST_CODE = 0xFFFF
 # A finalist's coarse gain must reach these parts of the node's best fine and best coarse gains.
@@ -27,65 +39,98 @@ _NEAR_COARSE_GAIN = 0.9
 
 def find_split(grower: Any, number: int, thread: int) -> None:
     """Set a node's best split among the columns that need no fine search, and its finalists."""
-    histogram = histogram_of(grower, number)
     parent = parent_of(grower, number, thread)
     open_node = grower.open_nodes[number]
-    _, hess = unpack(parent.total)
-    if open_node.n_rows < 2 or hess * grower.hess_unit < 2 * grower.params.min_child_weight:
+    if open_node.n_rows < 2 or weigh_parent(grower, parent) < 2 * least_cover(grower):
         return
 
     finalists = grower.finalists + open_node.slot * MAX_FINALISTS
     coarse_gains = local_array(MAX_FINALISTS, np.float32)
-    columns, n_columns = columns_of_node(grower, number, thread)
+    columns, n_columns = _columns_of(grower, number, thread)
+    layout = grower.layout
     for place in range(n_columns):
         column = columns[place]
-        field = grower.layout.fields[column]
-        sums = histogram + field.start
-        # In a column that is mostly one value, a node often has no other.
-        if field.n_digits == 0 or (sums[0] == parent.total and not field.is_coarse):
+        field = layout.fields[column]
+        sums = parent.totals + field.start
+        if field.n_digits == 0:
             continue
         if grower.matrix.columns[column].is_categorical:
             task = number << 32 | column
             call(grower.steps.split_categories, address_of(grower), task, thread)
-            continue
-        gain = _search_numbers(grower, number, parent, column, sums, field.n_digits)
-        if field.is_coarse:
-            count = open_node.n_finalists
-            open_node.n_finalists = _nominate(finalists, coarse_gains, count, column, gain)
+        elif _may_split(grower, parent, sums, field.n_digits, field.is_coarse):
+            gain = _search_numbers(
+                grower, number, parent, column, sums, field.n_digits, layout.size
+            )
+            if field.is_coarse:
+                count = open_node.n_finalists
+                open_node.n_finalists = _nominate(finalists, coarse_gains, count, column, gain)
     _settle_finalists(grower, number, coarse_gains, columns, n_columns)
 
 
 @helper
+def _columns_of(grower: Grower, number: int, thread: int) -> tuple[Any, int]:
+    """Return a list of the columns that a node may split on, and its length."""
+    params = grower.params
+    if min(params.colsample_bylevel, params.colsample_bynode) >= 1 and not params.interaction_words:
+        return grower.tree_columns, grower.n_tree_columns
+    call(grower.steps.choose_columns, address_of(grower), number, thread)
+    return grower.node_columns + thread * grower.matrix.n_columns, grower.n_node_columns[thread]
+
+
+@helper
+def _may_split(grower: Grower, parent: Parent, sums: Any, count: int, is_coarse: bool) -> bool:
+    """Where a column is mostly missing or mostly its least value, a node often has no other."""
+    present = above_least = 0.0
+    for output in range(grower.n_outputs):
+        at = output * grower.layout.size
+        present += sums_in(grower, sums[at + count - 1])[1]
+        above_least += sums_in(grower, parent.totals[at] - sums[at])[1]
+    lighter = np.float32(present if is_coarse else min(present, above_least))
+    return lighter > 0 and lighter >= np.float32(least_cover(grower))  # type: ignore[return-value]
+
+
+@helper
 def _search_numbers(
-    grower: Any, number: int, parent: Parent, column: int, sums: Any, count: int
+    grower: Any, number: int, parent: Parent, column: int, sums: Any, count: int, stride: int
 ) -> Any:
     """Return a column's best gain, given its cumulative sums. Unless they are coarse, record it.
 
     Ties fall as in XGBoost, which first sends missing values right and tries thresholds upwards,
-    and then sends them left and tries thresholds downwards.
+    and then sends them left and tries thresholds downwards. Sending them left by themselves is a
+    third case only under a constraint, which may forbid sending them right by themselves.
     """
     node = grower.nodes[number]
-    gains = parent.gains
     is_fine = count == grower.matrix.columns[column].n_bins
-    nothing = zero_of(sums)
-    has_missing = grower.matrix.columns[column].has_missing
-    missing = parent.total - sums[count - 1] if has_missing else nothing
+    direction = direction_of(grower, column)
+    has_missing = False
+    for output in range(grower.n_outputs if grower.matrix.columns[column].has_missing else 0):
+        has_missing |= (
+            sums[output * stride + count - 1] != parent.totals[output * grower.layout.size]
+        )
     best_gain = np.float32(0)
-    for missing_left in range(1 + (missing != nothing)):
-        n_splits = count - 1 + (missing != nothing and not missing_left)
-        extra = missing if missing_left else nothing
-        gain = score_splits(extra, sums, n_splits, parent, grower)
+    for case in range(2 + (direction != 0) if has_missing else 1):
+        if case == 0:
+            splits = Splits(sums, count - 1 + has_missing, stride, np.int64(NO_MISSING), direction)
+        elif case == 1:
+            splits = Splits(sums, count - 1, stride, count - 1, direction)
+        else:
+            splits = Splits(
+                sums + (count - 1), np.int64(1), stride, np.int64(NO_MISSING), -direction
+            )
+        gain = score_splits(grower, parent, splits)
         best_gain = max(best_gain, gain)
-        if is_fine and gain > 0 and improves(node, gain, column):
-            last_left = first_place(gains, gain)
-            while missing_left and last_left < n_splits - 1 and gains[last_left + 1] == gain:
-                last_left += 1
+        if is_fine and improves(node, gain, column):
+            place = first_place(parent.gains, gain)
+            while case == 1 and place < splits.count - 1 and parent.gains[place + 1] == gain:
+                place += 1
             node.gain = gain
             node.column = column
-            node.first_right = last_left + 1
+            node.first_right = 0 if case == 2 else place + 1
             node.last_right = _LAST_CODE
-            node.default_left = missing_left
+            node.default_left = case > 0
             node.is_categorical = node.is_scattered = False
+            if direction:
+                set_middles(grower, parent, splits, place)
     return best_gain
 
 
@@ -108,7 +153,8 @@ def _settle_finalists(
 ) -> None:
     """Drop the finalists that are far behind, and add the column that the parent was split on.
 
-    That split may have left a rare signal at the node's edge, inside one coarse bin.
+    That split may have left a rare signal at the node's edge, inside one coarse bin. The root
+    takes the best column of the last round's tree, whose effect may rise and fall inside such bins.
     """
     node = grower.nodes[number]
     open_node = grower.open_nodes[number]
@@ -119,12 +165,11 @@ def _settle_finalists(
     bar = max(_NEAR_FINE_GAIN * node.gain, _NEAR_COARSE_GAIN * coarse_gains[0])
     while count > 0 and coarse_gains[count - 1] < bar:
         count -= 1
-    if number > 0:
-        column = grower.nodes[node.parent].column
-        is_new = grower.layout.fields[column].is_coarse and not _has(finalists, count, column)
-        if is_new and _has(columns, n_columns, column):
-            finalists[count] = column
-            count += 1
+    last_best = grower.forest.outcomes[grower.tree].best_column
+    column = grower.nodes[node.parent].column if number > 0 else last_best
+    if column != NO_COLUMN and grower.layout.fields[column].is_coarse:
+        finalists[count] = column
+        count += not _has(finalists, count, column) and _has(columns, n_columns, column)
     open_node.n_finalists = count
 
 
@@ -136,22 +181,30 @@ def _has(columns: Any, count: int, column: int) -> bool:
     return found
 
 
-def refine_split(grower: Any, job_number: int, thread: int) -> None:
-    """Add up a job's fine histograms. The last job of a node to finish searches them."""
+def build_fine(grower: Any, job_number: int, thread: int) -> None:
+    """Add up a job's fine histograms, as `[finalist, output, code]`."""
     job = grower.jobs[job_number]
     open_node = grower.open_nodes[job.node]
     finalists = grower.finalists + open_node.slot * MAX_FINALISTS
-    fine = partial_sums(grower, thread if job.n_parts == 1 else job.first_partial + job.part)
+    fine = room_of_job(grower, job, thread)
+    size = 0
     for place in range(open_node.n_finalists):
-        add_column(grower, job, finalists[place], fine + place * grower.fine_size)
-    if job.n_parts > 1:
-        if not finish_part(grower, job, open_node.n_finalists * grower.fine_size):
-            return
-        fine = partial_sums(grower, job.first_partial)
-    # With several workers, this is where the fine histograms are allreduced.
-    parent = parent_of(grower, job.node, thread)
+        for output in range(grower.n_outputs):
+            add_column(grower, job, finalists[place], output, fine + size, thread)
+            size += grower.finalist_size
+    hand_in(grower, job, fine, size, grower.steps.find_fine_split, thread)
+
+
+def find_fine_split(grower: Any, number: int, thread: int) -> None:
+    """Search a node's finalists at all their bins."""
+    open_node = grower.open_nodes[number]
+    finalists = grower.finalists + open_node.slot * MAX_FINALISTS
+    parent = parent_of(grower, number, thread)
+    stride = grower.finalist_size
+    sums = pointer_like(parent.totals, open_node.sums_address)
     for place in range(open_node.n_finalists):
-        sums = fine + place * grower.fine_size
         n_bins = grower.matrix.columns[finalists[place]].n_bins
-        accumulate(sums, n_bins)
-        _search_numbers(grower, job.node, parent, finalists[place], sums, n_bins)
+        for output in range(grower.n_outputs):
+            accumulate(sums + output * stride, n_bins)
+        _search_numbers(grower, number, parent, finalists[place], sums, n_bins, stride)
+        sums = sums + grower.n_outputs * stride

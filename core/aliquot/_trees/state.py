@@ -7,6 +7,10 @@ Where magnitudes lie too far apart for that, it is a complex number.
 The rows are divided into *blocks*. Each block lists its rows and their pairs, sorted by node, and
 one thread partitions it. A node's histogram is added up by one or more *jobs*, and is kept in a
 *slot*. `allocation` makes all this.
+
+As a rule, the last job of a node to finish goes straight on to search it. With pages or several
+workers the sums are *staged* instead: each page's are added to them, then the other workers', and
+only then are they searched.
 """
 
 from aliquot._jit.structs import (
@@ -18,6 +22,7 @@ from aliquot._jit.structs import (
     Int32s,
     Int64s,
     Struct,
+    UInt16s,
     struct,
 )
 from aliquot._jit.team import Team
@@ -53,14 +58,23 @@ class Gradients(Struct):
     """Otherwise, the variance that a sample may add, as a multiple of the gradients' own."""
     spares_small_leaves: bool
     """Whether even a leaf that barely outweighs its penalties must keep hundreds of rows."""
+    searches_whole_root: bool
+    """Whether a small root is searched at all the bins of all its dense columns."""
     has_zeros: bool
     """Whether many rows have no gradient and no hessian, and are worth leaving out."""
+    quantiles: Float32s
+    """If leaves are quantiles of their residuals: that of each output. Otherwise it is `None`."""
+    labels: Float32s
+    """For those quantiles, `[target, row]`."""
+    n_targets: int
+    row_weights: Float32s
 
 
 @struct
 class Steps(Struct):
     """The addresses of the kernels that a tree is grown by."""
 
+    plan_subsample: int
     measure: int
     plan_sample: int
     quantize: int
@@ -68,11 +82,19 @@ class Steps(Struct):
     partition: int
     build_histogram: int
     add_bundles: int
+    add_lists: int
+    complete_histogram: int
     find_split: int
-    refine: int
+    build_fine: int
+    find_fine_split: int
+    search_staged: int
+    choose_columns: int
     split_categories: int
     fit_leaves: int
     sum_leaves: int
+    fit_quantiles: int
+    deal_residuals: int
+    find_quantile: int
     add_leaves: int
 
 
@@ -80,14 +102,31 @@ class Steps(Struct):
 class OpenNode(Struct):
     """What the search knows of a node, beyond what the tree keeps."""
 
+    sums_address: int
+    """Where its jobs have left their sums."""
     depth: Int32
     n_rows: Int32
+    """It counts the rows of all the workers."""
     slot: Int32
     derived_sibling: Int32
     """The node whose histogram is the parent's less this one's, or `NO_NODE`."""
     n_finalists: Int32
     is_partitioned: bool
     """Whether its rows are listed among its children."""
+
+
+@struct
+class Bounds(Struct):
+    """The weights that monotone constraints allow one output of a node."""
+
+    lower: Float32
+    upper: Float32
+    weight: Float32
+    """The node's own weight, within these."""
+    pooled: Float32
+    """What both children would get if their own weights were in the wrong order."""
+    middle: Float32
+    """The bound between the children of the best split so far."""
 
 
 @struct
@@ -100,9 +139,11 @@ class Range(Struct):
 
 @struct
 class Job(Struct):
-    """One of the equal parts of a node's rows."""
+    """One of the equal parts of a node's rows on the open page."""
 
     node: Int32
+    n_rows: Int32
+    """It counts the rows of all the parts."""
     part: Int32
     n_parts: Int32
     first_partial: Int32
@@ -121,13 +162,25 @@ class Grower(Struct):
     gradients: Gradients
     forest: Forest
     is_floating_point: bool
+    n_outputs: int
+    """The outputs of one tree. Each has its own pairs and its own histograms."""
 
     # The tree that is being grown.
-    output: int
+    tree: int
+    first_output: int
     seed: int
     grad: Float32s
+    """`[output, row]`, after `subsample`."""
     hess: Float32s
+    subsampled: Float32s
+    """Room for those two, since other trees need the round's own gradients as they are."""
+    subsample_scale: Float32
+    """For `gradient_based` sampling, a row's probability over the size of its gradients."""
     nodes: Node
+    weights: Float32s
+    values: Float32s
+    bounds: Bounds
+    """`[node, output]`"""
     code_sets: Int64s
     n_nodes: int
     open_nodes: OpenNode
@@ -138,7 +191,7 @@ class Grower(Struct):
 
     # Its sample. A row's probability is its score times `inverse_threshold`, within limits.
     magnitudes: Float64s
-    """For each segment, the sums of the absolute gradients and hessians."""
+    """`[segment, output, 2]`: the sums of the absolute gradients and hessians."""
     has_all_rows: bool
     hess_score: Float32
     """A row's score is its absolute gradient, and this times its absolute hessian."""
@@ -153,6 +206,12 @@ class Grower(Struct):
     n_segments: int
     n_blocks: int
     """A block is a run of whole segments."""
+    longest_block: int
+    n_pages: int
+    """A page is a run of whole blocks."""
+    first_block: int
+    stop_block: int
+    """These two are the open page."""
     stride: int
     rows: Int32s
     """`[2, stride]`. The first half lists the nodes of even depth, and the second the rest."""
@@ -162,7 +221,13 @@ class Grower(Struct):
     """The permutations that partition eight rows at once."""
     leaf_of_row: Int32s
     leaf_sums: Complexes
-    """For each segment, `LEAF_COPIES` sums for each of `n_nodes`, and then one for each node."""
+    """`[segment, output, node]`, for `n_nodes`."""
+    leaf_copies: Complexes
+    """`[thread, node, LEAF_COPIES]`"""
+    residuals: Int64s
+    """`[2, stride]`: keys for sorting. They overwrite the pairs, after the search."""
+    residual_output: int
+    are_residuals_counted: bool
 
     # The nodes that wait to be split, and those that are being split.
     queue: Int32s
@@ -170,15 +235,26 @@ class Grower(Struct):
     batch: Int32s
     batch_size: int
     max_batch_size: int
+    row_counts: Int64s
+    """Room for a number for each node of the batch, or each that is listed."""
     listed_nodes: Int32s
     """The nodes that jobs are planned for."""
     jobs: Job
+    min_job_rows: int
     parallelism: int
     """The number of equal jobs that would keep the threads busy."""
     unfinished_parts: Int64s
     """It is indexed by `Job.first_partial`."""
 
     # Histograms, and each thread's scratch space.
+    histogram_size: int
+    """The entries of a node's histogram, for all its outputs."""
+    is_staged: bool
+    staged_address: int
+    staged_step: int
+    """The step that the staged sums wait for."""
+    entry_words: int
+    """The size of an entry, in int64."""
     n_slots: int
     free_slots: Int32s
     n_free_slots: int
@@ -186,22 +262,30 @@ class Grower(Struct):
     """`[slot, MAX_FINALISTS]`: the columns that are nominated for a fine search."""
     fine_size: int
     """The entries of one column's fine histogram, with room for a vector after them."""
+    finalist_size: int
+    """The same for a column that can be a finalist, without the room."""
     partial_size: int
     scratch_size: int
     scratch: Int64s
     """`[thread, scratch_size]`. It starts with a column's gains; `categorical` uses all of it."""
     node_columns: Int32s
-    """`[thread, column]`"""
+    """`[thread, column]`: the columns that the thread's node may split on."""
+    n_node_columns: Int64s
+    column_room_size: int
+    column_room: Int64s
+    """`[thread, column_room_size]`, for choosing those columns."""
+    expanded: UInt16s
+    """`[thread, longest_block]`: a sparse column's codes in one block."""
 
 
 @struct
 class FixedPointGrower(Grower):
     pairs: Int64s
-    """It is parallel to `rows`."""
+    """`[output, 2, stride]`, in the order of `rows`."""
     histograms: Int64s
-    """`[slot, entry]`"""
+    """`[slot, output, entry]`"""
     partials: Int64s
-    """`[partial, partial_size]`. The first are the threads' own."""
+    """`[partial, partial_size]`. The first two for each thread are its own."""
     tables: Int64s
     """`[thread, bundle, TABLE_STRIDE]`, which is 0 between jobs."""
 

@@ -45,6 +45,7 @@ class Predictions(Struct):
 
     n_rows: int
     n_outputs: int
+    n_targets: int
     stride: int
     """The padded number of rows."""
     margins: Float32s
@@ -55,7 +56,7 @@ class Predictions(Struct):
     """It is `None` if every weight is 1."""
 
     def point_to(self, margins: NDArray[np.float32], labels: Labels) -> None:
-        self.n_rows = len(labels.values)
+        self.n_rows, self.n_targets = labels.values.shape
         self.n_outputs, self.stride = margins.shape
         self.margins = margins
         self.labels = np.ascontiguousarray(labels.values.T, np.float32)
@@ -90,7 +91,7 @@ class Queries(Struct):
         team = current_team()
         starts = labels.query_starts
         sizes = np.diff(starts)
-        longest = int(sizes.max()) + 32
+        longest = int(sizes.max(initial=0)) + 32
         grades = labels.values[:, 0].astype(np.float32)
         firsts = np.searchsorted(starts[:-1], np.arange(0, starts[-1], TASK_ROWS))
         queries = cls(

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot._jit.structs import Float32, Int32, Int64s, Struct, records, struct
+from aliquot._jit.structs import Float32, Float32s, Int32, Int64s, Struct, records, struct
 from aliquot._trees.matrix import BinnedMatrix
 
-NO_CHILD = -1
+NO_CHILD = NO_COLUMN = -1
 
 
 @struct
@@ -30,11 +30,7 @@ class Node(Struct):
     """A number goes left if it is less."""
     gain: Float32
     cover: Float32
-    """The sum of its rows' hessians."""
-    weight: Float32
-    """The value that would fit its rows best."""
-    value: Float32
-    """The weight times the learning rate, which is what a leaf adds to a margin."""
+    """The sum of its rows' hessians, over all its outputs."""
     default_left: bool
     """Whether a missing value goes left."""
     is_categorical: bool
@@ -43,7 +39,7 @@ class Node(Struct):
 
 
 class Status(enum.IntEnum):
-    """What became of one output's tree. A kernel cannot allocate, so it asks Python for help."""
+    """What became of a tree. A kernel cannot allocate, so it asks Python for help."""
 
     PENDING = 0
     GROWN = 1
@@ -57,6 +53,8 @@ class Outcome(Struct):
     status: int
     n_nodes: int
     n_searched_rows: int
+    best_column: int
+    """The column of the split that gains most. The next round's tree gives it a fine search."""
     is_sampled: bool
     """Whether the splits were searched on fewer rows than the leaves come from."""
 
@@ -64,6 +62,9 @@ class Outcome(Struct):
 class Tree(NamedTuple):
     nodes: NDArray[Any]
     """Records with the fields of `Node`."""
+    weights: NDArray[np.float32]
+    """`[node, output]`"""
+    values: NDArray[np.float32]
     category_sets: NDArray[np.int64]
     """For each node that splits on categories, in order, a bit for each code that goes right."""
     share: float
@@ -71,48 +72,74 @@ class Tree(NamedTuple):
     is_sampled: bool
 
 
+class RoundShape(NamedTuple):
+    """How a round's trees share the outputs. A *group* is the trees that have the same ones."""
+
+    n_groups: int
+    group_size: int
+    """XGBoost's `num_parallel_tree`."""
+    leaf_size: int
+    """The number of outputs that each tree has. It is 1 unless there is only one group."""
+
+
 @struct
 class Forest(Struct):
-    """One round's trees: one for each output."""
+    """One round's trees, group by group."""
 
     n_trees: int
+    group_size: int
+    leaf_size: int
     capacity: int
     """The number of nodes that each tree has room for."""
     outcomes: Outcome
     nodes: Node
     """`[tree, node]`"""
+    weights: Float32s
+    """`[tree, node, output]`: what would fit a node's rows best."""
+    values: Float32s
+    """What a leaf adds to a margin, which as a rule is its weight times the learning rate."""
     set_words: int
     code_sets: Int64s
     """`[tree, set, word]`"""
 
     @classmethod
-    def blank(cls, n_trees: int, capacity: int, matrix: BinnedMatrix) -> "Forest":
+    def blank(cls, shape: RoundShape, matrix: BinnedMatrix) -> "Forest":
+        """Return a forest that has no room for nodes yet."""
+        n_trees = shape.n_groups * shape.group_size
         set_words = (int(matrix.column_records["n_bins"].max()) + 1) // 64 + 1
+        outcomes = records(Outcome, n_trees)
+        outcomes["best_column"] = NO_COLUMN
         return cls(
             n_trees=n_trees,
-            capacity=capacity,
-            outcomes=records(Outcome, n_trees),
-            nodes=records(Node, n_trees * capacity).reshape(n_trees, capacity),
+            group_size=shape.group_size,
+            leaf_size=shape.leaf_size,
+            outcomes=outcomes,
+            nodes=records(Node, 0).reshape(n_trees, 0),
+            weights=np.zeros((n_trees, 0, shape.leaf_size), np.float32),
+            values=np.zeros((n_trees, 0, shape.leaf_size), np.float32),
             set_words=set_words,
-            code_sets=np.zeros((n_trees, capacity, set_words), np.int64),
+            code_sets=np.zeros((n_trees, 0, set_words), np.int64),
         )
 
-    def enlarged(self, capacity: int, matrix: BinnedMatrix) -> "Forest":
-        """Return a copy with room for more nodes."""
-        larger = self.blank(self.n_trees, capacity, matrix)
-        np.asarray(larger.outcomes)[:] = self.outcomes
-        np.asarray(larger.nodes)[:, : self.capacity] = self.nodes
-        larger.code_sets[:, : self.capacity] = self.code_sets
-        return larger
+    def enlarge(self, capacity: int) -> None:
+        """Make room for more nodes, and keep those that there are."""
+        for name in "nodes", "weights", "values", "code_sets":
+            kept = getattr(self, name)
+            larger = np.zeros((self.n_trees, capacity, *kept.shape[2:]), kept.dtype)
+            larger[:, : self.capacity] = kept
+            setattr(self, name, larger)
+        self.capacity = capacity
 
     def copy_trees(self, n_rows: int, has_categories: bool) -> Sequence[Tree]:
         trees = []
         all_nodes = np.asarray(self.nodes)
         for number, outcome in enumerate(np.asarray(self.outcomes).tolist()):
-            _, n_nodes, n_searched_rows, is_sampled = outcome
+            _, n_nodes, n_searched_rows, _, is_sampled = outcome
             # NumPy would copy records field by field.
             nodes = np.frombuffer(all_nodes[number, :n_nodes].tobytes(), all_nodes.dtype)
+            weights = self.weights[number, :n_nodes].copy()
+            values = self.values[number, :n_nodes].copy()
             wanted = nodes["code_set"][nodes["is_categorical"]] if has_categories else slice(0)
             sets = self.code_sets[number][wanted]
-            trees.append(Tree(nodes, sets, n_searched_rows / n_rows, is_sampled))
+            trees.append(Tree(nodes, weights, values, sets, n_searched_rows / n_rows, is_sampled))
         return trees

@@ -6,10 +6,8 @@ from numpy.typing import NDArray
 from aliquot._jit.native import load_kernel
 from aliquot._jit.structs import Float32s, Struct, struct
 from aliquot._jit.team import current_team
-from aliquot._trees.cuts import spread_rows
-from aliquot._trees.matrix import BinnedMatrix
+from aliquot._trees.encoding import PILOT_ROWS
 
-PILOT_ROWS = 256
 NEIGHBOURS = 512
 """A column is compared with so many on either side, which keeps the work linear in the columns."""
 
@@ -22,21 +20,15 @@ class Twins(Struct):
     closest: Float32s
 
 
-def closest_correlations(matrix: BinnedMatrix, chosen: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """Return each chosen column's greatest absolute rank correlation with another of them."""
-    columns = matrix.column_records[chosen, None]
-    rows = spread_rows(matrix.n_rows, PILOT_ROWS)
-    places = columns["offset"] + rows * (1 + columns["is_wide"])
-    codes = np.where(
-        columns["is_wide"], matrix.codes.view(np.uint16)[places // 2], matrix.codes[places]
-    )
+def closest_correlations(codes: NDArray[np.uint16]) -> NDArray[np.float32]:
+    """Return each column's greatest absolute correlation with another, from `[column, row]`."""
     centred = codes - codes.mean(axis=1, keepdims=True)
     lengths = np.sqrt(np.square(centred).sum(axis=1, keepdims=True))
     twins = Twins(
-        n_columns=len(columns),
-        standardized=np.zeros((len(columns), PILOT_ROWS), np.float32),
-        closest=np.empty(len(columns), np.float32),
+        n_columns=len(codes),
+        standardized=np.zeros((len(codes), PILOT_ROWS), np.float32),
+        closest=np.empty(len(codes), np.float32),
     )
-    twins.standardized[:, : len(rows)] = centred / np.maximum(lengths, 1e-9)
-    current_team().run(load_kernel("_trees.binning.correlate_column", Twins), twins, len(columns))
+    twins.standardized[:, : codes.shape[1]] = centred / np.maximum(lengths, 1e-9)
+    current_team().run(load_kernel("_trees.binning.correlate_column", Twins), twins, len(codes))
     return np.asarray(twins.closest)

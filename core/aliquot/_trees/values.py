@@ -1,17 +1,21 @@
 """Batches of feature values, described so that kernels read them where they lie."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from aliquot._errors import InvalidValueError
 from aliquot._jit.native import load_kernel
 from aliquot._jit.structs import Float32s, Int32s, Int64s, Struct, records, struct
 from aliquot._jit.team import current_team
 
 Values: TypeAlias = NDArray[Any] | Sequence[NDArray[Any]]
-"""Some rows, as an array of `(rows, columns)` or as a list of columns. NaN is a missing value."""
+"""Some rows, as an array of `(rows, columns)` or as a list of columns. NaN is a missing value.
+
+The batches of a sparse table are SciPy's matrices instead. What they do not store is missing.
+"""
 
 TILE_ROWS = 256
 """The rows of one task. Their cache lines stay loaded from one column to the next."""
@@ -59,6 +63,58 @@ class ValueBatch(Struct):
 def _floats(values: Any) -> NDArray[Any]:
     is_readable = values.dtype in (np.float32, np.float64) and values.flags.aligned
     return np.asarray(values if is_readable else values.astype(np.float32))
+
+
+@struct
+class SparseBatch(Struct):
+    """Some rows of a sparse table, by column. None of their values is NaN, or is stored twice."""
+
+    starts: Int64s
+    """Where each column's values start, and last their count."""
+    rows: Int32s
+    """They are counted from the batch's first, and ascend within a column."""
+    values: Float32s
+    n_columns: int
+    n_rows: int
+    first_row: int
+
+    @classmethod
+    def of(cls, values: Any, first_row: int) -> "SparseBatch":
+        by_column = values.tocsc()
+        starts = by_column.indptr.astype(np.int64)
+        rows = by_column.indices.astype(np.int32, copy=False)
+        with np.errstate(over="ignore"):
+            numbers = by_column.data.astype(np.float32, copy=False)
+        is_dropped = np.isnan(numbers)
+        if not by_column.has_canonical_format:  # XGBoost predicts from the last of two entries
+            columns = np.arange(values.shape[1]).repeat(np.diff(starts))
+            is_dropped[:-1] |= (np.diff(rows) == 0) & (np.diff(columns) == 0)
+        if is_dropped.any():
+            starts -= np.append(0, np.cumsum(is_dropped))[starts]
+            rows = rows[~is_dropped]
+            numbers = numbers[~is_dropped]
+        batch = cls(starts=starts, rows=rows, values=numbers, first_row=first_row)
+        batch.n_rows, batch.n_columns = values.shape
+        return batch
+
+
+Batch = TypeVar("Batch", ValueBatch, SparseBatch)
+
+
+def checked_batches(
+    kind: type[Batch], batches: Iterable[Values], n_rows: int, n_columns: int
+) -> Iterator[Batch]:
+    """Yield the batches of a table, and refuse any that would not fit its shape."""
+    first_row = 0
+    for values in batches:
+        batch = kind.of(values, first_row)
+        if batch.n_columns != n_columns:
+            raise InvalidValueError(f"a batch has {batch.n_columns} columns, not {n_columns}")
+        first_row += batch.n_rows
+        if first_row <= n_rows:
+            yield batch
+    if first_row != n_rows:
+        raise InvalidValueError(f"label has {n_rows:,} rows, the data {first_row:,}")
 
 
 @struct

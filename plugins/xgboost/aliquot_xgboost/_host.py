@@ -13,24 +13,29 @@ import re
 import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._trees import Shard
 from aliquot_xgboost._lazy import pa, sparse
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 FORBIDDEN_IN_NAMES = "[]<"
 
 _VERSION = tuple(map(int, re.findall(r"\d+", xgb.__version__)[:2]))
 
 SMOOTHS_QUANTILES = _VERSION >= (3, 4)
-"""Whether the quantile and absolute losses have smooth gradients."""
+"""Whether the quantile and absolute losses have smooth gradients, and no refitted leaves."""
 
 BOUNDS_STEPS = _VERSION >= (3, 5)
 """Whether several losses have, in place of their hessian, a curvature that bounds a leaf's step."""
@@ -41,8 +46,14 @@ IGNORES_LIGHT_SUMS = _VERSION < (3, 4)
 SORTS_PENALIZED = _VERSION < (3, 5)
 """Whether categories are sorted by their values as leaves, and not by gradient over hessian."""
 
-CAPPED_GAIN_HAS_ALPHA = _VERSION >= (3, 4)
-"""Whether a split's gain counts `alpha` when there is a `max_delta_step` too."""
+LIMITED_GAIN_HAS_ALPHA = _VERSION >= (3, 4)
+"""Whether a gain counts `alpha` when there is a `max_delta_step` or a monotone constraint too."""
+
+HAS_FULL_VECTOR_LEAVES = _VERSION >= (3, 4)
+"""Whether trees with vector leaves take categories, and limit their weights as other trees do.
+
+Before, `min_child_weight` forbids no split, and only gives a light output a weight of 0.
+"""
 
 GARBLES_NAMES = _VERSION < (3, 4)
 """Whether pandas' categories are cut from their UTF-8 by their lengths in characters."""
@@ -51,7 +62,7 @@ NDCG_TOP = 32 if _VERSION < (3, 5) else 2**31 - 1
 """The number of a query's ranks that the metric `ndcg` counts."""
 
 GROWS_AS_TESTED = _VERSION <= (3, 5)
-"""Whether tests have shown that aliquot grows the trees that this XGBoost does."""
+"""Whether our tests have covered this XGBoost. A newer one must pass the self-test."""
 
 # Before 3.5, an objective of these classes is given the round as its first argument.
 Objective: Any
@@ -65,7 +76,49 @@ else:
 stock_train, stock_cv = xgb.training.train, xgb.training.cv
 
 _LEFT_OUT = ("_constraints", "eval_metric", "verbosity")  # of a booster that has no matrix yet
+_INT64, _FLOAT64 = 7, 2  # the codes of the C interface
 _SHADOWED = ("update", "__getstate__")
+
+
+def apart_from_workers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Let one worker call a function without the others.
+
+    Making a matrix, or configuring a booster, waits for all the workers. But each thread has its
+    own communicator, and a new thread has none.
+    """
+
+    @functools.wraps(function)
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        if xgb.collective.get_world_size() == 1:
+            return function(*arguments, **keywords)
+        configure = functools.partial(xgb.set_config, **xgb.get_config())
+        with ThreadPoolExecutor(1, initializer=configure) as thread:
+            return thread.submit(function, *arguments, **keywords).result()
+
+    return run
+
+
+class _Shard(Shard):
+    def check(self) -> None:
+        xgb.core._check_call(-self.has_failed)
+
+
+def shard_of(n_rows: int) -> Shard:
+    """Return this worker's rows among those of all, whose kernels call XGBoost's allreduce."""
+    core: Any = xgb.core
+    shard = _Shard(
+        n_rows=n_rows,
+        rank=xgb.collective.get_rank(),
+        n_workers=xgb.collective.get_world_size(),
+        allreduce=ctypes.cast(core._LIB.XGCommunicatorAllreduce, ctypes.c_void_p).value,
+        int64_code=_INT64,
+        float64_code=_FLOAT64,
+        sum_code=xgb.collective.Op.SUM,
+    )
+    counts = shard.counts(n_rows)
+    shard.first_row = int(counts[: shard.rank].sum())
+    shard.n_all_rows = int(counts.sum())
+    return shard
 
 
 def as_frame(columns: Mapping[str, NDArray[Any]], categories: Mapping[str, pa.Array]) -> Any:
@@ -136,6 +189,11 @@ def is_estimators(booster: xgb.Booster) -> bool:
 def matrices_of_fit(data: dict[str, Any]) -> tuple[xgb.DMatrix, list[tuple[xgb.DMatrix, str]]]:
     """Return the training matrix and the `evals` that the stock `fit` would have built."""
     return xgb.sklearn._wrap_evaluation_matrices(**data)
+
+
+def plain_matrices_of_fit(data: dict[str, Any]) -> tuple[Any, list[tuple[xgb.DMatrix, str]]]:
+    """This is `matrices_of_fit` with plain matrices, which XGBoost does not sketch."""
+    return matrices_of_fit(data | {"create_dmatrix": lambda ref, **given: xgb.DMatrix(**given)})
 
 
 def without_qid(x: Any, qid: Any) -> tuple[Any, Any]:
@@ -240,22 +298,31 @@ class Settings:
 
     @classmethod
     def expected(cls, params: Any, model: xgb.Booster | None) -> Settings:
-        """Return the settings that `xgb.train` will have, before there is a matrix."""
+        """Return the settings that `xgb.train` will have, before there is a matrix.
+
+        They lack the constraints, which XGBoost cannot read without the columns.
+        """
         pairs = params.items() if isinstance(params, Mapping) else params
         kept = [(name, value) for name, value in pairs if not name.endswith(_LEFT_OUT)]
         with xgb.config_context(verbosity=0):  # it is for training to warn, once
             some_columns = [] if model else [("num_feature", 1)]
-            settings = cls.of(xgb.Booster([*kept, *some_columns], model_file=model))
-        # XGBoost cannot read constraints without the columns, so they are noted as they were given.
-        for name, value in pairs:
-            if name.endswith("_constraints") and value is not None and len(value):
-                settings.tree_options[name] = str(value)
-        return settings
+            return cls.of(xgb.Booster([*kept, *some_columns], model_file=model))
 
     @property
     def objective_key(self) -> str:
         """All that the gradients and the intercept depend on, beside the targets."""
         return repr((self.objective, self.objective_options, self.classes))
+
+    @property
+    def has_vector_leaves(self) -> bool:
+        return self.tree_options["multi_strategy"] == "multi_output_tree"
+
+    @property
+    def refits_leaves(self) -> bool:
+        """Whether leaves are quantiles of their residuals, even under a custom objective."""
+        return (
+            self.objective in ("reg:absoluteerror", "reg:quantileerror") and not SMOOTHS_QUANTILES
+        )
 
     @property
     def ranks(self) -> bool:
@@ -334,8 +401,7 @@ def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -
     grows a stump first. A plain `DMatrix` keeps the cuts, and the intercept is copied over.
     """
     fits = settings.fits_intercept and not booster.num_boosted_rounds()
-    binned = isinstance(whole, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix)
-    intercept = grow_stump(settings, whole) if fits or not binned else None
+    intercept = grow_stump(settings, whole) if fits or not is_binned(whole) else None
     if fits:
         booster.set_param("base_score", intercept)
         booster.save_config()  # applies it
@@ -367,7 +433,8 @@ def training_margins(booster: xgb.Booster, matrix: xgb.DMatrix) -> NDArray[np.fl
 
     Before 3.5, a model with no trees puts its intercept through the link only while it trains.
     """
-    return booster.predict(matrix, output_margin=True, training=not booster.num_boosted_rounds())
+    is_new = not booster.num_boosted_rounds()
+    return booster.predict(matrix, output_margin=True, training=is_new, validate_features=False)
 
 
 def boost_nothing(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
@@ -375,10 +442,23 @@ def boost_nothing(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
     booster.update(matrix, 0, lambda margin, _: (np.zeros_like(margin), np.ones_like(margin)))
 
 
-def first_row_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
-    """Return a matrix of one row with the same columns, categories and shape of label."""
-    row = matrix.slice([0], allow_groups=True)
-    row.set_info(weight=np.empty(0), base_margin=np.empty(0))
+def is_binned(matrix: xgb.DMatrix) -> bool:
+    return isinstance(matrix, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix)
+
+
+@apart_from_workers
+def one_row_like(matrix: xgb.DMatrix, n_targets: int) -> xgb.DMatrix:
+    """Return a matrix of one row with the same columns and categories, and so many labels."""
+    if matrix.num_row() and not is_binned(matrix):
+        row = matrix.slice([0], allow_groups=True)
+        row.set_info(weight=np.empty(0), base_margin=np.empty(0))
+        return row
+    values: Any = np.zeros((1, matrix.num_col()), np.float32)
+    if categories := categories_of(matrix):
+        values = as_frame(dict(zip(matrix.feature_names or (), values.T, strict=True)), categories)
+    row = xgb.DMatrix(values, np.zeros((1, max(n_targets, 1))), enable_categorical=True, nthread=1)
+    row.feature_names = matrix.feature_names
+    row.feature_types = matrix.feature_types
     return row
 
 
@@ -392,7 +472,10 @@ class StoredValues(NamedTuple):
 
 
 def stored_values(matrix: xgb.DMatrix) -> StoredValues:
-    """Return what `get_data` would, without the copies and checks that SciPy makes."""
+    """Return what `get_data` would, without the copies and checks that SciPy makes.
+
+    A `QuantileDMatrix` gives a value in each bin, which is its lower edge but for the first bin.
+    """
     n_stored = matrix.num_nonmissing()
     indptr = np.empty(matrix.num_row() + 1, np.int64)
     parts = indptr, np.empty(n_stored, np.int32), np.empty(n_stored, np.float32)
@@ -458,6 +541,7 @@ def sketch_when_asked(matrix: xgb.DMatrix, max_bin: int) -> None:
     vars(matrix)["get_quantile_cut"] = get_quantile_cut
 
 
+@apart_from_workers
 def targets_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
     """Return a matrix of one blank feature, with all that a metric reads of this one."""
     n_rows = matrix.num_row()
@@ -478,16 +562,14 @@ def inner_cuts(matrix: xgb.DMatrix) -> list[NDArray[np.float32]]:
     return [values[start + 1 : stop - 1] for start, stop in pairwise(edges.tolist())]
 
 
+def last_cuts(matrix: xgb.DMatrix) -> NDArray[np.float32]:
+    """Return each column's upper end, which lies above all its values."""
+    edges, values = matrix.get_quantile_cut()
+    return np.asarray(values[edges[1:] - 1])
+
+
 def query_weights(weight: NDArray[Any], sizes: NDArray[Any], own: NDArray[Any]) -> NDArray[Any]:
     """Return rows' weights by query, with the sum of the user's `own`, which XGBoost caches."""
     by_query = np.where(sizes > 0, weight[np.cumsum(sizes) - 1], 0).astype(np.float64)
     by_query *= (own.sum(dtype=np.float64) if len(own) else len(sizes)) / (by_query.sum() or 1)
     return by_query
-
-
-def require_one_worker() -> None:
-    if xgb.collective.get_world_size() > 1:
-        raise aliquot.InvalidValueError(
-            "matrix and train would cut each worker's rows differently; in distributed "
-            "training, use XGBoost's own matrices with Subsample"
-        )

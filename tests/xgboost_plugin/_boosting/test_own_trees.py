@@ -1,8 +1,6 @@
 """`train` where aliquot grows the trees. XGBoost is the oracle."""
 
-import functools
 import pickle
-import re
 import shutil
 from pathlib import Path
 
@@ -15,52 +13,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import aliquot
-import aliquot_xgboost
-from aliquot._trees import OBJECTIVES
 from aliquot_xgboost import _host, prepare, report, train
-from boosting_data import WITH_GRADIENTS, problem, root_covers, squared_error
-
-SAME_CUTS = {"sketcher": "exact"}
-matrix = functools.partial(aliquot_xgboost.matrix, **SAME_CUTS)
-
-
-def grown(params, data, *arguments, **options):
-    """Train by the exact search, on the cuts that `matrix` gives XGBoost here."""
-    options |= {} if isinstance(data, aliquot_xgboost.Prepared) else SAME_CUTS
-    booster = train(params | {"split_search": "exact"}, data, *arguments, **options)
-    assert type(booster) is xgb.Booster
-    assert report(booster).grower == "aliquot"
-    return booster
-
-
-def assert_same_model(ours, theirs, rows):
-    margins = (b.predict(rows, output_margin=True) for b in (ours, theirs))
-    np.testing.assert_allclose(*margins, rtol=1e-4, atol=1e-4)
-    np.testing.assert_allclose(*map(total_gain_and_cover, (ours, theirs)), rtol=1e-3)
-
-
-def total_gain_and_cover(booster):
-    """XGBoost makes a split of no gain if float32 rounds it up. Such splits are not counted."""
-    splits = np.array(
-        re.findall(r"gain=(.+),cover=(.+)", "".join(booster.get_dump("", True))), "f8"
-    )
-    gain, cover = splits.reshape(-1, 2).T
-    return gain.sum(), cover[gain > 1e-6 * cover].sum()
-
-
-def mixed(n=3000, seed=0):
-    """Return numbers and categories, both with gaps, and a label."""
-    rng = np.random.default_rng(seed)
-    codes = {
-        name: rng.integers(-1, k, n) for name, k in {"few": 3, "more": 20, "many": 300}.items()
-    }
-    frame = pd.DataFrame(rng.normal(size=(n, 3)), columns=list("abc"))
-    y = frame.a * frame.b + sum(np.sin(c * 3) for c in codes.values()) + rng.normal(size=n) / 3
-    frame = frame.mask(rng.random((n, 3)) < [0.2, 0.1, 0])
-    for name, values in codes.items():
-        names = [f"c{code:03}" for code in range(values.max() + 1)]
-        frame[name] = pd.Categorical.from_codes(values, names)
-    return frame, (y + frame.a.isna()).to_numpy()
+from boosting_data import RANKING, WITH_GRADIENTS, problem, root_covers, squared_error
+from oracle import SAME_CUTS, Calling, assert_same_model, grown, matrix, mixed
 
 
 def test_this_xgboost_has_been_tested():
@@ -69,9 +24,7 @@ def test_this_xgboost_has_been_tested():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("extra", [None, "weight", "base_margin"])
-@pytest.mark.parametrize(
-    "objective", sorted({*WITH_GRADIENTS, "rank:ndcg", "rank:pairwise"} & set(OBJECTIVES))
-)
+@pytest.mark.parametrize("objective", [*WITH_GRADIENTS, *RANKING, "survival:cox"])
 def test_every_objective_gives_xgboosts_model(objective, extra):
     params, x, info = problem(objective, 2000)
     if extra == "weight":
@@ -110,10 +63,8 @@ def test_every_objective_gives_xgboosts_model(objective, extra):
 )
 def test_every_parameter_means_what_it_does_in_xgboost(params):
     (x, y), params = mixed(), {"max_depth": 3} | params
-    rows, both = matrix(x, y, params.get("max_bin")), {"reg_alpha", "max_delta_step"} <= {*params}
-    is_left = both and not _host.CAPPED_GAIN_HAS_ALPHA
-    run = functools.partial(train, **SAME_CUTS) if is_left else grown
-    assert_same_model(run(params, x, y, 2), xgb.train(params, rows, 2), rows)
+    rows = matrix(x, y, params.get("max_bin"))
+    assert_same_model(grown(params, x, y, 2), xgb.train(params, rows, 2), rows)
 
 
 @pytest.mark.parametrize(
@@ -265,33 +216,20 @@ def test_callbacks_set_the_rate_and_save_plain_models(as_pickle, tmp_path):
     assert_same_model(saved, stock[:3], rows)
 
 
-class Calling(xgb.callback.TrainingCallback):
-    def __init__(self, call):
-        self.call = call
+def test_xgboost_takes_over_when_a_callback_asks_for_what_only_it_grows():
+    def call(model, epoch):
+        if epoch == 2:
+            model.set_param("updater", "grow_quantile_histmaker,prune")
 
-    def after_iteration(self, model, epoch, evals_log):
-        self.call(model, epoch)
-
-
-@pytest.mark.parametrize(
-    ("call", "why"),
-    [
-        (lambda model, epoch: model.get_dump()[epoch], "reads the model so often"),
-        (
-            lambda model, epoch: epoch == 2 and model.set_param("monotone_constraints", "(1)"),
-            "monotone_constraints",
-        ),
-    ],
-)
-def test_xgboost_takes_over_when_a_callback_makes_it_the_better_choice(call, why):
     (params, x, info), log = problem(), {}
     options = {"callbacks": [Calling(call)], "evals": [((x, info["label"]), "v")]}
     exact = params | {"split_search": "exact"}
-    ours = train(exact, x, info["label"], 9, evals_result=log, **options, **SAME_CUTS)
-    stock = xgb.train(params, rows := matrix(x, **info), 9, callbacks=[Calling(call)])
+    with xgb.config_context(verbosity=0):
+        ours = train(exact, x, info["label"], 9, evals_result=log, **options, **SAME_CUTS)
+        stock = xgb.train(params, rows := matrix(x, **info), 9, callbacks=[Calling(call)])
     assert_same_model(ours, stock, rows)
     assert "XGBoost" not in report(ours).reasons[2]
-    assert why in report(ours).reasons[-1]
+    assert "updater" in report(ours).reasons[-1]
     assert log["v"]["logloss"][-1] == pytest.approx(float(stock.eval(rows).split(":")[1]), rel=1e-4)
 
 
@@ -309,27 +247,14 @@ def test_an_interrupt_leaves_a_booster_that_has_its_trees_and_pickles_as_a_plain
 
 
 @pytest.mark.filterwarnings("ignore:.*dart:UserWarning")
-@pytest.mark.parametrize(
-    "params",
-    [
-        {"monotone_constraints": (1, 0, 0, 0, 0)},
-        {"interaction_constraints": "[[0, 1]]"},
-        {"num_parallel_tree": 2},
-        {"multi_strategy": "multi_output_tree"},
-        {"booster": "dart", "rate_drop": 0.3},
-        {"objective": "reg:absoluteerror"},
-        {"objective": "rank:map"},
-        {"objective": "rank:ndcg", "lambdarank_pair_method": "mean"},
-    ],
-    ids=str,
-)
-def test_what_aliquot_does_not_grow_is_xgboosts_own_and_the_report_says_why(params):
-    usual, x, info = problem(params.get("objective", "binary:logistic"))
+def test_what_aliquot_does_not_grow_is_xgboosts_own_and_the_report_says_why():
+    usual, x, info = problem()
+    params = {"booster": "dart", "rate_drop": 0.3}
     ours = train(usual | params, x, num_boost_round=3, **info, **SAME_CUTS)
     assert ours.save_raw() == xgb.train(usual | params, matrix(x, **info), 3).save_raw()
     assert report(ours).grower == "xgboost"
     why = report(pickle.loads(pickle.dumps(ours))).reasons[0]
-    assert any(str(word).lower() in why.lower() for pair in params.items() for word in pair)
+    assert "DART" in why
 
 
 def test_labels_that_xgboost_refuses_are_refused():

@@ -5,16 +5,15 @@ import inspect
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 import xgboost as xgb
 
+import aliquot_xgboost
 from aliquot_xgboost import disable, enable, report
 from boosting_data import grew, shop, squared_error
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 2}
 X, Y = shop()
 NUMBERS, WEIGHT = X[["price", "age"]].to_numpy(), np.arange(len(Y)) % 3 + 1.0
-SPARSE = scipy.sparse.random(len(Y), 30, 0.05, "csr", random_state=0)
 
 
 def frame(**info):
@@ -41,16 +40,19 @@ TAKEN = {
         lambda: xgb.DMatrix(NUMBERS, Y, feature_types=["q", "c"], enable_categorical=True),
         {},
     ),
+    "monotone": (PARAMS | {"monotone_constraints": {"age": -1}}, frame, {}),
+    "interactions": (PARAMS | {"interaction_constraints": [["age", "town"]]}, frame, {}),
+    "feature weights": (PARAMS, lambda: frame(feature_weights=[1, 2, 3]), {}),
     "a metric": (PARAMS, frame, {"custom_metric": lambda _, m: ("columns", m.num_col())}),
 }
 LEFT = {
-    "QuantileDMatrix does not": (PARAMS, lambda: xgb.QuantileDMatrix(NUMBERS, Y)),
-    "sparse": (PARAMS, lambda: xgb.DMatrix(SPARSE, Y)),
+    "ExtMemQuantileDMatrix": (
+        PARAMS,
+        lambda: aliquot_xgboost.matrix(NUMBERS, Y, external_memory=True),
+    ),
     "of exact": (PARAMS | {"tree_method": "exact"}, lambda: xgb.DMatrix(NUMBERS, Y)),
+    "of approx": (PARAMS | {"tree_method": "approx"}, frame),
     "of gblinear": ({"booster": "gblinear", "nthread": 1}, lambda: xgb.DMatrix(NUMBERS, Y)),
-    "of monotone_constraints": (PARAMS | {"monotone_constraints": {"age": -1}}, frame),
-    "of interaction_constraints": (PARAMS | {"interaction_constraints": [["age", "town"]]}, frame),
-    "feature_weights": (PARAMS, lambda: frame(feature_weights=[1, 2, 3])),
 }
 
 

@@ -88,7 +88,7 @@ def expectiles(objective: Objective, task: int, thread: int) -> None:
             if output:
                 margin = objective.margins[at]
                 gap += max(margin, ZERO) + np.log1p(exp(-abs(margin)))
-            alpha = objective.expectiles[output]
+            alpha = objective.alphas[output]
             objective.hess[at] = ONE - alpha if gap >= 0 else alpha
             objective.grad[at] = objective.hess[at] * gap
         grad = hess = ZERO

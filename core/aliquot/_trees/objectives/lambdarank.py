@@ -1,7 +1,8 @@
-"""The gradients of LambdaMART (Burges, 2010), as XGBoost has them for its `topk` pairs.
+"""The gradients of the ranking objectives, sixteen pairs of rows at a time.
 
-Each of a query's first rows is paired with every row ranked below it, sixteen pairs at a time. A
-row has one exponential, so a pair needs none.
+With `topk` pairs, each of a query's first rows is paired with every row ranked below it. With
+`mean` pairs, each row is paired with random rows of other labels. A row has one exponential, so a
+pair needs none.
 """
 
 import math
@@ -10,88 +11,309 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aliquot._jit.decorators import helper
-from aliquot._jit.pointers import address_of
-from aliquot._jit.vectors import LANES, absolute, counting, load, splat, store, total, where
-from aliquot._trees.functions import ONE, TWO, ZERO, at_least, exp
-from aliquot._trees.objectives import QUERY_ARRAYS, Objective
+from aliquot._jit.pointers import address_of, pointer_to
+from aliquot._jit.vectors import (
+    LANES,
+    absolute,
+    counting,
+    gather,
+    load,
+    splat,
+    store,
+    total,
+    where,
+)
+from aliquot._trees.draws import random_bits
+from aliquot._trees.functions import ONE, TWO, ZERO, at_least, exp, log_lanes
+from aliquot._trees.objectives.ranking import QUERY_ARRAYS, Measure, RankingObjective
 from aliquot._trees.ranking import rank_query
+from aliquot._trees.sorting import argsort
 
 _MIN_GAP = np.float32(0.01)
 _MIN_LOG_ODDS = np.float32(-80)
+_MIN_BIAS = 1e-16
 
 
-class Ranked(NamedTuple):
-    """One query's rows, in the order of their scores."""
+class Rows(NamedTuple):
+    """What a pair needs of its rows: as arrays in the order of their scores, or as vectors."""
 
     scores: Any
     gains: Any
     odds: Any
+    discounts: Any
+    """The measure changes by the difference of two of these, times that of the gains."""
+    surcharges: Any
+    """For MAP, their difference is added to that if the worse row is ranked higher."""
+    better_factors: Any
+    """The inverse of the position's bias, if the row is the better. It is 0 if there is none."""
+    worse_factors: Any
+
+
+class Sums(NamedTuple):
+    """What pairs add to their rows: as arrays in the order of their scores, or as vectors."""
+
     grad: Any
     hess: Any
+    better_losses: Any
+    worse_losses: Any
 
 
-def lambdarank(objective: Objective, task: int, thread: int) -> None:
+def lambdarank(objective: RankingObjective, task: int, thread: int) -> None:
     """Write the gradients of a task's queries."""
     queries = objective.queries
     size = queries.longest
     room = objective.query_arrays + thread * QUERY_ARRAYS * size
-    ranked = Ranked(room, room + size, room + 2 * size, room + 3 * size, room + 4 * size)
+    discounts = room + 3 * size if objective.measure == Measure.MAP.value else queries.discounts
+    rows = Rows(
+        room,
+        room + size,
+        room + 2 * size,
+        discounts,
+        room + 4 * size,
+        room + 5 * size,
+        room + 6 * size,
+    )
+    sums = Sums(room + 7 * size, room + 8 * size, room + 9 * size, room + 10 * size)
     for query in range(queries.task_starts[task], queries.task_starts[task + 1]):
         start = queries.starts[query]
         count = queries.starts[query + 1] - start
         if count == 0:
             continue
         order = rank_query(queries, query, objective.margins, thread)
-        for rank in range(count):
-            ranked.scores[rank] = objective.margins[start + order[rank]]
-            ranked.gains[rank] = queries.gains[start + order[rank]]
-        top_score = ranked.scores[0]
-        for rank in range(count):
-            ranked.odds[rank] = exp(at_least(ranked.scores[rank] - top_score, _MIN_LOG_ODDS))
-            ranked.grad[rank] = ranked.hess[rank] = ZERO
+        _list_rows(objective, start, count, order, rows, sums)
+        divides_by_gap = objective.divides_by_gap and rows.scores[0] != rows.scores[count - 1]
+        if objective.n_drawn_pairs:
+            _add_drawn_pairs(objective, rows, sums, start, count, divides_by_gap, room + 11 * size)
+            scale = 1 / objective.n_drawn_pairs
+        else:
+            pushed = 0.0
+            for rank in range(min(count, queries.top)):
+                pushed += 2 * _add_lower_pairs(objective, rows, sums, rank, count, divides_by_gap)
+            scale = math.log2(1 + pushed) / pushed if pushed > 0 else 1.0
 
-        divides_by_gap = objective.divides_by_gap and top_score != ranked.scores[count - 1]
-        pushed = 0.0
-        for rank in range(min(count, queries.top)):
-            pushed += 2 * _add_pairs(objective, ranked, rank, count, divides_by_gap)
-
-        scale = math.log2(1 + pushed) / pushed if objective.scales_queries and pushed > 0 else 1.0
+        scale = scale if objective.scales_queries else 1.0
         if address_of(objective.weights):
             scale *= objective.weights[start]
         for rank in range(count):
-            objective.grad[start + order[rank]] = ranked.grad[rank] * scale
-            objective.hess[start + order[rank]] = ranked.hess[rank] * scale
+            objective.grad[start + order[rank]] = sums.grad[rank] * scale
+            objective.hess[start + order[rank]] = sums.hess[rank] * scale
+        losses = objective.position_losses + task * 2 * objective.n_positions
+        for rank in range(count if objective.n_positions else 0):
+            if order[rank] < objective.n_positions:
+                losses[order[rank]] += sums.better_losses[rank]
+                losses[objective.n_positions + order[rank]] += sums.worse_losses[rank]
 
 
 @helper
-def _add_pairs(
-    objective: Objective, ranked: Ranked, rank: int, count: int, divides_by_gap: bool
+def _list_rows(
+    objective: RankingObjective, start: int, count: int, order: Any, rows: Rows, sums: Sums
+) -> None:
+    for rank in range(count):
+        rows.scores[rank] = objective.margins[start + order[rank]]
+        rows.gains[rank] = objective.queries.gains[start + order[rank]]
+    top_score = rows.scores[0]
+    for rank in range(count):
+        rows.odds[rank] = exp(at_least(rows.scores[rank] - top_score, _MIN_LOG_ODDS))
+        sums.grad[rank] = sums.hess[rank] = ZERO
+    if objective.measure == Measure.MAP.value:
+        _list_precisions(rows, count)
+    n_positions = objective.n_positions
+    for rank in range(count if n_positions else 0):
+        sums.better_losses[rank] = sums.worse_losses[rank] = ZERO
+        rows.better_factors[rank] = rows.worse_factors[rank] = ZERO
+        if order[rank] < n_positions:
+            rows.better_factors[rank] = _inverse(objective.biases[order[rank]])
+            rows.worse_factors[rank] = _inverse(objective.biases[n_positions + order[rank]])
+
+
+@helper
+def _inverse(bias: float) -> float:
+    """A position whose bias is next to 0 still has its losses counted, which -1 stands for."""
+    return 1 / bias if bias >= _MIN_BIAS else -1.0
+
+
+@helper
+def _list_precisions(rows: Rows, count: int) -> None:
+    """Write the terms whose differences are a swap's change in average precision."""
+    n_relevant = 0.0
+    for rank in range(count):
+        n_relevant += rows.gains[rank]
+    share = 1 / max(n_relevant, 1.0)
+    n_above = inverse_ranks = 0.0
+    for rank in range(count):
+        rows.discounts[rank] = (n_above / (rank + 1) - inverse_ranks) * share
+        rows.surcharges[rank] = share / (rank + 1)
+        n_above += rows.gains[rank]
+        inverse_ranks += rows.gains[rank] / (rank + 1)
+
+
+@helper
+def _splat_row(rows: Rows, rank: int) -> Rows:
+    return Rows(
+        splat(rows.scores[rank]),
+        splat(rows.gains[rank]),
+        splat(rows.odds[rank]),
+        splat(rows.discounts[rank]),
+        splat(rows.surcharges[rank]),
+        splat(rows.better_factors[rank]),
+        splat(rows.worse_factors[rank]),
+    )
+
+
+@helper
+def _load_rows(rows: Rows, at: int) -> Rows:
+    return Rows(
+        load(rows.scores, at),
+        load(rows.gains, at),
+        load(rows.odds, at),
+        load(rows.discounts, at),
+        load(rows.surcharges, at),
+        load(rows.better_factors, at),
+        load(rows.worse_factors, at),
+    )
+
+
+@helper
+def _gather_rows(rows: Rows, ranks: Any, at: int) -> Rows:
+    return Rows(
+        gather(rows.scores, ranks, at),
+        gather(rows.gains, ranks, at),
+        gather(rows.odds, ranks, at),
+        gather(rows.discounts, ranks, at),
+        gather(rows.surcharges, ranks, at),
+        gather(rows.better_factors, ranks, at),
+        gather(rows.worse_factors, ranks, at),
+    )
+
+
+@helper
+def _pair_terms(
+    objective: RankingObjective, upper: Rows, lower: Rows, are_pairs: int, divides_by_gap: bool
+) -> tuple[Sums, Sums]:
+    """Return what sixteen pairs add to the rows that are ranked higher, and to the others."""
+    zero = splat(ZERO)
+    one = splat(ONE)
+    lead = upper.gains - lower.gains
+    is_reversed = lead <= zero
+    change = upper.discounts - lower.discounts
+    if objective.measure == Measure.MAP.value:
+        change += where(is_reversed, upper.surcharges - lower.surcharges, zero)
+    stake = one if objective.measure == Measure.PAIRWISE.value else absolute(lead * change)
+    if divides_by_gap:
+        stake /= upper.scores - lower.scores + splat(_MIN_GAP)
+    are_pairs &= ~(lead == zero)
+    inverse = one / (upper.odds + lower.odds)
+    worse_odds = where(is_reversed, upper.odds, lower.odds)
+
+    as_better = as_worse = zero
+    if objective.n_positions:
+        better = where(is_reversed, lower.better_factors, upper.better_factors)
+        worse = where(is_reversed, upper.worse_factors, lower.worse_factors)
+        are_tracked = are_pairs & ~(better == zero) & ~(worse == zero)
+        loss = log_lanes((upper.odds + lower.odds) / worse_odds) * stake
+        as_better = where(are_tracked & (zero <= worse), loss * worse, zero)
+        as_worse = where(are_tracked & (zero <= better), loss * better, zero)
+        stake *= where((better <= zero) | (worse <= zero), one, better * worse)
+
+    push = where(
+        are_pairs, where(is_reversed, worse_odds, zero - worse_odds) * inverse * stake, zero
+    )
+    bend = splat(TWO) * (lower.odds * inverse) * (upper.odds * inverse) * stake
+    bend = where(are_pairs, bend, zero)
+    to_upper = Sums(
+        push, bend, where(is_reversed, zero, as_better), where(is_reversed, as_worse, zero)
+    )
+    to_lower = Sums(
+        zero - push, bend, where(is_reversed, as_better, zero), where(is_reversed, zero, as_worse)
+    )
+    return to_upper, to_lower
+
+
+@helper
+def _lanes_below(at: int, count: int) -> Any:
+    return counting(np.int32(at)) <= splat(np.int32(count - 1))
+
+
+@helper
+def _add_lower_pairs(
+    objective: RankingObjective, rows: Rows, sums: Sums, rank: int, count: int, divides_by_gap: bool
 ) -> Any:
     """Add the pairs of one row with those below it, and return the sum of their absolute pushes."""
-    zero = splat(ZERO)
-    discounts = objective.queries.discounts
-    odds = splat(ranked.odds[rank])
-    pushes = bends = sizes = zero
+    upper = _splat_row(rows, rank)
+    grad = hess = better_losses = worse_losses = sizes = splat(ZERO)
     for at in range(rank + 1, count, LANES):
-        lead = splat(ranked.gains[rank]) - load(ranked.gains, at)
-        if objective.is_ndcg:
-            stake = absolute(lead) * (splat(discounts[rank]) - load(discounts, at))
-        else:
-            stake = where(absolute(lead) <= zero, zero, splat(ONE))
-        if divides_by_gap:
-            stake /= splat(ranked.scores[rank]) - load(ranked.scores, at) + splat(_MIN_GAP)
-        other_odds = load(ranked.odds, at)
-        inverse = splat(ONE) / (odds + other_odds)
-        push = where(lead <= zero, odds, zero - other_odds) * inverse * stake
-        bend = splat(TWO) * (other_odds * inverse) * (odds * inverse) * stake
-        is_row = counting(np.int32(at)) <= splat(np.int32(count - 1))
-        push = where(is_row, push, zero)
-        bend = where(is_row, bend, zero)
-        store(ranked.grad, at, load(ranked.grad, at) - push)
-        store(ranked.hess, at, load(ranked.hess, at) + bend)
-        pushes += push
-        bends += bend
-        sizes += absolute(push)
-    ranked.grad[rank] += total(pushes)
-    ranked.hess[rank] += total(bends)
+        lower = _load_rows(rows, at)
+        own, other = _pair_terms(objective, upper, lower, _lanes_below(at, count), divides_by_gap)
+        store(sums.grad, at, load(sums.grad, at) + other.grad)
+        store(sums.hess, at, load(sums.hess, at) + other.hess)
+        grad += own.grad
+        hess += own.hess
+        sizes += absolute(own.grad)
+        if objective.n_positions:
+            store(sums.better_losses, at, load(sums.better_losses, at) + other.better_losses)
+            store(sums.worse_losses, at, load(sums.worse_losses, at) + other.worse_losses)
+            better_losses += own.better_losses
+            worse_losses += own.worse_losses
+    sums.grad[rank] += total(grad)
+    sums.hess[rank] += total(hess)
+    if objective.n_positions:
+        sums.better_losses[rank] += total(better_losses)
+        sums.worse_losses[rank] += total(worse_losses)
     return total(sizes)
+
+
+@helper
+def _add_drawn_pairs(
+    objective: RankingObjective,
+    rows: Rows,
+    sums: Sums,
+    start: int,
+    count: int,
+    divides_by_gap: bool,
+    room: Any,
+) -> None:
+    """Pair each row with random ones of other labels. `room` has six arrays."""
+    size = objective.queries.longest
+    by_gain = pointer_to(room, np.int32)
+    upper_ranks = by_gain + size
+    lower_ranks = by_gain + 2 * size
+    argsort(rows.gains, count, by_gain, pointer_to(upper_ranks, np.int64))
+    if rows.gains[by_gain[0]] == rows.gains[by_gain[count - 1]]:
+        return
+    seed = random_bits(objective.seed, -2 - objective.shard.first_row - start)  # no tree has it
+    for turn in range(objective.n_drawn_pairs):
+        _draw_pairs(rows.gains, by_gain, count, random_bits(seed, turn), upper_ranks, lower_ranks)
+        for at in range(0, count, LANES):
+            upper = _gather_rows(rows, upper_ranks, at)
+            lower = _gather_rows(rows, lower_ranks, at)
+            own, other = _pair_terms(
+                objective, upper, lower, _lanes_below(at, count), divides_by_gap
+            )
+            _scatter(own, upper_ranks + at, min(LANES, count - at), sums, room + 5 * size)
+            _scatter(other, lower_ranks + at, min(LANES, count - at), sums, room + 5 * size)
+
+
+@helper
+def _draw_pairs(gains: Any, by_gain: Any, count: int, seed: int, upper: Any, lower: Any) -> None:
+    """List one pair for each row. The rows of one label are a run of `by_gain`."""
+    run_start = run_stop = 0
+    for place in range(count):
+        if place == run_stop:
+            run_start = place
+            while run_stop < count and gains[by_gain[run_stop]] == gains[by_gain[place]]:
+                run_stop += 1
+        run_length = run_stop - run_start
+        other = (random_bits(seed, place) >> 32) * (count - run_length) >> 31
+        other += run_length * (other >= run_start)
+        upper[place] = min(by_gain[place], by_gain[other])
+        lower[place] = max(by_gain[place], by_gain[other])
+    store(upper, count, splat(np.int32(0)))
+    store(lower, count, splat(np.int32(0)))
+
+
+@helper
+def _scatter(terms: Sums, ranks: Any, count: int, sums: Sums, room: Any) -> None:
+    for field in range(len(sums)):
+        store(room, 0, terms[field])
+        for lane in range(count):
+            sums[field][ranks[lane]] += room[lane]

@@ -4,7 +4,10 @@ A booster takes trees only by loading a whole model, which is too slow for every
 is given a `GrowingBooster`, which loads the new trees only when something needs them.
 """
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import xgboost as xgb
@@ -20,6 +23,13 @@ def _without_trees(name: str) -> Callable[..., Any]:
         return getattr(self.trainer.booster, name)(*arguments, **keywords)
 
     return method
+
+
+def _attribute_without_trees(name: str) -> Any:
+    return property(
+        lambda self: getattr(self.trainer.booster, name),
+        lambda self, value: setattr(self.trainer.booster, name, value),
+    )
 
 
 def _changing_params(name: str) -> Callable[..., Any]:
@@ -71,7 +81,25 @@ class GrowingBooster(FedBooster):
     ) -> str:
         if list(evals) == self._evals:
             return self.trainer.evaluate(iteration, feval, output_margin)
-        return super().eval_set(evals, iteration, feval, output_margin)
+        line = self.trainer.evaluate_others(evals, iteration, feval, output_margin)
+        return line or super().eval_set(evals, iteration, feval, output_margin)
+
+    def predict(self, data: xgb.DMatrix, *given: Any, **options: Any) -> Any:
+        is_plain = not given and options.keys() <= {"output_margin", "strict_shape"}
+        found = self.trainer.predict(data, **options) if is_plain else None
+        return super().predict(data, *given, **options) if found is None else found
+
+    def save_raw(self, raw_format: str = "ubj") -> bytearray:
+        saved = self.trainer.saved_model() if raw_format == "ubj" else None
+        return saved or super().save_raw(raw_format)
+
+    def save_model(self, fname: Any) -> None:
+        is_binary = isinstance(fname, str | os.PathLike) and Path(fname).suffix == ".ubj"
+        if is_binary and (saved := self.trainer.saved_model()):
+            with suppress(OSError):  # XGBoost then raises its own error
+                Path(fname).expanduser().write_bytes(saved)
+                return
+        super().save_model(fname)
 
     def num_boosted_rounds(self) -> int:
         return self.trainer.n_rounds
@@ -91,6 +119,8 @@ class GrowingBooster(FedBooster):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return object.__new__, (xgb.Booster,), self.__getstate__()
 
+    feature_names = _attribute_without_trees("feature_names")
+    feature_types = _attribute_without_trees("feature_types")
     attr = _without_trees("attr")
     attributes = _without_trees("attributes")
     num_features = _without_trees("num_features")

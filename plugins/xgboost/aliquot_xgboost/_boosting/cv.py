@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 import xgboost as xgb
 
+import aliquot
 from aliquot.hosts import limit_threads
 from aliquot.rows import SamplerLike
 from aliquot_xgboost import _host
@@ -77,6 +78,8 @@ def cv(
     if isinstance(data, xgb.DMatrix):
         call = call_on_matrix(request)
         return cv_on_matrix(replace(call, arguments=call.arguments | splits._asdict()))
+    if xgb.collective.get_world_size() > 1:
+        raise aliquot.InvalidValueError("cv takes a source on one worker only; give it a DMatrix")
     whole, binning, settings = open_training(request)
     trainings = []
     samplers = []

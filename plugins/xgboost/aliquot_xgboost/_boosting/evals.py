@@ -1,6 +1,6 @@
 """Scoring evaluation sets, whose margins the grower keeps up to date."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,70 +13,79 @@ from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.params import TRANSFORMS
 from aliquot_xgboost._data.table import Table
 
+Margins = Mapping[Table, NDArray[np.float32]]
+"""Each table's margins as `[output, row]`, which the grower keeps up to date."""
+
 
 class EvalSet(NamedTuple):
     name: str
     table: Table
 
 
+class Scorer:
+    """Has XGBoost turn margins into predictions and metrics, through a booster with no trees."""
+
+    def __init__(self, margins: Margins, make_booster: Callable[[], xgb.Booster]) -> None:
+        self._margins = margins
+        self._make_booster = make_booster
+        self._carriers: dict[Table, xgb.DMatrix] = {}
+
+    def predict(self, table: Table, **options: Any) -> NDArray[Any]:
+        return self._booster.predict(self._carrier(table), **options)
+
+    def evaluate(self, scored: EvalSet, iteration: int) -> str:
+        """Return one set's part of the line that `Booster.eval_set` gives."""
+        line = self._booster.eval_set([(self._carrier(scored.table), scored.name)], iteration)
+        return line.removeprefix(f"[{iteration}]")
+
+    @cached_property
+    def _booster(self) -> xgb.Booster:
+        return self._make_booster()
+
+    def _carrier(self, table: Table) -> xgb.DMatrix:
+        """Return a matrix that has a table's targets, and its margins as base margins."""
+        if table not in self._carriers:
+            self._carriers[table] = _host.targets_of(table.targets_matrix())
+        carrier = self._carriers[table]
+        if n_rows := carrier.num_row():
+            carrier.set_base_margin(self._margins[table][:, :n_rows].T)
+        return carrier
+
+
 class Evaluator:
     """Gives what `Booster.eval_set` would, for one choice of metrics and of targets.
 
-    The usual metrics are compiled. For any other, a booster with no trees scores the margins.
+    The usual metrics are compiled, unless several workers share the sets.
     """
 
     def __init__(
-        self,
-        settings: _host.Settings,
-        sets: Sequence[EvalSet],
-        margins: Sequence[NDArray[np.float32]],
-        make_scorer: Callable[[], xgb.Booster],
+        self, settings: _host.Settings, sets: Sequence[EvalSet], margins: Margins, scorer: Scorer
     ) -> None:
         self._sets = sets
-        self._margins = margins
-        self._make_scorer = make_scorer
-        self._compiled = [
-            _compiled_metrics(settings, each.table, own)
-            for each, own in zip(sets, margins, strict=True)
-        ]
-        self._carriers: dict[int, xgb.DMatrix] = {}
+        self._scorer = scorer
+        self._compiled = [_compiled_metrics(settings, table, margins[table]) for _, table in sets]
 
     def evaluate(self, iteration: int, custom_metric: Any, output_margin: bool) -> str:
         line = f"[{iteration}]"
-        for number, (name, _) in enumerate(self._sets):
-            compiled = self._compiled[number]
+        for each, compiled in zip(self._sets, self._compiled, strict=True):
             if compiled is None:
-                scored = self._scorer.eval_set([(self._carrier(number), name)], iteration)
-                line += scored.removeprefix(f"[{iteration}]")
+                line += self._scorer.evaluate(each, iteration)
             else:
-                line += "".join(f"\t{name}-{key}:{metric():.17f}" for key, metric in compiled)
-        for number, (name, table) in enumerate(self._sets if custom_metric else ()):
-            predictions = self._scorer.predict(self._carrier(number), output_margin=output_margin)
+                line += "".join(f"\t{each.name}-{key}:{metric():.17f}" for key, metric in compiled)
+        for name, table in self._sets if custom_metric else ():
+            predictions = self._scorer.predict(table, output_margin=output_margin)
             found = custom_metric(predictions, table.targets_matrix())
             for key, value in found if isinstance(found, list) else [found]:
                 line += f"\t{name}-{key}:{float(value):f}"
         return line
-
-    @cached_property
-    def _scorer(self) -> xgb.Booster:
-        return self._make_scorer()
-
-    def _carrier(self, number: int) -> xgb.DMatrix:
-        """Return a matrix that has a set's targets, and its margins as base margins."""
-        table = self._sets[number].table
-        if number not in self._carriers:
-            self._carriers[number] = _host.targets_of(table.targets_matrix())
-        carrier = self._carriers[number]
-        if n_rows := carrier.num_row():
-            carrier.set_base_margin(self._margins[number][:, :n_rows].T)
-        return carrier
 
 
 def _compiled_metrics(
     settings: _host.Settings, table: Table, margins: NDArray[np.float32]
 ) -> list[tuple[str, Metric]] | None:
     """Return a set's metrics by name, or `None` if any of them is not compiled."""
-    if settings.objective not in TRANSFORMS or not table.targets.fit_rows:
+    is_shared = xgb.collective.get_world_size() > 1
+    if settings.objective not in TRANSFORMS or not table.targets.fit_rows or is_shared:
         return None
     transform = TRANSFORMS[settings.objective]
     metrics = []

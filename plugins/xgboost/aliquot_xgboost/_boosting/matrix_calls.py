@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import xgboost as xgb
@@ -45,11 +46,13 @@ class Call:
         if self.arguments.get("num_boost_round") == 0:
             return support.NO_ROUNDS
         try:
-            settings = _host.Settings.expected(self.arguments["params"], self.model())
+            settings = _host.Settings.expected(self.arguments["params"], self.model)
         except (TypeError, ValueError) as error:
             return support.refusal(error)
-        return support.reason_in_settings(settings, self.options.objective) or settings
+        reason = support.reason_in_settings(settings, self.options.objective)
+        return support.agreed(reason) or settings
 
+    @cached_property
     def model(self) -> xgb.Booster | None:
         model = self.arguments.get("xgb_model")
         is_loaded = model is None or isinstance(model, xgb.Booster)
@@ -65,7 +68,8 @@ def train_on_matrix(call: Call, *, saves_report: bool) -> xgb.Booster:
     if isinstance(settings, str):
         return call.leave_to_xgboost(settings)
     with limit_threads(thread_limit(settings)):
-        plan = _plan(call, settings, call.arguments["dtrain"], call.arguments.get("evals") or [])
+        evals = call.arguments.get("evals") or []
+        plan = plan_on_matrix(call, settings, call.arguments["dtrain"], evals)
     if isinstance(plan, str):
         return call.leave_to_xgboost(plan)
     return Training(plan, call.arguments, thread_limit(settings)).train(saves_report=saves_report)
@@ -81,23 +85,24 @@ def cv_on_matrix(call: Call) -> Any:
     def plan_of(number: int, fold: Any) -> Plan | None:
         own = _host.Settings.of(fold.bst)  # `fpreproc` may have changed them
         reason = support.reason_in_settings(own, call.options.objective)
-        plan = reason or _plan(call, own, fold.dtrain, fold.watchlist)
+        plan = reason or plan_on_matrix(call, own, fold.dtrain, fold.watchlist)
         if isinstance(plan, str):
             call.announce(plan)
             return None
         return plan
 
     grow = GrowFolds(plan_of)
-    callbacks = [grow, *(call.arguments.get("callbacks") or ())]
+    callbacks = [grow, *call.arguments["callbacks"]]
     with closing(grow), limit_threads(thread_limit(settings)):
         return _host.stock_cv(**call.arguments | {"callbacks": callbacks})
 
 
-def _plan(call: Call, settings: _host.Settings, matrix: Any, evals: Any) -> Plan | str:
+def plan_on_matrix(call: Call, settings: _host.Settings, matrix: Any, evals: Any) -> Plan | str:
     """Return how to train on a matrix, or else why XGBoost must."""
-    reason = support.reason_in_matrix(matrix) or support.reason_in_evals(evals, matrix)
-    reason = reason or support.reason_in_model(call.model(), matrix)
-    if reason:
+    reason = support.reason_in_matrix(matrix, settings.max_bin)
+    reason = reason or support.reason_in_evals(evals, matrix)
+    reason = reason or support.reason_in_model(call.model, matrix)
+    if reason := support.agreed(reason):
         return reason
     table = MatrixTable(matrix, settings.max_bin)
     if reason := support.reason_in_table(table, settings, call.options.objective):
@@ -107,7 +112,7 @@ def _plan(call: Call, settings: _host.Settings, matrix: Any, evals: Any) -> Plan
         for each, name in evals
     ]
     functions = call.options.objective, call.arguments.get("custom_metric")
-    watches = _runs_users_code(call.arguments.get("callbacks") or (), *functions)
+    watches = _runs_users_code(call.arguments["callbacks"], *functions)
     return Plan(table, sets, call.options, watches, announce=call.announce)
 
 

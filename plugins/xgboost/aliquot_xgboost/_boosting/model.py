@@ -1,6 +1,7 @@
 """XGBoost's stored model, which is the one way to give a booster trees."""
 
 import functools
+import json
 from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
-from aliquot._trees import Tree
+from aliquot._trees import NO_COLUMN, Tree
+from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import ubjson
 
 _NO_PARENT = 2**31 - 1
@@ -18,21 +20,28 @@ _NO_PARENT = 2**31 - 1
 class ModelDocument:
     """A booster's model, and the rounds that have been added since. Each tree is encoded once."""
 
-    def __init__(self, booster: xgb.Booster) -> None:
-        self._document = ubjson.decode(BytesIO(booster.save_raw("ubj")))
+    def __init__(self, saved: bytes | bytearray) -> None:
+        """`saved` is what `Booster.save_raw` gives as UBJSON."""
+        self._document = ubjson.decode(BytesIO(saved))
         self._learner = self._document["learner"]
         self._forest = self._learner["gradient_booster"].get("model", {})
         self._waiting: list[Tree] = []
+        self.n_nodes = 0
+        self.best_columns: list[int] = []
+        """For each tree of the last round that was kept, the column of its best split."""
+        self.position_biases: NDArray[Any] | None = None
+        """What a ranking objective has estimated, which XGBoost keeps with its parameters."""
 
     @property
     def is_sum_of_trees(self) -> bool:
-        """Whether the model is an unweighted sum of trees with one number in each leaf."""
+        """Whether the model is a sum of trees that have no weights."""
         stored = self._learner["gradient_booster"]
-        if stored["name"] != "gbtree":
-            return False
         has_weights = len(stored.get("weight_drop", ())) or len(self._forest.get("weight_drop", ()))
-        leaf_sizes = {int(tree["tree_param"]["size_leaf_vector"]) for tree in self._forest["trees"]}
-        return not has_weights and leaf_sizes <= {0, 1}
+        return stored["name"] == "gbtree" and not has_weights
+
+    @property
+    def n_trees(self) -> int:
+        return len(self._forest["tree_info"])
 
     @property
     def rounds(self) -> int:
@@ -42,6 +51,9 @@ class ModelDocument:
         """Keep only the first rounds, and get ready for more."""
         forest = self._forest
         edges = list(map(int, forest["iteration_indptr"][: count + 1]))
+        self.n_nodes = sum(len(tree["parents"]) for tree in forest["trees"][: edges[-1]])
+        last_round = forest["trees"][edges[max(count - 1, 0)] : edges[-1]]
+        self.best_columns = list(map(_best_column, last_round))
         forest["iteration_indptr"] = edges
         forest["tree_info"] = list(map(int, forest["tree_info"][: edges[-1]]))
         forest["trees"] = list(map(ubjson.encode, forest["trees"][: edges[-1]]))
@@ -51,13 +63,21 @@ class ModelDocument:
     def set_intercept(self, base_score: str) -> None:
         self._learner["learner_model_param"]["base_score"] = base_score
 
-    def add_round(self, trees: Sequence[Tree]) -> None:
+    def add_round(self, trees: Sequence[Tree], group_size: int) -> None:
         self._waiting += trees
-        self._forest["tree_info"] += range(len(trees))
+        self.n_nodes += sum(len(tree.nodes) for tree in trees)
+        self._forest["tree_info"] += (number // group_size for number in range(len(trees)))
         self._forest["iteration_indptr"].append(len(self._forest["tree_info"]))
 
     def load_into(self, booster: xgb.Booster) -> None:
         """Give the booster all the trees. Its attributes, names and parameters stay as they are."""
+        config = json.loads(booster.save_config())
+        booster.load_model(self.saved(booster))
+        config["learner"]["objective"] |= {name: b.tolist() for name, b in self._biases().items()}
+        booster.load_config(json.dumps(config))
+
+    def saved(self, booster: xgb.Booster) -> bytearray:
+        """Return what `save_raw` would give as UBJSON, if the booster had all the trees."""
         stored = self._forest["trees"]
         if self._waiting:
             n_features = self._learner["learner_model_param"]["num_feature"]
@@ -67,10 +87,16 @@ class ModelDocument:
         self._learner["attributes"] = booster.attributes()
         self._learner["feature_names"] = list(booster.feature_names or ())
         self._learner["feature_types"] = list(booster.feature_types or ())
-        config = booster.save_config()
-        booster.load_model(bytearray(ubjson.encode(self._document)))
-        booster.load_config(config)
+        objective = json.loads(booster.save_config())["learner"]["objective"]
+        self._learner["objective"] = objective | self._biases()
+        return bytearray(ubjson.encode(self._document))
 
+    def _biases(self) -> dict[str, NDArray[np.float32]]:
+        if self.position_biases is None:
+            return {}
+        return dict(zip(("ti+", "tj-"), self.position_biases.astype(np.float32), strict=True))
+
+    @_host.apart_from_workers
     def without_trees(self, booster: xgb.Booster) -> xgb.Booster:
         """Return a booster with the objective and metrics of this one, for one unnamed column."""
         forest = self._forest | {"trees": [], "tree_info": [], "iteration_indptr": [0]}
@@ -82,7 +108,15 @@ class ModelDocument:
         document = self._document | {"learner": learner}
         empty = xgb.Booster(model_file=bytearray(ubjson.encode(document)))
         empty.load_config(booster.save_config())
+        empty.set_param({"monotone_constraints": "()", "interaction_constraints": ""})
+        empty.num_boosted_rounds()  # XGBoost configures it now, and not when the others are awaited
         return empty
+
+
+def _best_column(tree: dict[str, Any]) -> int:
+    is_split = np.asarray(tree["left_children"]) >= 0
+    best = np.argmax(np.where(is_split, tree["loss_changes"], -np.inf))
+    return int(tree["split_indices"][best]) if is_split.any() else NO_COLUMN
 
 
 def _encode_trees(trees: Sequence[Tree], first_id: int, n_features: str) -> list[bytes]:
@@ -90,30 +124,39 @@ def _encode_trees(trees: Sequence[Tree], first_id: int, n_features: str) -> list
     nodes = np.frombuffer(b"".join(tree.nodes.data for tree in trees), trees[0].nodes.dtype)
     sizes = np.array([len(tree.nodes) for tree in trees])
     is_leaf = nodes["left"] < 0
+    values = np.concatenate([tree.values for tree in trees])
+    weights = np.where(is_leaf[:, None], values, np.concatenate([tree.weights for tree in trees]))
+    leaf_size = values.shape[1]
     by_node = {
-        "base_weights": np.where(is_leaf, nodes["value"], nodes["weight"]),
         "default_left": nodes["default_left"].astype(np.uint8),
         "left_children": nodes["left"],
         "loss_changes": nodes["gain"],
         "parents": np.where(nodes["parent"] < 0, np.int32(_NO_PARENT), nodes["parent"]),
         "right_children": nodes["left"] + ~is_leaf,
-        "split_conditions": np.where(is_leaf, nodes["value"], nodes["threshold"]),
+        "split_conditions": np.where(is_leaf, values[:, 0], nodes["threshold"]),
         "split_indices": nodes["column"],
         "split_type": nodes["is_categorical"].astype(np.uint8),
         "sum_hessian": nodes["cover"],
     }
-    members = [ubjson.array_members(name, values, sizes) for name, values in by_node.items()]
-    for name, (values, counts) in _category_arrays(trees, nodes, sizes).items():
-        members.append(ubjson.array_members(name, values, counts))
-    members.append([_shape(size, n_features) for size in sizes.tolist()])
+    arrays = _category_arrays(trees, nodes, sizes)
+    arrays["base_weights"] = weights.ravel(), sizes * leaf_size
+    if leaf_size > 1:  # vectors are listed apart, and a leaf's right child says which is its own
+        n_leaves = (sizes + 1) // 2
+        numbers = np.arange(n_leaves.sum()) - (np.cumsum(n_leaves) - n_leaves).repeat(n_leaves)
+        by_node["right_children"][is_leaf] = numbers
+        by_node["parents"] = nodes["parent"]
+        arrays["leaf_weights"] = values[is_leaf].ravel(), n_leaves * leaf_size
+    arrays |= {name: (numbers, sizes) for name, numbers in by_node.items()}
+    members = [ubjson.array_members(name, *array) for name, array in arrays.items()]
+    members.append([_shape(size, n_features, leaf_size) for size in sizes.tolist()])
     members.append([ubjson.member("id", first_id + number) for number in range(len(trees))])
     return [b"".join([b"{", *own, b"}"]) for own in zip(*members, strict=True)]
 
 
 @functools.lru_cache(maxsize=1024)
-def _shape(n_nodes: int, n_features: str) -> bytes:
+def _shape(n_nodes: int, n_features: str, leaf_size: int) -> bytes:
     shape = {"num_deleted": "0", "num_feature": n_features, "num_nodes": str(n_nodes)}
-    return ubjson.member("tree_param", shape | {"size_leaf_vector": "1"})
+    return ubjson.member("tree_param", shape | {"size_leaf_vector": str(leaf_size)})
 
 
 def _category_arrays(

@@ -1,14 +1,16 @@
 """XGBoost's settings, as the grower takes them."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import xgboost as xgb
 
 import aliquot
-from aliquot._trees import ObjectiveOptions, Transform, TreeParams
+from aliquot._trees import ObjectiveOptions, RoundShape, Transform, TreeParams
 from aliquot_xgboost import _host
+from aliquot_xgboost._data.table import Table
 
 _SEARCH = "split_search"
 _DEFAULT_PAIRS = 2**32 - 1  # how XGBoost's configuration spells its default
@@ -25,14 +27,43 @@ _NUMBERS = [
     "colsample_bynode",
 ]
 _COUNTS = "max_depth", "max_leaves", "max_cat_to_onehot", "max_cat_threshold"
+_STRUCTURE = (
+    "monotone_constraints",
+    "interaction_constraints",
+    "num_parallel_tree",
+    "multi_strategy",
+)
+_OPTIONS: dict[str, Callable[[str], Any]] = {
+    "aft_loss_distribution": str,
+    "aft_loss_distribution_scale": float,
+    "expectile_alpha": _host.numbers_in,
+    "huber_slope": float,
+    "lambdarank_bias_norm": float,
+    "lambdarank_normalization": "1".__eq__,
+    "lambdarank_num_pair_per_sample": int,
+    "lambdarank_pair_method": str,
+    "lambdarank_score_normalization": "1".__eq__,
+    "lambdarank_unbiased": "1".__eq__,
+    "max_delta_step": float,
+    "ndcg_exp_gain": "1".__eq__,
+    "quantile_alpha": _host.numbers_in,
+    "scale_pos_weight": float,
+    "tweedie_variance_power": float,
+}
+"""How to read each of the objectives' parameters from XGBoost's configuration."""
+
+GROWN_PARAMS = {*_NUMBERS, *_COUNTS, *_STRUCTURE, "grow_policy", "sampling_method", "max_bin"}
+"""The parameters of trees that the grower follows."""
 
 TRANSFORMS = {
     "binary:logistic": Transform.SIGMOID,
     "count:poisson": Transform.EXP,
     "multi:softmax": Transform.SOFTMAX,
     "multi:softprob": Transform.SOFTMAX,
+    "rank:map": Transform.IDENTITY,
     "rank:ndcg": Transform.IDENTITY,
     "rank:pairwise": Transform.IDENTITY,
+    "reg:absoluteerror": Transform.IDENTITY,
     "reg:gamma": Transform.EXP,
     "reg:logistic": Transform.SIGMOID,
     "reg:pseudohubererror": Transform.IDENTITY,
@@ -63,30 +94,57 @@ def thread_limit(settings: _host.Settings) -> int:
     return min((limit for limit in limits if limit > 0), default=0)
 
 
-def tree_params(settings: _host.Settings, is_exact: bool) -> TreeParams:
+def round_shape(settings: _host.Settings, n_outputs: int) -> RoundShape:
+    leaf_size = n_outputs if settings.has_vector_leaves else 1
+    group_size = int(settings.tree_options["num_parallel_tree"])
+    return RoundShape(n_outputs // leaf_size, group_size, leaf_size)
+
+
+def structure_of(settings: _host.Settings) -> list[str]:
+    """Return the parameters that XGBoost checks only as it grows a tree, or that shape a round."""
+    return [settings.tree_options[name] for name in _STRUCTURE]
+
+
+def tree_params(
+    settings: _host.Settings, table: Table, shape: RoundShape, is_exact: bool
+) -> TreeParams:
     options = settings.tree_options
-    lightest = float(options["min_child_weight"]) if _host.IGNORES_LIGHT_SUMS else 0
-    return TreeParams(
+    params = TreeParams(
         **{name: float(options[name]) for name in _NUMBERS},
         **{name: int(options[name]) for name in _COUNTS},
         is_lossguide=options["grow_policy"] == "lossguide",
+        is_gradient_based=options["sampling_method"] != "uniform" and settings.subsample < 1,
         sorts_by_leaf_weight=_host.SORTS_PENALIZED,
-        min_weighed_hessian=lightest,
         is_exact=is_exact,
     )
+    params.learning_rate /= shape.group_size
+    n_columns = len(table.cuts.n_bins)
+    directions = _host.numbers_in(options["monotone_constraints"])
+    params.constrain_directions(list(map(int, directions)), n_columns)
+    if options["interaction_constraints"]:
+        params.constrain_interactions(json.loads(options["interaction_constraints"]), n_columns)
+    params.feature_weights = table.feature_weights
+
+    is_limited = params.max_delta_step or directions
+    params.gain_alpha = 0 if is_limited and not _host.LIMITED_GAIN_HAS_ALPHA else params.reg_alpha
+    if shape.leaf_size > 1 and not _host.HAS_FULL_VECTOR_LEAVES:
+        params.min_output_hessian = params.min_child_weight
+        params.min_child_weight = 0
+    elif _host.IGNORES_LIGHT_SUMS:
+        params.min_weighed_hessian = params.min_child_weight
+    return params
 
 
 def objective_options(settings: _host.Settings) -> ObjectiveOptions:
     given = settings.objective_options
-    options: dict[str, Any] = {}
-    for name in "scale_pos_weight", "huber_slope", "max_delta_step", "tweedie_variance_power":
-        if name in given:
-            options[name] = float(given[name])
-    if "expectile_alpha" in given:
-        options["expectile_alpha"] = _host.numbers_in(given["expectile_alpha"])
-    if settings.ranks:
-        for name in "lambdarank_normalization", "lambdarank_score_normalization", "ndcg_exp_gain":
-            options[name] = given[name] == "1"
-        if int(given["lambdarank_num_pair_per_sample"]) != _DEFAULT_PAIRS:
-            options["lambdarank_num_pair_per_sample"] = int(given["lambdarank_num_pair_per_sample"])
-    return ObjectiveOptions(bounds_steps=_host.BOUNDS_STEPS, **options)
+    options = {name: read(given[name]) for name, read in _OPTIONS.items() if name in given}
+    if options.get("lambdarank_num_pair_per_sample") == _DEFAULT_PAIRS:
+        del options["lambdarank_num_pair_per_sample"]
+    return ObjectiveOptions(_host.BOUNDS_STEPS, _host.SMOOTHS_QUANTILES, **options)
+
+
+def leaf_quantiles(settings: _host.Settings) -> Sequence[float] | None:
+    """Return the quantiles of their residuals that leaves are refitted to, if they are."""
+    if not settings.refits_leaves:
+        return None
+    return objective_options(settings).quantile_alpha or [0.5]

@@ -21,6 +21,7 @@ from aliquot_xgboost._boosting.trainer import Plan
 from aliquot_xgboost._boosting.training import Training
 from aliquot_xgboost._data.binning import Binning, Inputs
 from aliquot_xgboost._data.classes import Classes, listed, warn_of_weighted_majority
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.dmatrix import MatrixTable
 from aliquot_xgboost._data.matrix import check_options
 from aliquot_xgboost._data.prepared import Prepared, changed, read_for_evaluation, read_for_training
@@ -43,7 +44,8 @@ class Request(NamedTuple):
     def sampling_callbacks(self, settings: _host.Settings, targets: Targets) -> list[Any]:
         """Return the callback that `rate` or `sampler` asks for, if either does."""
         options = {"group": targets.group, "registry": self.options["registry"]}
-        callbacks = search_sample(self.rate, self.sampler, self.seed, len(targets.label), **options)
+        _, n_rows = Collective.current().offset(len(targets.label))
+        callbacks = search_sample(self.rate, self.sampler, self.seed, n_rows, **options)
         for callback in callbacks:
             callback.check(settings, self.arguments["obj"], targets.group_sizes is not None)
         return callbacks
@@ -79,12 +81,11 @@ def open_training(request: Request) -> tuple[Training, Binning, _host.Settings]:
 
     objective = arguments["obj"]
     with limit_threads(thread_limit(settings)):
-        reason = (
+        reason = support.agreed(
             support.reason_in_settings(settings, objective)
             or support.reason_in_reading(binning.read_options.external_memory)
             or support.reason_in_model(model, binning.placeholder)
-            or support.reason_in_table(binning, settings, objective)
-        )
+        ) or support.reason_in_table(binning, settings, objective)
     plan = Plan(binning, evals, GrowerOptions(objective, is_exact, request.seed))
     arguments = arguments | {"params": params} | ({} if model is None else {"xgb_model": model})
     return Training(plan, arguments, thread_limit(settings), reason), binning, settings
@@ -145,7 +146,7 @@ def _eval_set(data: Any, name: str, training: Prepared) -> EvalSet:
         raise aliquot.InvalidTypeError("each of evals is (data, name), as in ((x, y), 'valid')")
     like = training._binning
     called = f"the evaluation set {name!r}"
-    if isinstance(data, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix):
+    if _host.is_binned(data):
         raise aliquot.InvalidTypeError(
             f"{called} is binned on other cuts; give what it was built from"
         )
@@ -178,13 +179,12 @@ def _with(params: Any, **options: Any) -> Any:
 
 def _settings(params: Any, model: xgb.Booster | None, n_classes: int) -> _host.Settings:
     """Return the settings. `num_class` may be left to text labels, which are not yet read."""
-    _host.require_one_worker()
     given = dict(params)
     if model is None and str(given.get("objective")).startswith("multi:"):
         params = params if given.get("num_class") else _with(params, num_class=n_classes)
     settings = _host.Settings.expected(params, model)
     if settings.objective == "survival:aft":
-        message = "train takes no label bounds; for survival:aft, use Subsample"
+        message = "a source has no label bounds; for survival:aft, give train a DMatrix"
         raise aliquot.InvalidValueError(message)
     if settings.tree_method != "hist":
         raise aliquot.InvalidValueError(f"train grows trees by hist, not {settings.tree_method}")

@@ -9,12 +9,18 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot._trees import Boosting, Objective, RowSampling
+from aliquot._trees import Boosting, Labels, RankingObjective, RowSampling, objective_named
 from aliquot_xgboost import _host
-from aliquot_xgboost._boosting.evals import EvalSet, Evaluator
+from aliquot_xgboost._boosting.evals import EvalSet, Evaluator, Scorer
 from aliquot_xgboost._boosting.model import ModelDocument
-from aliquot_xgboost._boosting.params import objective_options, tree_params
+from aliquot_xgboost._boosting.params import (
+    leaf_quantiles,
+    objective_options,
+    round_shape,
+    tree_params,
+)
 from aliquot_xgboost._callback.feed import Feed, RoundRequest
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.table import Table
 from aliquot_xgboost._data.targets import on_host
 
@@ -48,51 +54,60 @@ class BoostingState:
     ) -> None:
         self._booster = booster
         self._table = table
-        self._evals = evals
         self._options = options
+        self._settings = settings
         first_round = booster.num_boosted_rounds()
-        # XGBoost checks the labels, finds the intercept, and notes the categories in its model.
-        intercept = None if options.objective else table.intercept(settings)
-        with _host.on_one_thread(booster, settings.threads):
-            if not first_round:
-                _host.boost_nothing(booster, table.placeholder)
-            self.model = ModelDocument(booster)
-            self.model.keep_rounds(first_round)
-            if not first_round:
-                if intercept and settings.fits_intercept:
-                    self.model.set_intercept(intercept)
-                self.model.load_into(booster)
-            intercepts = _host.training_margins(booster, table.placeholder).reshape(1, -1)
-        margins_of = partial(_starting_margins, booster, first_round, intercepts)
+        intercept = None if options.objective else table.intercept(settings)  # it checks the labels
+        own = _first_model(booster, table, settings) if table.shard.n_rows else None
+        # A worker with no rows knows nothing of the columns.
+        saved, booster.feature_names, booster.feature_types = Collective.current().first(own)
+        self.model = ModelDocument(saved)
+        self.model.keep_rounds(first_round)
+        if intercept and settings.fits_intercept and not first_round:
+            self.model.set_intercept(intercept)
+        load_trees(self.model, booster, settings)
+        self._intercepts = _intercepts(booster, table, settings)
+        self._shape = round_shape(settings, self._intercepts.shape[1])
         seed = settings.seed if options.seed is None else options.seed
-        self._boosting = Boosting(table.binned(table), margins_of(table), seed)
-        self._eval_margins = [
-            self._boosting.margins
-            if each.table is table
-            else self._boosting.follow(each.table.binned(table), margins_of(each.table))
-            for each in evals
-        ]
-        self._settings: _host.Settings | None = None
-        self._evaluator: Evaluator | None = None
-        self.configure(settings)
+        margins = self._starting_margins(table)
+        self._boosting = Boosting(table.binned(table), margins, self._shape, seed)
+        self._boosting.go_on_from(self.model.best_columns)
+        self.n_values = int((table.shard.n_all_rows - table.cuts.n_missing).sum())
+        """About how many values the training rows have."""
+        self._margins = {table: self._boosting.margins}
+        for each in evals:
+            self.follow(each.table)
+        self._scorer: Scorer | None = None
+        self._evaluators: dict[tuple[EvalSet, ...], Evaluator] = {}
+        self._set_objective()
+        self._set_params()
+
+    def follow(self, table: Table) -> None:
+        """Keep a table's margins from now on. The booster must have all the trees."""
+        if table not in self._margins:
+            margins = self._starting_margins(table)
+            self._margins[table] = self._boosting.follow(table.binned(self._table), margins)
 
     def configure(self, settings: _host.Settings) -> None:
         """Take in the booster's parameters, which a callback may have changed."""
         before = self._settings
         self._settings = settings
-        self._boosting.set_params(tree_params(settings, self._options.is_exact))
-        if before is None or before.objective_key != settings.objective_key:
+        self._set_params()
+        if before.objective_key != settings.objective_key:
             self._set_objective()
-        if before is not None and before.metrics != settings.metrics:
-            self._evaluator = None
+        if before.metrics != settings.metrics:
+            self._forget_metrics()
 
     def reread_targets(self) -> None:
-        """Take in what a callback has changed on the user's matrices."""
-        if self._table.reread_targets():
-            self._table.targets.check_rows(self._table.binned(self._table).n_rows)
+        """Take in what a callback has changed on the user's matrices, on any worker."""
+        changes = [table.reread_targets() for table in self._margins]
+        in_training, in_any = self._table.shard.add_up([changes[0], any(changes)])
+        if in_training:
+            self._table.targets.check_rows(self._table.shard.n_rows)
             self._set_objective()
-        if any([each.table.reread_targets() for each in self._evals]):  # noqa: C419
-            self._evaluator = None
+            self._set_params()
+        if in_any:
+            self._forget_metrics()
 
     def add_round(self, feed: Feed | None) -> tuple[float, str]:
         """Return the fraction of the rows that the round's splits were searched on, and why."""
@@ -102,7 +117,7 @@ class BoostingState:
             self._call_objective(objective)
         reason = None
         if feed is not None:
-            gradients = self._boosting.gradients
+            gradients = partial(self._boosting.gradients, step)
             request = RoundRequest(
                 self._booster, step, objective, self._table.targets_matrix, gradients
             )
@@ -112,28 +127,62 @@ class BoostingState:
         else:
             sampling = RowSampling()
         trees = self._boosting.add_round(step, sampling)
-        self.model.add_round(trees)
+        self.model.add_round(trees, self._shape.group_size)
         share = sum(tree.share for tree in trees) / len(trees)
         return share, reason or (_SAMPLED if any(tree.is_sampled for tree in trees) else _ALL_ROWS)
 
-    def evaluate(self, iteration: int, custom_metric: Any, output_margin: bool) -> str:
-        if self._evaluator is None:
+    def evaluate(
+        self, sets: Sequence[EvalSet], iteration: int, custom_metric: Any, output_margin: bool
+    ) -> str:
+        """Return what `Booster.eval_set` would, for tables that are followed."""
+        key = tuple(sets)
+        if key not in self._evaluators:
             self._booster.eval_set([])  # XGBoost adds the default metric now
-            if self._evals:
+            if sets:
                 self._settings = _host.Settings.of(self._booster)
-            assert self._settings is not None
-            scorer = partial(self.model.without_trees, self._booster)
-            self._evaluator = Evaluator(self._settings, self._evals, self._eval_margins, scorer)
-        return self._evaluator.evaluate(iteration, custom_metric, output_margin)
+            scorer = self._current_scorer()
+            self._evaluators[key] = Evaluator(self._settings, sets, self._margins, scorer)
+        return self._evaluators[key].evaluate(iteration, custom_metric, output_margin)
+
+    def predict(self, table: Table, **options: Any) -> NDArray[Any]:
+        """Return what `Booster.predict` would, for a table that is followed."""
+        return self._current_scorer().predict(table, **options)
+
+    def _current_scorer(self) -> Scorer:
+        if self._scorer is None:
+            self._scorer = Scorer(self._margins, partial(self.model.without_trees, self._booster))
+        return self._scorer
+
+    def _forget_metrics(self) -> None:
+        self._scorer = None
+        self._evaluators.clear()
+
+    def _set_params(self) -> None:
+        params = tree_params(self._settings, self._table, self._shape, self._options.is_exact)
+        self._boosting.set_params(params)
 
     def _set_objective(self) -> None:
-        self._evaluator = None
+        self._forget_metrics()
         settings = self._settings
-        if self._options.objective is None and settings is not None:
-            labels = self._table.targets.labels
-            options = objective_options(settings)
-            objective = Objective.of(settings.objective, options, self._boosting.margins, labels)
-            self._boosting.set_objective(objective)
+        targets = self._table.targets
+        self._boosting.set_leaf_quantiles(leaf_quantiles(settings), targets.labels)
+        if self._options.objective is not None:
+            return
+        is_interval = settings.objective == "survival:aft"
+        labels = Labels(targets.bounds, targets.weight) if is_interval else targets.labels
+        options = objective_options(settings)
+        margins = self._boosting.margins
+        objective = objective_named(settings.objective, options, margins, labels, self._table.shard)
+        self._boosting.set_objective(objective)
+        if isinstance(objective, RankingObjective) and objective.n_positions:
+            self.model.position_biases = objective.biases
+
+    def _starting_margins(self, table: Table) -> NDArray[np.float32]:
+        """Return a table's margins as `(rows, outputs)`. Its features are read only if need be."""
+        shape = len(table.targets.label), self._intercepts.shape[1]
+        if not shape[0] or (not self.model.rounds and table.targets.base_margin is None):
+            return np.broadcast_to(self._intercepts, shape)
+        return table.margins(self._booster).reshape(shape)
 
     def _call_objective(self, objective: Any) -> None:
         margins = self._boosting.margins[:, : len(self._table.targets.label)].T
@@ -146,11 +195,29 @@ class BoostingState:
         self._boosting.set_gradients(grad.reshape(margins.shape), hess.reshape(margins.shape))
 
 
-def _starting_margins(
-    booster: xgb.Booster, n_rounds: int, intercepts: NDArray[np.float32], table: Table
-) -> NDArray[np.float32]:
-    """Return a table's margins as `(rows, outputs)`. Its features are read only if need be."""
-    shape = len(table.targets.label), intercepts.shape[1]
-    if not shape[0] or (not n_rounds and table.targets.base_margin is None):
-        return np.broadcast_to(intercepts, shape)
-    return table.margins(booster).reshape(shape)
+@_host.apart_from_workers
+def load_trees(model: ModelDocument, booster: xgb.Booster, settings: _host.Settings) -> None:
+    """Bring a booster up to date. One worker may need that when the others do not."""
+    with _host.on_one_thread(booster, settings.threads):
+        model.load_into(booster)
+    booster.num_boosted_rounds()  # XGBoost configures it now, and not when the others are awaited
+
+
+@_host.apart_from_workers
+def _first_model(booster: xgb.Booster, table: Table, settings: _host.Settings) -> tuple[Any, ...]:
+    """Return the model with one round more, and its columns' names and types.
+
+    XGBoost thus checks the parameters, and notes the categories.
+    """
+    with _host.on_one_thread(booster, settings.threads):
+        _host.boost_nothing(booster, table.placeholder)
+        return booster.save_raw("ubj"), booster.feature_names, booster.feature_types
+
+
+@_host.apart_from_workers
+def _intercepts(booster: xgb.Booster, table: Table, settings: _host.Settings) -> NDArray[Any]:
+    """Return one row of margins, which is every row's if the model has no trees."""
+    with _host.on_one_thread(booster, settings.threads):
+        margins = _host.training_margins(booster, table.placeholder)
+    booster.num_boosted_rounds()
+    return margins.reshape(1, -1)

@@ -9,29 +9,24 @@ import numpy as np
 import xgboost as xgb
 
 import aliquot
-from aliquot._trees import MAX_BINS, MAX_ROWS, OBJECTIVES
+from aliquot._trees import CAN_PAGE, MAX_ALL_ROWS, MAX_BINS, MAX_ROWS, OBJECTIVES
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.model import ModelDocument
+from aliquot_xgboost._boosting.self_test import passes_self_test
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.table import Table
-
-_MIN_DENSITY = 0.25  # XGBoost skips missing values, and aliquot does not
 
 NO_ROUNDS = "there are no rounds"
 READ_TOO_OFTEN = "a callback reads the model so often"
 
+_MAX_BINNED_VALUES = 1 << 28  # a `QuantileDMatrix` gives its values back whole, at 16 bytes each
 _NOT_ASCII = "its categories are not ASCII"
-_REFITTED = "reg:absoluteerror", "reg:quantileerror"
 _USUAL_TREES = {
     "name": "gbtree",
-    "interaction_constraints": "",
-    "monotone_constraints": "()",
-    "multi_strategy": "one_output_per_tree",
-    "num_parallel_tree": "1",
+    "multi_projection_ratio": "1",
     "process_type": "default",
-    "sampling_method": "uniform",
     "updater": "grow_quantile_histmaker",
 }
-_USUAL_PAIRS = {"lambdarank_pair_method": "topk", "lambdarank_unbiased": "0"}
 
 
 def first_reason(reasons: dict[str, object]) -> str | None:
@@ -39,35 +34,48 @@ def first_reason(reasons: dict[str, object]) -> str | None:
     return next((why for why, holds in reasons.items() if holds), None)
 
 
+def agreed(reason: str | None) -> str | None:
+    """Return the first reason that any worker has. They all grow the trees, or none does."""
+    return Collective.current().first(reason)  # type: ignore[no-any-return]
+
+
 def reason_in_settings(settings: _host.Settings, objective: Any) -> str | None:
     """Return what rules out the parameters, or a custom `objective`."""
-    options = settings.tree_options | settings.objective_options
-    usual = _USUAL_TREES | (_USUAL_PAIRS if settings.ranks and objective is None else {})
-    unusual = [name for name, value in usual.items() if options.get(name, value) != value]
-    caps_with_alpha = "0" not in (options.get("alpha"), options.get("max_delta_step"))
-    return first_reason(
+    options = settings.tree_options
+    unusual = [name for name, value in _USUAL_TREES.items() if options.get(name, value) != value]
+    has_older_vectors = settings.has_vector_leaves and not _host.HAS_FULL_VECTOR_LEAVES
+    reason = first_reason(
         {
-            "aliquot has not been tested with this XGBoost": not _host.GROWS_AS_TESTED,
-            "it runs on several workers": xgb.collective.get_world_size() > 1,
             f"of device={settings.device}": settings.on_gpu,
             f"of {settings.tree_method}": settings.tree_method != "hist",
             "of DART": settings.drops_trees,
             **{f"of {name}={options[name]}": True for name in unusual},
-            "of alpha with max_delta_step": caps_with_alpha and not _host.CAPPED_GAIN_HAS_ALPHA,
             f"max_bin is over {MAX_BINS:,}": settings.max_bin > MAX_BINS,
             f"of {settings.objective}": objective is None and settings.objective not in OBJECTIVES,
             "of the objective's class": isinstance(objective, _host.Objective)
             or hasattr(objective, "split_grad"),
-            "the objective refits its leaves": settings.objective in _REFITTED,
+            "of max_delta_step with vector leaves, before XGBoost 3.4": has_older_vectors
+            and float(options["max_delta_step"]),
+            "several workers would refit leaves, before XGBoost 3.4": settings.refits_leaves
+            and xgb.collective.get_world_size() > 1,
         }
     )
+    if reason or _host.GROWS_AS_TESTED or passes_self_test(settings, objective is not None):
+        return reason
+    return f"XGBoost {xgb.__version__} grew other trees than aliquot in a self-test"
+
+
+def may_hand_over(settings: _host.Settings) -> bool:
+    """Return whether XGBoost could go on in the middle of a run, on this worker's word alone."""
+    estimates_biases = settings.objective_options.get("lambdarank_unbiased") == "1"
+    return xgb.collective.get_world_size() == 1 and not estimates_biases
 
 
 def reason_in_model(model: xgb.Booster | None, like: xgb.DMatrix) -> str | None:
     """Return what rules out going on from a model, on a table with the columns of `like`."""
     if model is None:
         return None
-    document = ModelDocument(model)
+    document = ModelDocument(model.save_raw("ubj"))
     return first_reason(
         {
             "xgb_model is not a plain sum of trees": not document.is_sum_of_trees,
@@ -81,16 +89,22 @@ def reason_in_table(table: Table, settings: _host.Settings, objective: Any) -> s
     """Return what rules out a training set. The last reasons read its features."""
     targets = table.targets
     n_rows = len(targets.label)
-    reason = first_reason(
-        {
-            "there are no labels": not targets.label.size,
-            f"there are over {MAX_ROWS:,} rows": n_rows > MAX_ROWS,
-            "there is no qid": settings.ranks and objective is None and targets.group_sizes is None,
-            "the weights or queries do not fit the rows": not targets.fit_rows,
-        }
-    )
-    if reason or table.density < _MIN_DENSITY:
-        return reason or "the table is sparse"
+    labels = targets.bounds if settings.objective == "survival:aft" else targets.label
+    lacks_queries = settings.ranks and objective is None and targets.group_sizes is None
+    has_older_vectors = settings.has_vector_leaves and not _host.HAS_FULL_VECTOR_LEAVES
+    shard = table.shard
+    own = {
+        "there are no rows": not shard.n_all_rows,
+        "there are no labels": labels is None or labels.shape[1:] == (0,),
+        f"there are over {MAX_ROWS:,} rows": n_rows > MAX_ROWS,
+        f"the workers have over {MAX_ALL_ROWS:,} rows": shard.n_all_rows > MAX_ALL_ROWS,
+        "there is no qid": lacks_queries and n_rows,
+        "the weights or queries do not fit the rows": not targets.fit_rows,
+        "feature_weights do not fit the columns": table.feature_weights is not None
+        and len(table.feature_weights) != table.placeholder.num_col(),
+    }
+    if reason := agreed(first_reason(own)):
+        return reason
     cuts = table.cuts
     is_infinite = np.isneginf(cuts.minimum) | np.isposinf(cuts.maximum)
     return first_reason(
@@ -98,12 +112,14 @@ def reason_in_table(table: Table, settings: _host.Settings, objective: Any) -> s
             "a value is infinite": is_infinite.any(),
             "a category's code is negative": (cuts.minimum[cuts.is_categorical] < 0).any(),
             f"a column has over {MAX_BINS:,} categories": cuts.n_bins.max() > MAX_BINS,
+            "of categories with vector leaves, before XGBoost 3.4": has_older_vectors
+            and cuts.is_categorical.any(),
         }
     )
 
 
 def reason_in_reading(external_memory: bool) -> str | None:
-    return "of external_memory" if external_memory else None
+    return "this system cannot page our bins" if external_memory and not CAN_PAGE else None
 
 
 def refusal(error: Exception) -> str:
@@ -112,25 +128,29 @@ def refusal(error: Exception) -> str:
     return f"aliquot found: {first_line}"
 
 
-def reason_in_matrix(matrix: Any) -> str | None:
+def reason_in_matrix(matrix: Any, max_bin: int) -> str | None:
     """Return what rules out a training matrix, before its values are read."""
-    if type(matrix) is not xgb.DMatrix:
-        return f"a {type(matrix).__name__} does not give its values back"
+    if reason := _reason_in_kind(matrix):
+        return f"the data is {reason}"
     n_queries = len(matrix.get_uint_info("group_ptr")) - 1
     return first_reason(
         {
             "its weights are not by query": n_queries > 0
             and len(matrix.get_weight()) not in (0, n_queries),
-            "the matrix is empty": not matrix.num_row() * matrix.num_col(),
-            "of feature_weights": len(matrix.get_float_info("feature_weights")),
+            "the matrix has no columns": not matrix.num_col(),
+            "the matrix has another max_bin": _host.is_binned(matrix)
+            and (matrix.max_bin or 256) != max_bin,
         }
     )
 
 
-def reason_in_fit(has_feature_types: object, has_feature_weights: bool) -> str | None:
-    return first_reason(
-        {"of feature_types": has_feature_types, "of feature_weights": has_feature_weights}
-    )
+def _reason_in_kind(matrix: Any) -> str | None:
+    """Return what a matrix is, if that keeps its values from being read."""
+    if type(matrix) not in (xgb.DMatrix, xgb.QuantileDMatrix):
+        return f"a {type(matrix).__name__}, which does not give its values back"
+    if _host.is_binned(matrix) and matrix.num_nonmissing() > _MAX_BINNED_VALUES:
+        return f"a QuantileDMatrix of over {_MAX_BINNED_VALUES:,} values"
+    return None
 
 
 def reason_in_frame(row: xgb.DMatrix) -> str | None:
@@ -146,22 +166,22 @@ def reason_in_frame(row: xgb.DMatrix) -> str | None:
     )
 
 
-def reason_in_evals(evals: Any, like: xgb.DMatrix) -> str | None:
-    """Return what rules out the `evals` of `xgb.train`, beside the training matrix `like`."""
+def reason_in_evals(evals: Any, like: xgb.DMatrix | None) -> str | None:
+    """Return what rules out the `evals` of `xgb.train`, beside any training matrix `like`."""
     are_pairs = isinstance(evals, list | tuple) and all(
         isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[1], str)
         for pair in evals
     )
     if not are_pairs:
         return "evals is not a list of matrices with their names"
-    reasons = (reason_in_evaluation_set(matrix, like, name) for matrix, name in evals)
+    reasons = (reason_in_evaluation_set(matrix, like, name) for matrix, name in evals if like)
     return next(filter(None, reasons), None)
 
 
 def reason_in_evaluation_set(matrix: Any, like: xgb.DMatrix, name: object) -> str | None:
     """Return why XGBoost must judge an evaluation set, beside the training matrix `like`."""
-    if type(matrix) is not xgb.DMatrix:
-        return f"the evaluation set {name!r} is a {type(matrix).__name__}"
+    if reason := _reason_in_kind(matrix):
+        return f"the evaluation set {name!r} is {reason}"
     if matrix is like or not matrix.num_row():
         return None
     if matrix.num_col() > like.num_col() or matrix.feature_names != like.feature_names:

@@ -11,17 +11,14 @@ from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import support
 from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.model import ModelDocument
+from aliquot_xgboost._boosting.params import structure_of
+from aliquot_xgboost._boosting.readers import KnownMatrices, LoadAccount
 from aliquot_xgboost._boosting.report import left_to_xgboost
-from aliquot_xgboost._boosting.state import BoostingState, GrowerOptions
+from aliquot_xgboost._boosting.state import BoostingState, GrowerOptions, load_trees
 from aliquot_xgboost._callback.feed import Feed
 from aliquot_xgboost._data.table import Table
 
 Evals = list[tuple[xgb.DMatrix, str]]
-
-# Loading the model takes time in proportion to its trees. With more loads than these allow, XGBoost
-# is the faster.
-_FREE_LOADS = 4
-_ROUNDS_PER_LOAD = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +59,9 @@ class Trainer:
         self._feed: Feed | None = None
         self._lacks_trees = False
         self._may_be_replaced = False
-        self._n_loads = 0
+        self._loads = LoadAccount()
+        self._structure: list[str] = []
+        self._known: KnownMatrices | None = None
         self._reason: str | None = None
         self._matrices: tuple[xgb.DMatrix, Evals] | None = None
 
@@ -74,8 +73,10 @@ class Trainer:
         """Add a round."""
         feed, self._feed = self._feed, None
         settings = self._current_settings()
-        if self._n_loads > _FREE_LOADS + len(self.rounds) / _ROUNDS_PER_LOAD:
+        if self._loads.is_overdrawn and support.may_hand_over(settings):
             self._reason = self._reason or support.READ_TOO_OFTEN
+        if self._state and not self._reason and self._structure != structure_of(settings):
+            self.let_go()
         if self._may_be_replaced:
             self._reconcile_rounds()
         self.plan.announce(self._reason)
@@ -90,18 +91,41 @@ class Trainer:
                 self.booster, settings, plan.table, plan.evals, plan.options
             )
             self._model = self._state.model
+            self._known = KnownMatrices(plan.table, list(plan.evals), settings.max_bin)
+            self._structure = structure_of(settings)
         elif plan.runs_users_code:
             self._state.reread_targets()
+        n_trees = self._state.model.n_trees
         self.rounds.append(self._state.add_round(feed))
+        self._loads.add_trees(self._state.model.n_trees - n_trees, self._state.n_values)
         self._lacks_trees = True
 
     def evaluate(self, iteration: int, custom_metric: Any, output_margin: bool) -> str:
         """Return what `Booster.eval_set` would for the plan's evaluation sets."""
+        self._current_settings()
         if self._state is None:
             evals = self._host_matrices()[1] if self.plan.evals else []
             return self.booster.eval_set(evals, iteration, custom_metric, output_margin)
-        self._current_settings()
-        return self._state.evaluate(iteration, custom_metric, output_margin)
+        return self._state.evaluate(self.plan.evals, iteration, custom_metric, output_margin)
+
+    def evaluate_others(self, evals: Any, *arguments: Any) -> str | None:
+        """Return what `Booster.eval_set` would for a callback's sets, if their margins are kept."""
+        if support.reason_in_evals(evals, None) or xgb.collective.get_world_size() > 1:
+            return None
+        sets = [EvalSet(name, table) for matrix, name in evals if (table := self._follow(matrix))]
+        if self._state is None or len(sets) < len(evals):
+            return None
+        self._state.reread_targets()
+        return self._state.evaluate(sets, *arguments)
+
+    def predict(self, matrix: Any, **options: Any) -> Any:
+        """Return what `Booster.predict` would, or `None` if the margins are not kept."""
+        table = self._follow(matrix)
+        return self._state.predict(table, **options) if table and self._state else None
+
+    def saved_model(self) -> bytearray | None:
+        """Return the model as UBJSON, unless the booster is up to date and can save it itself."""
+        return self._model.saved(self.booster) if self._model and self._lacks_trees else None
 
     def feed(self, feed: Feed) -> None:
         if self._feed is not None:
@@ -116,11 +140,9 @@ class Trainer:
     def load_trees(self) -> None:
         """Bring the booster up to date."""
         if self._model and self._lacks_trees:
-            settings = self._settings or _host.Settings.of(self.booster)
-            with _host.on_one_thread(self.booster, settings.threads):
-                self._model.load_into(self.booster)
+            load_trees(self._model, self.booster, self._settings or _host.Settings.of(self.booster))
             self._lacks_trees = False
-            self._n_loads += 1
+            self._loads.add_load(self._model)
 
     def let_go(self) -> None:
         """Bring the booster up to date, and start the next round from whatever it then holds."""
@@ -131,7 +153,7 @@ class Trainer:
 
     def close(self) -> None:
         """Free the memory of training, though a callback may keep the booster."""
-        self._state = self._matrices = None
+        self._state = self._matrices = self._known = None
         del self.plan
 
     def _current_settings(self) -> _host.Settings:
@@ -139,9 +161,21 @@ class Trainer:
             self._settings = _host.Settings.of(self.booster)
             reason = support.reason_in_settings(self._settings, self.objective)
             self._reason = self._reason or reason
-            if self._state and not self._reason:
+            if self._state and not self._reason and self._structure == structure_of(self._settings):
                 self._state.configure(self._settings)
         return self._settings
+
+    def _follow(self, matrix: Any) -> Table | None:
+        """Return the table of a matrix whose margins are kept, or are from now on."""
+        if self._state is None or self._known is None:
+            return None
+        self._current_settings()
+        if table := self._known.table_of(matrix):
+            return table
+        if table := self._known.admit(matrix):
+            self.load_trees()
+            self._state.follow(table)
+        return table
 
     def _reconcile_rounds(self) -> None:
         """Take in a model that a callback has rolled back, replaced or boosted itself."""

@@ -11,9 +11,9 @@ import aliquot
 from aliquot.backends import Array, Backend
 from aliquot.rows import Balanced, Bernoulli, Block, RowSampler, draw
 from aliquot_xgboost import _host
-from aliquot_xgboost._callback.collective import Collective
 from aliquot_xgboost._callback.gradients import FORMULAS, GradientPair, by_row, gradients
 from aliquot_xgboost._callback.groups import Groups, by_id, by_query
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.targets import on_host
 
 _GENTLE = Balanced(floor=0.1)  # thinner, and leaves that get none of a class overshoot

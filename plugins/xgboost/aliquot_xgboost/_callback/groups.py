@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot_xgboost._callback.collective import Collective
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.targets import arrow_ids
 from aliquot_xgboost._lazy import pa, pc
 

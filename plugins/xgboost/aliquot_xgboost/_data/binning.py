@@ -13,7 +13,17 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot._trees import BinnedMatrix, Cuts, Values, find_cuts
+from aliquot._trees import (
+    CAN_PAGE,
+    BinnedMatrix,
+    Cuts,
+    Encoder,
+    Shard,
+    Values,
+    find_cuts,
+    survey_dense,
+    survey_sparse,
+)
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
 from aliquot.sources import Source, as_bytes, open_source
@@ -26,13 +36,16 @@ from aliquot_xgboost._data.iterator import build_matrix
 from aliquot_xgboost._data.repeat_check import RepeatChecked
 from aliquot_xgboost._data.rows import TakenRows
 from aliquot_xgboost._data.schema import Schema
-from aliquot_xgboost._data.table import Table
+from aliquot_xgboost._data.table import SPARSE_DENSITY, Table
 from aliquot_xgboost._data.targets import Targets, column_names, names_columns, on_host
 
 Made = TypeVar("Made")
 
 _MEMORY_LIMIT = "512MB"  # XGBoost pays a fixed cost for each batch, so they are large
 _HELD_SHARE = 8  # values within this part of the limit are read once for both passes
+_KEPT_SHARE = 2  # bins beyond this part of a given limit are paged
+_PAGE_SHARE = 4  # a page has this part of the limit, and so have the histograms
+_DENSE_BYTES, _SPARSE_BYTES = 2, 10  # what the bins take for each value, at most and as a rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,10 +170,12 @@ class Binning:
         )
 
     @cached_property
+    @_host.apart_from_workers
     def placeholder(self) -> xgb.DMatrix:
         matrix = self.one_row
         if matrix is None:
-            row = self.features.assemble(list(np.zeros((len(self.source.names), 1), np.float32)))
+            row = np.zeros((1, len(self.source.names)), np.float32)
+            row = self.features.assemble(list(row.T)) if self.features.categories else row
             matrix = xgb.DMatrix(row, enable_categorical=True, nthread=1, **self.features.options())
         matrix.set_label(np.zeros((1, *self.targets.label.shape[1:])))
         matrix.missing = self.features.missing
@@ -171,19 +186,13 @@ class Binning:
         return self.ref.placeholder if isinstance(self.ref, Binning) else self.placeholder
 
     @cached_property
-    def density(self) -> float:
-        if self.taken_from is not None:
-            return self.taken_from[0].density
-        n_values = max(len(self.targets.label), 1) * len(self.source.names)
-        if self.source.schema is None:
-            n_stored = 0
-            for batch in self.source.read(self.read_options.limit):
-                if not hasattr(batch, "nnz"):
-                    break
-                n_stored += batch.nnz
-            else:
-                return n_stored / n_values
-        return 1 - int(self.cuts.n_missing.sum()) / n_values
+    def shard(self) -> Shard:
+        n_rows = len(self.targets.label)
+        return _host.shard_of(n_rows) if self.ref is None else Shard.alone(n_rows)
+
+    @property
+    def feature_weights(self) -> None:
+        return None
 
     @property
     def cuts(self) -> Cuts:
@@ -192,7 +201,7 @@ class Binning:
         return self._once("cuts", self._find_cuts)
 
     def binned(self, training: Table) -> BinnedMatrix:
-        if self.taken_from is not None:
+        if self.taken_from is not None and self._n_stored is None and not self._page_bytes:
             whole, rows = self.taken_from
             return self._once("binned", lambda: whole.binned(whole).take(rows))
         return self._once("binned", lambda: self._encode(training.cuts))
@@ -214,9 +223,8 @@ class Binning:
         return np.concatenate(parts)
 
     def intercept(self, settings: _host.Settings) -> str:
-        return self._once(
-            settings.objective_key, lambda: _host.grow_stump(settings, self.targets.for_intercept())
-        )
+        key = settings.objective_key if self.shard.n_workers == 1 else object()
+        return self._once(key, lambda: _host.grow_stump(settings, self.targets.for_intercept()))
 
     def reread_targets(self) -> bool:
         return False
@@ -274,31 +282,63 @@ class Binning:
             fixed = {name: values[1:] for name, values in self._sketched_boundaries().items()}
         n_rows = len(self.targets.label)
         batches: Any = self._values()
-        if 4 * n_rows * len(names) * _HELD_SHARE <= self.read_options.limit:
+        is_sparse = self._n_stored is not None
+        if not is_sparse and 4 * n_rows * len(names) * _HELD_SHARE <= self.read_options.limit:
             # A stream may refill one buffer for every batch.
             held = batches if self.is_in_memory else map(copy.deepcopy, batches)
             batches = self._kept["values"] = list(held)
+        survey = (survey_sparse if is_sparse else survey_dense)(
+            batches, self.shard, len(names), self.max_bin, self.targets.weight
+        )
         cuts = find_cuts(
-            batches,
-            n_rows,
+            survey,
             np.array([name in self.features.categories for name in names]),
             self.max_bin,
-            self.targets.weight,
             {place: fixed[name] for place, name in enumerate(names) if name in fixed},
         )
         for place in np.flatnonzero(np.isneginf(cuts.minimum) | np.isposinf(cuts.maximum)).tolist():
             check_finite(names[place], [cuts.minimum[place], cuts.maximum[place]])
         return cuts
 
+    @cached_property
+    def _n_stored(self) -> int | None:
+        """The number of values that all the workers have, if they are kept as a sparse matrix."""
+        if self.source.schema is not None:
+            return None
+        n_stored = is_dense = 0
+        for batch in self.source.read(self.read_options.limit):
+            if not hasattr(batch, "nnz"):
+                is_dense = 1
+                break
+            n_stored += batch.nnz
+        n_stored, is_dense = self.shard.add_up([n_stored, is_dense])
+        n_values = self.shard.n_all_rows * len(self.source.names)
+        return None if is_dense or n_stored >= SPARSE_DENSITY * n_values else n_stored
+
+    @property
+    def _page_bytes(self) -> int | None:
+        """The size of a page, if the bins go to disk."""
+        options = self.read_options
+        size = _DENSE_BYTES * self.shard.n_rows * len(self.source.names)
+        if self._n_stored is not None:
+            size = _SPARSE_BYTES * self._n_stored // self.shard.n_workers
+        is_too_large = options.memory_limit is not None and size * _KEPT_SHARE > options.limit
+        is_paged = CAN_PAGE and (options.external_memory or is_too_large)
+        return options.limit // _PAGE_SHARE + 1 if is_paged else None
+
     def _encode(self, cuts: Cuts) -> BinnedMatrix:
-        batches = self._kept.pop("values", None) or self._values()
-        n_rows = len(self.targets.label)
-        return BinnedMatrix.encode(batches, n_rows, cuts, is_training=self.ref is None)
+        encoder = Encoder(cuts, self.shard, self.ref is None, self._page_bytes)
+        if self._n_stored is not None:
+            return encoder.encode_sparse(self._values)
+        return encoder.encode_dense(self._kept.pop("values", None) or self._values())
 
     def _values(self) -> Iterator[Values]:
         self.features.unseen.clear()
         for batch in self.features.read(self.source, self.read_options.limit):
-            yield from self.features.values(batch)
+            if self._n_stored is None:
+                yield from self.features.values(batch)
+            else:
+                yield self.features.convert(batch)
         self.features.warn_of_unseen()
 
     def _reference(self) -> xgb.DMatrix:
@@ -316,7 +356,7 @@ class Binning:
         rows = _host.reference_rows([boundaries[name] for name in self.source.names])
         columns = features.assemble(list(np.ascontiguousarray(rows.T)))
         options = features.options()
-        return xgb.QuantileDMatrix(
+        return _host.apart_from_workers(xgb.QuantileDMatrix)(
             columns, max_bin=self.max_bin, enable_categorical=True, **options
         )
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._lazy import pa, pc
 
 _MOST = 2**24  # XGBoost holds a code in a float32
@@ -44,6 +45,12 @@ def find_categories(
         n_rows += batch.shape[0]
         for category_set, column in zip(sets.values(), batch.columns, strict=True):
             category_set.add(column)
+    workers = Collective.current()
+    if sets and workers.size > 1:
+        n_rows = workers.offset(n_rows)[1]
+        everyones = workers.allgather([each.parts for each in sets.values()])
+        for category_set, *parts in zip(sets.values(), *everyones, strict=True):
+            category_set.parts = [part for own in parts for part in own]
     found = {name: category_set.categories() for name, category_set in sets.items()}
     for name, categories in found.items():
         if len(categories) > max(0.9 * n_rows, _FEWEST_IDS):
@@ -60,19 +67,19 @@ class _CategorySet:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._parts: list[pa.Array] = []
+        self.parts: list[pa.Array] = []
 
     def add(self, column: pa.Array) -> None:
         # A dictionary counts whole: XGBoost would refuse a frame that declares a category more.
         values = column.dictionary if pa.types.is_dictionary(column.type) else column
         if len(values := _comparable(values, self._name).unique().drop_null()):
-            self._parts.append(values)
-        if sum(map(len, self._parts[1:])) > sum(map(len, self._parts[:1])):
-            self._parts = [self._distinct()]
+            self.parts.append(values)
+        if sum(map(len, self.parts[1:])) > sum(map(len, self.parts[:1])):
+            self.parts = [self._distinct()]
 
     def _distinct(self) -> pa.Array:
         try:
-            tables = [pa.table({"values": part}) for part in self._parts]
+            tables = [pa.table({"values": part}) for part in self.parts]
             values = pa.concat_tables(tables, promote_options="permissive")["values"].unique()
         except pa.ArrowException as error:
             message = f"column {self._name!r} has categories of different types: {error}"
@@ -86,9 +93,9 @@ class _CategorySet:
 
     def categories(self) -> pa.Array:
         """Return the values, sorted, so that the order of the rows leaves no trace."""
-        if not self._parts:
+        if not self.parts:
             return pa.array(["(none)"])
-        return (self._distinct() if len(self._parts) > 1 else self._limited(self._parts[0])).sort()
+        return (self._distinct() if len(self.parts) > 1 else self._limited(self.parts[0])).sort()
 
 
 def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:

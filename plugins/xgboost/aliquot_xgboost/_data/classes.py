@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._lazy import pa, pc
 
 Classes = tuple[Any, ...]
@@ -23,13 +24,13 @@ def encode_classes(labels: pa.Array, known: Classes | None) -> tuple[NDArray[Any
         raise aliquot.InvalidValueError(f"the label of row {row} is missing")
     found = labels.dictionary_encode()
     distinct = found.dictionary.to_pylist()
-    classes = tuple(sorted(distinct)) if known is None else known
+    classes = known or tuple(sorted(set().union(*Collective.current().allgather(distinct))))
     numbers = {label: number for number, label in enumerate(classes)}
     if unseen := [label for label in distinct if label not in numbers]:
         raise aliquot.InvalidValueError(
             f"the label {unseen[0]!r} is not among the classes of training: {listed(classes)}"
         )
-    return np.array([numbers[label] for label in distinct])[found.indices.to_numpy()], classes
+    return np.array([numbers[label] for label in distinct], int)[found.indices.to_numpy()], classes
 
 
 def warn_of_weighted_majority(numbers: Any, classes: Classes, scale_pos_weight: Any) -> None:

@@ -10,6 +10,7 @@ import aliquot
 from aliquot.sources import Source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.categories import is_categorical
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.features import Features, check_finite
 
 Floats = NDArray[np.float64]
@@ -27,6 +28,9 @@ def sketch_boundaries(
     if not numeric:
         return {}
     sketch = aliquot.sketch(source.narrow(numeric) if features.categories else source, **sketching)
+    sketch, *others = Collective.current().allgather(sketch)
+    for other in others:
+        sketch.merge(other)
     found = zip(numeric, sketch.minimum, sketch.cuts(max_bin), sketch.maximum, strict=True)
     return {
         name: _framed(name, least, fixed.get(name, cuts), greatest)

@@ -3,7 +3,7 @@
 import threading
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,15 +12,29 @@ import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
-from aliquot._trees import BinnedMatrix, Cuts, densify, find_cuts
+from aliquot._trees import (
+    BinnedMatrix,
+    Cuts,
+    Encoder,
+    Shard,
+    densify,
+    find_cuts,
+    survey_dense,
+    survey_sparse,
+)
 from aliquot.hosts import parallel_map
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.categories import codes_of
-from aliquot_xgboost._data.table import Table
+from aliquot_xgboost._data.collective import Collective
+from aliquot_xgboost._data.table import SPARSE_DENSITY, Table
 from aliquot_xgboost._data.targets import Targets
+from aliquot_xgboost._lazy import sparse
 
 _HELD_VALUES = 1 << 23  # a matrix up to this size is read whole, at 12 bytes for each value
 _BATCH_VALUES = 1 << 18
+_SPARSE_BATCH_VALUES = 1 << 22
+_WATCHED = "label", "weight", "group_ptr", "feature_weights"
+_BOUNDS = "label_lower_bound", "label_upper_bound"
 
 
 @dataclass(eq=False)
@@ -40,56 +54,58 @@ _kept: WeakKeyDictionary[xgb.DMatrix, _Kept] = WeakKeyDictionary()
 class MatrixTable:
     """A `Table` for one run. It reads the labels and weights anew, since they may have changed."""
 
-    def __init__(self, matrix: xgb.DMatrix, max_bin: int) -> None:
+    def __init__(self, matrix: xgb.DMatrix, max_bin: int, *, is_shared: bool = True) -> None:
+        """`is_shared` says that any other workers are making theirs too."""
         self._matrix = matrix
         self._max_bin = max_bin
         self._caller = threading.current_thread()
-        self._kept = _kept.setdefault(matrix, _Kept())
-        self._watches = [_host.InfoWatch(matrix, name) for name in ("label", "weight", "group_ptr")]
-        self.targets = Targets.of_matrix(matrix)
+        self._workers = Collective.current() if is_shared else Collective(0, 1)
+        # Workers must all take the same steps, so none may skip one that it remembers.
+        self._kept = _kept.setdefault(matrix, _Kept()) if self._workers.size == 1 else _Kept()
+        own = Targets.of_matrix(matrix)
+        shape = matrix.feature_types, own.label.shape[1], own.bounds is not None
+        self._kinds, self._n_targets, self._has_bounds = (
+            self._workers.first(shape if matrix.num_row() else None) or shape
+        )
+        watched = _WATCHED + _BOUNDS * self._has_bounds
+        self._watches = [_host.InfoWatch(matrix, name) for name in watched]
+        self.targets = own if matrix.num_row() else self._no_targets()
 
     @cached_property
     def placeholder(self) -> xgb.DMatrix:
-        return _host.first_row_of(self._matrix)
+        return _host.one_row_like(self._matrix, self._n_targets)
 
     @property
     def loop_matrix(self) -> xgb.DMatrix:
         return self._matrix
 
+    @cached_property
+    def shard(self) -> Shard:
+        return _host.shard_of(self._matrix.num_row())
+
     @property
-    def density(self) -> float:
-        return self._matrix.num_nonmissing() / (self._matrix.num_row() * self._matrix.num_col())
+    def feature_weights(self) -> NDArray[np.float32] | None:
+        weights = self._matrix.get_float_info("feature_weights")
+        return weights if len(weights) else None
 
     @cached_property
     def cuts(self) -> Cuts:
-        kinds = self._matrix.feature_types or [""] * self._matrix.num_col()
-        key = self._max_bin, kinds, _checksum(self.targets.weight)
+        key = self._max_bin, self._kinds, _checksum(self.targets.weight)
         kept = self._kept
         with kept.lock:
             if kept.cuts is None or kept.cuts_key != key:
-                batches = self._batches(len(kinds))
-                n_rows = self._matrix.num_row()
-                is_categorical = np.array(kinds) == "c"
-                cuts = find_cuts(
-                    batches, n_rows, is_categorical, self._max_bin, self.targets.weight
-                )
-                kept.cuts = cuts
+                kept.cuts = self._find_cuts()
                 kept.cuts_key = key
             return kept.cuts
 
     def binned(self, training: Table) -> BinnedMatrix:
         cuts = training.cuts
-        if training is self:
+        if training is self and not _host.is_binned(self._matrix):
             _host.sketch_when_asked(self._matrix, self._max_bin)
         with self._kept.lock:
             if cuts not in self._kept.binned:
-                is_training = cuts is self._kept.cuts or training is self
-                batches = self._batches(len(cuts.n_bins))
-                if not is_training:
-                    batches = _recoded(batches, self._matrix, training.placeholder)
-                self._kept.binned[cuts] = BinnedMatrix.encode(
-                    batches, self._matrix.num_row(), cuts, is_training=is_training
-                )
+                self._kept.binned[cuts] = self._encode(training)
+            vars(self).pop("_all_values", None)
             vars(self).pop("_only_batch", None)
             return self._kept.binned[cuts]
 
@@ -108,7 +124,7 @@ class MatrixTable:
         changes = [watch.has_changed() for watch in self._watches]
         if not any(changes):
             return False
-        self.targets = Targets.of_matrix(self._matrix)
+        self.targets = Targets.of_matrix(self._matrix) if self._matrix.num_row() else self.targets
         return True
 
     def targets_matrix(self) -> xgb.DMatrix:
@@ -117,41 +133,105 @@ class MatrixTable:
     def matrix(self, ref: xgb.DMatrix | None = None) -> xgb.DMatrix:
         return self._matrix
 
-    def _batches(self, width: int) -> Iterator[NDArray[np.float32]]:
+    def _no_targets(self) -> Targets:
+        """Return the targets of no rows, in the shape that the other workers have."""
+        bounds = np.empty((0, 2), np.float32) if self._has_bounds else None
+        return Targets(np.empty((0, self._n_targets), np.float32), bounds=bounds)
+
+    def _find_cuts(self) -> Cuts:
+        """A `QuantileDMatrix` keeps the cuts that it has."""
+        matrix = self._matrix
+        width = matrix.num_col()
+        is_sparse = self._is_sparse(self.shard, width)
+        survey = (survey_sparse if is_sparse else survey_dense)(
+            self._batches(width, is_sparse), self.shard, width, self._max_bin, self.targets.weight
+        )
+        is_categorical = np.array(self._kinds or [""] * width) == "c"
+        if not _host.is_binned(matrix):
+            return find_cuts(survey, is_categorical, self._max_bin, {})
+        own = _host.inner_cuts(matrix), _host.last_cuts(matrix)
+        inner, last = self._workers.first(own if matrix.num_row() else None)
+        fixed = {column: inner[column] for column in np.flatnonzero(~is_categorical).tolist()}
+        return replace(find_cuts(survey, is_categorical, self._max_bin, fixed), last=last)
+
+    def _encode(self, training: Table) -> BinnedMatrix:
+        cuts = training.cuts
+        width = len(cuts.n_bins)
+        is_training = cuts is self._kept.cuts or training is self
+        shard = self.shard if is_training else Shard.alone(self._matrix.num_row())
+        encoder = Encoder(cuts, shard, is_training)
+        new_codes = {} if is_training else _new_codes(self._matrix, training.placeholder)
+        if self._is_sparse(shard, width) and not new_codes:
+            return encoder.encode_sparse(partial(self._batches, width, True))
+        return encoder.encode_dense(_recoded(self._batches(width, False), new_codes))
+
+    def _is_sparse(self, shard: Shard, width: int) -> bool:
+        n_stored = int(shard.add_up(self._matrix.num_nonmissing()))
+        return n_stored < SPARSE_DENSITY * shard.n_all_rows * width
+
+    def _batches(self, width: int, is_sparse: bool) -> Iterator[Any]:
         """Yield the values. Any columns that the matrix lacks at the end are missing."""
         n_rows = self._matrix.num_row()
-        step = _BATCH_VALUES // width + 1
-        if n_rows * width <= _HELD_VALUES:
-            batches: Iterable[NDArray[np.float32]] = [self._only_batch]
+        n_values = self._matrix.num_nonmissing() if is_sparse else n_rows * width
+        batch_values = max(_SPARSE_BATCH_VALUES, 4 * width) if is_sparse else _BATCH_VALUES
+        step = batch_values * n_rows // max(n_values, 1) + 1
+        convert = partial(_as_sparse if is_sparse else _as_dense, width)
+        if not n_rows:
+            return
+        if n_values <= _HELD_VALUES:
+            if "_only_batch" not in vars(self):
+                self._only_batch = convert(_host.stored_values(self._matrix))
+            yield self._only_batch
+            return
+        starts = range(0, n_rows, step)
+        if _host.is_binned(self._matrix):  # it cannot be sliced
+            yield from map(convert, map(partial(_some_rows, self._all_values, step), starts))
         else:
-            batches = parallel_map(partial(self._read_rows, step), range(0, n_rows, step))
-        for values in batches:
-            padding = [(0, 0), (0, width - values.shape[1])]
-            yield np.pad(values, padding, constant_values=np.nan) if padding[1][1] else values
+            yield from parallel_map(lambda start: convert(self._read_rows(step, start)), starts)
 
     @cached_property
-    def _only_batch(self) -> NDArray[np.float32]:
-        return densify(_host.stored_values(self._matrix))
+    def _all_values(self) -> _host.StoredValues:
+        return _host.stored_values(self._matrix)
 
-    def _read_rows(self, count: int, start: int) -> NDArray[np.float32]:
+    def _read_rows(self, count: int, start: int) -> _host.StoredValues:
         """XGBoost copies rows on one thread, so each of our threads asks it for some."""
         if threading.current_thread() is not self._caller:
             xgb.set_config(nthread=1)
         rows = np.arange(start, min(start + count, self._matrix.num_row()), dtype=np.int32)
-        return densify(_host.stored_values(self._matrix.slice(rows, allow_groups=True)))
+        return _host.stored_values(self._matrix.slice(rows, allow_groups=True))
 
 
-def _recoded(
-    batches: Iterable[NDArray[np.float32]], matrix: xgb.DMatrix, training: xgb.DMatrix
-) -> Iterator[NDArray[np.float32]]:
-    """Yield a matrix's batches with each category under the code that training has for it."""
+def _some_rows(values: _host.StoredValues, count: int, start: int) -> _host.StoredValues:
+    indptr = values.indptr[start : start + count + 1]
+    stored = slice(indptr[0], indptr[-1])
+    shape = len(indptr) - 1, values.shape[1]
+    return _host.StoredValues(
+        indptr - indptr[0], values.indices[stored], values.data[stored], shape
+    )
+
+
+def _as_dense(width: int, values: _host.StoredValues) -> NDArray[np.float32]:
+    return densify(values._replace(shape=(values.shape[0], width)))
+
+
+def _as_sparse(width: int, values: _host.StoredValues) -> Any:
+    return sparse.csr_array((values.data, values.indices, values.indptr), (values.shape[0], width))
+
+
+def _new_codes(matrix: xgb.DMatrix, training: xgb.DMatrix) -> dict[int, NDArray[Any]]:
+    """Return training's code for each of a matrix's codes, in the columns where they differ."""
     known = _host.categories_of(training)
     names = list(training.feature_names or ())
-    new_codes = {
+    return {
         names.index(name): np.append(codes_of(own, known[name], name), np.nan)
         for name, own in _host.categories_of(matrix).items()
         if name in known and not own.equals(known[name])
     }
+
+
+def _recoded(
+    batches: Iterable[NDArray[np.float32]], new_codes: dict[int, NDArray[Any]]
+) -> Iterator[NDArray[np.float32]]:
     for values in batches:
         for column, codes in new_codes.items():
             values[:, column] = codes[np.nan_to_num(values[:, column], nan=-1).astype(int)]

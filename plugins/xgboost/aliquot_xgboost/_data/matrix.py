@@ -8,7 +8,6 @@ import xgboost as xgb
 import aliquot
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
-from aliquot_xgboost import _host
 from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
 from aliquot_xgboost._data.classes import listed
 
@@ -56,7 +55,6 @@ def matrix(
         eps: The sketch's rank error; by default half a bin, and 0.002 at most.
         nthread: XGBoost's threads.
     """
-    _host.require_one_worker()
     max_bin = check_options(max_bin, ref, cuts)
     read_options = ReadOptions(
         missing, external_memory, memory_limit, nthread, device, registry, eps, sketcher

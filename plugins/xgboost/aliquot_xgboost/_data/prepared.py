@@ -72,12 +72,11 @@ def prepare(data: Any, label: Any = None, **options: Unpack[DataOptions]) -> Pre
         ref: Prepared training data. The result is then an evaluation set for it, with its columns,
             cuts, categories and classes, and by default with the same columns as targets.
     """
-    _host.require_one_worker()
     given = with_defaults(options)
     if not isinstance(ref := given["ref"], Prepared):
         max_bin = check_options(given["max_bin"], ref, given["cuts"])
         prepared = read_for_training(data, label, given | {"max_bin": max_bin})
-        _ = prepared._binning.density  # reads the features, so that bad ones are refused now
+        _ = prepared._binning.cuts  # reads the features, so that bad ones are refused now
         return prepared
     if extra := changed(given).keys() - {"ref", "filter", *_ROLES}:
         raise aliquot.InvalidValueError(f"ref brings its own {min(extra)}; leave that out")

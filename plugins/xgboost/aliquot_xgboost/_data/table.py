@@ -6,9 +6,12 @@ import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
-from aliquot._trees import BinnedMatrix, Cuts
+from aliquot._trees import BinnedMatrix, Cuts, Shard
 from aliquot_xgboost._data.targets import Targets
 from aliquot_xgboost._host import Settings
+
+SPARSE_DENSITY = 0.25
+"""A sparse matrix that stores a greater part of its values is binned as a dense one."""
 
 
 class Table(Protocol):
@@ -26,8 +29,11 @@ class Table(Protocol):
         """What XGBoost's loop holds while aliquot grows the trees: the user's, or a placeholder."""
 
     @property
-    def density(self) -> float:
-        """The fraction of the values that are not missing."""
+    def shard(self) -> Shard:
+        """The place of a training set's rows among those of all the workers."""
+
+    @property
+    def feature_weights(self) -> NDArray[np.float32] | None: ...
 
     @property
     def cuts(self) -> Cuts:

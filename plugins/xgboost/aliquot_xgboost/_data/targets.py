@@ -14,6 +14,7 @@ import aliquot
 from aliquot._trees import Labels
 from aliquot_xgboost._data.categories import is_categorical
 from aliquot_xgboost._data.classes import Classes, encode_classes
+from aliquot_xgboost._host import apart_from_workers
 from aliquot_xgboost._lazy import pa, pc
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -44,6 +45,8 @@ class Targets:
     """Ids for sampling, which XGBoost is not told of."""
     classes: Classes | None = None
     """What the labels stand for, if they were given as text."""
+    bounds: Any = None
+    """For `survival:aft`, each row's lower and upper bound."""
 
     @classmethod
     def read(
@@ -105,6 +108,8 @@ class Targets:
         label = matrix.get_label()
         weight = matrix.get_weight()
         margin = matrix.get_base_margin()
+        lower = matrix.get_float_info("label_lower_bound")
+        upper = matrix.get_float_info("label_upper_bound")
         sizes: Any = np.diff(matrix.get_uint_info("group_ptr").astype(np.int64))
         if len(sizes) and len(weight) == len(sizes):
             weight = weight.repeat(sizes)
@@ -113,6 +118,9 @@ class Targets:
             weight=weight if weight.size else None,
             base_margin=margin if margin.size else None,
             group_sizes=sizes if len(sizes) else None,
+            bounds=np.column_stack([lower, upper])
+            if len(lower) == len(upper) == n_rows > 0
+            else None,
         )
 
     def take(self, rows: NDArray[np.int64]) -> Targets:
@@ -144,6 +152,7 @@ class Targets:
         values = self.label[:, None] if self.label.ndim == 1 else self.label
         return Labels(values, self.weight, self.group_sizes)
 
+    @apart_from_workers
     def without_features(self) -> xgb.DMatrix:
         """Return a matrix that has them, and one blank feature."""
         n_rows = len(self.label)
@@ -156,6 +165,7 @@ class Targets:
         """Return a matrix of the same intercept, which for many rows of classes has a row each."""
         label = self.label.reshape(-1)
         may_merge = len(label) == len(self.label) >= _MANY_ROWS and self.group_sizes is None
+        may_merge &= self.bounds is None
         if not (may_merge and 0 <= label.min() <= label.max() < _MANY_ROWS):
             return replace(self, base_margin=None).without_features()
         classes = label.astype(np.intp)
@@ -170,7 +180,12 @@ class Targets:
         weight, sizes = self.weight, self.group_sizes
         if weight is not None and sizes is not None:
             weight = weight[np.cumsum(sizes) - 1]
-        matrix.set_info(label=self.label, weight=weight, base_margin=self.base_margin, group=sizes)
+        label = self.label if self.label is not None and self.label.size else None
+        matrix.set_info(label=label, weight=weight, base_margin=self.base_margin, group=sizes)
+        if self.bounds is not None:
+            matrix.set_info(
+                label_lower_bound=self.bounds[:, 0], label_upper_bound=self.bounds[:, 1]
+            )
 
 
 def _as_table(batch: Any, names: list[str]) -> pa.RecordBatch:

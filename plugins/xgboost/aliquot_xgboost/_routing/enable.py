@@ -9,7 +9,7 @@ import xgboost as xgb
 
 from aliquot._trees import preload_kernels
 from aliquot_xgboost._routing.imports import when_imported
-from aliquot_xgboost._routing.native import routed_cv, routed_train
+from aliquot_xgboost._routing.native import routed_cv, routed_train, train_on_worker
 from aliquot_xgboost._routing.notes import Notes
 
 _stock: dict[tuple[Any, str], Any] = {}  # what each patch took the place of
@@ -40,6 +40,7 @@ def enable() -> AbstractContextManager[None]:
         _patch(xgb, "train", routed_train(notes))
         _patch(xgb, "cv", routed_cv(notes))
         _waiting.append(when_imported("xgboost.sklearn", partial(_patch_estimators, notes)))
+        _waiting.append(when_imported("xgboost.dask", _patch_dask))
         preload_kernels()
     _routings.append(_Routing())
     return _routings[-1]
@@ -50,6 +51,11 @@ def _patch_estimators(notes: Notes, estimators: Any) -> None:
 
     for owner in estimators.XGBModel, estimators.XGBClassifier, estimators.XGBRanker:
         _patch(owner, "fit", routed_fit(owner, notes, saves_report=False))
+
+
+def _patch_dask(dask: Any) -> None:
+    """Dask sends this function to its workers with the job, so they need no `enable`."""
+    _patch(dask, "worker_train", train_on_worker)
 
 
 def _patch(owner: Any, name: str, patch: Any) -> None:

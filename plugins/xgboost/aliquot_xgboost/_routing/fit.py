@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from aliquot.hosts import limit_threads
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import support
 from aliquot_xgboost._boosting.evals import EvalSet
-from aliquot_xgboost._boosting.matrix_calls import Call
+from aliquot_xgboost._boosting.matrix_calls import Call, plan_on_matrix
 from aliquot_xgboost._boosting.params import thread_limit
 from aliquot_xgboost._boosting.trainer import Plan
 from aliquot_xgboost._boosting.training import Training
@@ -42,6 +43,10 @@ class _Rows(NamedTuple):
 
 class _Declined(Exception):
     """The call is left to XGBoost. The message goes on from "because"."""
+
+
+class _NeedsMatrix(Exception):
+    """The data is in a form that only XGBoost can read."""
 
 
 def routed_fit(
@@ -76,13 +81,36 @@ def _training(call: Call, data: dict[str, Any], ranks: bool) -> Training:
     settings = call.settings()
     if isinstance(settings, str):
         raise _Declined(settings)
-    model = call.model()
+    if _is_read_in_place(data, call.model):
+        with suppress(_NeedsMatrix):
+            return _training_in_place(call, settings, data, ranks)
+    try:
+        matrix, evals = _host.plain_matrices_of_fit(data)
+    except (TypeError, ValueError) as error:
+        raise _Declined(support.refusal(error)) from error
+    with limit_threads(thread_limit(settings)):
+        plan = plan_on_matrix(call, settings, matrix, evals)
+    if isinstance(plan, str):
+        raise _Declined(plan)
+    return Training(plan, call.arguments, thread_limit(settings))
+
+
+def _is_read_in_place(data: dict[str, Any], model: xgb.Booster | None) -> bool:
+    """Return whether the data can do without a `DMatrix`, which would copy it."""
     # When `fit` goes on from a model, it puts that one's categories in place of the types.
-    has_types = data["feature_types"] and not (model is not None and _is_frame(data["X"]))
-    _decline_for(support.reason_in_fit(has_types, data["feature_weights"] is not None))
+    has_types = data["feature_types"] and not (model is not None and _is_table(data["X"]))
+    is_shared = xgb.collective.get_world_size() > 1
+    return not has_types and data["feature_weights"] is None and not is_shared
+
+
+def _training_in_place(
+    call: Call, settings: _host.Settings, data: dict[str, Any], ranks: bool
+) -> Training:
     own = {"X": data["X"], "y": data["y"]} | {name: data[name] for name in _FOR_EVALS}
     inputs, one_row = _rows_of(own, data, ranks)
-    _decline_for(support.reason_in_frame(one_row) or support.reason_in_model(model, one_row))
+    if support.reason_in_frame(one_row):
+        raise _NeedsMatrix
+    _decline_for(support.reason_in_model(call.model, one_row))
 
     options = ReadOptions(one_row.missing, False, None, settings.threads, "cpu", None)
     table = replace(Binning.of(inputs, options, settings.max_bin, one_row), one_row=one_row)
@@ -106,9 +134,10 @@ def _training(call: Call, data: dict[str, Any], ranks: bool) -> Training:
     return Training(plan, call.arguments, thread_limit(settings))
 
 
-def _is_frame(x: Any) -> bool:
-    libraries = (sys.modules.get(name) for name in ("pandas", "polars"))
-    return any(library and isinstance(x, library.DataFrame) for library in libraries)
+def _is_table(x: Any) -> bool:
+    kinds = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table"}
+    imported = {name: kind for name, kind in kinds.items() if name in sys.modules}
+    return any(isinstance(x, getattr(sys.modules[name], kind)) for name, kind in imported.items())
 
 
 def _eval_sets(data: dict[str, Any]) -> list[dict[str, Any]]:
@@ -125,8 +154,11 @@ def _eval_sets(data: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> _Rows:
     x = given["X"]
-    if not (type(x) is np.ndarray or _is_frame(x)) or len(x.shape) != 2:
-        raise _Declined(f"the data is a {type(x).__name__}")
+    # SciPy adds up two entries for one cell, and XGBoost does not.
+    is_plain_csr = getattr(x, "format", None) == "csr" and x.has_canonical_format
+    is_known = type(x) is np.ndarray or _is_table(x) or is_plain_csr
+    if not is_known or len(x.shape) != 2:
+        raise _NeedsMatrix
     _decline_for("the data is empty" if 0 in x.shape else None)
     _decline_for("there are no labels" if given["y"] is None else None)
     try:  # these are XGBoost's and NumPy's own conversions, which refuse what `fit` would

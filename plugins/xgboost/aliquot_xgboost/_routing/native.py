@@ -15,6 +15,16 @@ def routed_train(notes: Notes) -> Callable[..., Any]:
     return _routed(_host.stock_train, run, notes.about("xgb.train"))
 
 
+def train_on_worker(*given: Any, **keywords: Any) -> Any:
+    """This is the routed `xgb.train` under a name by which another process can find it."""
+    return _workers_train()(*given, **keywords)
+
+
+@functools.cache
+def _workers_train() -> Callable[..., Any]:
+    return routed_train(Notes())
+
+
 def routed_cv(notes: Notes) -> Callable[..., Any]:
     return _routed(_host.stock_cv, cv_on_matrix, notes.about("xgb.cv"))
 

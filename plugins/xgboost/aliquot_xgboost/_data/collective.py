@@ -50,3 +50,7 @@ class Collective:
         if self.size == 1:
             return [value]
         return [collective.broadcast([value], root)[0] for root in range(self.size)]
+
+    def first(self, value: Any) -> Any:
+        """Return the first of the workers' values that is not `None`, if there is one."""
+        return next((each for each in self.allgather(value) if each is not None), None)

@@ -1,0 +1,67 @@
+"""Which columns a tree may split on, and each of its nodes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aliquot._jit.decorators import helper, routine
+from aliquot._jit.pointers import address_of
+from aliquot._trees.constraints import keep_interacting
+from aliquot._trees.draws import LEVEL_COLUMNS, NODE_COLUMNS, TREE_COLUMNS, random_bits
+from aliquot._trees.sorting import radix_sort, sort_key
+from aliquot._trees.state import NO_NODE, Grower
+
+_LEAST_WEIGHT = 1e-6  # as in XGBoost, a column of weight 0 is drawn if there are too few others
+
+
+def choose_columns(grower: Grower, number: int, thread: int) -> None:
+    """List a node's columns in the thread's own list, or for `NO_NODE` the tree's in its list."""
+    params = grower.params
+    if number == NO_NODE:
+        count = grower.matrix.n_columns
+        for column in range(count):
+            grower.tree_columns[column] = column
+        seed = random_bits(grower.seed, TREE_COLUMNS)
+        share = params.colsample_bytree
+        grower.n_tree_columns = _sample(grower, grower.tree_columns, count, share, seed, thread)
+        return
+    count = grower.n_tree_columns
+    columns = grower.node_columns + thread * grower.matrix.n_columns
+    for place in range(count):
+        columns[place] = grower.tree_columns[place]
+    seed = random_bits(random_bits(grower.seed, LEVEL_COLUMNS), grower.open_nodes[number].depth)
+    count = _sample(grower, columns, count, params.colsample_bylevel, seed, thread)
+    seed = random_bits(random_bits(grower.seed, NODE_COLUMNS), number)
+    count = _sample(grower, columns, count, params.colsample_bynode, seed, thread)
+    if params.interaction_words and number > 0:
+        count = keep_interacting(grower, number, columns, count, thread)
+    grower.n_node_columns[thread] = count
+
+
+@routine
+def _sample(grower: Grower, columns: Any, count: int, share: Any, seed: int, thread: int) -> int:
+    """Move a random share of the listed columns to the front, and return how many that is."""
+    if share >= 1:
+        return count
+    n_chosen = max(int(share * np.float32(count)), 1)
+    if address_of(grower.params.feature_weights):
+        _order_by_weight(grower, columns, count, seed, thread)
+        return n_chosen
+    for place in range(n_chosen):
+        other = place + ((random_bits(seed, place) >> 32) * (count - place) >> 31)
+        columns[place], columns[other] = columns[other], columns[place]
+    return n_chosen
+
+
+@helper
+def _order_by_weight(grower: Grower, columns: Any, count: int, seed: int, thread: int) -> None:
+    """Sorting by random waits draws without replacement (Efraimidis and Spirakis, 2006)."""
+    keys = grower.column_room + thread * grower.column_room_size
+    for place in range(count):
+        weight = max(grower.params.feature_weights[columns[place]], _LEAST_WEIGHT)
+        wait = -math.log((random_bits(seed, place) + 1.0) * 2.0**-63) / weight
+        keys[place] = sort_key(np.float32(wait), columns[place])
+    keys = radix_sort(keys, keys + count, count)
+    for place in range(count):
+        columns[place] = np.int32(keys[place])

@@ -1,0 +1,42 @@
+"""The compiled halves of `shard` and `storage`: adding up with other workers, and turning pages."""
+
+from typing import Any
+
+import numpy as np
+
+from aliquot._jit.decorators import helper, routine
+from aliquot._jit.pointers import address_of
+from aliquot._jit.tasks import call_c, run_task_range
+from aliquot._jit.team import Team
+from aliquot._trees.shard import Shard
+from aliquot._trees.storage import Storage
+
+
+@helper
+def add_up(shard: Shard, values: Any, n_words: int, is_float: bool) -> None:
+    """Replace int64 or float64 by their sums over the workers. Only thread 0 may call this.
+
+    After a failure each worker goes on with what it has, and Python then raises the error.
+    """
+    if shard.n_workers > 1 and not shard.has_failed:
+        code = shard.float64_code if is_float else shard.int64_code
+        arguments = address_of(values), np.int64(n_words), code, shard.sum_code
+        shard.has_failed = call_c(shard.allreduce, arguments) != 0
+
+
+@helper
+def release(storage: Storage) -> None:
+    """Give back the memory of the page that has just been read."""
+    for file in range(storage.n_files):
+        mapping = storage.mappings + 2 * file
+        call_c(storage.madvise, (mapping[0], mapping[1], storage.advice))
+
+
+@routine
+def run_in_pages(team: Team, storage: Storage, function: int, argument: int, n_tasks: int) -> None:
+    """Run tasks that go through a table's rows in order, a page at a time."""
+    n_pages = min(storage.n_pages, n_tasks)
+    for page in range(n_pages):
+        stop = n_tasks * (page + 1) // n_pages
+        run_task_range(team, function, argument, n_tasks * page // n_pages, stop)
+        release(storage)

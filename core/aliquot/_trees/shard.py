@@ -1,0 +1,86 @@
+"""One worker's rows of a table, and its way to add up numbers with the other workers."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._errors import AliquotError
+from aliquot._jit.structs import Struct, struct
+
+_ALLREDUCE = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int
+)
+
+
+@struct
+class Shard(Struct):
+    """The table is all the workers' rows, in the order of their ranks.
+
+    Every worker must make the same calls in the same order, even one that has no rows.
+    """
+
+    n_rows: int
+    first_row: int
+    """The number of this worker's first row in the table."""
+    n_all_rows: int
+    rank: int
+    n_workers: int
+    allreduce: int
+    """The address of C's `int allreduce(void *values, size_t count, int type, int operation)`.
+
+    It returns 0 for success. The next fields are its codes for two types and for the sum.
+    """
+    int64_code: int
+    float64_code: int
+    sum_code: int
+    has_failed: bool
+    """Whether an allreduce has failed. No other is then tried."""
+
+    @staticmethod
+    def alone(n_rows: int) -> "Shard":
+        return Shard(n_rows=n_rows, n_all_rows=n_rows, n_workers=1)
+
+    def add_up(self, values: Any) -> NDArray[Any]:
+        """Return the sum of every worker's array, as int64 or as float64."""
+        is_float = np.asarray(values).dtype.kind == "f"
+        sums = np.array(values, np.float64 if is_float else np.int64, order="C")
+        if self.n_workers > 1 and not self.has_failed:
+            code = self.float64_code if is_float else self.int64_code
+            status = _ALLREDUCE(self.allreduce)(sums.ctypes.data, sums.size, code, self.sum_code)
+            self.has_failed = status != 0
+        self.check()
+        return sums
+
+    def counts(self, own: int) -> NDArray[np.int64]:
+        """Return every worker's count of something."""
+        return self.add_up(own * (np.arange(self.n_workers) == self.rank))
+
+    def gather(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return every worker's array, joined along the first axis in the order of their ranks."""
+        if self.n_workers == 1:
+            return values
+        counts = self.counts(len(values))
+        shape = int(counts.sum()), *values.shape[1:]
+        words = np.zeros(int(np.prod(shape)) * values.itemsize // 8 + 1, np.int64)
+        start = counts[: self.rank].sum()
+        np.ndarray(shape, values.dtype, words)[start : start + len(values)] = values
+        return np.ndarray(shape, values.dtype, self.add_up(words))
+
+    def spread_rows(self, count: int) -> NDArray[np.int64]:
+        """Return this worker's part of a sample of the table, counted from its own first row.
+
+        It has one row from each of `count` equal stretches, at places that follow no period.
+        """
+        if self.n_all_rows <= count:
+            return np.arange(self.n_rows, dtype=np.int64)
+        edges = np.arange(count + 1, dtype=np.int64) * self.n_all_rows // count
+        fractions = np.random.PCG64(0).random_raw(count) >> np.uint64(32)
+        rows = edges[:-1] + (fractions.astype(np.int64) * np.diff(edges) >> 32) - self.first_row
+        return np.asarray(rows[(rows >= 0) & (rows < self.n_rows)])
+
+    def check(self) -> None:
+        """Raise the error of an allreduce that has failed."""
+        if self.has_failed:
+            raise AliquotError("the workers have lost contact; one of them may have failed")

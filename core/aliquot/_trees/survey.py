@@ -1,0 +1,128 @@
+"""One pass over a table, for each column's extremes and for a sample of its values.
+
+The sample follows from the rows' numbers alone, so batches, threads and workers leave no trace.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aliquot._jit.native import load_kernel
+from aliquot._jit.structs import Float32s, Int64s, Struct, struct
+from aliquot._jit.team import current_team
+from aliquot._trees.shard import Shard
+from aliquot._trees.values import TILE_ROWS, SparseBatch, ValueBatch, Values, checked_batches
+
+_SAMPLE_ROWS = 65_536  # a value that one row in 10,000 has is then missed once in 700 tables
+_SAMPLE_BYTES = 64 << 20  # a wide table's sample is smaller, down to `_MIN_SAMPLE_ROWS`
+_MIN_SAMPLE_ROWS = 8192
+_ROWS_PER_BIN = 32  # the least, where there are many bins
+
+
+class Survey(NamedTuple):
+    """What is known of the whole table. The first three have an entry for each column."""
+
+    minimum: NDArray[np.float32]
+    maximum: NDArray[np.float32]
+    n_missing: NDArray[np.int64]
+    sample: NDArray[np.float32]
+    """The sampled values, one column after another."""
+    sample_starts: NDArray[np.int64]
+    weights: NDArray[np.float32]
+    """The weight of each sampled value. The columns of a dense table share theirs."""
+    has_all_rows: bool
+
+
+@struct
+class Surveying(Struct):
+    """A dense table's pass. `minimum`, `maximum` and `n_missing` are `[thread, column]`."""
+
+    batch: ValueBatch
+    minimum: Float32s
+    maximum: Float32s
+    n_missing: Int64s
+    n_sampled: int
+    sampled_rows: Int64s
+    """Their numbers, in ascending order."""
+    tile_starts: Int64s
+    """For each tile of the batch, and for its end, the place in the sample of the next row."""
+    sample: Float32s
+    """`[column, place]`"""
+
+
+def survey_dense(
+    batches: Iterable[Values], shard: Shard, n_columns: int, max_bin: int, weights: Any
+) -> Survey:
+    team = current_team()
+    affordable = min(max(_SAMPLE_BYTES // 4 // n_columns, _MIN_SAMPLE_ROWS), _SAMPLE_ROWS)
+    sampled_rows = shard.spread_rows(max(affordable, _ROWS_PER_BIN * max_bin))
+    work = Surveying(
+        minimum=np.full((team.size, n_columns), np.inf, np.float32),
+        maximum=np.full((team.size, n_columns), -np.inf, np.float32),
+        n_missing=np.zeros((team.size, n_columns), np.int64),
+        n_sampled=len(sampled_rows),
+        sampled_rows=sampled_rows,
+        sample=np.empty((n_columns, len(sampled_rows)), np.float32),
+    )
+    kernel = load_kernel("_trees.binning.survey_tile", Surveying)
+    for batch in checked_batches(ValueBatch, batches, shard.n_rows, n_columns):
+        edges = np.minimum(np.arange(batch.n_tiles + 1) * TILE_ROWS, batch.n_rows)
+        work.batch = batch
+        work.tile_starts = np.searchsorted(sampled_rows, batch.first_row + edges).astype(np.int64)
+        team.run(kernel, work, batch.n_tiles)
+
+    sample = np.ascontiguousarray(shard.gather(work.sample.T).T)
+    return Survey(
+        minimum=shard.gather(work.minimum).min(axis=0),
+        maximum=shard.gather(work.maximum).max(axis=0),
+        n_missing=shard.add_up(work.n_missing.sum(axis=0)),
+        sample=sample,
+        sample_starts=np.arange(n_columns + 1, dtype=np.int64) * sample.shape[1],
+        weights=_weights_of(sampled_rows, shard, weights),
+        has_all_rows=sample.shape[1] == shard.n_all_rows,
+    )
+
+
+def survey_sparse(
+    batches: Iterable[Values], shard: Shard, n_columns: int, max_bin: int, weights: Any
+) -> Survey:
+    from scipy import sparse
+
+    sampled_rows = shard.spread_rows(max(_SAMPLE_ROWS, _ROWS_PER_BIN * max_bin))
+    minimum = np.full(n_columns, np.inf, np.float32)
+    maximum = -minimum
+    n_stored = np.zeros(n_columns, np.int64)
+    parts = [sparse.csr_array((0, n_columns), dtype=np.float32)]
+    for batch in checked_batches(SparseBatch, batches, shard.n_rows, n_columns):
+        counts = np.diff(batch.starts)
+        n_stored += counts
+        present = np.flatnonzero(counts)
+        for extreme, pick in (minimum, np.minimum), (maximum, np.maximum):
+            found = pick.reduceat(batch.values, batch.starts[present])
+            extreme[present] = pick(extreme[present], found)
+        rows = sampled_rows - batch.first_row
+        shape = batch.n_rows, n_columns
+        stored = sparse.csc_array((batch.values, batch.rows, batch.starts), shape)
+        parts.append(stored[rows[(rows >= 0) & (rows < batch.n_rows)]].tocsr())
+
+    own = sparse.vstack(parts, "csr")
+    lengths = shard.gather(np.diff(own.indptr).astype(np.int64))
+    row_starts = np.append(0, np.cumsum(lengths))
+    by_row = shard.gather(own.data), shard.gather(own.indices.astype(np.int32)), row_starts
+    sample = sparse.csr_array(by_row, (len(lengths), n_columns)).tocsc()
+    return Survey(
+        minimum=shard.gather(minimum[None]).min(axis=0),
+        maximum=shard.gather(maximum[None]).max(axis=0),
+        n_missing=shard.n_all_rows - shard.add_up(n_stored),
+        sample=sample.data,
+        sample_starts=sample.indptr.astype(np.int64),
+        weights=_weights_of(sampled_rows, shard, weights)[sample.indices],
+        has_all_rows=len(lengths) == shard.n_all_rows,
+    )
+
+
+def _weights_of(rows: NDArray[np.int64], shard: Shard, weights: Any) -> NDArray[np.float32]:
+    own = np.ones(len(rows)) if weights is None else weights[rows]
+    return shard.gather(own.astype(np.float32))
