@@ -8,10 +8,12 @@ import xgboost as xgb
 from scipy import sparse
 
 import aliquot_xgboost
+from boosting_data import VERSION
 from oracle import Calling, mixed
 
 N = 9000
 ROUNDS = 3
+FIXED_INTERCEPT = {"base_score": 0.5}  # XGBoost's own depends on the workers in its last bit
 
 
 def table():
@@ -30,12 +32,14 @@ def on_matrix(params, rows, label=lambda y: y, **info):
         x[rows], label(y)[rows], feature_types=kinds, enable_categorical=True, **info
     )
     with aliquot_xgboost.enable():
-        return xgb.train(params, matrix, ROUNDS)
+        return xgb.train(FIXED_INTERCEPT | params, matrix, ROUNDS)
 
 
 def on_sparse(rows):
     x = sparse.random_array((N, 300), density=0.03, format="csr", rng=0)
-    return aliquot_xgboost.train({}, xgb.DMatrix(x[rows], (x @ np.sin(range(300)))[rows]), ROUNDS)
+    return aliquot_xgboost.train(
+        FIXED_INTERCEPT, xgb.DMatrix(x[rows], (x @ np.sin(range(300)))[rows]), ROUNDS
+    )
 
 
 def on_source(rows, **options):
@@ -51,8 +55,8 @@ WEIGHTS = np.random.default_rng(2).uniform(0.5, 2, N)
 SAMPLES = {"subsample": 0.5, "colsample_bynode": 0.7}
 LEAVES = {"grow_policy": "lossguide", "max_leaves": 30, "monotone_constraints": "(1,-1)"}
 RANKS = {"objective": "rank:ndcg", "lambdarank_unbiased": 1, "lambdarank_pair_method": "mean"}
-JOBS = {  # XGBoost's weighted intercept would depend on the workers in its last bit
-    "plain": lambda rows: on_matrix({"base_score": 0}, rows, weight=WEIGHTS),
+JOBS = {
+    "plain": lambda rows: on_matrix({}, rows, weight=WEIGHTS),
     "exact": lambda rows: on_matrix({"split_search": "exact"}, rows),
     "classes": lambda rows: on_matrix(
         {"objective": "multi:softprob", "num_class": 3}, rows, lambda y: np.digitize(y, [0, 1])
@@ -63,7 +67,7 @@ JOBS = {  # XGBoost's weighted intercept would depend on the workers in its last
     "ranking": lambda rows: on_matrix(RANKS, rows, lambda y: y > 0, qid=np.arange(N) // 10),
     "sparse": on_sparse,
 }
-if xgb.__version__ >= "3.5":  # before, XGBoost cannot find these intercepts with an empty worker
+if VERSION >= (3, 5):  # before, XGBoost cannot find these intercepts with an empty worker
     JOBS["quantile"] = lambda rows: on_matrix(
         {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.7]}, rows
     )

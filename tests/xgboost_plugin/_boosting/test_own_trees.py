@@ -62,7 +62,8 @@ def test_every_objective_gives_xgboosts_model(objective, extra):
     )
 )
 def test_every_parameter_means_what_it_does_in_xgboost(params):
-    (x, y), params = mixed(), {"max_depth": 3} | params
+    # With no gamma, XGBoost before 3.4 makes splits whose gain is only a rounding error.
+    (x, y), params = mixed(), {"max_depth": 3, "gamma": 0.005} | params
     rows = matrix(x, y, params.get("max_bin"))
     assert_same_model(grown(params, x, y, 2), xgb.train(params, rows, 2), rows)
 

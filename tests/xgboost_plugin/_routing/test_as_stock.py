@@ -192,16 +192,17 @@ def test_a_bug_in_planning_is_raised_and_is_no_reason_to_fall_back(call, error, 
         calls[call]()
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*`updater`")
 def test_a_fit_that_a_callback_hands_to_xgboost_at_once_is_untouched_and_says_so(caplog):
-    class Approximate(xgb.callback.TrainingCallback):
+    class Prune(xgb.callback.TrainingCallback):
         def before_training(self, model):
-            model.set_param("tree_method", "approx")
+            model.set_param("updater", "grow_quantile_histmaker,prune")
             return model
 
     x = np.random.default_rng(0).normal(size=(3000, 2))
-    ours, theirs = both(lambda: xgb.XGBRegressor(callbacks=[Approximate()]).fit(x, x.sum(axis=1)))
+    ours, theirs = both(lambda: xgb.XGBRegressor(callbacks=[Prune()]).fit(x, x.sum(axis=1)))
     assert ours.get_booster().save_raw() == theirs.get_booster().save_raw()
-    assert ["approx" in message for message in caplog.messages] == [True]
+    assert ["updater" in message for message in caplog.messages] == [True]
 
 
 def test_a_callback_may_put_another_booster_in_the_loops_hands():

@@ -157,7 +157,9 @@ class Targets:
         """Return a matrix that has them, and one blank feature."""
         n_rows = len(self.label)
         threads = 1 if n_rows < _MANY_ROWS else None  # idle OpenMP threads would spin against ours
-        matrix = xgb.DMatrix(np.full((n_rows, 1), np.nan, np.float32), nthread=threads)
+        blank = np.full((n_rows, 1), np.nan, np.float32)
+        blank[:1] = 0  # before 3.4, workers cannot sketch a matrix that has no value at all
+        matrix = xgb.DMatrix(blank, nthread=threads)
         self.attach(matrix)
         return matrix
 
