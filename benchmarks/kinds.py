@@ -149,6 +149,7 @@ KINDS = {
         {"data_sample_strategy": "goss"},
     ),
     "vector leaves": Kind(colours, {"multi_strategy": "multi_output_tree"}),
+    "vector leaves, classes": Kind(tables.photos, {"multi_strategy": "multi_output_tree"}),
     "absolute error": Kind(
         delays, {"objective": "reg:absoluteerror"}, {"objective": "l1"}, absolute_loss
     ),
@@ -192,11 +193,10 @@ def arrow_fit(problem, params, rounds):
     return fit(replace(problem, x=pa.table(problem.x.reset_index(drop=True))), params, rounds)
 
 
-def binned(problem, params, rounds, **options):
+def binned(rows, params, rounds):
     import xgboost as xgb
 
-    rows = xgb.QuantileDMatrix(problem.x, problem.y, enable_categorical=True)
-    return xgb.train(params, rows, rounds, **options)
+    return xgb.train(params, rows, rounds)
 
 
 def intervals(problem, params, rounds):
@@ -245,9 +245,13 @@ CALLS = {
 
 def by_xgboost(kind, problem, test, seed, route=contextlib.nullcontext):
     """Return the seconds and the test loss."""
+    import xgboost as xgb
+
     import aliquot_xgboost
 
     params = problem.params | {"eta": ETA, "seed": seed} | kind.params
+    if kind.call == "binned":  # the user has built it, and the call is only `xgb.train`
+        problem = xgb.QuantileDMatrix(problem.x, problem.y, enable_categorical=True)
     with route():
         started = time.perf_counter()
         model = CALLS[kind.call](problem, params, kind.rounds)
@@ -280,7 +284,9 @@ def measure(name, n_seeds, has_peer):
     logging.getLogger("aliquot_xgboost").disabled = True
     kind = KINDS[name]
     whole = kind.table()
-    by_aliquot(replace(kind, rounds=1), *whole.split(0.8, 0), 0)  # loads the kernels
+    by_aliquot(
+        replace(kind, rounds=min(kind.rounds, 2)), *whole.split(0.8, 0), 0
+    )  # loads the kernels
     runs = []
     for seed in range(n_seeds):
         split = whole.split(0.8, seed)

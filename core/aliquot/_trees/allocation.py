@@ -170,6 +170,8 @@ def _allocate_histograms(grower: Any, pair: Any, budget: int) -> None:
     most_bins = int(n_bins.max(where=grower.layout.fields["is_coarse"], initial=0))
     grower.finalist_size = -(-(most_bins + 1) // 8) * 8
     grower.scratch_size = _SORTING_WORDS * grower.fine_size
+    flag_room = grower.layout.n_flag_entries + _VECTOR_LANES
+    grower.flag_gains = np.empty((grower.team.size, flag_room), np.float32)
     grower.scratch = aligned((grower.team.size, grower.scratch_size), np.int64)
 
 

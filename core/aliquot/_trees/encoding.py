@@ -57,12 +57,15 @@ class Encoder:
         return pilot.finish()
 
     def encode_sparse(self, read_batches: Callable[[], Iterable[Any]]) -> BinnedMatrix:
-        """The batches are CSR matrices. They are read twice, first for the room that they need."""
+        """The batches are CSR or CSC. They are read twice, first for the room that they need."""
         columns = self._columns()
         n_rows = self.shard.n_rows
         n_stored = np.zeros(len(columns), np.int64)
         for values in read_batches():
-            n_stored += np.bincount(values.indices, minlength=len(columns))
+            if values.format == "csc":
+                n_stored += np.diff(values.indptr)
+            else:
+                n_stored += np.bincount(values.indices, minlength=len(columns))
         columns["n_stored"] = n_stored
         columns["is_sparse"] = self.shard.add_up(n_stored) < _SPARSE_SHARE * self.shard.n_all_rows
         columns["is_wide"] |= columns["is_sparse"]

@@ -82,6 +82,8 @@ class Layout(Struct):
     listed: Int32s
     first_listed_entry: int
     """The listed columns have all the entries from this one on."""
+    n_flag_entries: int
+    """The first of those are of *flags*: listed columns of numbers that have only one split."""
     row_starts: Int64s
     row_entries: Int32s
     """For each row in turn, the entries that it adds to."""
@@ -146,7 +148,8 @@ def _build_layout(matrix: BinnedMatrix, search: Search) -> Layout:
     bundles, shifts = _pack_bundles(np.where(is_bundled, n_bits, 0).tolist())
 
     fields = records(Field, len(columns))
-    order = np.argsort(is_listed, kind="stable")
+    is_flag = is_listed & (n_codes == 2) & ~columns["is_categorical"]
+    order = np.argsort(2 * is_listed - is_flag, kind="stable")
     fields["start"][order] = 1 + np.cumsum(n_digits[order]) - n_digits[order]
     fields["n_digits"] = n_digits
     fields["shift"] = shifts
@@ -171,6 +174,7 @@ def _build_layout(matrix: BinnedMatrix, search: Search) -> Layout:
         unbundled=unbundled,
         n_listed=int(is_listed.sum()),
         listed=np.flatnonzero(is_listed).astype(np.int32),
+        n_flag_entries=int(n_digits[is_flag].sum()),
         first_listed_entry=1 + int(n_digits[~is_listed].sum()),
     )
     kernel = load_kernel("_trees.bundles.bundle_tile", Layout)

@@ -7,7 +7,7 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import pointer_to
 from aliquot._jit.vectors import LANES, count_bits, gather, permute_eight, splat
-from aliquot._trees.places import list_offset, pairs_of, range_of
+from aliquot._trees.places import list_offset, range_of
 from aliquot._trees.predict import goes_right, range_test
 from aliquot._trees.sparse import codes_of_rows
 from aliquot._trees.state import Range
@@ -18,6 +18,9 @@ class Lists(NamedTuple):
 
     rows: Any
     pairs: Any
+    """Those of the first output."""
+    n_outputs: int
+    output_stride: int
 
 
 def partition_block(grower: Any, block: int, thread: int) -> None:
@@ -33,13 +36,10 @@ def partition_block(grower: Any, block: int, thread: int) -> None:
         listed = range_of(grower, number, block)
         rows = grower.rows + (list_offset(grower, number) + listed.start)
         codes = codes_of_rows(grower, column, block, rows, listed.stop - listed.start, thread)
-        middle = 0
-        for output in range(grower.n_outputs):
-            pairs = pairs_of(grower, output)
-            if column.is_wide:
-                middle = _move_rows(grower, number, listed, pairs, pointer_to(codes, np.uint16))
-            else:
-                middle = _move_rows(grower, number, listed, pairs, codes)
+        if column.is_wide:
+            middle = _move_rows(grower, number, listed, pointer_to(codes, np.uint16))
+        else:
+            middle = _move_rows(grower, number, listed, codes)
         left = range_of(grower, node.left, block)
         left.start = listed.start
         left.stop = middle
@@ -49,7 +49,12 @@ def partition_block(grower: Any, block: int, thread: int) -> None:
 
 
 @helper
-def _move_rows(grower: Any, number: int, listed: Range, pairs: Any, codes: Any) -> int:
+def _lists_at(grower: Any, offset: int) -> Lists:
+    return Lists(grower.rows + offset, grower.pairs + offset, grower.n_outputs, 2 * grower.stride)
+
+
+@helper
+def _move_rows(grower: Any, number: int, listed: Range, codes: Any) -> int:
     """Move a node's rows, and return where those of the right child start.
 
     The rows that remain fill the gap between the two children exactly. Vectors are written to both
@@ -58,8 +63,8 @@ def _move_rows(grower: Any, number: int, listed: Range, pairs: Any, codes: Any) 
     node = grower.nodes[number]
     code_set = grower.code_sets + number * grower.forest.set_words
     offset = list_offset(grower, number)
-    source = Lists(grower.rows + offset, pairs + offset)
-    target = Lists(grower.rows + (grower.stride - offset), pairs + (grower.stride - offset))
+    source = _lists_at(grower, offset)
+    target = _lists_at(grower, grower.stride - offset)
     start = int(listed.start)
     stop = int(listed.stop)
     first_vector = stop if grower.is_floating_point else start + (stop - start) % LANES
@@ -68,7 +73,9 @@ def _move_rows(grower: Any, number: int, listed: Range, pairs: Any, codes: Any) 
         is_right = goes_right(code_set, codes[source.rows[i]])
         place = gap_start + is_right * (stop - 1 - i)
         target.rows[place] = source.rows[i]
-        target.pairs[place] = source.pairs[i]
+        for output in range(source.n_outputs):
+            at = output * source.output_stride
+            target.pairs[at + place] = source.pairs[at + i]
         gap_start += 1 - is_right
 
     missing = grower.matrix.columns[node.column].n_bins
@@ -99,9 +106,18 @@ def _move_eight(
     order = lane_orders + 8 * mask
     rows = target.rows + gap_start
     permute_eight(source.rows + first, order, rows, rows + (gap - 8))
-    pairs = target.pairs + gap_start
+    _move_pairs(source.pairs + first, mask, lane_orders, target.pairs + gap_start, gap)
+    for output in range(1, source.n_outputs):
+        at = output * source.output_stride
+        _move_pairs(
+            source.pairs + (at + first), mask, lane_orders, target.pairs + (at + gap_start), gap
+        )
+
+
+@helper
+def _move_pairs(source: Any, mask: int, lane_orders: Any, gap_start: Any, gap: int) -> None:
     for done in range(0, 8, 4):
         four = mask >> done & 15
         order = lane_orders + 8 * (256 + four)
-        permute_eight(source.pairs + (first + done), order, pairs, pairs + (gap - done - 4))
-        pairs = pairs + (4 - count_bits(four))
+        permute_eight(source + done, order, gap_start, gap_start + (gap - done - 4))
+        gap_start = gap_start + (4 - count_bits(four))

@@ -8,7 +8,7 @@ from aliquot._jit.decorators import helper, routine
 from aliquot._jit.pointers import clear, local_array
 from aliquot._jit.vectors import LANES, count_bits, load, splat, view_scalar
 
-_MAX_COUNTED = 96  # with more values, a radix sort is faster than comparing every pair
+_MAX_COUNTED = 128  # with more values, a radix sort is faster than comparing every pair
 _SIGN = 1 << 31
 _LOW_HALF = (1 << 32) - 1
 

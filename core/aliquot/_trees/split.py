@@ -12,6 +12,7 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import address_of, local_array, pointer_like
 from aliquot._jit.tasks import call
+from aliquot._jit.vectors import LANES
 from aliquot._trees.constraints import direction_of
 from aliquot._trees.gain import (
     NO_MISSING,
@@ -48,11 +49,15 @@ def find_split(grower: Any, number: int, thread: int) -> None:
     coarse_gains = local_array(MAX_FINALISTS, np.float32)
     columns, n_columns = _columns_of(grower, number, thread)
     layout = grower.layout
+    flag_gains = _score_flags(grower, parent, thread)
+    node = grower.nodes[number]
     for place in range(n_columns):
         column = columns[place]
         field = layout.fields[column]
         sums = parent.totals + field.start
-        if field.n_digits == 0:
+        flag = field.start - layout.first_listed_entry
+        is_flag = 0 <= flag < layout.n_flag_entries
+        if field.n_digits == 0 or (is_flag and not improves(node, flag_gains[flag], column)):
             continue
         if grower.matrix.columns[column].is_categorical:
             task = number << 32 | column
@@ -65,6 +70,23 @@ def find_split(grower: Any, number: int, thread: int) -> None:
                 count = open_node.n_finalists
                 open_node.n_finalists = _nominate(finalists, coarse_gains, count, column, gain)
     _settle_finalists(grower, number, coarse_gains, columns, n_columns)
+
+
+@helper
+def _score_flags(grower: Grower, parent: Parent, thread: int) -> Any:
+    """Return the gain that each flag would have with no constraint of its own.
+
+    One-hot columns come in thousands, so they are scored together, and most need no more.
+    """
+    layout = grower.layout
+    gains = grower.flag_gains + thread * (layout.n_flag_entries + LANES)
+    if layout.n_flag_entries:
+        sides = parent.totals + layout.first_listed_entry
+        splits = Splits(
+            sides, layout.n_flag_entries, layout.size, np.int64(NO_MISSING), np.int64(0)
+        )
+        score_splits(grower, Parent(parent.totals, parent.bounds, parent.is_plain, gains), splits)
+    return gains
 
 
 @helper

@@ -268,6 +268,8 @@ class Grower(Struct):
     scratch_size: int
     scratch: Int64s
     """`[thread, scratch_size]`. It starts with a column's gains; `categorical` uses all of it."""
+    flag_gains: Float32s
+    """`[thread, flag entry]`, with room for a vector after each thread's."""
     node_columns: Int32s
     """`[thread, column]`: the columns that the thread's node may split on."""
     n_node_columns: Int64s

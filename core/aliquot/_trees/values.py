@@ -90,7 +90,7 @@ class SparseBatch(Struct):
             columns = np.arange(values.shape[1]).repeat(np.diff(starts))
             is_dropped[:-1] |= (np.diff(rows) == 0) & (np.diff(columns) == 0)
         if is_dropped.any():
-            starts -= np.append(0, np.cumsum(is_dropped))[starts]
+            starts -= np.searchsorted(np.flatnonzero(is_dropped), starts)
             rows = rows[~is_dropped]
             numbers = numbers[~is_dropped]
         batch = cls(starts=starts, rows=rows, values=numbers, first_row=first_row)

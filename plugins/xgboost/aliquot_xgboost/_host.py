@@ -545,7 +545,7 @@ def sketch_when_asked(matrix: xgb.DMatrix, max_bin: int) -> None:
 def targets_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
     """Return a matrix of one blank feature, with all that a metric reads of this one."""
     n_rows = matrix.num_row()
-    copy = xgb.DMatrix(np.full((n_rows, 1), np.nan, np.float32))
+    copy = xgb.DMatrix(np.full((n_rows, 1), np.nan, np.float32), nthread=1)
     if len(label := matrix.get_label()):
         copy.set_label(label.reshape(n_rows, -1))
     if len(edges := matrix.get_uint_info("group_ptr")):

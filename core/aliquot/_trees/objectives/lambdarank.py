@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aliquot._jit.decorators import helper
-from aliquot._jit.pointers import address_of, pointer_to
+from aliquot._jit.pointers import address_of, local_array, pointer_to
 from aliquot._jit.vectors import (
     LANES,
     absolute,
@@ -272,7 +272,7 @@ def _add_drawn_pairs(
     divides_by_gap: bool,
     room: Any,
 ) -> None:
-    """Pair each row with random ones of other labels. `room` has six arrays."""
+    """Pair each row with random ones of other labels. `room` has five arrays."""
     size = objective.queries.longest
     by_gain = pointer_to(room, np.int32)
     upper_ranks = by_gain + size
@@ -289,8 +289,9 @@ def _add_drawn_pairs(
             own, other = _pair_terms(
                 objective, upper, lower, _lanes_below(at, count), divides_by_gap
             )
-            _scatter(own, upper_ranks + at, min(LANES, count - at), sums, room + 5 * size)
-            _scatter(other, lower_ranks + at, min(LANES, count - at), sums, room + 5 * size)
+            n_pairs = min(LANES, count - at)
+            _scatter(objective, own, upper_ranks + at, n_pairs, sums)
+            _scatter(objective, other, lower_ranks + at, n_pairs, sums)
 
 
 @helper
@@ -312,8 +313,17 @@ def _draw_pairs(gains: Any, by_gain: Any, count: int, seed: int, upper: Any, low
 
 
 @helper
-def _scatter(terms: Sums, ranks: Any, count: int, sums: Sums, room: Any) -> None:
-    for field in range(len(sums)):
-        store(room, 0, terms[field])
-        for lane in range(count):
-            sums[field][ranks[lane]] += room[lane]
+def _scatter(objective: RankingObjective, terms: Sums, ranks: Any, count: int, sums: Sums) -> None:
+    _scatter_add(terms.grad, ranks, count, sums.grad)
+    _scatter_add(terms.hess, ranks, count, sums.hess)
+    if objective.n_positions:
+        _scatter_add(terms.better_losses, ranks, count, sums.better_losses)
+        _scatter_add(terms.worse_losses, ranks, count, sums.worse_losses)
+
+
+@helper
+def _scatter_add(vector: Any, places: Any, count: int, target: Any) -> None:
+    lanes = local_array(LANES, np.float32)
+    store(lanes, 0, vector)
+    for lane in range(count):
+        target[places[lane]] += lanes[lane]

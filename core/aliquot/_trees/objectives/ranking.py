@@ -10,7 +10,7 @@ from aliquot._trees.objectives.losses import Objective
 from aliquot._trees.objectives.options import ObjectiveOptions
 from aliquot._trees.targets import Labels, Queries
 
-QUERY_ARRAYS = 17
+QUERY_ARRAYS = 16
 """How many arrays of one query's length `lambdarank` works in."""
 
 _DEFAULT_TOP = 32

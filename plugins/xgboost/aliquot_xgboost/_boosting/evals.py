@@ -25,13 +25,13 @@ class EvalSet(NamedTuple):
 class Scorer:
     """Has XGBoost turn margins into predictions and metrics, through a booster with no trees."""
 
-    def __init__(self, margins: Margins, make_booster: Callable[[], xgb.Booster]) -> None:
+    def __init__(self, margins: Margins, make_booster: Callable[..., xgb.Booster]) -> None:
         self._margins = margins
         self._make_booster = make_booster
         self._carriers: dict[Table, xgb.DMatrix] = {}
 
     def predict(self, table: Table, **options: Any) -> NDArray[Any]:
-        return self._booster.predict(self._carrier(table), **options)
+        return self._predictor.predict(self._carrier(table), **options)
 
     def evaluate(self, scored: EvalSet, iteration: int) -> str:
         """Return one set's part of the line that `Booster.eval_set` gives."""
@@ -41,6 +41,11 @@ class Scorer:
     @cached_property
     def _booster(self) -> xgb.Booster:
         return self._make_booster()
+
+    @cached_property
+    def _predictor(self) -> xgb.Booster:
+        """Its work is light, and idle OpenMP threads would spin against ours."""
+        return self._make_booster(nthread=1, n_jobs=1)
 
     def _carrier(self, table: Table) -> xgb.DMatrix:
         """Return a matrix that has a table's targets, and its margins as base margins."""

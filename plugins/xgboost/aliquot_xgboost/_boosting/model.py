@@ -97,7 +97,7 @@ class ModelDocument:
         return dict(zip(("ti+", "tj-"), self.position_biases.astype(np.float32), strict=True))
 
     @_host.apart_from_workers
-    def without_trees(self, booster: xgb.Booster) -> xgb.Booster:
+    def without_trees(self, booster: xgb.Booster, **params: Any) -> xgb.Booster:
         """Return a booster with the objective and metrics of this one, for one unnamed column."""
         forest = self._forest | {"trees": [], "tree_info": [], "iteration_indptr": [0]}
         forest["cats"] = self._no_categories
@@ -108,7 +108,7 @@ class ModelDocument:
         document = self._document | {"learner": learner}
         empty = xgb.Booster(model_file=bytearray(ubjson.encode(document)))
         empty.load_config(booster.save_config())
-        empty.set_param({"monotone_constraints": "()", "interaction_constraints": ""})
+        empty.set_param({"monotone_constraints": "()", "interaction_constraints": ""} | params)
         empty.num_boosted_rounds()  # XGBoost configures it now, and not when the others are awaited
         return empty
 

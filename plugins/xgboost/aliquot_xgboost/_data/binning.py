@@ -283,10 +283,13 @@ class Binning:
         n_rows = len(self.targets.label)
         batches: Any = self._values()
         is_sparse = self._n_stored is not None
-        if not is_sparse and 4 * n_rows * len(names) * _HELD_SHARE <= self.read_options.limit:
-            # A stream may refill one buffer for every batch.
-            held = batches if self.is_in_memory else map(copy.deepcopy, batches)
-            batches = self._kept["values"] = list(held)
+        size = 4 * n_rows * len(names) if self._n_stored is None else 8 * self._n_stored
+        if size * _HELD_SHARE <= self.read_options.limit:
+            if is_sparse:
+                batches = (batch.tocsc() for batch in batches)  # which both passes read
+            elif not self.is_in_memory:
+                batches = map(copy.deepcopy, batches)  # a stream may refill one buffer each time
+            batches = self._kept["values"] = list(batches)
         survey = (survey_sparse if is_sparse else survey_dense)(
             batches, self.shard, len(names), self.max_bin, self.targets.weight
         )
@@ -328,9 +331,10 @@ class Binning:
 
     def _encode(self, cuts: Cuts) -> BinnedMatrix:
         encoder = Encoder(cuts, self.shard, self.ref is None, self._page_bytes)
+        held = self._kept.pop("values", None)
         if self._n_stored is not None:
-            return encoder.encode_sparse(self._values)
-        return encoder.encode_dense(self._kept.pop("values", None) or self._values())
+            return encoder.encode_sparse(lambda: held or self._values())
+        return encoder.encode_dense(held or self._values())
 
     def _values(self) -> Iterator[Values]:
         self.features.unseen.clear()

@@ -215,7 +215,8 @@ def _as_dense(width: int, values: _host.StoredValues) -> NDArray[np.float32]:
 
 
 def _as_sparse(width: int, values: _host.StoredValues) -> Any:
-    return sparse.csr_array((values.data, values.indices, values.indptr), (values.shape[0], width))
+    by_row = values.data, values.indices, values.indptr.astype(np.int32)
+    return sparse.csr_array(by_row, (values.shape[0], width)).tocsc()
 
 
 def _new_codes(matrix: xgb.DMatrix, training: xgb.DMatrix) -> dict[int, NDArray[Any]]:
