@@ -22,6 +22,7 @@ from harness import isolated, print_machine, print_table
 from tables import PANEL
 
 ROUNDS, ETA = 100, 0.1
+COUNTED_ROUNDS = 17
 GROUP_ROWS = 20_000
 TIMES_THE_LIMIT = 5
 
@@ -111,7 +112,7 @@ def bytes_on_loopback():
 
 
 def work(tracker, rank, name):
-    """Return each side's seconds, test loss, and the bytes of a tree that both workers sent."""
+    """Return each side's seconds and test loss, and the bytes that a worker sends for a tree."""
     import xgboost as xgb
 
     import aliquot_xgboost
@@ -126,23 +127,29 @@ def work(tracker, rank, name):
         def after_iteration(self, model, epoch, evals_log):
             sent.append(bytes_on_loopback())
 
-    def train(route, kind, rounds):
+    def train(route, kind, rounds, *callbacks):
         xgb.collective.allreduce(np.zeros(1), xgb.collective.Op.SUM)  # so that they start together
         started = time.perf_counter()
         with route():
             rows = kind(own.x, own.y, enable_categorical=True, nthread=1)
-            model = xgb.train(params, rows, rounds, callbacks=[Count()])
+            model = xgb.train(params, rows, rounds, callbacks=callbacks)
         seconds = time.perf_counter() - started
-        return seconds, test.loss(model.inplace_predict(test.x)), np.diff(sent[-rounds:]).mean()
+        return seconds, test.loss(model.inplace_predict(test.x))
+
+    def bytes_of_a_tree(route):
+        train(route, xgb.DMatrix, COUNTED_ROUNDS, Count())
+        return np.diff(sent[-COUNTED_ROUNDS:]).mean() / 2
 
     with xgb.collective.CommunicatorContext(**tracker, dmlc_task_id=str(rank)):
-        train(aliquot_xgboost.enable, xgb.DMatrix, 2)
+        sizes = [
+            bytes_of_a_tree(route) for route in (contextlib.nullcontext, aliquot_xgboost.enable)
+        ]
         stock = train(contextlib.nullcontext, xgb.QuantileDMatrix, ROUNDS)
         ours = [
             train(aliquot_xgboost.enable, kind, ROUNDS)
             for kind in (xgb.DMatrix, xgb.QuantileDMatrix)
         ]
-    return stock, *ours
+    return stock, *ours, sizes
 
 
 def print_workers():
@@ -154,10 +161,10 @@ def print_workers():
         tracker.start()
         jobs = [(tracker.worker_args(), rank, name) for rank in range(2)]
         with multiprocessing.get_context("spawn").Pool(2) as pool:
-            stock, ours, binned = pool.starmap(work, jobs, 1)[0]
+            stock, ours, binned, sent = pool.starmap(work, jobs, 1)[0]
         tracker.wait_for()
         speeds = (f"{stock[0] / side[0]:.1f}" for side in (ours, binned))
-        sizes = (f"{side[2] / 2000:,.0f}" for side in (stock, ours))
+        sizes = (f"{size / 1000:,.0f}" for size in sent)
         rows.append((name, f"{stock[0]:.3g}", *speeds, f"{ours[1] / stock[1] - 1:+.2%}", *sizes))
     header = ["table", "XGBoost, s", "speed-up", "on a `QuantileDMatrix`", "loss"]
     print_table([*header, "XGBoost, kB a tree", "aliquot"], rows)

@@ -127,7 +127,7 @@ def _allocate_rows(grower: Any, pair: Any) -> None:
     grower.lane_orders = _lane_orders()
     grower.magnitudes = np.zeros((grower.n_segments, n_outputs, 2))
     grower.leaf_of_row = aligned(grower.stride, np.int32)
-    grower.leaf_sums = np.empty((grower.n_segments, n_outputs, capacity), np.complex128)
+    grower.leaf_sums = np.empty(grower.n_segments * n_outputs * capacity + 1, np.complex128)
     grower.leaf_copies = aligned((n_threads, capacity, LEAF_COPIES), np.complex128, zeroed=False)
 
 

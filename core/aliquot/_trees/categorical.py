@@ -13,6 +13,7 @@ from aliquot._trees.gain import (
     Splits,
     first_place,
     improves,
+    is_side_heavier,
     parent_of,
     score_splits,
     set_middles,
@@ -88,6 +89,9 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
         return
 
     place = first_place(parent.gains, gain)
+    is_left_side = not (is_one_hot or direction) and place >= n_splits // 2
+    is_heavier = is_side_heavier(parent, splits, place)
+    grower.open_nodes[number].is_left_heavier = is_heavier == is_left_side
     if direction:
         set_middles(grower, parent, splits, place)
     node.gain = gain

@@ -251,6 +251,14 @@ def _child_weights(
     return own, other
 
 
+@helper
+def is_side_heavier(parent: Parent, splits: Splits, place: int) -> bool:
+    """Return whether a split's side has more than half the hessians of the first output."""
+    total = parent.totals[0]
+    _, hess = unpack(splits.sides[place] + _missing_pair(total, splits, 0))
+    return 2 * hess > unpack(total)[1]  # type: ignore[no-any-return]
+
+
 @routine
 def set_middles(grower: Grower, parent: Parent, splits: Splits, place: int) -> None:
     """Note where a constrained split parts the bounds of its children."""

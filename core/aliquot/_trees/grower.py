@@ -7,7 +7,6 @@ from aliquot._jit.pointers import address_of, clear
 from aliquot._jit.tasks import call
 from aliquot._trees.constraints import inherit_bounds
 from aliquot._trees.draws import random_bits
-from aliquot._trees.exchange import add_up
 from aliquot._trees.jobs import add_up_nodes, run_blocks
 from aliquot._trees.node_queue import pop_node, push_node
 from aliquot._trees.params import MIN_GAIN
@@ -15,7 +14,7 @@ from aliquot._trees.places import count_rows
 from aliquot._trees.state import MAX_FINALISTS, NO_NODE, NO_SLOT, Grower
 from aliquot._trees.tree import NO_CHILD, Status
 
-_SMALL_ROOT_ROWS = 32_768
+_SMALL_TABLE_ROWS = 32_768
 
 
 def grow_tree(grower: Grower, tree: int, thread: int) -> None:
@@ -76,9 +75,7 @@ def search_splits(grower: Grower, task: int, thread: int) -> None:
     for slot in range(grower.n_slots):
         grower.free_slots[slot] = grower.n_slots - 1 - slot
     _add_node(grower, np.int32(NO_NODE))
-    grower.row_counts[0] = count_rows(grower, 0, 0, grower.n_blocks)
-    add_up(grower.matrix.shard, grower.row_counts, 1, False)
-    outcome.n_searched_rows = grower.open_nodes[0].n_rows = grower.row_counts[0]
+    grower.open_nodes[0].n_rows = count_rows(grower, 0, 0, grower.n_blocks)
     grower.open_nodes[0].slot = _take_slot(grower)
     grower.listed_nodes[0] = 0
     _search_new_nodes(grower, np.int64(0), np.int64(1))
@@ -174,17 +171,17 @@ def _plan_histograms(grower: Grower) -> int:
     If the parent has kept its histogram, the larger child takes that over, less its sibling's.
     """
     open_nodes = grower.open_nodes
-    for place in range(grower.batch_size):
-        left = grower.nodes[grower.batch[place]].left
-        grower.row_counts[place] = count_rows(grower, left, 0, grower.n_blocks)
-    add_up(grower.matrix.shard, grower.row_counts, grower.batch_size, False)
     count = 0
     for place in range(grower.batch_size):
         parent = grower.batch[place]
         left = grower.nodes[parent].left
-        open_nodes[left].n_rows = grower.row_counts[place]
+        open_nodes[left].n_rows = count_rows(grower, left, 0, grower.n_blocks)
         open_nodes[left + 1].n_rows = open_nodes[parent].n_rows - open_nodes[left].n_rows
         is_left_larger = open_nodes[left].n_rows > open_nodes[left + 1].n_rows
+        if (
+            grower.matrix.shard.n_workers > 1
+        ):  # they must agree, and counting would take an allreduce
+            is_left_larger = open_nodes[parent].is_left_heavier
         smaller = left + is_left_larger
         larger = left + 1 - is_left_larger
         open_nodes[smaller].slot = _take_slot(grower)
@@ -239,7 +236,8 @@ def _search_whole_root(grower: Grower) -> None:
     """
     params = grower.params
     root = grower.open_nodes[0]
-    if root.n_rows > _SMALL_ROOT_ROWS or min(params.colsample_bylevel, params.colsample_bynode) < 1:
+    is_small = grower.matrix.shard.n_all_rows <= _SMALL_TABLE_ROWS
+    if not is_small or min(params.colsample_bylevel, params.colsample_bynode) < 1:
         return
     finalists = grower.finalists + root.slot * MAX_FINALISTS
     root.n_finalists = 0

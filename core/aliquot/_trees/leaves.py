@@ -121,7 +121,9 @@ def _sum_nodes(grower: Grower) -> None:
         more = _sums_of(grower, segment, 0)
         for at in range(size):
             grower.leaf_sums[at] += more[at]
-    add_up(grower.matrix.shard, grower.leaf_sums, 2 * size, True)
+    grower.leaf_sums[size] = grower.open_nodes[0].n_rows  # which saves an allreduce of its own
+    add_up(grower.matrix.shard, grower.leaf_sums, 2 * size + 1, True)
+    grower.forest.outcomes[grower.tree].n_searched_rows = int(grower.leaf_sums[size].real)
     for number in range(grower.n_nodes - 1, -1, -1):
         node = grower.nodes[number]
         cover = 0.0

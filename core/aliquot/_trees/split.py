@@ -20,6 +20,7 @@ from aliquot._trees.gain import (
     Splits,
     first_place,
     improves,
+    is_side_heavier,
     parent_of,
     score_splits,
     set_middles,
@@ -42,7 +43,8 @@ def find_split(grower: Any, number: int, thread: int) -> None:
     """Set a node's best split among the columns that need no fine search, and its finalists."""
     parent = parent_of(grower, number, thread)
     open_node = grower.open_nodes[number]
-    if open_node.n_rows < 2 or weigh_parent(grower, parent) < 2 * least_cover(grower):
+    has_one_row = open_node.n_rows < 2 and grower.matrix.shard.n_workers == 1
+    if has_one_row or weigh_parent(grower, parent) < 2 * least_cover(grower):
         return
 
     finalists = grower.finalists + open_node.slot * MAX_FINALISTS
@@ -151,6 +153,8 @@ def _search_numbers(
             node.last_right = _LAST_CODE
             node.default_left = case > 0
             node.is_categorical = node.is_scattered = False
+            is_heavier = is_side_heavier(parent, splits, place)
+            grower.open_nodes[number].is_left_heavier = is_heavier != (case == 2)
             if direction:
                 set_middles(grower, parent, splits, place)
     return best_gain

@@ -59,7 +59,7 @@ class Gradients(Struct):
     spares_small_leaves: bool
     """Whether even a leaf that barely outweighs its penalties must keep hundreds of rows."""
     searches_whole_root: bool
-    """Whether a small root is searched at all the bins of all its dense columns."""
+    """Whether a small table's root is searched at all the bins of all its dense columns."""
     has_zeros: bool
     """Whether many rows have no gradient and no hessian, and are worth leaving out."""
     quantiles: Float32s
@@ -106,11 +106,13 @@ class OpenNode(Struct):
     """Where its jobs have left their sums."""
     depth: Int32
     n_rows: Int32
-    """It counts the rows of all the workers."""
+    """It counts this worker's rows."""
     slot: Int32
     derived_sibling: Int32
     """The node whose histogram is the parent's less this one's, or `NO_NODE`."""
     n_finalists: Int32
+    is_left_heavier: bool
+    """Whether the left child of its best split has the greater sum of hessians."""
     is_partitioned: bool
     """Whether its rows are listed among its children."""
 
@@ -221,7 +223,7 @@ class Grower(Struct):
     """The permutations that partition eight rows at once."""
     leaf_of_row: Int32s
     leaf_sums: Complexes
-    """`[segment, output, node]`, for `n_nodes`."""
+    """`[segment, output, node]` for `n_nodes`, and room for one more."""
     leaf_copies: Complexes
     """`[thread, node, LEAF_COPIES]`"""
     residuals: Int64s
@@ -236,7 +238,7 @@ class Grower(Struct):
     batch_size: int
     max_batch_size: int
     row_counts: Int64s
-    """Room for a number for each node of the batch, or each that is listed."""
+    """Room for a number for each node that is listed."""
     listed_nodes: Int32s
     """The nodes that jobs are planned for."""
     jobs: Job
