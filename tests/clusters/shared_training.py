@@ -128,3 +128,17 @@ def fail(tracker, rank, how):
     x, y = table()
     with xgb.collective.CommunicatorContext(**tracker, dmlc_task_id=str(rank)):
         aliquot_xgboost.train({}, x, y, 5, callbacks=[Calling(call)])
+
+
+def ray_train_loop():
+    import ray.train
+    from ray.train.xgboost import RayTrainReportCallback
+
+    rank = ray.train.get_context().get_world_rank()
+    x, y = table()
+    rows = slice(rank * N // 2, (rank + 1) * N // 2)
+    matrix = xgb.DMatrix(x.iloc[rows], y[rows], enable_categorical=True)
+    options = {"evals": [(matrix, "train")], "callbacks": [RayTrainReportCallback(frequency=1)]}
+    with aliquot_xgboost.enable():
+        model = xgb.train(FIXED_INTERCEPT, matrix, ROUNDS, **options)
+    assert aliquot_xgboost.report(model).grower == "aliquot"

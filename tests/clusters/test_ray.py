@@ -170,3 +170,24 @@ def test_files_and_fragments_are_sketched_apart_and_merged(format, tmp_path, mon
     assert ranks == pytest.approx([0.1, 0.5, 0.9], abs=ours.rank_error + 1e-4)
     assert (ours.n_rows, ours.maximum[0]) == (len(values), values.max())
     assert ours.to_bytes() == again.to_bytes()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_ray_train_grows_the_model_of_one_process_and_saves_it_every_round(ray, tmp_path):
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.xgboost import RayTrainReportCallback, XGBoostTrainer
+
+    import aliquot_xgboost
+    import shared_training
+
+    x, y = shared_training.table()
+    alone = aliquot_xgboost.train(shared_training.FIXED_INTERCEPT, x, y, shared_training.ROUNDS)
+    result = XGBoostTrainer(
+        shared_training.ray_train_loop,
+        scaling_config=ScalingConfig(num_workers=2),
+        run_config=RunConfig(storage_path=str(tmp_path)),
+    ).fit()
+    saved = RayTrainReportCallback.get_model(result.checkpoint)
+    assert saved.get_dump() == alone.get_dump()
+    errors = alone.inplace_predict(x) - y
+    assert result.metrics["train-rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)

@@ -33,11 +33,10 @@ class Kernel:
         from llvmlite import binding as llvm
 
         symbol, _, object_code = code.partition(b"\0")
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address(symbol.decode())
+        engine = _engine()
+        engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        engine.finalize_object()
+        self.address: int = engine.get_function_address(symbol.decode())
         self._function = _PROTOTYPE(self.address)
 
     def __call__(self, argument: Struct, task: int = 0, thread: int = 0) -> None:
@@ -83,9 +82,20 @@ def _compile(name: str, takes: type[Struct]) -> bytes:
     module, _, function_name = name.rpartition(".")
     function = getattr(importlib.import_module(f"aliquot.{module}"), function_name)
     signature = StructPointer(takes), numba.int64, numba.int64
+    # One linker has all the kernels, and closures of one function would share a symbol.
+    function.__qualname__ = function_name
     compiled: Any = numba.njit(signature, **NATIVE_OPTIONS)(function).overloads[signature]
     _, _, (object_code, _) = compiled.library.serialize_using_object_code()
     return b"\0".join([compiled.fndesc.mangled_name.encode(), object_code])
+
+
+@functools.cache
+def _engine() -> Any:
+    """Return LLVM's linker. Making one takes six times as long as loading a kernel into it."""
+    from llvmlite import binding as llvm
+
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
 @functools.cache

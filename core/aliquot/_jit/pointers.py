@@ -111,6 +111,12 @@ def address_of(context: Any, builder: Any, signature: Any, pointer: Any) -> Any:
     return builder.ptrtoint(pointer, _WORD)
 
 
+@instruction(lambda number: types.int64)
+def int64(context: Any, builder: Any, signature: Any, number: Any) -> Any:
+    """Return an integer as a plain int64. A routine is compiled anew for each literal and width."""
+    return context.cast(builder, number, signature.args[0], types.int64)
+
+
 @instruction(lambda pointer: pointer.dtype)
 def zero_of(context: Any, builder: Any, signature: Any, pointer: Any) -> Any:
     """Return 0 in the type that a pointer points to."""

@@ -5,6 +5,7 @@ the Python half. The kernels' modules import Numba, so they are named by text, a
 only when their machine code is not in the cache.
 """
 
+from aliquot._jit.cache import cached
 from aliquot._jit.native import preload_kernels
 from aliquot._trees.boosting import ENOUGH_ROWS, Boosting, RowSampling
 from aliquot._trees.cuts import MAX_BINS, Cuts, find_cuts
@@ -48,6 +49,7 @@ __all__ = [
     "Tree",
     "TreeParams",
     "Values",
+    "cached",
     "densify",
     "find_cuts",
     "metric_named",

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aliquot._jit.decorators import helper
-from aliquot._jit.pointers import clear, pointer_to, zero_of
+from aliquot._jit.pointers import clear, int64, pointer_to, zero_of
 from aliquot._trees.constraints import direction_of
 from aliquot._trees.gain import (
     NO_MISSING,
@@ -83,7 +83,7 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
             _list_sorted_sides(histogram + start, order, n_categories, n_splits // 2, sides)
             for place in range(n_splits // 2, n_splits if direction else 0):
                 sides[place] = histogram[0] - sides[place]  # a constraint needs only right sides
-    splits = Splits(all_sides, n_splits, n_splits, np.int64(NO_MISSING), -direction)
+    splits = Splits(all_sides, n_splits, n_splits, int64(NO_MISSING), -direction)
     gain = score_splits(grower, parent, splits)
     if not improves(node, gain, column):
         return

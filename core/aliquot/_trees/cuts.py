@@ -107,6 +107,6 @@ def find_cuts(
             is_inside = (boundaries > minimum[column]) & (boundaries <= maximum[column])
             n_bins[column] = is_inside.sum() + 1
             inner[starts[column] :][: n_bins[column] - 1] = boundaries[is_inside]
-        last = maximum + (np.abs(maximum) + np.float32(1e-5))  # this is XGBoost's
+        last: Any = maximum + (np.abs(maximum) + np.float32(1e-5))  # this is XGBoost's
     last[~np.isfinite(last)] = np.inf
     return Cuts(inner, starts, last, n_bins, is_categorical, survey.n_missing, minimum, maximum)

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import address_of
+from aliquot._jit.pointers import address_of, int64
 from aliquot._jit.tasks import call_c, run_task_range
 from aliquot._jit.team import Team
 from aliquot._trees.shard import Shard
@@ -20,7 +18,7 @@ def add_up(shard: Shard, values: Any, n_words: int, is_float: bool) -> None:
     """
     if shard.n_workers > 1 and not shard.has_failed:
         code = shard.float64_code if is_float else shard.int64_code
-        arguments = address_of(values), np.int64(n_words), code, shard.sum_code
+        arguments = address_of(values), int64(n_words), code, shard.sum_code
         shard.has_failed = call_c(shard.allreduce, arguments) != 0
 
 

@@ -49,7 +49,8 @@ class Splits(NamedTuple):
     """Some ways to split a node. Each is given by the sum of the pairs on one of its sides."""
 
     sides: Any
-    count: int
+    size: int
+    """The number of splits."""
     stride: int
     """The distance in `sides` from one output to the next."""
     all_present: int
@@ -125,14 +126,14 @@ def _fixed_point_gains(unused: Any, splits: Splits, parent: Parent, grower: Grow
     weight = parent.bounds.weight
     cost = splat(params.reg_lambda * weight * weight)
     best = splat(np.float32(0))
-    for at in range(0, splits.count, LANES):
+    for at in range(0, splits.size, LANES):
         grad, hess, other_grad, other_hess = load_sides(total, splits.sides, at, missing)
         hess *= hess_unit
         other_hess *= hess_unit
         score = _plain_scores(params, weight, grad * grad_unit, hess)
         score += _plain_scores(params, weight, other_grad * grad_unit, other_hess)
         is_heavy = min_hess <= minimum(hess, other_hess)
-        best = maximum(best, _store_gains(score - cost, is_heavy, at, splits.count, parent.gains))
+        best = maximum(best, _store_gains(score - cost, is_heavy, at, splits.size, parent.gains))
     return greatest(best)
 
 
@@ -151,7 +152,7 @@ def _limited_gains(splits: Splits, parent: Parent, grower: Grower) -> Any:
     hess_unit = splat(grower.hess_unit)
     min_cover = splat(max(np.float32(least_cover(grower)), _SMALLEST))
     best = zero = splat(np.float32(0))
-    for at in range(0, splits.count, LANES):
+    for at in range(0, splits.size, LANES):
         gain = cover = other_cover = zero
         for output in range(grower.n_outputs):
             bounds = parent.bounds[output]
@@ -178,7 +179,7 @@ def _limited_gains(splits: Splits, parent: Parent, grower: Grower) -> Any:
             cover += hess
             other_cover += other_hess
         is_heavy = min_cover <= minimum(cover, other_cover)
-        best = maximum(best, _store_gains(gain, is_heavy, at, splits.count, parent.gains))
+        best = maximum(best, _store_gains(gain, is_heavy, at, splits.size, parent.gains))
     return greatest(best)
 
 
@@ -206,7 +207,7 @@ def _floating_point_gains(unused: Any, splits: Splits, parent: Parent, grower: G
     """Beside a huge row's score, float32 would round the gains of the others away."""
     params = grower.params
     best = np.float32(0)
-    for at in range(splits.count):
+    for at in range(splits.size):
         gain = cover = other_cover = 0.0
         for output in range(grower.n_outputs):
             total = parent.totals[output * grower.layout.size]
@@ -219,7 +220,7 @@ def _floating_point_gains(unused: Any, splits: Splits, parent: Parent, grower: G
             gain += leaf_score(params, other, rest.real, rest.imag)
             cover += side.imag
             other_cover += rest.imag
-        is_allowed = min(cover, other_cover) >= max(least_cover(grower), _SMALLEST)
+        is_allowed = min(cover, other_cover) >= max(least_cover(grower), float(_SMALLEST))
         parent.gains[at] = min(gain, _LARGEST) if is_allowed and gain > 0 else 0.0
         best = max(best, parent.gains[at])
     return best

@@ -3,7 +3,7 @@
 import numpy as np
 
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import address_of, clear
+from aliquot._jit.pointers import address_of, clear, int64
 from aliquot._jit.tasks import call
 from aliquot._trees.constraints import inherit_bounds
 from aliquot._trees.draws import random_bits
@@ -74,11 +74,11 @@ def search_splits(grower: Grower, task: int, thread: int) -> None:
     grower.n_free_slots = grower.n_slots
     for slot in range(grower.n_slots):
         grower.free_slots[slot] = grower.n_slots - 1 - slot
-    _add_node(grower, np.int32(NO_NODE))
+    _add_node(grower, int64(NO_NODE))
     grower.open_nodes[0].n_rows = count_rows(grower, 0, 0, grower.n_blocks)
     grower.open_nodes[0].slot = _take_slot(grower)
     grower.listed_nodes[0] = 0
-    _search_new_nodes(grower, np.int64(0), np.int64(1))
+    _search_new_nodes(grower, int64(0), int64(1))
 
     while grower.queue_size and not _has_all_leaves(grower):
         first_child = grower.n_nodes
@@ -107,7 +107,7 @@ def _split_batch(grower: Grower) -> bool:
     while grower.queue_size and grower.batch_size < most and not _has_all_leaves(grower):
         if grower.n_nodes + 2 > grower.forest.capacity:
             return False
-        number = pop_node(grower)
+        number = int64(pop_node(grower))
         grower.nodes[number].left = grower.n_nodes
         _add_node(grower, number)
         _add_node(grower, number)
@@ -201,7 +201,7 @@ def _plan_histograms(grower: Grower) -> int:
 def _search_new_nodes(grower: Grower, first: int, n_listed: int) -> None:
     """Find the best split of each node from `first` on, and queue those that are worth making."""
     add_up_nodes(grower, n_listed, grower.steps.build_histogram)
-    n_listed = np.int64(0)
+    n_listed = int64(0)
     for number in range(first, grower.n_nodes):
         if grower.open_nodes[number].n_finalists:
             grower.listed_nodes[n_listed] = number
@@ -248,7 +248,7 @@ def _search_whole_root(grower: Grower) -> None:
         root.n_finalists += grower.layout.fields[column].is_coarse and is_dense
         is_last = place == grower.n_tree_columns - 1
         if root.n_finalists == MAX_FINALISTS or (root.n_finalists and is_last):
-            add_up_nodes(grower, np.int64(1), grower.steps.build_fine)
+            add_up_nodes(grower, int64(1), grower.steps.build_fine)
             root.n_finalists = 0
 
 

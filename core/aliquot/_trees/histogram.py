@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import address_of, atomic_add, clear, pointer_like, pointer_to, zero_of
+from aliquot._jit.pointers import (
+    address_of,
+    atomic_add,
+    clear,
+    int64,
+    pointer_like,
+    pointer_to,
+    zero_of,
+)
 from aliquot._jit.tasks import call
 from aliquot._trees.lists import complete_lists
 from aliquot._trees.places import histogram_of, pairs_of, partial_sums, run_of, sums_of_job
@@ -44,7 +52,7 @@ def hand_in(grower: Any, job: Job, sums: Any, size: int, next_step: int, thread:
         _add_entries(pointer_like(sums, open_node.sums_address), sums, size)
     else:
         open_node.sums_address = address_of(sums)
-        call(next_step, address_of(grower), np.int64(job.node), thread)
+        call(next_step, address_of(grower), int64(job.node), thread)
 
 
 @helper
@@ -70,7 +78,7 @@ def complete_histogram(grower: Any, number: int, thread: int) -> None:
         parents = histogram_of(grower, sibling)
         for entry in range(grower.histogram_size):
             parents[entry] -= histogram[entry]
-        call(grower.steps.find_split, address_of(grower), np.int64(sibling), thread)
+        call(grower.steps.find_split, address_of(grower), int64(sibling), thread)
     call(grower.steps.find_split, address_of(grower), number, thread)
 
 

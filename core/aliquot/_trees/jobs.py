@@ -3,7 +3,7 @@
 import numpy as np
 
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import address_of, clear, pointer_to
+from aliquot._jit.pointers import address_of, clear, int64, pointer_to
 from aliquot._jit.tasks import call, run_task_range, run_tasks
 from aliquot._trees.exchange import add_up, release
 from aliquot._trees.places import count_rows
@@ -47,7 +47,7 @@ def add_up_nodes(grower: Grower, n_listed: int, build: int) -> None:
 
 def search_staged(grower: Grower, place: int, thread: int) -> None:
     """Take the step that a listed node's staged sums have waited for."""
-    call(grower.staged_step, address_of(grower), np.int64(grower.listed_nodes[place]), thread)
+    call(grower.staged_step, address_of(grower), int64(grower.listed_nodes[place]), thread)
 
 
 @helper

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from aliquot._jit.decorators import helper
+from aliquot._jit.pointers import int64
 from aliquot._trees.state import Bounds, Grower, Job, Range
 
 
@@ -46,7 +45,7 @@ def run_of(grower: Grower, job: Job, block: int, n_before: int) -> tuple[int, in
 
     `n_before` counts the node's rows in earlier blocks. The third result adds this block's.
     """
-    n_rows = np.int64(job.n_rows)
+    n_rows: int = int64(job.n_rows)
     listed = range_of(grower, job.node, block)
     length = listed.stop - listed.start
     first = max(n_rows * job.part // job.n_parts - n_before, 0)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import address_of, clear, like, local_array, pointer_to
+from aliquot._jit.pointers import address_of, clear, int64, like, local_array, pointer_to
 from aliquot._jit.vectors import LANES, load, lowest_bit, splat
 from aliquot._trees.boosting import ScoredRows
 from aliquot._trees.exchange import run_in_pages
@@ -20,7 +20,7 @@ _MAX_SWEPT_NODE = 255  # a row's node must fit a byte
 @helper
 def goes_right(code_set: Any, code: Any) -> Any:
     """Return 1 if a code is in a node's set, and else 0."""
-    return code_set[np.int64(code) >> 6] >> (np.int64(code) & 63) & 1
+    return code_set[int64(code) >> 6] >> (int64(code) & 63) & 1
 
 
 @helper
@@ -144,7 +144,7 @@ def _walk(
                 code = stored_code(matrix, column, start + i)
             else:
                 at = matrix.codes + column.offset + ((start + i) << column.is_wide)
-                code = np.int64(at[0] | at[1] * column.is_wide << 8)
+                code = int64(at[0] | at[1] * column.is_wide << 8)
             child = node.left + goes_right(code_sets + node.code_set * set_words, code)
             leaves[i] = child
             walking[n_remaining] = i

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper
-from aliquot._jit.pointers import address_of
+from aliquot._jit.pointers import address_of, int64
 from aliquot._jit.tasks import run_tasks
 from aliquot._jit.vectors import view_scalar
 from aliquot._trees.jobs import run_blocks
@@ -59,7 +59,7 @@ def deal_residuals(grower: Grower, block: int, thread: int) -> None:
 def find_quantile(grower: Grower, number: int, thread: int) -> None:
     """Set the value of one leaf, if it has rows."""
     start = range_of(grower, number, 0).start
-    count = np.int64(range_of(grower, number, grower.n_blocks - 1).stop - start)
+    count = int64(range_of(grower, number, grower.n_blocks - 1).stop - start)
     if count == 0:
         return
     keys = radix_sort(grower.residuals + start, grower.residuals + (grower.stride + start), count)

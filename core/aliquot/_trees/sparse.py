@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import pointer_to
+from aliquot._jit.pointers import int64, pointer_to
 from aliquot._trees.matrix import BinnedMatrix, Column
 from aliquot._trees.places import first_row_of, segments_of
 from aliquot._trees.state import Grower
@@ -16,12 +16,13 @@ _SEARCH_COST = 32  # finding one row's code takes about as long as copying so ma
 @helper
 def first_stored(matrix: BinnedMatrix, column: Column, row: int) -> int:
     """Return where the first of a column's values is stored whose row is not below `row`."""
-    first = column.offset
-    length = np.int64(column.n_stored)
+    first: int = column.offset
+    length = int64(column.n_stored)
     while length > 1:
         first += length // 2 * (matrix.stored_rows[first + length // 2 - 1] < row)
         length -= length // 2
-    return first + (length > 0 and matrix.stored_rows[first] < row)
+    is_below: bool = length > 0 and matrix.stored_rows[first] < row
+    return first + is_below
 
 
 @helper

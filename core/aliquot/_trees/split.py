@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper
-from aliquot._jit.pointers import address_of, local_array, pointer_like
+from aliquot._jit.pointers import address_of, int64, local_array, pointer_like
 from aliquot._jit.tasks import call
 from aliquot._jit.vectors import LANES
 from aliquot._trees.constraints import direction_of
@@ -84,9 +84,7 @@ def _score_flags(grower: Grower, parent: Parent, thread: int) -> Any:
     gains = grower.flag_gains + thread * (layout.n_flag_entries + LANES)
     if layout.n_flag_entries:
         sides = parent.totals + layout.first_listed_entry
-        splits = Splits(
-            sides, layout.n_flag_entries, layout.size, np.int64(NO_MISSING), np.int64(0)
-        )
+        splits = Splits(sides, layout.n_flag_entries, layout.size, int64(NO_MISSING), int64(0))
         score_splits(grower, Parent(parent.totals, parent.bounds, parent.is_plain, gains), splits)
     return gains
 
@@ -134,18 +132,16 @@ def _search_numbers(
     best_gain = np.float32(0)
     for case in range(2 + (direction != 0) if has_missing else 1):
         if case == 0:
-            splits = Splits(sums, count - 1 + has_missing, stride, np.int64(NO_MISSING), direction)
+            splits = Splits(sums, count - 1 + has_missing, stride, int64(NO_MISSING), direction)
         elif case == 1:
             splits = Splits(sums, count - 1, stride, count - 1, direction)
         else:
-            splits = Splits(
-                sums + (count - 1), np.int64(1), stride, np.int64(NO_MISSING), -direction
-            )
+            splits = Splits(sums + (count - 1), int64(1), stride, int64(NO_MISSING), -direction)
         gain = score_splits(grower, parent, splits)
         best_gain = max(best_gain, gain)
         if is_fine and improves(node, gain, column):
             place = first_place(parent.gains, gain)
-            while case == 1 and place < splits.count - 1 and parent.gains[place + 1] == gain:
+            while case == 1 and place < splits.size - 1 and parent.gains[place + 1] == gain:
                 place += 1
             node.gain = gain
             node.column = column

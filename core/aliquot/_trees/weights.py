@@ -19,7 +19,7 @@ def leaf_weight(params: TreeParams, grad: float, hess: float) -> float:
 @helper
 def bounded_weight(params: TreeParams, bounds: Bounds, grad: float, hess: float) -> float:
     """Return the best value that monotone constraints allow."""
-    return min(max(leaf_weight(params, grad, hess), bounds.lower), bounds.upper)  # type: ignore[no-any-return]
+    return min(max(leaf_weight(params, grad, hess), bounds.lower), bounds.upper)
 
 
 @helper

@@ -21,10 +21,11 @@ def open_source(
     A caller that narrows it later can list as `needs` all that it will read: names, or lists of
     them. If there is nothing else among these, such as a position, plugins are told the names.
     """
-    hooks, wanted = (registry or Registry.default())._hooks, _names_in(needs or [columns])
+    wanted = _names_in(needs or [columns])
 
     def open_one(part: Any) -> Source | None:
         if not isinstance(part, Source):
+            hooks = (registry or Registry.default())._hooks
             part = hooks.call.aliquot_open_source(data=part, columns=wanted)
         if not isinstance(part, Source | None):
             kind = f"{type(part).__module__}.{type(part).__qualname__}"

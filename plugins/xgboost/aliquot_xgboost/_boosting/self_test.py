@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import xgboost as xgb
 
-from aliquot._jit.cache import cached
+from aliquot._trees import cached
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.params import GROWN_PARAMS

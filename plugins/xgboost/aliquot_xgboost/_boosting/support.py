@@ -1,6 +1,6 @@
 """The reasons for which XGBoost grows the trees. Each goes on from "because".
 
-`_routing/fit.py` also leaves it any input that it may refuse, so that the error is its own.
+Input that XGBoost may refuse is left to it too, so that the error is its own.
 """
 
 from typing import Any

@@ -70,6 +70,8 @@ def train(
             `rate` or a `sampler`, every round uses all the rows.
         evals: `(data, name)` pairs. `data` is a `DMatrix`, prepared, a pair `(features, label)`,
             or a source with the columns named here as `label`, `weight`, `qid` and `base_margin`.
+        memory_limit: Bins that would take over half of it are paged from the temporary directory.
+        external_memory: Page them whatever their size.
         obj: It must take its labels from the matrix that it is given, which may have no features.
     """
     options = {

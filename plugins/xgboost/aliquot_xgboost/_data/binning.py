@@ -34,7 +34,7 @@ from aliquot_xgboost._data.cuts import fixed_cuts, sketch_boundaries
 from aliquot_xgboost._data.features import Features, check_finite, choose_features
 from aliquot_xgboost._data.iterator import build_matrix
 from aliquot_xgboost._data.repeat_check import RepeatChecked
-from aliquot_xgboost._data.rows import TakenRows
+from aliquot_xgboost._data.rows import ArrayRows, TakenRows
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.table import SPARSE_DENSITY, Table
 from aliquot_xgboost._data.targets import Targets, column_names, names_columns, on_host
@@ -63,7 +63,7 @@ class Inputs:
 
     @property
     def is_in_memory(self) -> bool:
-        return isinstance(self.data, np.ndarray) or hasattr(self.data, "iloc")
+        return isinstance(self.data, np.ndarray | ArrayRows) or hasattr(self.data, "iloc")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -37,6 +37,14 @@ _WATCHED = "label", "weight", "group_ptr", "feature_weights"
 _BOUNDS = "label_lower_bound", "label_upper_bound"
 
 
+class _Shape(NamedTuple):
+    """What a worker with no rows must learn from the others."""
+
+    kinds: Any
+    n_targets: int
+    has_bounds: bool
+
+
 @dataclass(eq=False)
 class _Kept:
     """What has been worked out for one matrix. Each part knows what it depends on."""
@@ -63,17 +71,15 @@ class MatrixTable:
         # Workers must all take the same steps, so none may skip one that it remembers.
         self._kept = _kept.setdefault(matrix, _Kept()) if self._workers.size == 1 else _Kept()
         own = Targets.of_matrix(matrix)
-        shape = matrix.feature_types, own.label.shape[1], own.bounds is not None
-        self._kinds, self._n_targets, self._has_bounds = (
-            self._workers.first(shape if matrix.num_row() else None) or shape
-        )
-        watched = _WATCHED + _BOUNDS * self._has_bounds
+        shape = _Shape(matrix.feature_types, own.label.shape[1], own.bounds is not None)
+        self._shape: _Shape = self._workers.first(shape if matrix.num_row() else None) or shape
+        watched = _WATCHED + _BOUNDS if self._shape.has_bounds else _WATCHED
         self._watches = [_host.InfoWatch(matrix, name) for name in watched]
         self.targets = own if matrix.num_row() else self._no_targets()
 
     @cached_property
     def placeholder(self) -> xgb.DMatrix:
-        return _host.one_row_like(self._matrix, self._n_targets)
+        return _host.one_row_like(self._matrix, self._shape.n_targets)
 
     @property
     def loop_matrix(self) -> xgb.DMatrix:
@@ -90,7 +96,7 @@ class MatrixTable:
 
     @cached_property
     def cuts(self) -> Cuts:
-        key = self._max_bin, self._kinds, _checksum(self.targets.weight)
+        key = self._max_bin, self._shape.kinds, _checksum(self.targets.weight)
         kept = self._kept
         with kept.lock:
             if kept.cuts is None or kept.cuts_key != key:
@@ -135,8 +141,8 @@ class MatrixTable:
 
     def _no_targets(self) -> Targets:
         """Return the targets of no rows, in the shape that the other workers have."""
-        bounds = np.empty((0, 2), np.float32) if self._has_bounds else None
-        return Targets(np.empty((0, self._n_targets), np.float32), bounds=bounds)
+        bounds = np.empty((0, 2), np.float32) if self._shape.has_bounds else None
+        return Targets(np.empty((0, self._shape.n_targets), np.float32), bounds=bounds)
 
     def _find_cuts(self) -> Cuts:
         """A `QuantileDMatrix` keeps the cuts that it has."""
@@ -146,7 +152,7 @@ class MatrixTable:
         survey = (survey_sparse if is_sparse else survey_dense)(
             self._batches(width, is_sparse), self.shard, width, self._max_bin, self.targets.weight
         )
-        is_categorical = np.array(self._kinds or [""] * width) == "c"
+        is_categorical = np.array(self._shape.kinds or [""] * width) == "c"
         if not _host.is_binned(matrix):
             return find_cuts(survey, is_categorical, self._max_bin, {})
         own = _host.inner_cuts(matrix), _host.last_cuts(matrix)

@@ -82,7 +82,8 @@ class Features:
     def read(self, source: Source, memory_limit: int | str | None) -> Iterator[Batch]:
         """Yield batches with no fewer rows than categories, since each goes through them all."""
         least = max(map(len, self.categories.values()), default=0)
-        held, rows = list[pa.Table](), 0
+        held: list[pa.Table] = []
+        rows = 0
         for batch in chain(source.read(memory_limit), [None]):
             if least < _MANY_CATEGORIES:
                 yield from [] if batch is None else [batch]
@@ -99,7 +100,7 @@ class Features:
 
     def convert(self, batch: Batch) -> Any:
         """Return a batch with NaN for all that is missing. An array is not copied for nothing."""
-        if isinstance(batch, pa.RecordBatch):
+        if _is_table(batch):
             names = self.names or batch.schema.names
             return self.assemble(list(map(self._floats, names, batch.columns)))
         if self.categories:
@@ -118,7 +119,7 @@ class Features:
 
     def values(self, batch: Batch) -> Iterator[Values]:
         """Yield a batch as dense parts on the host, with categories as their codes."""
-        if isinstance(batch, pa.RecordBatch):
+        if _is_table(batch):
             yield list(map(self._floats, self.names or batch.schema.names, batch.columns))
             return
         batch = self.convert(batch)
@@ -153,6 +154,11 @@ class Features:
         if not self.is_checked:
             check_finite(name, values)
         return values
+
+
+def _is_table(batch: Batch) -> bool:
+    """Asking pyarrow would import it, which a job on an array can do without."""
+    return hasattr(batch, "schema")
 
 
 def check_finite(name: str, values: Any) -> None:

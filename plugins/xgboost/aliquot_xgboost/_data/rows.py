@@ -1,14 +1,32 @@
-"""Some of a source's rows."""
+"""The plugin's own sources: an array's rows, and some of another source's."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aliquot.sources import Batch, Source
 from aliquot_xgboost._lazy import pa, sparse
+
+
+class ArrayRows(Source):
+    """An array of floats. Asking the plugins to open it would import them all, and pyarrow."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+        self.names = tuple(f"f{column}" for column in range(array.shape[1]))
+        self.n_rows = len(array)
+
+    @property
+    def row_bytes(self) -> float:
+        return self._array.itemsize * len(self.names)
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        for start in range(0, len(self._array), rows):
+            yield self._array[start : start + rows]
 
 
 class TakenRows(Source):

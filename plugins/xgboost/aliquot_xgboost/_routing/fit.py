@@ -23,6 +23,7 @@ from aliquot_xgboost._boosting.trainer import Plan
 from aliquot_xgboost._boosting.training import Training
 from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
 from aliquot_xgboost._data.prepared import read_for_evaluation
+from aliquot_xgboost._data.rows import ArrayRows
 from aliquot_xgboost._data.targets import on_host
 from aliquot_xgboost._routing.notes import Notes
 
@@ -46,7 +47,7 @@ class _Declined(Exception):
 
 
 class _NeedsMatrix(Exception):
-    """The data is in a form that only XGBoost can read."""
+    """The data is in a form that only XGBoost can read, or judge."""
 
 
 def routed_fit(
@@ -114,7 +115,8 @@ def _training_in_place(
 
     options = ReadOptions(one_row.missing, False, None, settings.threads, "cpu", None)
     table = replace(Binning.of(inputs, options, settings.max_bin, one_row), one_row=one_row)
-    _decline_for("the label is text" if table.targets.classes else None)
+    if table.targets.classes:
+        raise _NeedsMatrix
     evals = []
     for number, given in enumerate(_eval_sets(data)):
         name = f"validation_{number}"
@@ -159,8 +161,8 @@ def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> _Rows:
     is_known = type(x) is np.ndarray or _is_table(x) or is_plain_csr
     if not is_known or len(x.shape) != 2:
         raise _NeedsMatrix
-    _decline_for("the data is empty" if 0 in x.shape else None)
-    _decline_for("there are no labels" if given["y"] is None else None)
+    if 0 in x.shape or given["y"] is None:
+        raise _NeedsMatrix
     try:  # these are XGBoost's and NumPy's own conversions, which refuse what `fit` would
         x, qid = _host.without_qid(x, given["qid"]) if ranks else (x, None)
         options = {"missing": data["missing"], "enable_categorical": data["enable_categorical"]}
@@ -174,6 +176,7 @@ def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> _Rows:
         is_sorted = targets["qid"] is None or (targets["qid"][:-1] <= targets["qid"][1:]).all()
     except (TypeError, ValueError) as error:
         raise _Declined(support.refusal(error)) from error
-    _decline_for("it has both group and qid" if sizes is not None and qid is not None else None)
-    _decline_for(None if is_sorted else "qid is not sorted")
-    return _Rows(Inputs(x, targets), one_row)
+    if (sizes is not None and qid is not None) or not is_sorted:
+        raise _NeedsMatrix
+    is_plain = type(x) is np.ndarray and x.dtype in (np.float32, np.float64)
+    return _Rows(Inputs(ArrayRows(x) if is_plain else x, targets), one_row)
