@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pandas as pd
+import pytest
 import xgboost as xgb
 from scipy import sparse
 
@@ -87,10 +88,10 @@ def on_binned_matrix(rows, run):
     matrix = xgb.QuantileDMatrix(x.iloc[rows, :3], y[rows] > 0)
     evals = [(xgb.QuantileDMatrix(x.iloc[rows, :3], y[rows] > 1, ref=matrix), "v")]
     params = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"], "max_depth": 3}
-    read = Calling(lambda model, epoch: xgb.collective.get_rank() or model.get_dump())
+    reads = [] if xgb.collective.get_rank() else [Calling(lambda model, epoch: model.get_dump())]
     log = {}
     model = run(
-        params, matrix, ROUNDS, evals=evals, evals_result=log, callbacks=[read], verbose_eval=False
+        params, matrix, ROUNDS, evals=evals, evals_result=log, callbacks=reads, verbose_eval=False
     )
     return model, log
 
@@ -108,7 +109,10 @@ def with_a_reason_on_one_worker(rows):
 def run_jobs(tracker, rank, start, stop, has_empty_worker):
     rows = slice(start, stop)
     jobs = JOBS if has_empty_worker else JOBS | SOURCE_JOBS
+    prepared_alone = aliquot_xgboost.prepare(*table())
     with xgb.collective.CommunicatorContext(**tracker, dmlc_task_id=str(rank)):
+        with pytest.raises(ValueError, match="prepare it inside"):
+            aliquot_xgboost.train({}, prepared_alone)
         found = {name: job(rows) for name, job in jobs.items()}
         found["sketched"] = None if has_empty_worker else on_source(rows, eps=0.01)
         found["binned"] = [

@@ -67,10 +67,12 @@ def adapt_grower(grower: Grower, params: TreeParams) -> None:
     quantize = "list_block" if grower.is_floating_point else "quantize_block"
     has_finalists = np.asarray(grower.layout.fields)["is_coarse"].any()
     has_categories = grower.matrix.column_records["is_categorical"].any()
+    least_share = min(params.colsample_bylevel, params.colsample_bynode)
+    nodes_differ = least_share < 1 or params.interaction_words
     refits = grower.gradients.quantiles is not None
     grower.steps = Steps(
         plan_subsample=address("subsample.plan_subsample", Grower, when=params.is_gradient_based),
-        measure=address("sampling.measure_block", Grower),
+        subsample_and_measure=address("sampling.subsample_and_measure", Grower),
         plan_sample=address("sampling.plan_sample", Grower),
         quantize=address(f"quantize.{quantize}"),
         search=address("grower.search_splits", Grower),
@@ -83,11 +85,13 @@ def adapt_grower(grower: Grower, params: TreeParams) -> None:
         build_fine=address("split.build_fine", when=has_finalists),
         find_fine_split=address("split.find_fine_split", when=has_finalists),
         search_staged=address("jobs.search_staged", Grower, when=grower.is_staged),
-        choose_columns=address("columns.choose_columns", Grower),
+        choose_tree_columns=address("columns.choose_tree_columns", Grower),
+        choose_node_columns=address("columns.choose_node_columns", Grower, when=nodes_differ),
         split_categories=address("categorical.split_categories", when=has_categories),
         fit_leaves=address("leaves.fit_leaves", Grower),
         sum_leaves=address("leaves.sum_block", Grower),
         fit_quantiles=address("quantile_leaves.fit_quantiles", Grower, when=refits),
+        count_residuals=address("quantile_leaves.count_residuals", Grower, when=refits),
         deal_residuals=address("quantile_leaves.deal_residuals", Grower, when=refits),
         find_quantile=address("quantile_leaves.find_quantile", Grower, when=refits),
         add_leaves=address("leaves.add_block", Grower),

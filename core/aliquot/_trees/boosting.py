@@ -88,12 +88,10 @@ class Boosting:
     `[output, row]`, with padding after the rows.
     """
 
-    def __init__(
-        self, matrix: BinnedMatrix, margins: NDArray[Any], shape: RoundShape, seed: int
-    ) -> None:
+    def __init__(self, matrix: BinnedMatrix, margins: NDArray[Any], shape: RoundShape) -> None:
         assert margins.shape == (matrix.n_rows, shape.n_groups * shape.leaf_size)
         self._matrix = matrix
-        self._seed = seed
+        self.seed = 0
         self._team = current_team()
         self._has_categories = bool(matrix.column_records["is_categorical"].any())
         self.margins = _by_output(margins)
@@ -205,7 +203,7 @@ class Boosting:
         return round.forest.copy_trees(self._matrix.shard.n_all_rows, self._has_categories)
 
     def _seed_of(self, step: int) -> int:
-        digest = hashlib.blake2b(f"{self._seed}:{step}".encode(), digest_size=8).digest()
+        digest = hashlib.blake2b(f"{self.seed}:{step}".encode(), digest_size=8).digest()
         return int.from_bytes(digest, "little", signed=True)
 
     def _gradients_by_row(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

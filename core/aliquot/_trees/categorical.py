@@ -81,8 +81,9 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
             _list_one_hot_sides(histogram[0], histogram + start, n_categories, n_splits, sides)
         else:
             _list_sorted_sides(histogram + start, order, n_categories, n_splits // 2, sides)
-            for place in range(n_splits // 2, n_splits if direction else 0):
-                sides[place] = histogram[0] - sides[place]  # a constraint needs only right sides
+            if direction:  # the left sides become right ones, so that all have one direction
+                for place in range(n_splits // 2, n_splits):
+                    sides[place] = histogram[0] - sides[place]
     splits = Splits(all_sides, n_splits, n_splits, int64(NO_MISSING), -direction)
     gain = score_splits(grower, parent, splits)
     if not improves(node, gain, column):
@@ -175,7 +176,7 @@ def _sorting_weight(grower: Grower, pair: Any) -> Any:
         weight = leaf_weight(grower.params, grad, hess)
     else:
         weight = -grad / hess
-    counts = (hess > 0) & (hess >= grower.params.min_weighed_hessian)
+    counts = (hess > 0) & (hess >= grower.params.min_root_or_category_hessian)
     return np.float32(weight if counts else 0.0)
 
 

@@ -10,22 +10,24 @@ from aliquot._jit.pointers import address_of
 from aliquot._trees.constraints import keep_interacting
 from aliquot._trees.draws import LEVEL_COLUMNS, NODE_COLUMNS, TREE_COLUMNS, random_bits
 from aliquot._trees.sorting import radix_sort, sort_key
-from aliquot._trees.state import NO_NODE, Grower
+from aliquot._trees.state import Grower
 
 _LEAST_WEIGHT = 1e-6  # as in XGBoost, a column of weight 0 is drawn if there are too few others
 
 
-def choose_columns(grower: Grower, number: int, thread: int) -> None:
-    """List a node's columns in the thread's own list, or for `NO_NODE` the tree's in its list."""
+def choose_tree_columns(grower: Grower, task: int, thread: int) -> None:
+    """List the columns that the tree may split on."""
+    count = grower.matrix.n_columns
+    for column in range(count):
+        grower.tree_columns[column] = column
+    seed = random_bits(grower.seed, TREE_COLUMNS)
+    share = grower.params.colsample_bytree
+    grower.n_tree_columns = _sample(grower, grower.tree_columns, count, share, seed, thread)
+
+
+def choose_node_columns(grower: Grower, number: int, thread: int) -> None:
+    """List the columns that a node may split on, in the thread's own list."""
     params = grower.params
-    if number == NO_NODE:
-        count = grower.matrix.n_columns
-        for column in range(count):
-            grower.tree_columns[column] = column
-        seed = random_bits(grower.seed, TREE_COLUMNS)
-        share = params.colsample_bytree
-        grower.n_tree_columns = _sample(grower, grower.tree_columns, count, share, seed, thread)
-        return
     count = grower.n_tree_columns
     columns = grower.node_columns + thread * grower.matrix.n_columns
     for place in range(count):

@@ -32,7 +32,7 @@ class Cuts:
     n_bins: NDArray[np.int32]
     """A categorical column has one bin for each code, up to the greatest that occurs.
 
-    One with more than `MAX_BINS` has that and 1, and cannot be binned.
+    One with more than `MAX_BINS` categories gets `MAX_BINS + 1`, and cannot be binned.
     """
     is_categorical: NDArray[np.bool_]
     n_missing: NDArray[np.int64]

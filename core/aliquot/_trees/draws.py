@@ -7,7 +7,7 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear
 from aliquot._jit.vectors import convert, counting, splat
-from aliquot._trees.exchange import add_up
+from aliquot._trees.exchange import allreduce
 from aliquot._trees.state import Grower
 
 # What a draw is for. Draws for different purposes are independent.
@@ -55,8 +55,10 @@ def read_pilot(grower: Grower, n_pilot: int, pilot: Any) -> None:
     clear(pilot, 2 * n_pilot)
     for place in range(n_pilot):
         row = pilot_row(grower, place, n_pilot)
-        for output in range(grower.n_outputs if row >= 0 else 0):
+        if row < 0:
+            continue
+        for output in range(grower.n_outputs):
             pilot[place] += abs(grower.grad[output * grower.stride + row])
             pilot[n_pilot + place] += abs(grower.hess[output * grower.stride + row])
     # Each float32 is 0 on all workers but one, so two of them can be added as an int64.
-    add_up(grower.matrix.shard, pilot, n_pilot, False)
+    allreduce(grower.matrix.shard, pilot, n_pilot, False)

@@ -18,9 +18,9 @@ from aliquot._trees.storage import Storage
 from aliquot._trees.values import SparseBatch, ValueBatch, Values, checked_batches
 
 MAX_ROWS = 2**28
-"""The limit for one worker. With more, each row would have too few bits of a fixed-point sum."""
+"""The limit for one worker, within which its lists' places fit an int32."""
 MAX_ALL_ROWS = 2**31 - 1
-"""The limit for all the workers together."""
+"""The limit for all the workers together. Draws are a hash of a row's number, as an int32."""
 
 PILOT_ROWS = 256
 TASK_COLUMNS = 64
@@ -67,7 +67,9 @@ class Encoder:
             else:
                 n_stored += np.bincount(values.indices, minlength=len(columns))
         columns["n_stored"] = n_stored
-        columns["is_sparse"] = self.shard.add_up(n_stored) < _SPARSE_SHARE * self.shard.n_all_rows
+        columns["is_sparse"] = (
+            self.shard.allreduce(n_stored) < _SPARSE_SHARE * self.shard.n_all_rows
+        )
         columns["is_wide"] |= columns["is_sparse"]
         encoding = self._start(columns)
         kernel = load_kernel("_trees.binning.encode_columns", Encoding)
@@ -123,5 +125,5 @@ class _Pilot:
         self._matrix.storage.release()
 
     def finish(self) -> BinnedMatrix:
-        self._matrix.pilot = self._matrix.shard.gather(self._codes)
+        self._matrix.pilot = self._matrix.shard.allgather(self._codes)
         return self._matrix

@@ -11,7 +11,7 @@ from aliquot._trees.storage import Storage
 
 
 @helper
-def add_up(shard: Shard, values: Any, n_words: int, is_float: bool) -> None:
+def allreduce(shard: Shard, values: Any, n_words: int, is_float: bool) -> None:
     """Replace int64 or float64 by their sums over the workers. Only thread 0 may call this.
 
     After a failure each worker goes on with what it has, and Python then raises the error.
@@ -19,7 +19,7 @@ def add_up(shard: Shard, values: Any, n_words: int, is_float: bool) -> None:
     if shard.n_workers > 1 and not shard.has_failed:
         code = shard.float64_code if is_float else shard.int64_code
         arguments = address_of(values), int64(n_words), code, shard.sum_code
-        shard.has_failed = call_c(shard.allreduce, arguments) != 0
+        shard.has_failed = call_c(shard.function, arguments) != 0
 
 
 @helper

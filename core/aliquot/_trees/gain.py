@@ -54,7 +54,7 @@ class Splits(NamedTuple):
     stride: int
     """The distance in `sides` from one output to the next."""
     all_present: int
-    """If missing values join each side: where `sides` has all the others. Else `NO_MISSING`."""
+    """Where `sides` has the sum of all present values, or `NO_MISSING` if no others join a side."""
     direction: int
     """1 if a side must not outweigh the other, -1 for the reverse, and else 0."""
 

@@ -7,7 +7,7 @@ from aliquot._jit.pointers import address_of, clear, int64
 from aliquot._jit.tasks import call
 from aliquot._trees.constraints import inherit_bounds
 from aliquot._trees.draws import random_bits
-from aliquot._trees.jobs import add_up_nodes, run_blocks
+from aliquot._trees.jobs import build_and_search, run_blocks
 from aliquot._trees.node_queue import pop_node, push_node
 from aliquot._trees.params import MIN_GAIN
 from aliquot._trees.places import count_rows
@@ -26,7 +26,7 @@ def grow_tree(grower: Grower, tree: int, thread: int) -> None:
     _start_tree(grower, tree)
     if grower.params.is_gradient_based:
         _take_step(grower, steps.plan_subsample)
-    run_blocks(grower, steps.measure, False)
+    run_blocks(grower, steps.subsample_and_measure, False)
     _take_step(grower, steps.plan_sample)
     if outcome.status != Status.PENDING.value:
         return
@@ -63,7 +63,7 @@ def _start_tree(grower: Grower, tree: int) -> None:
     grower.weights = forest.weights + first_node * grower.n_outputs
     grower.values = forest.values + first_node * grower.n_outputs
     grower.code_sets = forest.code_sets + first_node * forest.set_words
-    call(grower.steps.choose_columns, address_of(grower), NO_NODE, 0)
+    _take_step(grower, grower.steps.choose_tree_columns)
 
 
 def search_splits(grower: Grower, task: int, thread: int) -> None:
@@ -178,9 +178,8 @@ def _plan_histograms(grower: Grower) -> int:
         open_nodes[left].n_rows = count_rows(grower, left, 0, grower.n_blocks)
         open_nodes[left + 1].n_rows = open_nodes[parent].n_rows - open_nodes[left].n_rows
         is_left_larger = open_nodes[left].n_rows > open_nodes[left + 1].n_rows
-        if (
-            grower.matrix.shard.n_workers > 1
-        ):  # they must agree, and counting would take an allreduce
+        # Workers must pick the same child, and counting its rows would take an allreduce.
+        if grower.matrix.shard.n_workers > 1:
             is_left_larger = open_nodes[parent].is_left_heavier
         smaller = left + is_left_larger
         larger = left + 1 - is_left_larger
@@ -200,14 +199,14 @@ def _plan_histograms(grower: Grower) -> int:
 @routine
 def _search_new_nodes(grower: Grower, first: int, n_listed: int) -> None:
     """Find the best split of each node from `first` on, and queue those that are worth making."""
-    add_up_nodes(grower, n_listed, grower.steps.build_histogram)
+    build_and_search(grower, n_listed, grower.steps.build_histogram)
     n_listed = int64(0)
     for number in range(first, grower.n_nodes):
         if grower.open_nodes[number].n_finalists:
             grower.listed_nodes[n_listed] = number
             n_listed += 1
     if n_listed:
-        add_up_nodes(grower, n_listed, grower.steps.build_fine)
+        build_and_search(grower, n_listed, grower.steps.build_fine)
         if first == 0 and grower.gradients.searches_whole_root:
             _search_whole_root(grower)
 
@@ -248,7 +247,7 @@ def _search_whole_root(grower: Grower) -> None:
         root.n_finalists += grower.layout.fields[column].is_coarse and is_dense
         is_last = place == grower.n_tree_columns - 1
         if root.n_finalists == MAX_FINALISTS or (root.n_finalists and is_last):
-            add_up_nodes(grower, int64(1), grower.steps.build_fine)
+            build_and_search(grower, int64(1), grower.steps.build_fine)
             root.n_finalists = 0
 
 

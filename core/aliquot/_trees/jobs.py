@@ -5,7 +5,7 @@ import numpy as np
 from aliquot._jit.decorators import helper, routine
 from aliquot._jit.pointers import address_of, clear, int64, pointer_to
 from aliquot._jit.tasks import call, run_task_range, run_tasks
-from aliquot._trees.exchange import add_up, release
+from aliquot._trees.exchange import allreduce, release
 from aliquot._trees.places import count_rows
 from aliquot._trees.state import Grower
 
@@ -29,7 +29,7 @@ def _open_page(grower: Grower, page: int) -> None:
 
 
 @routine
-def add_up_nodes(grower: Grower, n_listed: int, build: int) -> None:
+def build_and_search(grower: Grower, n_listed: int, build: int) -> None:
     """Build and search the listed nodes' histograms, by `build_histogram` or by `build_fine`."""
     steps = grower.steps
     is_fine = build == steps.build_fine
@@ -40,7 +40,7 @@ def add_up_nodes(grower: Grower, n_listed: int, build: int) -> None:
         release(grower.matrix.storage)
     if grower.is_staged:
         staged = pointer_to(grower.staged_address, np.int64)
-        add_up(grower.matrix.shard, staged, n_staged_words, grower.is_floating_point)
+        allreduce(grower.matrix.shard, staged, n_staged_words, grower.is_floating_point)
         grower.staged_step = steps.find_fine_split if is_fine else steps.complete_histogram
         run_tasks(grower.team, steps.search_staged, address_of(grower), n_listed)
 

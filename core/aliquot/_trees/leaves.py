@@ -8,7 +8,7 @@ from aliquot._jit.decorators import helper, routine
 from aliquot._jit.pointers import clear, local_array, pointer_to
 from aliquot._jit.vectors import LANES, add_complex, convert, load, store_complex
 from aliquot._trees.constraints import direction_of, inherit_bounds
-from aliquot._trees.exchange import add_up
+from aliquot._trees.exchange import allreduce
 from aliquot._trees.jobs import run_blocks
 from aliquot._trees.params import MIN_GAIN
 from aliquot._trees.places import bounds_of, first_row_of, list_offset, range_of, segments_of
@@ -48,10 +48,11 @@ def sum_block(grower: Grower, block: int, thread: int) -> None:
     for segment in range(first, last):
         start = first_row_of(grower, segment)
         stop = first_row_of(grower, segment + 1)
-        for row in range(start, start if grower.has_all_rows else stop, TASK_ROWS):
-            count = min(TASK_ROWS, stop - row)
-            leaves = grower.leaf_of_row + row
-            find_leaves(grower.matrix, grower.forest, grower.tree, row, count, leaves)
+        if not grower.has_all_rows:
+            for row in range(start, stop, TASK_ROWS):
+                count = min(TASK_ROWS, stop - row)
+                leaves = grower.leaf_of_row + row
+                find_leaves(grower.matrix, grower.forest, grower.tree, row, count, leaves)
         for output in range(grower.n_outputs):
             clear(copies, grower.n_nodes * LEAF_COPIES)
             _add_to_leaves(grower, output, start, stop, copies)
@@ -122,7 +123,7 @@ def _sum_nodes(grower: Grower) -> None:
         for at in range(size):
             grower.leaf_sums[at] += more[at]
     grower.leaf_sums[size] = grower.open_nodes[0].n_rows  # which saves an allreduce of its own
-    add_up(grower.matrix.shard, grower.leaf_sums, 2 * size + 1, True)
+    allreduce(grower.matrix.shard, grower.leaf_sums, 2 * size + 1, True)
     grower.forest.outcomes[grower.tree].n_searched_rows = int(grower.leaf_sums[size].real)
     for number in range(grower.n_nodes - 1, -1, -1):
         node = grower.nodes[number]
@@ -151,7 +152,7 @@ def _fit_nodes(grower: Grower) -> bool:
             if node.left != NO_CHILD:
                 gain += _fit_children(grower, number, output)
                 gain -= leaf_score(params, weight, sums.real, sums.imag)
-            if number == 0 and node.cover < params.min_weighed_hessian:
+            if number == 0 and node.cover < params.min_root_or_category_hessian:
                 weight = 0.0
             at = number * grower.n_outputs + output
             grower.weights[at] = weight

@@ -45,7 +45,7 @@ class Column(Struct):
     has_missing: bool
     """Whether a value is missing in training."""
     is_empty: bool
-    """Whether all of them are."""
+    """Whether every value is missing in training."""
 
 
 @struct

@@ -44,10 +44,10 @@ class TreeParams(Struct):
     max_cat_threshold: int
     sorts_by_leaf_weight: bool
     """Whether categories are sorted by their weights as leaves, or by gradient over hessian."""
-    min_weighed_hessian: Float32
+    min_root_or_category_hessian: Float32
     """A root or a category with a smaller sum of hessians has a weight of 0."""
     min_output_hessian: Float32
-    """So has any node's output with a smaller sum than this."""
+    """An output of any node whose sum of hessians is below this has a weight of 0."""
     is_exact: bool
     """Whether every bin of every column is searched, in place of the two-stage search."""
 

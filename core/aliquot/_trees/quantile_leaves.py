@@ -19,9 +19,7 @@ from aliquot._trees.state import Grower
 
 def fit_quantiles(grower: Grower, task: int, thread: int) -> None:
     """Replace the values of the tree's leaves. The grower's ranges now list the residuals."""
-    grower.are_residuals_counted = False
-    run_blocks(grower, grower.steps.deal_residuals, False)
-    grower.are_residuals_counted = True
+    run_blocks(grower, grower.steps.count_residuals, False)
     place = 0
     for number in range(grower.n_nodes):
         for block in range(grower.n_blocks):
@@ -34,26 +32,32 @@ def fit_quantiles(grower: Grower, task: int, thread: int) -> None:
         run_tasks(grower.team, grower.steps.find_quantile, address_of(grower), grower.n_nodes)
 
 
+def count_residuals(grower: Grower, block: int, thread: int) -> None:
+    """Count a block's rows in each leaf. Those that `subsample` has left out have no hessian."""
+    for number in range(grower.n_nodes):
+        range_of(grower, number, block).stop = 0
+    first, last = segments_of(grower, block)
+    for row in range(first_row_of(grower, first), first_row_of(grower, last)):
+        range_of(grower, grower.leaf_of_row[row], block).stop += grower.hess[row] != 0
+
+
 def deal_residuals(grower: Grower, block: int, thread: int) -> None:
-    """Count a block's rows in each leaf, or list their residuals. Rows left out have no hessian."""
+    """List a block's residuals by leaf, each with its weight."""
     gradients = grower.gradients
-    is_counted = grower.are_residuals_counted
     for number in range(grower.n_nodes):
         listed = range_of(grower, number, block)
-        listed.stop = listed.start if is_counted else 0
+        listed.stop = listed.start
     output = grower.first_output + grower.residual_output
     labels = gradients.labels + output % gradients.n_targets * grower.matrix.n_rows
     margins = gradients.margins + output * grower.stride
     weights = gradients.row_weights
     first, last = segments_of(grower, block)
     for row in range(first_row_of(grower, first), first_row_of(grower, last)):
-        if grower.hess[row] == 0:
-            continue
-        listed = range_of(grower, grower.leaf_of_row[row], block)
-        if is_counted:
+        if grower.hess[row] != 0:
+            listed = range_of(grower, grower.leaf_of_row[row], block)
             weight = view_scalar(weights[row] if address_of(weights) else np.float32(1), np.int32)
             grower.residuals[listed.stop] = sort_key(labels[row] - margins[row], weight)
-        listed.stop += 1
+            listed.stop += 1
 
 
 def find_quantile(grower: Grower, number: int, thread: int) -> None:

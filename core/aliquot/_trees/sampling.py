@@ -24,7 +24,7 @@ from aliquot._jit.vectors import (
     where,
 )
 from aliquot._trees.draws import read_pilot
-from aliquot._trees.exchange import add_up
+from aliquot._trees.exchange import allreduce
 from aliquot._trees.places import first_row_of, segments_of
 from aliquot._trees.precision import loses_rows, unit_for
 from aliquot._trees.state import Grower
@@ -41,7 +41,7 @@ _ROWS_PER_SMALL_LEAF = 300  # with fewer, tables of many classes lost up to 0.4%
 _BISECTIONS = 10
 
 
-def measure_block(grower: Grower, block: int, thread: int) -> None:
+def subsample_and_measure(grower: Grower, block: int, thread: int) -> None:
     """Draw a block's `subsample`, and sum the magnitudes of each segment's pairs."""
     factors = grower.gradients.factors
     one = splat(np.float32(1))
@@ -71,7 +71,7 @@ def _greatest_magnitudes(grower: Grower) -> tuple[float, float]:
     count = 2 * grower.n_outputs
     for at in range(count, count * grower.n_segments):
         sums[at % count] += sums[at]
-    add_up(grower.matrix.shard, sums, count, True)
+    allreduce(grower.matrix.shard, sums, count, True)
     grad_sum = hess_sum = 0.0
     for at in range(0, count, 2):
         if math.isnan(sums[at] + sums[at + 1]):

@@ -27,7 +27,7 @@ class Shard(Struct):
     n_all_rows: int
     rank: int
     n_workers: int
-    allreduce: int
+    function: int
     """The address of C's `int allreduce(void *values, size_t count, int type, int operation)`.
 
     It returns 0 for success. The next fields are its codes for two types and for the sum.
@@ -42,22 +42,22 @@ class Shard(Struct):
     def alone(n_rows: int) -> "Shard":
         return Shard(n_rows=n_rows, n_all_rows=n_rows, n_workers=1)
 
-    def add_up(self, values: Any) -> NDArray[Any]:
+    def allreduce(self, values: Any) -> NDArray[Any]:
         """Return the sum of every worker's array, as int64 or as float64."""
         is_float = np.asarray(values).dtype.kind == "f"
         sums = np.array(values, np.float64 if is_float else np.int64, order="C")
         if self.n_workers > 1 and not self.has_failed:
             code = self.float64_code if is_float else self.int64_code
-            status = _ALLREDUCE(self.allreduce)(sums.ctypes.data, sums.size, code, self.sum_code)
+            status = _ALLREDUCE(self.function)(sums.ctypes.data, sums.size, code, self.sum_code)
             self.has_failed = status != 0
         self.check()
         return sums
 
     def counts(self, own: int) -> NDArray[np.int64]:
         """Return every worker's count of something."""
-        return self.add_up(own * (np.arange(self.n_workers) == self.rank))
+        return self.allreduce(own * (np.arange(self.n_workers) == self.rank))
 
-    def gather(self, values: NDArray[Any]) -> NDArray[Any]:
+    def allgather(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return every worker's array, joined along the first axis in the order of their ranks."""
         if self.n_workers == 1:
             return values
@@ -66,7 +66,7 @@ class Shard(Struct):
         words = np.zeros(int(np.prod(shape)) * values.itemsize // 8 + 1, np.int64)
         start = counts[: self.rank].sum()
         np.ndarray(shape, values.dtype, words)[start : start + len(values)] = values
-        return np.ndarray(shape, values.dtype, self.add_up(words))
+        return np.ndarray(shape, values.dtype, self.allreduce(words))
 
     def spread_rows(self, count: int) -> NDArray[np.int64]:
         """Return this worker's part of a sample of the table, counted from its own first row.

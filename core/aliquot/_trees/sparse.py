@@ -49,7 +49,7 @@ def expand(matrix: BinnedMatrix, column: Column, start: int, count: int, codes: 
 def codes_of_rows(
     grower: Grower, column: Column, block: int, rows: Any, count: int, thread: int
 ) -> Any:
-    """Return the bytes of a column's codes, by row. They hold at least for some rows of a block."""
+    """Return a pointer to a column's codes, by row. If it is sparse, only `rows` have theirs."""
     if column.is_sparse:
         return pointer_to(_expand_rows(grower, column, block, rows, count, thread), np.uint8)
     return grower.matrix.codes + column.offset

@@ -34,6 +34,7 @@ from aliquot._trees.tree import NO_COLUMN
 from aliquot._trees.weights import least_cover
 
 _LAST_CODE = 0xFFFF
+_MISSING_RIGHT, _MISSING_LEFT, _ONLY_MISSING_LEFT = range(3)
 # A finalist's coarse gain must reach these parts of the node's best fine and best coarse gains.
 _NEAR_FINE_GAIN = 0.5
 _NEAR_COARSE_GAIN = 0.9
@@ -92,10 +93,9 @@ def _score_flags(grower: Grower, parent: Parent, thread: int) -> Any:
 @helper
 def _columns_of(grower: Grower, number: int, thread: int) -> tuple[Any, int]:
     """Return a list of the columns that a node may split on, and its length."""
-    params = grower.params
-    if min(params.colsample_bylevel, params.colsample_bynode) >= 1 and not params.interaction_words:
+    if not grower.steps.choose_node_columns:
         return grower.tree_columns, grower.n_tree_columns
-    call(grower.steps.choose_columns, address_of(grower), number, thread)
+    call(grower.steps.choose_node_columns, address_of(grower), number, thread)
     return grower.node_columns + thread * grower.matrix.n_columns, grower.n_node_columns[thread]
 
 
@@ -121,39 +121,56 @@ def _search_numbers(
     and then sends them left and tries thresholds downwards. Sending them left by themselves is a
     third case only under a constraint, which may forbid sending them right by themselves.
     """
-    node = grower.nodes[number]
     is_fine = count == grower.matrix.columns[column].n_bins
     direction = direction_of(grower, column)
-    has_missing = False
-    for output in range(grower.n_outputs if grower.matrix.columns[column].has_missing else 0):
-        has_missing |= (
-            sums[output * stride + count - 1] != parent.totals[output * grower.layout.size]
-        )
+    has_missing = grower.matrix.columns[column].has_missing and _has_missing(
+        grower, parent, sums + (count - 1), stride
+    )
+    last_case = _ONLY_MISSING_LEFT if direction else _MISSING_LEFT
     best_gain = np.float32(0)
-    for case in range(2 + (direction != 0) if has_missing else 1):
-        if case == 0:
+    for case in range(last_case + 1 if has_missing else 1):
+        if case == _MISSING_RIGHT:
             splits = Splits(sums, count - 1 + has_missing, stride, int64(NO_MISSING), direction)
-        elif case == 1:
+        elif case == _MISSING_LEFT:
             splits = Splits(sums, count - 1, stride, count - 1, direction)
         else:
             splits = Splits(sums + (count - 1), int64(1), stride, int64(NO_MISSING), -direction)
         gain = score_splits(grower, parent, splits)
         best_gain = max(best_gain, gain)
-        if is_fine and improves(node, gain, column):
-            place = first_place(parent.gains, gain)
-            while case == 1 and place < splits.size - 1 and parent.gains[place + 1] == gain:
-                place += 1
-            node.gain = gain
-            node.column = column
-            node.first_right = 0 if case == 2 else place + 1
-            node.last_right = _LAST_CODE
-            node.default_left = case > 0
-            node.is_categorical = node.is_scattered = False
-            is_heavier = is_side_heavier(parent, splits, place)
-            grower.open_nodes[number].is_left_heavier = is_heavier != (case == 2)
-            if direction:
-                set_middles(grower, parent, splits, place)
+        if is_fine and improves(grower.nodes[number], gain, column):
+            _record_split(grower, number, parent, column, splits, case, gain)
     return best_gain
+
+
+@helper
+def _has_missing(grower: Grower, parent: Parent, present: Any, stride: int) -> bool:
+    """Return whether a node has more than the rows that `present` has the sums of."""
+    has_more = False
+    for output in range(grower.n_outputs):
+        has_more |= present[output * stride] != parent.totals[output * grower.layout.size]
+    return has_more
+
+
+@helper
+def _record_split(
+    grower: Grower, number: int, parent: Parent, column: int, splits: Splits, case: int, gain: Any
+) -> None:
+    """Make the best of the splits that have just been scored the node's own."""
+    place = first_place(parent.gains, gain)
+    while case == _MISSING_LEFT and place < splits.size - 1 and parent.gains[place + 1] == gain:
+        place += 1
+    is_right_side = case == _ONLY_MISSING_LEFT
+    node = grower.nodes[number]
+    node.gain = gain
+    node.column = column
+    node.first_right = 0 if is_right_side else place + 1
+    node.last_right = _LAST_CODE
+    node.default_left = case != _MISSING_RIGHT
+    node.is_categorical = node.is_scattered = False
+    is_heavier = is_side_heavier(parent, splits, place)
+    grower.open_nodes[number].is_left_heavier = is_heavier != is_right_side
+    if splits.direction:
+        set_middles(grower, parent, splits, place)
 
 
 @helper

@@ -72,10 +72,10 @@ class Gradients(Struct):
 
 @struct
 class Steps(Struct):
-    """The addresses of the kernels that a tree is grown by."""
+    """The addresses of the kernels that a tree is grown by. Those that it does not need are 0."""
 
     plan_subsample: int
-    measure: int
+    subsample_and_measure: int
     plan_sample: int
     quantize: int
     search: int
@@ -88,11 +88,13 @@ class Steps(Struct):
     build_fine: int
     find_fine_split: int
     search_staged: int
-    choose_columns: int
+    choose_tree_columns: int
+    choose_node_columns: int
     split_categories: int
     fit_leaves: int
     sum_leaves: int
     fit_quantiles: int
+    count_residuals: int
     deal_residuals: int
     find_quantile: int
     add_leaves: int
@@ -229,7 +231,6 @@ class Grower(Struct):
     residuals: Int64s
     """`[2, stride]`: keys for sorting. They overwrite the pairs, after the search."""
     residual_output: int
-    are_residuals_counted: bool
 
     # The nodes that wait to be split, and those that are being split.
     queue: Int32s
@@ -265,7 +266,7 @@ class Grower(Struct):
     fine_size: int
     """The entries of one column's fine histogram, with room for a vector after them."""
     finalist_size: int
-    """The same for a column that can be a finalist, without the room."""
+    """The entries of a finalist's fine histogram, with no room after them."""
     partial_size: int
     scratch_size: int
     scratch: Int64s

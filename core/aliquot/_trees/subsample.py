@@ -9,7 +9,7 @@ from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear, local_array
 from aliquot._jit.vectors import LANES, fma, load, minimum, splat, sqrt, store, total, where
 from aliquot._trees.draws import SUBSAMPLE, pilot_row, random_bits, uniform
-from aliquot._trees.exchange import add_up
+from aliquot._trees.exchange import allreduce
 from aliquot._trees.state import Grower
 
 _PILOT_ROWS = 4096
@@ -25,7 +25,7 @@ def plan_subsample(grower: Grower, task: int, thread: int) -> None:
         row = pilot_row(grower, place, _PILOT_ROWS)
         if row >= 0:
             sizes[place] = _first_lane(_sizes(grower, row))
-    add_up(grower.matrix.shard, sizes, _PILOT_ROWS // 2, False)  # as in `read_pilot`
+    allreduce(grower.matrix.shard, sizes, _PILOT_ROWS // 2, False)  # as in `read_pilot`
     size_sum = 1e-30
     for place in range(_PILOT_ROWS):
         size_sum += sizes[place]

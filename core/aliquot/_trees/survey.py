@@ -73,11 +73,11 @@ def survey_dense(
         work.tile_starts = np.searchsorted(sampled_rows, batch.first_row + edges).astype(np.int64)
         team.run(kernel, work, batch.n_tiles)
 
-    sample = np.ascontiguousarray(shard.gather(work.sample.T).T)
+    sample = np.ascontiguousarray(shard.allgather(work.sample.T).T)
     return Survey(
-        minimum=shard.gather(work.minimum).min(axis=0),
-        maximum=shard.gather(work.maximum).max(axis=0),
-        n_missing=shard.add_up(work.n_missing.sum(axis=0)),
+        minimum=shard.allgather(work.minimum).min(axis=0),
+        maximum=shard.allgather(work.maximum).max(axis=0),
+        n_missing=shard.allreduce(work.n_missing.sum(axis=0)),
         sample=sample,
         sample_starts=np.arange(n_columns + 1, dtype=np.int64) * sample.shape[1],
         weights=_weights_of(sampled_rows, shard, weights),
@@ -108,14 +108,14 @@ def survey_sparse(
         parts.append(stored[rows[(rows >= 0) & (rows < batch.n_rows)]].tocsr())
 
     own = sparse.vstack(parts, "csr")
-    lengths = shard.gather(np.diff(own.indptr).astype(np.int64))
+    lengths = shard.allgather(np.diff(own.indptr).astype(np.int64))
     row_starts = np.append(0, np.cumsum(lengths))
-    by_row = shard.gather(own.data), shard.gather(own.indices.astype(np.int32)), row_starts
+    by_row = shard.allgather(own.data), shard.allgather(own.indices.astype(np.int32)), row_starts
     sample = sparse.csr_array(by_row, (len(lengths), n_columns)).tocsc()
     return Survey(
-        minimum=shard.gather(minimum[None]).min(axis=0),
-        maximum=shard.gather(maximum[None]).max(axis=0),
-        n_missing=shard.n_all_rows - shard.add_up(n_stored),
+        minimum=shard.allgather(minimum[None]).min(axis=0),
+        maximum=shard.allgather(maximum[None]).max(axis=0),
+        n_missing=shard.n_all_rows - shard.allreduce(n_stored),
         sample=sample.data,
         sample_starts=sample.indptr.astype(np.int64),
         weights=_weights_of(sampled_rows, shard, weights)[sample.indices],
@@ -125,4 +125,4 @@ def survey_sparse(
 
 def _weights_of(rows: NDArray[np.int64], shard: Shard, weights: Any) -> NDArray[np.float32]:
     own = np.ones(len(rows)) if weights is None else weights[rows]
-    return shard.gather(own.astype(np.float32))
+    return shard.allgather(own.astype(np.float32))

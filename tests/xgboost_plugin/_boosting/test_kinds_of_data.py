@@ -150,6 +150,15 @@ def test_the_folds_of_a_sparse_table_are_those_of_its_dense_form():
     pd.testing.assert_frame_equal(cv(params, x, y, 3), cv(params, as_dense(x), y, 3))
 
 
+def test_folds_may_be_denser_than_their_sparse_table():
+    shares = np.repeat([0.02, 0.479], 20)
+    x = sparse.csr_array(np.where(np.random.default_rng(1).random((600, 40)) < shares, 1.0, 0))
+    x.data[150 * 40 - 1 :] = 0
+    x.eliminate_zeros()
+    y = x @ np.sin(np.arange(40))
+    pd.testing.assert_frame_equal(cv({}, x, y, 2, nfold=9), cv({}, as_dense(x), y, 2, nfold=9))
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["zeros", "stored ones"])
 def test_one_hot_columns_give_xgboosts_trees(form):
     rng = np.random.default_rng(0)

@@ -75,3 +75,48 @@ def test_saving_where_no_file_can_be_written_gives_xgboosts_error(tmp_path):
     save = Calling(lambda model, epoch: model.save_model(tmp_path / "nowhere" / "m.ubj"))
     with pytest.raises(xgb.core.XGBoostError, match="nowhere"):
         train(params, x, info["label"], 2, callbacks=[save])
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+def test_a_new_base_margin_counts_where_it_does_in_xgboost(is_training):
+    params, x, info = problem("reg:squarederror", 1000)
+    found = []
+    for run in grown, xgb.train:
+        rows, held = binned(x, **info), xgb.DMatrix(x)
+        seen = []
+
+        def call(model, epoch, changed=rows if is_training else held, held=held, seen=seen):
+            if epoch == 3:
+                changed.set_base_margin(np.full(len(x), 10.0))
+            seen.append(model.predict(held))
+
+        run(params, rows, 6, callbacks=[Calling(call)])
+        found.append(seen)
+    np.testing.assert_allclose(*found, atol=1e-4)
+
+
+def trained_with_change(run, name, value, **params):
+    _, x, info = problem("reg:squarederror", 1000)
+    change = Calling(lambda model, epoch: epoch == 1 and model.set_param(name, value))
+    return run(params | {"max_depth": 3}, xgb.DMatrix(x.round(1), **info), 5, callbacks=[change]), x
+
+
+def test_a_callback_may_change_the_seed_the_intercept_and_the_bins():
+    dumps = [
+        trained_with_change(train, "seed", seed, subsample=0.5)[0].get_dump() for seed in (0, 5)
+    ]
+    assert dumps[0][:2] == dumps[1][:2]
+    assert dumps[0][2] != dumps[1][2]
+    model, _ = trained_with_change(train, "base_score", 3)
+    assert '"base_score":"[3E0]"' in model.save_config()
+    assert report(model).grower == "aliquot"
+    (ours, x), (stock, _) = (trained_with_change(run, "max_bin", 2) for run in (train, xgb.train))
+    np.testing.assert_allclose(ours.inplace_predict(x), stock.inplace_predict(x), atol=1e-4)
+
+
+def test_feature_weights_that_a_callback_cuts_short_are_refused():
+    params, x, info = problem()
+    rows = xgb.DMatrix(x, **info)
+    cut_short = Calling(lambda model, epoch: rows.set_info(feature_weights=[1.0]))
+    with pytest.raises(ValueError, match="feature_weights"):
+        train(params | {"colsample_bynode": 0.5}, rows, 3, callbacks=[cut_short])

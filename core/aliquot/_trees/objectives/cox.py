@@ -2,7 +2,6 @@
 
 import math
 
-from aliquot._jit.pointers import clear
 from aliquot._trees.objectives.losses import CoxObjective
 from aliquot._trees.objectives.pointwise import apply_weights
 from aliquot._trees.targets import TASK_ROWS
@@ -14,21 +13,21 @@ def find_hazards(objective: CoxObjective, task: int, thread: int) -> None:
 
 
 def sum_risks(objective: CoxObjective, task: int, thread: int) -> None:
-    """Fill `risks`. The rows at risk at a time are those whose own time is no earlier."""
-    risks = objective.risks
-    clear(risks, 3 * objective.n_times)
+    """Fill the risk sets."""
+    sets = objective.risk_sets
+    for time in range(objective.n_times):
+        sets[time].hazard = 0
     for row in range(objective.n_rows):
-        risks[3 * objective.times[row]] += objective.hazards[row]
-    at_risk = 0.0
-    for time in range(objective.n_times - 1, -1, -1):
-        at_risk += risks[3 * time]
-        risks[3 * time] = 1 / at_risk
+        sets[objective.times[row]].hazard += objective.hazards[row]
+    for time in range(objective.n_times - 2, -1, -1):
+        sets[time].hazard += sets[time + 1].hazard
     inverses = squares = 0.0
     for time in range(objective.n_times):
-        risks[3 * time + 1] = inverses
-        risks[3 * time + 2] = squares
-        inverses += objective.n_events[time] * risks[3 * time]
-        squares += objective.n_events[time] * risks[3 * time] ** 2
+        sets[time].earlier_inverses = inverses
+        sets[time].earlier_squares = squares
+        inverse = 1 / sets[time].hazard
+        inverses += objective.n_events[time] * inverse
+        squares += objective.n_events[time] * inverse**2
 
 
 def cox(objective: CoxObjective, task: int, thread: int) -> None:
@@ -36,10 +35,11 @@ def cox(objective: CoxObjective, task: int, thread: int) -> None:
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
     for row in range(start, start + count):
-        risk = objective.risks + 3 * objective.times[row]
+        at_risk = objective.risk_sets[objective.times[row]]
         hazard = objective.hazards[row]
+        share = hazard / at_risk.hazard
         n_tied = objective.events_so_far[row]
-        expected = hazard * (risk[1] + n_tied * risk[0])
+        expected = hazard * at_risk.earlier_inverses + n_tied * share
         objective.grad[row] = expected - (objective.labels[row] > 0)
-        objective.hess[row] = expected - hazard**2 * (risk[2] + n_tied * risk[0] ** 2)
+        objective.hess[row] = expected - (hazard**2 * at_risk.earlier_squares + n_tied * share**2)
     apply_weights(objective, 0, start, count)

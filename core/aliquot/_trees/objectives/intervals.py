@@ -23,11 +23,11 @@ def failure_time(objective: IntervalObjective, task: int, thread: int) -> None:
         lower = (objective.log_bounds[2 * row] - objective.margins[row]) / sigma
         upper = (objective.log_bounds[2 * row + 1] - objective.margins[row]) / sigma
         if lower == upper:
-            slope, bend = _exact_time(kind, lower)
+            slope, curvature = _exact_time(kind, lower)
         else:
-            slope, bend = _censored_time(kind, lower, upper)
+            slope, curvature = _censored_time(kind, lower, upper)
         objective.grad[row] = min(max(slope / sigma, -_LIMIT), _LIMIT)
-        objective.hess[row] = min(max(bend / sigma**2, _MIN_HESSIAN), _LIMIT)
+        objective.hess[row] = min(max(curvature / sigma**2, _MIN_HESSIAN), _LIMIT)
     apply_weights(objective, 0, start, count)
 
 
@@ -45,13 +45,15 @@ def _exact_time(kind: int, error: float) -> tuple[float, float]:
 @helper
 def _censored_time(kind: int, lower: float, upper: float) -> tuple[float, float]:
     """This is `_exact_time` for the probability of an interval of errors."""
-    lower_share, lower_density, lower_slope = _distribution_at(kind, lower)
-    upper_share, upper_density, upper_slope = _distribution_at(kind, upper)
-    share = upper_share - lower_share
-    if share * share <= 0:  # the interval lies so far out that only its nearer end counts
+    lower_cdf, lower_density, lower_slope = _distribution_at(kind, lower)
+    upper_cdf, upper_density, upper_slope = _distribution_at(kind, upper)
+    probability = upper_cdf - lower_cdf
+    if (
+        probability * probability <= 0
+    ):  # the interval lies so far out that only its nearer end counts
         return _exact_time(kind, lower if lower > 0 else upper)
-    slope = (upper_density - lower_density) / share
-    return slope, slope * slope - (upper_slope - lower_slope) / share
+    slope = (upper_density - lower_density) / probability
+    return slope, slope * slope - (upper_slope - lower_slope) / probability
 
 
 @helper

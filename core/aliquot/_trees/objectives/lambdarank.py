@@ -61,19 +61,7 @@ class Sums(NamedTuple):
 def lambdarank(objective: RankingObjective, task: int, thread: int) -> None:
     """Write the gradients of a task's queries."""
     queries = objective.queries
-    size = queries.longest
-    room = objective.query_arrays + thread * QUERY_ARRAYS * size
-    discounts = room + 3 * size if objective.measure == Measure.MAP.value else queries.discounts
-    rows = Rows(
-        room,
-        room + size,
-        room + 2 * size,
-        discounts,
-        room + 4 * size,
-        room + 5 * size,
-        room + 6 * size,
-    )
-    sums = Sums(room + 7 * size, room + 8 * size, room + 9 * size, room + 10 * size)
+    rows, sums, drawing_room = _arrays_of(objective, thread)
     for query in range(queries.task_starts[task], queries.task_starts[task + 1]):
         start = queries.starts[query]
         count = queries.starts[query + 1] - start
@@ -83,13 +71,13 @@ def lambdarank(objective: RankingObjective, task: int, thread: int) -> None:
         _list_rows(objective, start, count, order, rows, sums)
         divides_by_gap = objective.divides_by_gap and rows.scores[0] != rows.scores[count - 1]
         if objective.n_drawn_pairs:
-            _add_drawn_pairs(objective, rows, sums, start, count, divides_by_gap, room + 11 * size)
+            _add_drawn_pairs(objective, rows, sums, start, count, divides_by_gap, drawing_room)
             scale = 1 / objective.n_drawn_pairs
         else:
-            pushed = 0.0
+            grad_sum = 0.0
             for rank in range(min(count, queries.top)):
-                pushed += 2 * _add_lower_pairs(objective, rows, sums, rank, count, divides_by_gap)
-            scale = math.log2(1 + pushed) / pushed if pushed > 0 else 1.0
+                grad_sum += 2 * _add_lower_pairs(objective, rows, sums, rank, count, divides_by_gap)
+            scale = math.log2(1 + grad_sum) / grad_sum if grad_sum > 0 else 1.0
 
         scale = scale if objective.scales_queries else 1.0
         if address_of(objective.weights):
@@ -97,11 +85,35 @@ def lambdarank(objective: RankingObjective, task: int, thread: int) -> None:
         for rank in range(count):
             objective.grad[start + order[rank]] = sums.grad[rank] * scale
             objective.hess[start + order[rank]] = sums.hess[rank] * scale
+        if not objective.n_positions:
+            continue
         losses = objective.position_losses + task * 2 * objective.n_positions
-        for rank in range(count if objective.n_positions else 0):
+        for rank in range(count):
             if order[rank] < objective.n_positions:
                 losses[order[rank]] += sums.better_losses[rank]
                 losses[objective.n_positions + order[rank]] += sums.worse_losses[rank]
+
+
+@helper
+def _arrays_of(objective: RankingObjective, thread: int) -> tuple[Rows, Sums, Any]:
+    """Divide a thread's room among the arrays of a query. What is left is for drawing pairs."""
+    size = objective.queries.longest
+    room = objective.query_arrays + thread * QUERY_ARRAYS * size
+    is_map = objective.measure == Measure.MAP.value
+    rows = Rows(
+        scores=room,
+        gains=room + size,
+        odds=room + 2 * size,
+        discounts=room + 3 * size if is_map else objective.queries.discounts,
+        surcharges=room + 4 * size,
+        better_factors=room + 5 * size,
+        worse_factors=room + 6 * size,
+    )
+    room = room + len(rows) * size
+    sums = Sums(
+        grad=room, hess=room + size, better_losses=room + 2 * size, worse_losses=room + 3 * size
+    )
+    return rows, sums, room + len(sums) * size
 
 
 @helper
@@ -118,7 +130,9 @@ def _list_rows(
     if objective.measure == Measure.MAP.value:
         _list_precisions(rows, count)
     n_positions = objective.n_positions
-    for rank in range(count if n_positions else 0):
+    if not n_positions:
+        return
+    for rank in range(count):
         sums.better_losses[rank] = sums.worse_losses[rank] = ZERO
         rows.better_factors[rank] = rows.worse_factors[rank] = ZERO
         if order[rank] < n_positions:
@@ -198,9 +212,9 @@ def _pair_terms(
     change = upper.discounts - lower.discounts
     if objective.measure == Measure.MAP.value:
         change += where(is_reversed, upper.surcharges - lower.surcharges, zero)
-    stake = one if objective.measure == Measure.PAIRWISE.value else absolute(lead * change)
+    delta_metric = one if objective.measure == Measure.PAIRWISE.value else absolute(lead * change)
     if divides_by_gap:
-        stake /= upper.scores - lower.scores + splat(_MIN_GAP)
+        delta_metric /= upper.scores - lower.scores + splat(_MIN_GAP)
     are_pairs &= ~(lead == zero)
     inverse = one / (upper.odds + lower.odds)
     worse_odds = where(is_reversed, upper.odds, lower.odds)
@@ -210,21 +224,27 @@ def _pair_terms(
         better = where(is_reversed, lower.better_factors, upper.better_factors)
         worse = where(is_reversed, upper.worse_factors, lower.worse_factors)
         are_tracked = are_pairs & ~(better == zero) & ~(worse == zero)
-        loss = log_lanes((upper.odds + lower.odds) / worse_odds) * stake
+        loss = log_lanes((upper.odds + lower.odds) / worse_odds) * delta_metric
         as_better = where(are_tracked & (zero <= worse), loss * worse, zero)
         as_worse = where(are_tracked & (zero <= better), loss * better, zero)
-        stake *= where((better <= zero) | (worse <= zero), one, better * worse)
+        delta_metric *= where((better <= zero) | (worse <= zero), one, better * worse)
 
-    push = where(
-        are_pairs, where(is_reversed, worse_odds, zero - worse_odds) * inverse * stake, zero
+    pair_grad = where(
+        are_pairs, where(is_reversed, worse_odds, zero - worse_odds) * inverse * delta_metric, zero
     )
-    bend = splat(TWO) * (lower.odds * inverse) * (upper.odds * inverse) * stake
-    bend = where(are_pairs, bend, zero)
+    pair_hess = splat(TWO) * (lower.odds * inverse) * (upper.odds * inverse) * delta_metric
+    pair_hess = where(are_pairs, pair_hess, zero)
     to_upper = Sums(
-        push, bend, where(is_reversed, zero, as_better), where(is_reversed, as_worse, zero)
+        pair_grad,
+        pair_hess,
+        where(is_reversed, zero, as_better),
+        where(is_reversed, as_worse, zero),
     )
     to_lower = Sums(
-        zero - push, bend, where(is_reversed, as_better, zero), where(is_reversed, zero, as_worse)
+        zero - pair_grad,
+        pair_hess,
+        where(is_reversed, as_better, zero),
+        where(is_reversed, zero, as_worse),
     )
     return to_upper, to_lower
 
@@ -238,7 +258,7 @@ def _lanes_below(at: int, count: int) -> Any:
 def _add_lower_pairs(
     objective: RankingObjective, rows: Rows, sums: Sums, rank: int, count: int, divides_by_gap: bool
 ) -> Any:
-    """Add the pairs of one row with those below it, and return the sum of their absolute pushes."""
+    """Add the pairs of one row with those below it, and sum their absolute gradients."""
     upper = _splat_row(rows, rank)
     grad = hess = better_losses = worse_losses = sizes = splat(ZERO)
     for at in range(rank + 1, count, LANES):

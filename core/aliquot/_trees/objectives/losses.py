@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._jit.native import Kernel, load_kernel
-from aliquot._jit.structs import Float32, Float32s, Float64s, Int32s, struct
+from aliquot._jit.structs import Float32, Float32s, Float64s, Int32s, Struct, records, struct
 from aliquot._jit.team import current_team
 from aliquot._trees.objectives.options import ObjectiveOptions
 from aliquot._trees.shard import Shard
@@ -72,14 +72,26 @@ class QuantileObjective(Objective):
         self.scales = np.zeros(self.n_outputs, np.float32)
         self.root_sums = np.zeros((self.n_tasks, self.n_outputs))
         own = self.n_rows if labels.weights is None else labels.weights.sum(dtype=np.float64)
-        self.total_weight = float(self.shard.add_up(float(own))) or 1.0
+        self.total_weight = float(self.shard.allreduce(float(own))) or 1.0
 
     def start_round(self, seed: int) -> None:
         if self.is_smooth:
             current_team().run(self._load("quantiles.sum_roots"), self, self.n_tasks)
             self.scales[:] = (
-                self.shard.add_up(self.root_sums.sum(axis=0)) / self.total_weight
+                self.shard.allreduce(self.root_sums.sum(axis=0)) / self.total_weight
             ) ** 2
+
+
+@struct
+class RiskSet(Struct):
+    """The rows whose time is no earlier than a given one."""
+
+    hazard: float
+    """The sum of their hazards."""
+    earlier_inverses: float
+    """The sum, over all earlier events, of the inverse of the hazard that was then at risk."""
+    earlier_squares: float
+    """The sum of the squares of those inverses."""
 
 
 @struct
@@ -95,9 +107,8 @@ class CoxObjective(Objective):
     """The number of events at each time."""
     hazards: Float64s
     """For each row, the exponential of its margin."""
-    risks: Float64s
-    """`[time, 3]`: the inverse of the hazard at risk, and sums over the earlier events of such
-    inverses and of their squares."""
+    risk_sets: RiskSet
+    """There is one for each time."""
 
     def configure(self, name: str, options: ObjectiveOptions, labels: Labels) -> None:
         label = labels.values[:, 0]
@@ -111,7 +122,7 @@ class CoxObjective(Objective):
         self.times = _unsorted(sorted_times, order)
         self.events_so_far = _unsorted(np.cumsum(is_event) - n_earlier[sorted_times], order)
         self.hazards = np.empty(self.n_rows)
-        self.risks = np.empty((self.n_times, 3))
+        self.risk_sets = records(RiskSet, self.n_times)
 
     def start_round(self, seed: int) -> None:
         current_team().run(self._load("cox.find_hazards"), self, self.n_tasks)

@@ -40,8 +40,9 @@ def sum_roots(objective: QuantileObjective, task: int, thread: int) -> None:
         _residuals(objective, output, start, count, roots)
         for i in range(count):
             roots[i] = np.sqrt(abs(roots[i]))
-        for i in range(count if address_of(objective.weights) else 0):
-            roots[i] *= objective.weights[start + i]
+        if address_of(objective.weights):
+            for i in range(count):
+                roots[i] *= objective.weights[start + i]
         store(roots, count, splat(ZERO))
         sums = splat(0.0)
         for i in range(0, count, LANES):
@@ -52,40 +53,42 @@ def sum_roots(objective: QuantileObjective, task: int, thread: int) -> None:
 def absolute_error(objective: QuantileObjective, task: int, thread: int) -> None:
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
-    is_smooth = objective.is_smooth
     for output in range(objective.n_outputs):
         grad = objective.grad + output * objective.stride + start
         hess = objective.hess + output * objective.stride + start
         scale = np.float64(objective.scales[output])
         _residuals(objective, output, start, count, grad)
-        for i in range(count if is_smooth else 0):
-            length = np.sqrt(scale * scale + np.float64(grad[i]) * grad[i])
-            hess[i] = scale / length if length > 0 else 1.0
-            grad[i] *= hess[i]
-        for i in range(0 if is_smooth else count):
-            grad[i] = np.sign(grad[i])
-            hess[i] = ONE
+        if objective.is_smooth:
+            for i in range(count):
+                length = np.sqrt(scale * scale + np.float64(grad[i]) * grad[i])
+                hess[i] = scale / length if length > 0 else 1.0
+                grad[i] *= hess[i]
+        else:
+            for i in range(count):
+                grad[i] = np.sign(grad[i])
+                hess[i] = ONE
         apply_weights(objective, output, start, count)
 
 
 def quantile_error(objective: QuantileObjective, task: int, thread: int) -> None:
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
-    is_smooth = objective.is_smooth
     for output in range(objective.n_outputs):
         grad = objective.grad + output * objective.stride + start
         hess = objective.hess + output * objective.stride + start
         alpha = objective.alphas[output]
         scale = objective.scales[output]
         _residuals(objective, output, start, count, grad)
-        for i in range(count if is_smooth else 0):
-            relative = grad[i] / (_BANDWIDTH * scale) if scale > 0 else ZERO
-            ratio = _tanh_ratio(abs(relative))
-            grad[i] = HALF * scale * (ratio * relative + ONE - TWO * alpha)
-            hess[i] = HALF / _BANDWIDTH * at_least(ratio, _MIN_CURVATURE) if scale > 0 else ZERO
-        for i in range(0 if is_smooth else count):
-            grad[i] = ONE - alpha if grad[i] >= 0 else -alpha
-            hess[i] = ONE
+        if objective.is_smooth:
+            for i in range(count):
+                relative = grad[i] / (_BANDWIDTH * scale) if scale > 0 else ZERO
+                ratio = _tanh_ratio(abs(relative))
+                grad[i] = HALF * scale * (ratio * relative + ONE - TWO * alpha)
+                hess[i] = HALF / _BANDWIDTH * at_least(ratio, _MIN_CURVATURE) if scale > 0 else ZERO
+        else:
+            for i in range(count):
+                grad[i] = ONE - alpha if grad[i] >= 0 else -alpha
+                hess[i] = ONE
         apply_weights(objective, output, start, count)
 
 

@@ -19,7 +19,7 @@ _TINY = 1e-16
 
 
 class Measure(enum.IntEnum):
-    """The measure whose change is at stake when two rows swap places."""
+    """The measure that changes when two rows swap places."""
 
     PAIRWISE = 0
     NDCG = 1
@@ -55,7 +55,7 @@ class RankingObjective(Objective):
         self.scales_queries = options.lambdarank_normalization
         n_pairs = options.lambdarank_num_pair_per_sample
         draws_pairs = options.lambdarank_pair_method == "mean"
-        self.n_drawn_pairs = n_pairs or 1 if draws_pairs else 0
+        self.n_drawn_pairs = (n_pairs or 1) if draws_pairs else 0
         top = len(labels.values) if draws_pairs else n_pairs or _DEFAULT_TOP
         is_ndcg = self.measure == Measure.NDCG
         exponential = is_ndcg and options.ndcg_exp_gain
@@ -74,7 +74,7 @@ class RankingObjective(Objective):
         # XGBoost scales the queries' weights to a mean of 1.
         firsts = self.queries.starts[:-1][sizes > 0]
         own = len(firsts) if self.weights is None else self.weights[firsts].sum(dtype=np.float64)
-        weight, n_queries = self.shard.add_up([float(own), len(firsts)])
+        weight, n_queries = self.shard.allreduce([float(own), len(firsts)])
         if self.weights is not None:
             self.weights = self.weights * np.float32(n_queries / weight)
 
@@ -84,7 +84,7 @@ class RankingObjective(Objective):
 
     def end_round(self) -> None:
         if self.n_positions:
-            all_losses = self.shard.add_up(self.position_losses.sum(axis=0))
+            all_losses = self.shard.allreduce(self.position_losses.sum(axis=0))
             for bias, losses in zip(self.biases, all_losses, strict=True):
                 if losses[0] >= _TINY:
                     bias[:] = (losses / losses[0]) ** self.bias_exponent

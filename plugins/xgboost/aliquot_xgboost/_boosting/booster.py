@@ -42,7 +42,7 @@ def _changing_params(name: str) -> Callable[..., Any]:
 
 def _changing_trees(name: str) -> Callable[..., Any]:
     def method(self: "GrowingBooster", *arguments: Any, **keywords: Any) -> Any:
-        self.trainer.let_go()
+        self.trainer.discard_state()
         return getattr(self.trainer.booster, name)(*arguments, **keywords)
 
     return method
@@ -73,7 +73,7 @@ class GrowingBooster(FedBooster):
         if dtrain is self._training and fobj is self.trainer.objective:
             self.trainer.update(iteration)
         else:
-            self.trainer.let_go()
+            self.trainer.discard_state()
             self.trainer.booster.update(dtrain, iteration, fobj)
 
     def eval_set(
@@ -156,7 +156,7 @@ class GrowAgain(xgb.callback.TrainingCallback):
         if model is self._grow.booster:
             return model
         booster = self._grow.before_training(model)
-        booster.trainer.let_go()
+        booster.trainer.discard_state()
         return booster
 
 

@@ -17,6 +17,7 @@ from aliquot_xgboost._boosting.params import split_off_search, thread_limit
 from aliquot_xgboost._boosting.state import GrowerOptions
 from aliquot_xgboost._boosting.trainer import Plan
 from aliquot_xgboost._boosting.training import Training, left_alone
+from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.dmatrix import MatrixTable
 
 
@@ -50,7 +51,7 @@ class Call:
         except (TypeError, ValueError) as error:
             return support.refusal(error)
         reason = support.reason_in_settings(settings, self.options.objective)
-        return support.agreed(reason) or settings
+        return support.reason_of_any_worker(reason) or settings
 
     @cached_property
     def model(self) -> xgb.Booster | None:
@@ -102,7 +103,7 @@ def plan_on_matrix(call: Call, settings: _host.Settings, matrix: Any, evals: Any
     reason = support.reason_in_matrix(matrix, settings.max_bin)
     reason = reason or support.reason_in_evals(evals, matrix)
     reason = reason or support.reason_in_model(call.model, matrix)
-    if reason := support.agreed(reason):
+    if reason := support.reason_of_any_worker(reason):
         return reason
     table = MatrixTable(matrix, settings.max_bin)
     if reason := support.reason_in_table(table, settings, call.options.objective):
@@ -113,6 +114,7 @@ def plan_on_matrix(call: Call, settings: _host.Settings, matrix: Any, evals: Any
     ]
     functions = call.options.objective, call.arguments.get("custom_metric")
     watches = _runs_users_code(call.arguments["callbacks"], *functions)
+    watches = any(Collective.current().allgather(watches))  # looking takes an allreduce
     return Plan(table, sets, call.options, watches, announce=call.announce)
 
 

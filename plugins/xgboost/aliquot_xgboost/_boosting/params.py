@@ -101,8 +101,8 @@ def round_shape(settings: _host.Settings, n_outputs: int) -> RoundShape:
 
 
 def structure_of(settings: _host.Settings) -> list[str]:
-    """Return the parameters that XGBoost checks only as it grows a tree, or that shape a round."""
-    return [settings.tree_options[name] for name in _STRUCTURE]
+    """Return the parameters that XGBoost checks only as it grows a tree, or shape the model."""
+    return [settings.base_score, *(settings.tree_options[name] for name in _STRUCTURE)]
 
 
 def tree_params(
@@ -123,15 +123,17 @@ def tree_params(
     params.constrain_directions(list(map(int, directions)), n_columns)
     if options["interaction_constraints"]:
         params.constrain_interactions(json.loads(options["interaction_constraints"]), n_columns)
-    params.feature_weights = table.feature_weights
+    weights = params.feature_weights = table.feature_weights
+    if weights is not None and len(weights) != n_columns:
+        raise aliquot.InvalidValueError(f"{len(weights)} feature_weights, for {n_columns} columns")
 
     is_limited = params.max_delta_step or directions
     params.gain_alpha = 0 if is_limited and not _host.LIMITED_GAIN_HAS_ALPHA else params.reg_alpha
-    if shape.leaf_size > 1 and not _host.HAS_FULL_VECTOR_LEAVES:
+    if shape.leaf_size > 1 and settings.has_older_vector_leaves:
         params.min_output_hessian = params.min_child_weight
         params.min_child_weight = 0
     elif _host.IGNORES_LIGHT_SUMS:
-        params.min_weighed_hessian = params.min_child_weight
+        params.min_root_or_category_hessian = params.min_child_weight
     return params
 
 

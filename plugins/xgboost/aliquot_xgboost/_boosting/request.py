@@ -81,7 +81,7 @@ def open_training(request: Request) -> tuple[Training, Binning, _host.Settings]:
 
     objective = arguments["obj"]
     with limit_threads(thread_limit(settings)):
-        reason = support.agreed(
+        reason = support.reason_of_any_worker(
             support.reason_in_settings(settings, objective)
             or support.reason_in_reading(binning.read_options.external_memory)
             or support.reason_in_model(model, binning.placeholder)
@@ -216,6 +216,10 @@ def _check_prepared(
         )
     if binning.ref is not None:
         raise aliquot.InvalidValueError("the data was prepared with ref=, for evaluation alone")
+    if Collective(binning.shard.rank, binning.shard.n_workers) != Collective.current():
+        raise aliquot.InvalidValueError(
+            "the data was prepared among other workers; prepare it inside the CommunicatorContext"
+        )
     if model is not None:
         theirs = Schema.of(model), model.feature_names, _host.categories_of(model)
         if theirs != (binning.schema, binning.features.names, binning.features.categories):

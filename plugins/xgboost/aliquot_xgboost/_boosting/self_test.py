@@ -71,22 +71,25 @@ def _trial_params(settings: _host.Settings, has_custom_objective: bool) -> dict[
 
 @functools.cache
 def _remembered(trial: str) -> bool:
-    name = hashlib.blake2b(trial.encode(), digest_size=8).hexdigest()
+    """An error is a failure too, since a new XGBoost may store or name things otherwise.
+
+    That answer is not kept on disk, since the error may not come again.
+    """
+    name = f"xgboost-{hashlib.blake2b(trial.encode(), digest_size=8).hexdigest()}.self-test"
     _, params = json.loads(trial)
-    return cached(f"xgboost-{name}.self-test", lambda: b"1" if _agrees(params) else b"0") == b"1"
+    try:
+        return cached(name, lambda: b"1" if _agrees(params) else b"0") == b"1"
+    except (AssertionError, AttributeError, LookupError, TypeError, ValueError):
+        logging.getLogger("aliquot_xgboost").debug("the self-test failed", exc_info=True)
+        return False
 
 
 @_host.apart_from_workers
 def _agrees(params: dict[str, Any]) -> bool:
-    """An error counts as a failure, since a new XGBoost may store or name things otherwise."""
-    try:
-        with xgb.config_context(verbosity=0), warnings.catch_warnings(action="ignore"):
-            matrix = _trial_matrix(params)
-            theirs = _outcome(_host.stock_train(params, matrix, _ROUNDS), matrix, None)
-            ours = _grow(params, matrix)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        logging.getLogger("aliquot_xgboost").debug("the self-test failed", exc_info=True)
-        return False
+    with xgb.config_context(verbosity=0), warnings.catch_warnings(action="ignore"):
+        matrix = _trial_matrix(params)
+        theirs = _outcome(_host.stock_train(params, matrix, _ROUNDS), matrix, None)
+        ours = _grow(params, matrix)
     return ours.shape == theirs.shape and np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE)
 
 

@@ -55,7 +55,6 @@ class BoostingState:
         self._booster = booster
         self._table = table
         self._options = options
-        self._settings = settings
         first_round = booster.num_boosted_rounds()
         intercept = None if options.objective else table.intercept(settings)  # it checks the labels
         own = _first_model(booster, table, settings) if table.shard.n_rows else None
@@ -66,11 +65,12 @@ class BoostingState:
         if intercept and settings.fits_intercept and not first_round:
             self.model.set_intercept(intercept)
         load_trees(self.model, booster, settings)
-        self._intercepts = _intercepts(booster, table, settings)
+        self.settings = settings = _host.Settings.of(booster)  # they now have the intercept
+        self._intercepts = _intercepts(self.model, booster, table)
         self._shape = round_shape(settings, self._intercepts.shape[1])
-        seed = settings.seed if options.seed is None else options.seed
+        self._base_margins: dict[Table, Any] = {}
         margins = self._starting_margins(table)
-        self._boosting = Boosting(table.binned(table), margins, self._shape, seed)
+        self._boosting = Boosting(table.binned(table), margins, self._shape)
         self._boosting.go_on_from(self.model.best_columns)
         self.n_values = int((table.shard.n_all_rows - table.cuts.n_missing).sum())
         """About how many values the training rows have."""
@@ -90,8 +90,8 @@ class BoostingState:
 
     def configure(self, settings: _host.Settings) -> None:
         """Take in the booster's parameters, which a callback may have changed."""
-        before = self._settings
-        self._settings = settings
+        before = self.settings
+        self.settings = settings
         self._set_params()
         if before.objective_key != settings.objective_key:
             self._set_objective()
@@ -100,8 +100,10 @@ class BoostingState:
 
     def reread_targets(self) -> None:
         """Take in what a callback has changed on the user's matrices, on any worker."""
+        for table in self._margins:
+            self._reread_base_margin(table)
         changes = [table.reread_targets() for table in self._margins]
-        in_training, in_any = self._table.shard.add_up([changes[0], any(changes)])
+        in_training, in_any = self._table.shard.allreduce([changes[0], any(changes)])
         if in_training:
             self._table.targets.check_rows(self._table.shard.n_rows)
             self._set_objective()
@@ -139,14 +141,29 @@ class BoostingState:
         if key not in self._evaluators:
             self._booster.eval_set([])  # XGBoost adds the default metric now
             if sets:
-                self._settings = _host.Settings.of(self._booster)
+                self.settings = _host.Settings.of(self._booster)
             scorer = self._current_scorer()
-            self._evaluators[key] = Evaluator(self._settings, sets, self._margins, scorer)
+            self._evaluators[key] = Evaluator(self.settings, sets, self._margins, scorer)
         return self._evaluators[key].evaluate(iteration, custom_metric, output_margin)
 
     def predict(self, table: Table, **options: Any) -> NDArray[Any]:
         """Return what `Booster.predict` would, for a table that is followed."""
+        self._reread_base_margin(table)
         return self._current_scorer().predict(table, **options)
+
+    def _reread_base_margin(self, table: Table) -> None:
+        """Move a table's margins by as much as a callback has moved its base margins."""
+        if _host.REREADS_BASE_MARGINS and table.reread_base_margin():
+            before = self._base_margins[table]
+            shift = self._note_base_margin(table) - before
+            self._margins[table][:, : len(shift)] += shift.T
+
+    def _note_base_margin(self, table: Table) -> NDArray[np.float32]:
+        shape = len(table.targets.label), self._intercepts.shape[1]
+        own = table.targets.base_margin
+        base = np.broadcast_to(self._intercepts, shape) if own is None else own.reshape(shape)
+        self._base_margins[table] = base
+        return base
 
     def _current_scorer(self) -> Scorer:
         if self._scorer is None:
@@ -158,12 +175,15 @@ class BoostingState:
         self._evaluators.clear()
 
     def _set_params(self) -> None:
-        params = tree_params(self._settings, self._table, self._shape, self._options.is_exact)
+        params = tree_params(self.settings, self._table, self._shape, self._options.is_exact)
         self._boosting.set_params(params)
+        self._boosting.seed = (
+            self.settings.seed if self._options.seed is None else self._options.seed
+        )
 
     def _set_objective(self) -> None:
         self._forget_metrics()
-        settings = self._settings
+        settings = self.settings
         targets = self._table.targets
         self._boosting.set_leaf_quantiles(leaf_quantiles(settings), targets.labels)
         if self._options.objective is not None:
@@ -179,10 +199,15 @@ class BoostingState:
 
     def _starting_margins(self, table: Table) -> NDArray[np.float32]:
         """Return a table's margins as `(rows, outputs)`. Its features are read only if need be."""
-        shape = len(table.targets.label), self._intercepts.shape[1]
-        if not shape[0] or (not self.model.rounds and table.targets.base_margin is None):
-            return np.broadcast_to(self._intercepts, shape)
-        return table.margins(self._booster).reshape(shape)
+        if table.targets.base_margin is not None and len(table.targets.label):
+            margins = table.margins(self._booster)  # XGBoost checks their shape
+            return margins.reshape(self._note_base_margin(table).shape)
+        base = self._note_base_margin(table)
+        return (
+            table.margins(self._booster).reshape(base.shape)
+            if self.model.rounds and len(base)
+            else base
+        )
 
     def _call_objective(self, objective: Any) -> None:
         margins = self._boosting.margins[:, : len(self._table.targets.label)].T
@@ -215,9 +240,7 @@ def _first_model(booster: xgb.Booster, table: Table, settings: _host.Settings) -
 
 
 @_host.apart_from_workers
-def _intercepts(booster: xgb.Booster, table: Table, settings: _host.Settings) -> NDArray[Any]:
-    """Return one row of margins, which is every row's if the model has no trees."""
-    with _host.on_one_thread(booster, settings.threads):
-        margins = _host.training_margins(booster, table.placeholder)
-    booster.num_boosted_rounds()
-    return margins.reshape(1, -1)
+def _intercepts(model: ModelDocument, booster: xgb.Booster, table: Table) -> NDArray[Any]:
+    """Return the one row of margins that a model starts from."""
+    no_trees = model.without_trees(booster, nthread=1, n_jobs=1)
+    return _host.training_margins(no_trees, _host.targets_of(table.placeholder)).reshape(1, -1)

@@ -18,6 +18,7 @@ from aliquot_xgboost._data.table import Table
 
 NO_ROUNDS = "there are no rounds"
 READ_TOO_OFTEN = "a callback reads the model so often"
+NEW_MAX_BIN = "a callback has changed max_bin"
 
 _MAX_BINNED_VALUES = 1 << 28  # a `QuantileDMatrix` gives its values back whole, at 16 bytes each
 _NOT_ASCII = "its categories are not ASCII"
@@ -34,7 +35,7 @@ def first_reason(reasons: dict[str, object]) -> str | None:
     return next((why for why, holds in reasons.items() if holds), None)
 
 
-def agreed(reason: str | None) -> str | None:
+def reason_of_any_worker(reason: str | None) -> str | None:
     """Return the first reason that any worker has. They all grow the trees, or none does."""
     return Collective.current().first(reason)  # type: ignore[no-any-return]
 
@@ -43,7 +44,6 @@ def reason_in_settings(settings: _host.Settings, objective: Any) -> str | None:
     """Return what rules out the parameters, or a custom `objective`."""
     options = settings.tree_options
     unusual = [name for name, value in _USUAL_TREES.items() if options.get(name, value) != value]
-    has_older_vectors = settings.has_vector_leaves and not _host.HAS_FULL_VECTOR_LEAVES
     reason = first_reason(
         {
             f"of device={settings.device}": settings.on_gpu,
@@ -54,7 +54,7 @@ def reason_in_settings(settings: _host.Settings, objective: Any) -> str | None:
             f"of {settings.objective}": objective is None and settings.objective not in OBJECTIVES,
             "of the objective's class": isinstance(objective, _host.Objective)
             or hasattr(objective, "split_grad"),
-            "of max_delta_step with vector leaves, before XGBoost 3.4": has_older_vectors
+            "of max_delta_step with vector leaves, before 3.4": settings.has_older_vector_leaves
             and float(options["max_delta_step"]),
             "several workers would refit leaves, before XGBoost 3.4": settings.refits_leaves
             and xgb.collective.get_world_size() > 1,
@@ -91,7 +91,6 @@ def reason_in_table(table: Table, settings: _host.Settings, objective: Any) -> s
     n_rows = len(targets.label)
     labels = targets.bounds if settings.objective == "survival:aft" else targets.label
     lacks_queries = settings.ranks and objective is None and targets.group_sizes is None
-    has_older_vectors = settings.has_vector_leaves and not _host.HAS_FULL_VECTOR_LEAVES
     shard = table.shard
     own = {
         "there are no rows": not shard.n_all_rows,
@@ -103,7 +102,7 @@ def reason_in_table(table: Table, settings: _host.Settings, objective: Any) -> s
         "feature_weights do not fit the columns": table.feature_weights is not None
         and len(table.feature_weights) != table.placeholder.num_col(),
     }
-    if reason := agreed(first_reason(own)):
+    if reason := reason_of_any_worker(first_reason(own)):
         return reason
     cuts = table.cuts
     is_infinite = np.isneginf(cuts.minimum) | np.isposinf(cuts.maximum)
@@ -112,7 +111,7 @@ def reason_in_table(table: Table, settings: _host.Settings, objective: Any) -> s
             "a value is infinite": is_infinite.any(),
             "a category's code is negative": (cuts.minimum[cuts.is_categorical] < 0).any(),
             f"a column has over {MAX_BINS:,} categories": cuts.n_bins.max() > MAX_BINS,
-            "of categories with vector leaves, before XGBoost 3.4": has_older_vectors
+            "of categories with vector leaves, before XGBoost 3.4": settings.has_older_vector_leaves
             and cuts.is_categorical.any(),
         }
     )

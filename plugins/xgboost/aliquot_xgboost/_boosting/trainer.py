@@ -60,7 +60,6 @@ class Trainer:
         self._lacks_trees = False
         self._may_be_replaced = False
         self._loads = LoadAccount()
-        self._structure: list[str] = []
         self._known: KnownMatrices | None = None
         self._reason: str | None = None
         self._matrices: tuple[xgb.DMatrix, Evals] | None = None
@@ -75,8 +74,6 @@ class Trainer:
         settings = self._current_settings()
         if self._loads.is_overdrawn and support.may_hand_over(settings):
             self._reason = self._reason or support.READ_TOO_OFTEN
-        if self._state and not self._reason and self._structure != structure_of(settings):
-            self.let_go()
         if self._may_be_replaced:
             self._reconcile_rounds()
         self.plan.announce(self._reason)
@@ -86,13 +83,14 @@ class Trainer:
             return
         plan = self.plan
         if self._state is None:
-            plan.table.reread_targets()
+            for table in plan.table, *(each.table for each in plan.evals):
+                table.reread_targets()
+                table.reread_base_margin()
             self._state = BoostingState(
                 self.booster, settings, plan.table, plan.evals, plan.options
             )
             self._model = self._state.model
             self._known = KnownMatrices(plan.table, list(plan.evals), settings.max_bin)
-            self._structure = structure_of(settings)
         elif plan.runs_users_code:
             self._state.reread_targets()
         n_trees = self._state.model.n_trees
@@ -144,7 +142,7 @@ class Trainer:
             self._lacks_trees = False
             self._loads.add_load(self._model)
 
-    def let_go(self) -> None:
+    def discard_state(self) -> None:
         """Bring the booster up to date, and start the next round from whatever it then holds."""
         self.load_trees()
         self._state = self._model = None
@@ -161,15 +159,27 @@ class Trainer:
             self._settings = _host.Settings.of(self.booster)
             reason = support.reason_in_settings(self._settings, self.objective)
             self._reason = self._reason or reason
-            if self._state and not self._reason and self._structure == structure_of(self._settings):
-                self._state.configure(self._settings)
+            if self._state:
+                self._take_in(self._state, self._settings)
         return self._settings
+
+    def _take_in(self, state: BoostingState, settings: _host.Settings) -> None:
+        """Follow the parameters that a callback has changed."""
+        if settings.max_bin != state.settings.max_bin:
+            self._reason = self._reason or support.NEW_MAX_BIN
+        if structure_of(settings) != structure_of(state.settings):
+            state.model.set_intercept(settings.base_score)
+            self._lacks_trees = True
+            self.load_trees()
+            self._state = self._model = None
+        elif not self._reason:
+            state.configure(settings)
 
     def _follow(self, matrix: Any) -> Table | None:
         """Return the table of a matrix whose margins are kept, or are from now on."""
+        self._current_settings()
         if self._state is None or self._known is None:
             return None
-        self._current_settings()
         if table := self._known.table_of(matrix):
             return table
         if table := self._known.admit(matrix):

@@ -229,6 +229,9 @@ class Binning:
     def reread_targets(self) -> bool:
         return False
 
+    def reread_base_margin(self) -> bool:
+        return False
+
     def targets_matrix(self) -> xgb.DMatrix:
         return self._once("labels", self.targets.without_features)
 
@@ -305,7 +308,12 @@ class Binning:
 
     @cached_property
     def _n_stored(self) -> int | None:
-        """The number of values that all the workers have, if they are kept as a sparse matrix."""
+        """The number of values that all the workers have, if they are kept as a sparse matrix.
+
+        A fold has that of all the rows.
+        """
+        if self.taken_from is not None:
+            return self.taken_from[0]._n_stored
         if self.source.schema is not None:
             return None
         n_stored = is_dense = 0
@@ -314,7 +322,7 @@ class Binning:
                 is_dense = 1
                 break
             n_stored += batch.nnz
-        n_stored, is_dense = self.shard.add_up([n_stored, is_dense])
+        n_stored, is_dense = self.shard.allreduce([n_stored, is_dense])
         n_values = self.shard.n_all_rows * len(self.source.names)
         return None if is_dense or n_stored >= SPARSE_DENSITY * n_values else n_stored
 

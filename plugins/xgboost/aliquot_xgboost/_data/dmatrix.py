@@ -75,6 +75,7 @@ class MatrixTable:
         self._shape: _Shape = self._workers.first(shape if matrix.num_row() else None) or shape
         watched = _WATCHED + _BOUNDS if self._shape.has_bounds else _WATCHED
         self._watches = [_host.InfoWatch(matrix, name) for name in watched]
+        self._margin_watch = _host.InfoWatch(matrix, "base_margin")
         self.targets = own if matrix.num_row() else self._no_targets()
 
     @cached_property
@@ -133,6 +134,14 @@ class MatrixTable:
         self.targets = Targets.of_matrix(self._matrix) if self._matrix.num_row() else self.targets
         return True
 
+    def reread_base_margin(self) -> bool:
+        has_changed = self._margin_watch.has_changed()
+        if has_changed:
+            self.targets = replace(
+                self.targets, base_margin=Targets.of_matrix(self._matrix).base_margin
+            )
+        return has_changed
+
     def targets_matrix(self) -> xgb.DMatrix:
         return self._matrix
 
@@ -172,7 +181,7 @@ class MatrixTable:
         return encoder.encode_dense(_recoded(self._batches(width, False), new_codes))
 
     def _is_sparse(self, shard: Shard, width: int) -> bool:
-        n_stored = int(shard.add_up(self._matrix.num_nonmissing()))
+        n_stored = int(shard.allreduce(self._matrix.num_nonmissing()))
         return n_stored < SPARSE_DENSITY * shard.n_all_rows * width
 
     def _batches(self, width: int, is_sparse: bool) -> Iterator[Any]:

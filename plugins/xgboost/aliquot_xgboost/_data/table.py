@@ -51,6 +51,9 @@ class Table(Protocol):
     def reread_targets(self) -> bool:
         """Take in the user's changes to labels or weights, and return whether there were any."""
 
+    def reread_base_margin(self) -> bool:
+        """Take in the user's changes to the base margins, and return whether there were any."""
+
     def targets_matrix(self) -> xgb.DMatrix:
         """Return the matrix that a custom objective or metric is given. It may have no features."""
 

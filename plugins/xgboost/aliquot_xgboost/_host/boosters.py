@@ -1,0 +1,156 @@
+"""Having a booster predict, start and update in ways that have no call of their own."""
+
+from __future__ import annotations
+
+import json
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot_xgboost._host.matrices import (
+    is_binned,
+)
+from aliquot_xgboost._host.settings import Settings
+from aliquot_xgboost._host.versions import (
+    VERSION,
+)
+from aliquot_xgboost._lazy import sparse
+
+# `enable` replaces `xgb.train` and `xgb.cv`, and leaves these.
+stock_train, stock_cv = xgb.training.train, xgb.training.cv
+_SHADOWED = ("update", "__getstate__")
+
+
+def as_predictable(batch: Any) -> Any:
+    """Return a batch that `inplace_predict` takes, which sparse matrices are and arrays are not."""
+    return sparse.csr_matrix(batch) if sparse.issparse(batch) else batch
+
+
+def predict_rows(
+    booster: xgb.Booster, settings: Settings, rows: Any, base: Any, *, margin: bool, rounds: Any
+) -> Any:
+    """Predict from numbers alone, which for a categorical column are the model's own codes."""
+    options = {"iteration_range": rounds, "validate_features": False}
+    if settings.tree_method == "gblinear":  # it cannot predict in place
+        return booster.predict(xgb.DMatrix(rows, base_margin=base), output_margin=margin, **options)
+    kind = "margin" if margin else "value"
+    return booster.inplace_predict(
+        as_predictable(rows), predict_type=kind, base_margin=base, **options
+    )
+
+
+def boosters_of(model: Any) -> list[xgb.Booster]:
+    """Return the booster that a callback is given, or in `xgb.cv` that of each fold."""
+    return [model] if isinstance(model, xgb.Booster) else [fold.bst for fold in model.cvfolds]
+
+
+def intercept_update(
+    booster: xgb.Booster, handler: Callable[[xgb.Booster, xgb.DMatrix, int, Any], None]
+) -> None:
+    """Send the booster's next `update` to `handler`: the only way a callback can see the matrix.
+
+    The booster is itself again by then, and a pickle made in the meantime shows no trace.
+    """
+
+    def update(dtrain: xgb.DMatrix, iteration: int, fobj: Any = None) -> None:
+        release_update(booster)
+        handler(booster, dtrain, iteration, fobj)
+
+    def state() -> dict[str, Any]:
+        return {k: v for k, v in xgb.Booster.__getstate__(booster).items() if k not in _SHADOWED}
+
+    if "update" in vars(booster):
+        raise aliquot.InvalidValueError("two callbacks sample the rows of one booster; keep one")
+    vars(booster).update(zip(_SHADOWED, (update, state), strict=True))
+
+
+def release_update(booster: xgb.Booster) -> None:
+    for name in _SHADOWED:
+        vars(booster).pop(name, None)
+
+
+def grow_stump(settings: Settings, matrix: xgb.DMatrix) -> str:
+    """Update a scratch booster once, and return the intercept that it found."""
+    threads = 1 if getattr(matrix, "nthread", None) == 1 else settings.threads
+    seed = {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
+    params: dict[str, Any] = {"objective": settings.objective, **settings.objective_options}
+    params |= {"num_class": settings.classes, "nthread": threads}
+    params |= {"device": settings.device, "validate_parameters": False, **seed}
+    if settings.tree_method == "gblinear":
+        params |= {"booster": "gblinear"}
+    else:
+        params |= {"tree_method": settings.tree_method, "max_bin": settings.max_bin}
+        params |= {"max_depth": 1}
+    scratch = xgb.Booster(params, [matrix])
+    scratch.update(matrix, 0)
+    if VERSION < (3, 3):  # boosters share a generator, which a new one seeds again
+        xgb.Booster(seed | {"num_feature": 1}).save_config()
+    return str(json.loads(scratch.save_config())["learner"]["learner_model_param"]["base_score"])
+
+
+@contextmanager
+def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -> Iterator[None]:
+    """Let the first update inside find the intercept and the cuts that all the rows give.
+
+    XGBoost settles both in its first update, from the weights of the moment. So a scratch booster
+    grows a stump first. A plain `DMatrix` keeps the cuts, and the intercept is copied over.
+    """
+    fits = settings.fits_intercept and not booster.num_boosted_rounds()
+    intercept = grow_stump(settings, whole) if fits or not is_binned(whole) else None
+    if fits:
+        booster.set_param("base_score", intercept)
+        booster.save_config()  # applies it
+    try:
+        yield
+    finally:
+        if fits:
+            booster.set_param("boost_from_average", "1")
+
+
+@contextmanager
+def on_one_thread(booster: xgb.Booster, threads: int) -> Iterator[None]:
+    """Keep a booster of so many threads to one. Idle OpenMP threads would spin against ours."""
+    booster.set_param({"nthread": 1, "n_jobs": 1})
+    try:
+        yield
+    finally:
+        booster.set_param({"nthread": threads, "n_jobs": threads})
+
+
+def ready_to_predict(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
+    """Let a booster with no trees predict. From 3.5 it must first have seen its columns."""
+    if VERSION >= (3, 5) and not booster.num_boosted_rounds():
+        booster.predict(matrix, training=True, validate_features=False)
+
+
+def training_margins(booster: xgb.Booster, matrix: xgb.DMatrix) -> NDArray[np.float32]:
+    """Return the margins that the next round starts from.
+
+    Before 3.5, a model with no trees puts its intercept through the link only while it trains.
+    """
+    is_new = not booster.num_boosted_rounds()
+    return booster.predict(matrix, output_margin=True, training=is_new, validate_features=False)
+
+
+def boost_nothing(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
+    """Add a round of trees that predict 0. The model then has the matrix's categories."""
+    booster.update(matrix, 0, lambda margin, _: (np.zeros_like(margin), np.ones_like(margin)))
+
+
+def sketch_when_asked(matrix: xgb.DMatrix, max_bin: int) -> None:
+    """Let `get_quantile_cut` answer as it does once XGBoost has trained on the matrix."""
+    owner = weakref.ref(matrix)
+
+    def get_quantile_cut() -> Any:
+        asked: Any = owner()
+        del asked.get_quantile_cut
+        boost_nothing(xgb.Booster({"max_bin": max_bin, "max_depth": 1}, [asked]), asked)
+        return asked.get_quantile_cut()
+
+    vars(matrix)["get_quantile_cut"] = get_quantile_cut

@@ -1,0 +1,213 @@
+"""What a matrix holds, and how to give one categories and cuts."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import types
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import xgboost as xgb
+from numpy.typing import NDArray
+
+import aliquot
+from aliquot_xgboost._host.versions import (
+    GARBLES_NAMES,
+    VERSION,
+)
+from aliquot_xgboost._host.workers import apart_from_workers
+from aliquot_xgboost._lazy import pa
+
+FORBIDDEN_IN_NAMES = "[]<"
+
+
+def as_frame(columns: Mapping[str, NDArray[Any]], categories: Mapping[str, pa.Array]) -> Any:
+    """Return float32 columns as a table from which XGBoost takes the categories' names.
+
+    A categorical column holds codes, with NaN for missing. XGBoost reads Arrow buffers from their
+    first byte, so every array is made anew. It takes names other than text only from pandas.
+    """
+    if all(pa.types.is_string(names.type) for names in categories.values()):
+        arrays = {name: pa.array(values) for name, values in columns.items()}
+        for name, names in categories.items():
+            codes = pa.array(columns[name], from_pandas=True).cast(pa.int32())
+            arrays[name] = pa.DictionaryArray.from_arrays(codes, pa.array(names.to_pylist()))
+        return pa.table(arrays)
+    import pandas
+
+    frame: dict[str, Any] = dict(columns)
+    for name, names in categories.items():
+        codes = np.nan_to_num(columns[name], nan=-1).astype(np.int32)
+        frame[name] = pandas.Categorical.from_codes(codes, names.to_numpy(zero_copy_only=False))
+    return pandas.DataFrame(frame, copy=False)
+
+
+def categories_of(matrix: xgb.DMatrix | xgb.Booster | None) -> dict[str, pa.Array]:
+    """Return the names of the categories in each of a matrix's categorical columns."""
+    if matrix is None or "c" not in (matrix.feature_types or ()):
+        return {}
+    found = matrix.get_categories(export_to_arrow=True).to_arrow()
+    categories = {name: names for name, names in found if names is not None}
+    for name, names in categories.items():
+        try:
+            names.validate(full=True)
+        except pa.ArrowInvalid:
+            raise aliquot.InvalidValueError(
+                f"XGBoost has garbled the categories of {name!r}. Before 3.4 it does so to names "
+                "from pandas that are not ASCII; train with a newer one"
+            ) from None
+    return categories
+
+
+def may_be_garbled(names: pa.Array) -> bool:
+    """The first byte that is not ASCII always survives, though the rest may be valid text."""
+    is_text = pa.types.is_string(names.type)
+    return GARBLES_NAMES and is_text and not "".join(names.to_pylist()).isascii()
+
+
+def between_ends(
+    cuts: NDArray[np.float32], least: np.float32, greatest: np.float32
+) -> NDArray[np.float32]:
+    """Return a column of `reference_rows`, for ascending cuts in `(least, greatest]`.
+
+    With bins to spare, XGBoost makes a cut of the last value too. So that is put just above the
+    maximum, where it parts no rows.
+    """
+    values = np.append(least, cuts)
+    above = np.nextafter(greatest, np.finfo(np.float32).max)
+    return values if values[-1] == greatest else np.append(values, above)
+
+
+def reference_rows(boundaries: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+    """Return rows that XGBoost, sketching them, cuts at exactly these boundaries.
+
+    Each column is `[minimum, *inner cuts, maximum]`, strictly ascending and padded with NaN. With
+    any lower maximum, a row above it goes one way in training and another in prediction.
+    """
+    rows = np.full((max(1, *map(len, boundaries)), len(boundaries)), np.nan, np.float32)
+    for column, values in enumerate(boundaries):
+        rows[: len(values), column] = values
+    return rows
+
+
+def is_binned(matrix: xgb.DMatrix) -> bool:
+    return isinstance(matrix, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix)
+
+
+@apart_from_workers
+def one_row_like(matrix: xgb.DMatrix, n_targets: int) -> xgb.DMatrix:
+    """Return a matrix of one row with the same columns and categories, and so many labels."""
+    if matrix.num_row() and not is_binned(matrix):
+        row = matrix.slice([0], allow_groups=True)
+        row.set_info(weight=np.empty(0), base_margin=np.empty(0))
+        return row
+    values: Any = np.zeros((1, matrix.num_col()), np.float32)
+    if categories := categories_of(matrix):
+        values = as_frame(dict(zip(matrix.feature_names or (), values.T, strict=True)), categories)
+    row = xgb.DMatrix(values, np.zeros((1, max(n_targets, 1))), enable_categorical=True, nthread=1)
+    row.feature_names = matrix.feature_names
+    row.feature_types = matrix.feature_types
+    return row
+
+
+class StoredValues(NamedTuple):
+    """A matrix's values, under the names that SciPy gives the parts of a CSR matrix."""
+
+    indptr: NDArray[np.int64]
+    indices: NDArray[np.int32]
+    data: NDArray[np.float32]
+    shape: tuple[int, int]
+
+
+def stored_values(matrix: xgb.DMatrix) -> StoredValues:
+    """Return what `get_data` would, without the copies and checks that SciPy makes.
+
+    A `QuantileDMatrix` gives a value in each bin, which is its lower edge but for the first bin.
+    """
+    n_stored = matrix.num_nonmissing()
+    indptr = np.empty(matrix.num_row() + 1, np.int64)
+    parts = indptr, np.empty(n_stored, np.int32), np.empty(n_stored, np.float32)
+    addresses = (ctypes.c_void_p(part.ctypes.data) for part in parts)
+    core: Any = xgb.core
+    core._check_call(core._LIB.XGDMatrixGetDataAsCSR(matrix.handle, b"{}", *addresses))
+    return StoredValues(*parts, (matrix.num_row(), matrix.num_col()))
+
+
+class InfoWatch:
+    """Tells whether one of a matrix's arrays, such as its labels, has changed.
+
+    A getter copies the array and takes 25 microseconds, which is much of a small table's round.
+    From 3.5, XGBoost also says where the array lies, so that it can be compared in place.
+    """
+
+    def __init__(self, matrix: xgb.DMatrix, field: str) -> None:
+        self._matrix = matrix
+        self._field = field
+        self._place = b""
+        self._view: NDArray[Any] = np.empty(0)
+        self._seen = self._read().copy()
+
+    def has_changed(self) -> bool:
+        """Return whether the array differs from what it was at the last call."""
+        current = self._read()
+        if current.shape == self._seen.shape and (
+            not current.size or (current == self._seen).all()
+        ):
+            return False
+        self._seen = current.copy()
+        return True
+
+    def _read(self) -> NDArray[Any]:
+        matrix = self._matrix
+        if VERSION < (3, 5):
+            read = matrix.get_uint_info if self._field == "group_ptr" else matrix.get_float_info
+            return read(self._field)
+        core: Any = xgb.core
+        place = ctypes.c_char_p()
+        field = self._field.encode()
+        core._check_call(core._LIB.XGDMatrixGetInfoRef(matrix.handle, field, ctypes.byref(place)))
+        if place.value != self._place:
+            self._place = place.value or b""
+            interface = json.loads(self._place)
+            interface |= {name: tuple(interface[name]) for name in ("data", "shape", "strides")}
+            is_empty = 0 in interface["shape"]
+            owner = types.SimpleNamespace(__array_interface__=interface)
+            self._view = np.empty(0) if is_empty else np.asarray(owner)
+        return self._view
+
+
+@apart_from_workers
+def targets_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
+    """Return a matrix of one blank feature, with all that a metric reads of this one."""
+    n_rows = matrix.num_row()
+    copy = xgb.DMatrix(np.full((n_rows, 1), np.nan, np.float32), nthread=1)
+    if len(label := matrix.get_label()):
+        copy.set_label(label.reshape(n_rows, -1))
+    if len(edges := matrix.get_uint_info("group_ptr")):
+        copy.set_group(np.diff(edges))
+    for name in "weight", "label_lower_bound", "label_upper_bound":
+        if len(values := matrix.get_float_info(name)):
+            copy.set_float_info(name, values)
+    return copy
+
+
+def inner_cuts(matrix: xgb.DMatrix) -> list[NDArray[np.float32]]:
+    """Return each column's boundaries between bins. XGBoost lists an end on either side too."""
+    edges, values = matrix.get_quantile_cut()
+    return [values[start + 1 : stop - 1] for start, stop in pairwise(edges.tolist())]
+
+
+def last_cuts(matrix: xgb.DMatrix) -> NDArray[np.float32]:
+    """Return each column's upper end, which lies above all its values."""
+    edges, values = matrix.get_quantile_cut()
+    return np.asarray(values[edges[1:] - 1])
+
+
+def query_weights(weight: NDArray[Any], sizes: NDArray[Any], own: NDArray[Any]) -> NDArray[Any]:
+    """Return rows' weights by query, with the sum of the user's `own`, which XGBoost caches."""
+    by_query = np.where(sizes > 0, weight[np.cumsum(sizes) - 1], 0).astype(np.float64)
+    by_query *= (own.sum(dtype=np.float64) if len(own) else len(sizes)) / (by_query.sum() or 1)
+    return by_query
