@@ -66,6 +66,10 @@ JOBS = {
     "leaves": lambda rows: on_matrix(LEAVES, rows),
     "huge weights": lambda rows: on_matrix({}, rows, weight=np.where(np.arange(N) < 2, 2.0**40, 1)),
     "ranking": lambda rows: on_matrix(RANKS, rows, lambda y: y > 0, qid=np.arange(N) // 10),
+    "precision": lambda rows: on_matrix(
+        {"objective": "rank:map"}, rows, lambda y: y > 0, qid=np.arange(N) // 10
+    ),
+    "own seeds": lambda rows: on_matrix(SAMPLES | {"seed": xgb.collective.get_rank()}, rows),
     "sparse": on_sparse,
 }
 if VERSION >= (3, 5):  # before, XGBoost cannot find these intercepts with an empty worker

@@ -41,7 +41,7 @@ def workers(alone, dask, request):
         )
         for (rank, span), name in zip(enumerate(spans), dask.nthreads(), strict=False)
     ]
-    found = [task.result(240) for task in tasks]
+    found = [task.result(120) for task in tasks]
     tracker.wait_for(10)
     tracker.free()
     return found

@@ -188,6 +188,9 @@ class Boosting:
         if objective:
             objective.start_round(self._gradients.seed)
         round.is_finished = False
+        if self._gradients.quantiles is not None:
+            is_forest = round.forest.group_size > 1
+            self._gradients.first_margins = self.margins.copy() if is_forest else self.margins
         self._has_gradients = False
         self._outcomes["status"] = Status.PENDING
         kernel = load_kernel("_trees.rounds.run_round", Round)

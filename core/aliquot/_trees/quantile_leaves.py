@@ -49,7 +49,7 @@ def deal_residuals(grower: Grower, block: int, thread: int) -> None:
         listed.stop = listed.start
     output = grower.first_output + grower.residual_output
     labels = gradients.labels + output % gradients.n_targets * grower.matrix.n_rows
-    margins = gradients.margins + output * grower.stride
+    margins = gradients.first_margins + output * grower.stride
     weights = gradients.row_weights
     first, last = segments_of(grower, block)
     for row in range(first_row_of(grower, first), first_row_of(grower, last)):

@@ -67,6 +67,8 @@ class Gradients(Struct):
     labels: Float32s
     """For those quantiles, `[target, row]`."""
     n_targets: int
+    first_margins: Float32s
+    """The margins as they were before the round's first tree."""
     row_weights: Float32s
 
 

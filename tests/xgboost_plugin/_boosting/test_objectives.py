@@ -47,6 +47,12 @@ def test_absolute_error_takes_several_targets_weights_of_zero_and_a_custom_objec
 
 
 @pytest.mark.parametrize("objective", ["reg:absoluteerror", "reg:quantileerror"])
+def test_the_trees_of_a_forest_all_start_from_the_rounds_residuals(objective):
+    params, x, info = problem(objective, 2000)
+    assert_grows_as_xgboost(params | {"num_parallel_tree": 4, "eta": 1}, binned(x, **info), 2)
+
+
+@pytest.mark.parametrize("objective", ["reg:absoluteerror", "reg:quantileerror"])
 def test_a_constant_label_is_predicted(objective):
     params, x, _ = problem(objective)
     model = train(params, x, np.full(len(x), 3.0), 3)

@@ -1,5 +1,6 @@
 """Callbacks that read the model in every round."""
 
+import json
 import pickle
 
 import numpy as np
@@ -112,6 +113,16 @@ def test_a_callback_may_change_the_seed_the_intercept_and_the_bins():
     assert report(model).grower == "aliquot"
     (ours, x), (stock, _) = (trained_with_change(run, "max_bin", 2) for run in (train, xgb.train))
     np.testing.assert_allclose(ours.inplace_predict(x), stock.inplace_predict(x), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*are not used")
+def test_a_new_num_parallel_tree_counts_where_it_does_in_xgboost():
+    models = (trained_with_change(run, "num_parallel_tree", 3)[0] for run in (train, xgb.train))
+    ours, stock = (
+        json.loads(each.save_raw("json"))["learner"]["gradient_booster"]["model"] for each in models
+    )
+    for name in "iteration_indptr", "gbtree_model_param":
+        assert ours[name] == stock[name]
 
 
 def test_feature_weights_that_a_callback_cuts_short_are_refused():

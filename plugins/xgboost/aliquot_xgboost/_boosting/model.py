@@ -10,7 +10,7 @@ import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
-from aliquot._trees import NO_COLUMN, Tree
+from aliquot._trees import NO_COLUMN, RoundShape, Tree
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import ubjson
 
@@ -46,6 +46,15 @@ class ModelDocument:
     @property
     def rounds(self) -> int:
         return len(self._forest["iteration_indptr"]) - 1
+
+    @property
+    def last_round_shape(self) -> RoundShape:
+        """The shape of the last round that XGBoost grew. It must still be in the model."""
+        first = int(self._forest["iteration_indptr"][-2])
+        groups = self._forest["tree_info"][first:]
+        n_groups = int(max(groups)) + 1
+        leaf_size = int(self._forest["trees"][first]["tree_param"]["size_leaf_vector"])
+        return RoundShape(n_groups, len(groups) // n_groups, max(leaf_size, 1))
 
     def keep_rounds(self, count: int) -> None:
         """Keep only the first rounds, and get ready for more."""

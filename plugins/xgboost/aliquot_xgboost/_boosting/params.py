@@ -94,12 +94,6 @@ def thread_limit(settings: _host.Settings) -> int:
     return min((limit for limit in limits if limit > 0), default=0)
 
 
-def round_shape(settings: _host.Settings, n_outputs: int) -> RoundShape:
-    leaf_size = n_outputs if settings.has_vector_leaves else 1
-    group_size = int(settings.tree_options["num_parallel_tree"])
-    return RoundShape(n_outputs // leaf_size, group_size, leaf_size)
-
-
 def structure_of(settings: _host.Settings) -> list[str]:
     """Return the parameters that XGBoost checks only as it grows a tree, or shape the model."""
     return [settings.base_score, *(settings.tree_options[name] for name in _STRUCTURE)]

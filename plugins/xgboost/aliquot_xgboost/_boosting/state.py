@@ -16,7 +16,6 @@ from aliquot_xgboost._boosting.model import ModelDocument
 from aliquot_xgboost._boosting.params import (
     leaf_quantiles,
     objective_options,
-    round_shape,
     tree_params,
 )
 from aliquot_xgboost._callback.feed import Feed, RoundRequest
@@ -61,16 +60,17 @@ class BoostingState:
         # A worker with no rows knows nothing of the columns.
         saved, booster.feature_names, booster.feature_types = Collective.current().first(own)
         self.model = ModelDocument(saved)
+        self._shape = self.model.last_round_shape
         self.model.keep_rounds(first_round)
         if intercept and settings.fits_intercept and not first_round:
             self.model.set_intercept(intercept)
         load_trees(self.model, booster, settings)
         self.settings = settings = _host.Settings.of(booster)  # they now have the intercept
         self._intercepts = _intercepts(self.model, booster, table)
-        self._shape = round_shape(settings, self._intercepts.shape[1])
         self._base_margins: dict[Table, Any] = {}
         margins = self._starting_margins(table)
         self._boosting = Boosting(table.binned(table), margins, self._shape)
+        self._boosting.seed = Collective.current().first(self._seed())  # all must draw alike
         self._boosting.go_on_from(self.model.best_columns)
         self.n_values = int((table.shard.n_all_rows - table.cuts.n_missing).sum())
         """About how many values the training rows have."""
@@ -177,9 +177,11 @@ class BoostingState:
     def _set_params(self) -> None:
         params = tree_params(self.settings, self._table, self._shape, self._options.is_exact)
         self._boosting.set_params(params)
-        self._boosting.seed = (
-            self.settings.seed if self._options.seed is None else self._options.seed
-        )
+        if self._table.shard.n_workers == 1:
+            self._boosting.seed = self._seed()
+
+    def _seed(self) -> int:
+        return self.settings.seed if self._options.seed is None else self._options.seed
 
     def _set_objective(self) -> None:
         self._forget_metrics()

@@ -182,8 +182,12 @@ class Targets:
         weight, sizes = self.weight, self.group_sizes
         if weight is not None and sizes is not None:
             weight = weight[np.cumsum(sizes) - 1]
-        label = self.label if self.label is not None and self.label.size else None
+        label = None if np.shape(self.label)[1:] == (0,) else self.label
+        if np.shape(label) == (0, 1):  # XGBoost would take it for no columns
+            label = np.empty(0)
         matrix.set_info(label=label, weight=weight, base_margin=self.base_margin, group=sizes)
+        if not matrix.num_row():  # it would count as one empty query, on which `rank:map` aborts
+            matrix.set_info(qid=np.empty(0, np.uint32))
         if self.bounds is not None:
             matrix.set_info(
                 label_lower_bound=self.bounds[:, 0], label_upper_bound=self.bounds[:, 1]
