@@ -73,7 +73,8 @@ def _move_rows(grower: Any, number: int, listed: Range, codes: Any) -> int:
         is_right = goes_right(code_set, codes[source.rows[i]])
         place = gap_start + is_right * (stop - 1 - i)
         target.rows[place] = source.rows[i]
-        for output in range(source.n_outputs):
+        target.pairs[place] = source.pairs[i]
+        for output in range(1, source.n_outputs):
             at = output * source.output_stride
             target.pairs[at + place] = source.pairs[at + i]
         gap_start += 1 - is_right

@@ -115,7 +115,8 @@ class ModelDocument:
         learner["learner_model_param"] = learner["learner_model_param"] | {"num_feature": "1"}
         learner["gradient_booster"] = learner["gradient_booster"] | {"model": forest}
         document = self._document | {"learner": learner}
-        empty = xgb.Booster(model_file=bytearray(ubjson.encode(document)))
+        empty = xgb.Booster({"nthread": 1})  # idle OpenMP threads would spin against ours
+        empty.load_model(bytearray(ubjson.encode(document)))
         empty.load_config(booster.save_config())
         empty.set_param({"monotone_constraints": "()", "interaction_constraints": ""} | params)
         empty.num_boosted_rounds()  # XGBoost configures it now, and not when the others are awaited
