@@ -43,6 +43,7 @@ class _Shape(NamedTuple):
     kinds: Any
     n_targets: int
     has_bounds: bool
+    has_groups: bool
 
 
 @dataclass(eq=False)
@@ -71,7 +72,12 @@ class MatrixTable:
         # Workers must all take the same steps, so none may skip one that it remembers.
         self._kept = _kept.setdefault(matrix, _Kept()) if self._workers.size == 1 else _Kept()
         own = Targets.of_matrix(matrix)
-        shape = _Shape(matrix.feature_types, own.label.shape[1], own.bounds is not None)
+        shape = _Shape(
+            kinds=matrix.feature_types,
+            n_targets=own.label.shape[1],
+            has_bounds=own.bounds is not None,
+            has_groups=own.group_sizes is not None,
+        )
         self._shape: _Shape = self._workers.first(shape if matrix.num_row() else None) or shape
         watched = _WATCHED + _BOUNDS if self._shape.has_bounds else _WATCHED
         self._watches = [_host.InfoWatch(matrix, name) for name in watched]
@@ -151,7 +157,9 @@ class MatrixTable:
     def _no_targets(self) -> Targets:
         """Return the targets of no rows, in the shape that the other workers have."""
         bounds = np.empty((0, 2), np.float32) if self._shape.has_bounds else None
-        return Targets(np.empty((0, self._shape.n_targets), np.float32), bounds=bounds)
+        sizes = np.empty(0, np.int64) if self._shape.has_groups else None
+        label = np.empty((0, self._shape.n_targets), np.float32)
+        return Targets(label, group_sizes=sizes, bounds=bounds)
 
     def _find_cuts(self) -> Cuts:
         """A `QuantileDMatrix` keeps the cuts that it has."""

@@ -110,14 +110,15 @@ class Targets:
         margin = matrix.get_base_margin()
         lower = matrix.get_float_info("label_lower_bound")
         upper = matrix.get_float_info("label_upper_bound")
-        sizes: Any = np.diff(matrix.get_uint_info("group_ptr").astype(np.int64))
+        edges = matrix.get_uint_info("group_ptr").astype(np.int64)
+        sizes = np.diff(edges)
         if len(sizes) and len(weight) == len(sizes):
             weight = weight.repeat(sizes)
         return cls(
             label=label.reshape(n_rows, label.size // max(n_rows, 1)),
             weight=weight if weight.size else None,
             base_margin=margin if margin.size else None,
-            group_sizes=sizes if len(sizes) else None,
+            group_sizes=sizes if len(edges) else None,  # an empty worker still ranks
             bounds=np.column_stack([lower, upper])
             if len(lower) == len(upper) == n_rows > 0
             else None,
@@ -182,11 +183,11 @@ class Targets:
         weight, sizes = self.weight, self.group_sizes
         if weight is not None and sizes is not None:
             weight = weight[np.cumsum(sizes) - 1]
-        label = None if np.shape(self.label)[1:] == (0,) else self.label
+        label: Any = None if np.shape(self.label)[1:] == (0,) else self.label
         if np.shape(label) == (0, 1):  # XGBoost would take it for no columns
             label = np.empty(0)
         matrix.set_info(label=label, weight=weight, base_margin=self.base_margin, group=sizes)
-        if not matrix.num_row():  # it would count as one empty query, on which `rank:map` aborts
+        if sizes is not None and not len(sizes):  # else `rank:map` aborts on one empty query
             matrix.set_info(qid=np.empty(0, np.uint32))
         if self.bounds is not None:
             matrix.set_info(

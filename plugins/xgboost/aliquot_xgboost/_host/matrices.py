@@ -187,7 +187,7 @@ def targets_of(matrix: xgb.DMatrix) -> xgb.DMatrix:
     if len(label := matrix.get_label()):
         copy.set_label(label.reshape(n_rows, -1))
     if not n_rows:
-        copy.set_info(label=np.empty(0), qid=np.empty(0, np.uint32))
+        copy.set_label(np.empty(0))
     if len(edges := matrix.get_uint_info("group_ptr")):
         copy.set_group(np.diff(edges))
     for name in "weight", "label_lower_bound", "label_upper_bound":

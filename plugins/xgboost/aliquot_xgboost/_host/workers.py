@@ -37,7 +37,8 @@ def apart_from_workers(function: Callable[Arguments, Result]) -> Callable[Argume
 
 class _Shard(Shard):
     def check(self) -> None:
-        xgb.core._check_call(-self.has_failed)
+        core: Any = xgb.core
+        core._check_call(-self.has_failed)
 
 
 def shard_of(n_rows: int) -> Shard:
