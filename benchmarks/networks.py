@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_SIGLIP = "google/siglip-base-patch16-224"
+
 
 def _weights(model: str):
     from huggingface_hub import hf_hub_download
@@ -18,7 +20,7 @@ def token_table(model: str, tensor: str) -> np.ndarray:
 
 
 def sentence_embeddings(model: str, texts: list[str]) -> np.ndarray:
-    """Return the mean of each text's last hidden states, at unit length."""
+    """Return the mean of each text's last hidden states."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
@@ -32,7 +34,31 @@ def sentence_embeddings(model: str, texts: list[str]) -> np.ndarray:
             with torch.inference_mode():
                 states = network(torch.tensor([tokens[row] for row in rows])).last_hidden_state
             vectors[rows] = states.mean(dim=1).numpy()
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors
+
+
+def siglip_texts(texts: list[str]) -> np.ndarray:
+    """Return SigLIP's embedding of each text."""
+    import torch
+    from transformers import AutoTokenizer, SiglipTextModel
+
+    network = SiglipTextModel.from_pretrained(_SIGLIP).eval()
+    tokenizer = AutoTokenizer.from_pretrained(_SIGLIP)
+    tokens = tokenizer(texts, padding="max_length", return_tensors="pt")["input_ids"]
+    with torch.inference_mode():
+        return np.concatenate([network(batch).pooler_output for batch in tokens.split(32)])
+
+
+def siglip_images(images: np.ndarray) -> np.ndarray:
+    """Return SigLIP's embedding of each colour image of values up to 255, at its own size."""
+    import torch
+    from transformers import SiglipVisionModel
+
+    network = SiglipVisionModel.from_pretrained(_SIGLIP).eval()
+    batches = torch.tensor(images).permute(0, 3, 1, 2).split(128)
+    with torch.inference_mode():
+        outputs = (network(batch / 127.5 - 1, interpolate_pos_encoding=True) for batch in batches)
+        return np.concatenate([output.pooler_output for output in outputs])
 
 
 def resnet_features(images: np.ndarray) -> np.ndarray:

@@ -81,15 +81,6 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 @contextmanager
-def temporary_folder() -> Iterator[Path]:
-    """Yield a new folder in the temporary directory, and remove it. See also `spilling`."""
-    with writing(f"in the temporary directory {tempfile.tempdir or 'that TMPDIR names'}"):
-        folder = tempfile.TemporaryDirectory(prefix="aliquot-", ignore_cleanup_errors=True)
-    with folder:
-        yield Path(folder.name)
-
-
-@contextmanager
 def spilling() -> Iterator[None]:
     """Report a full disk, in the words of any library, as a fault of the temporary directory."""
     try:

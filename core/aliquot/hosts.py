@@ -2,17 +2,11 @@
 
 from aliquot._engines import Engine
 from aliquot._errors import check_choice, check_integer, printable
-from aliquot._files import (
-    atomic_write,
-    check_writable,
-    spilling,
-    stored_arrays,
-    temporary_folder,
-    writing,
-)
+from aliquot._files import atomic_write, check_writable, spilling, stored_arrays, writing
 from aliquot._files import atomic_write as whole_or_not_at_all  # its first name
 from aliquot._jit.threads import limit_threads, parallel_map, thread_count
 from aliquot._lazy import lazy_exports
+from aliquot._scratch import temporary_folder
 
 __all__ = [
     "Engine",

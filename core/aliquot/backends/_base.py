@@ -11,7 +11,7 @@ from aliquot.backends._checks import check_arguments
 from aliquot.backends._graphs import GraphKernels
 from aliquot.backends._ids import CandidateKernels, IdTable, draw_ids, sift_ids
 from aliquot.backends._philox import Stream, philox
-from aliquot.backends._quantizers import QuantizerKernels
+from aliquot.backends._quantizers import MOST_SCALE, RESERVE, QuantizerKernels, Shaping
 from aliquot.backends._ranking import Partitions, ranking_gradient
 from aliquot.backends._summary import Segments, Summary, compact, merge_column, sort_column
 
@@ -338,6 +338,26 @@ class Backend:
         return compact(
             self.xp, [merge_column(self.xp, a, b, c) for c in range(len(a.starts))], size
         )
+
+    def _shaped_codes(
+        self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None, shaping: Shaping
+    ) -> Array:
+        """Do as `codes` does, with each sub-vector scaled as `shaping` says."""
+        xp = self.xp
+        if origins is not None:
+            rows = rows - origins[0][origins[1]]
+        parts = rows.reshape(len(rows), len(codebook), codebook.shape[2])
+        remaining = (1 + RESERVE) * self.squared_lengths(rows) + 1e-37
+        excess = xp.zeros(len(rows))
+        found = []
+        for number, words in enumerate(codebook):
+            part = parts[:, number]
+            scales = xp.clip(1 - shaping.gain * excess / remaining, 1 / MOST_SCALE, MOST_SCALE)
+            found.append(self.codes(part * scales[:, None].astype(np.float32), words[None]))
+            squares = (part * part).sum(axis=1)
+            excess += shaping.errors(part, words[found[-1][:, 0]]) - shaping.bias * squares
+            remaining -= squares
+        return xp.concatenate(found, axis=1)
 
     def _ranking_gradient(
         self, vectors: Array, squares: Array, partitions: Partitions, drawn: int, are_rows: bool

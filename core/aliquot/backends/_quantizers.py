@@ -1,10 +1,31 @@
 """The kernels of scalar quantization and RaBitQ, each in its plain array version."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 Array = Any
+
+RESERVE = 0.2  # of a row's squared length; it keeps the last sub-vectors from being scaled far
+MOST_SCALE = 1.5
+
+
+class Shaping(NamedTuple):
+    """How PQ's codes keep down the error that lies along a vector, which upsets a ranking most.
+
+    With `r` a vector and `w` its decoded form, that error is `r.(w - r)` under `dot`, and else
+    `w.(w - r)`. Sub-vectors are encoded in turn. Each is first scaled, to make up for the *excess*
+    of
+    those before it: their error, less `bias` times their squared length.
+    """
+
+    dot: bool = False
+    bias: float = 0.0
+    gain: float = 0.0
+    """The change of scale, for each unit of the excess over the squared length that remains."""
+
+    def errors(self, vectors: Array, decoded: Array) -> Array:
+        return ((vectors if self.dot else decoded) * (decoded - vectors)).sum(axis=1)
 
 
 class QuantizerKernels:

@@ -1,26 +1,36 @@
 """Centroids for an inverted file: partitions that hold a query's neighbours and little else."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, Backend
 from aliquot.cluster._clusters import UNEVEN, Clusters, evenness
+from aliquot.cluster._descent import BYTES_PER_CENTROID
 from aliquot.cluster._inputs import check_vectors, unit_length
 from aliquot.cluster._lloyd import Lloyd
 from aliquot.cluster._majority import k_majority
+from aliquot.cluster._probing import learn_for_probing
 from aliquot.cluster._protocol import Clusterer, Clustering, ClusterRequest
-from aliquot.cluster._ranking import BYTES_PER_CENTROID, learn_ranking
-from aliquot.cluster._rows import open_rows
+from aliquot.cluster._ranking import learn_ranking
+from aliquot.cluster._repair import without_empty, without_outliers
+from aliquot.cluster._rows import Rows, open_rows
 
 _MOST_LEARNT = 8192  # centroids; more would get too few queries each
+_FEWEST_LEARNT = 25  # with fewer, a search that chooses its probes finds nearly all without it
+_FEWEST_QUERIES = 2048
 
 
 class IvfKMeans(Clusterer):
-    """Balanced k-means, whose centroids then learn to rank the partitions."""
+    """k-means, whose centroids then learn to rank the partitions.
 
-    supports, adaptable = ("start", "queries", "hamming", "batches"), True
+    It trains for the probes that a request names, or else for the fewest rows scanned.
+    """
+
+    supports = "start", "queries", "hamming", "batches"
+    adaptable = True
 
     def __init__(self, learns: bool = True) -> None:
         self._learns = learns
@@ -29,34 +39,67 @@ class IvfKMeans(Clusterer):
         return self.fit(request).centroids
 
     def fit(self, request: ClusterRequest) -> Clustering:
-        backend, metric, progress = request.backend, request.metric, request.progress
-        dot, bits, queries = metric == "dot", metric == "hamming", request.queries
-        limit = request.memory_limit
-        if bits and queries is not None:
+        backend = request.backend
+        if request.metric == "hamming" and request.queries is not None:
             raise InvalidValueError("queries are of no use under hamming; leave them out")
-        with backend.active(), open_rows(request.rows, backend, limit, metric) as rows:
-            job = Lloyd.checked(rows, request, lambda done: progress(done / 2))
+        with (
+            backend.active(),
+            open_rows(request.rows, backend, request.memory_limit, request.metric) as rows,
+        ):
+            job = Lloyd.checked(rows, request, lambda done: request.progress(done / 2))
+            queries = _checked_queries(request.queries, rows)
             held = rows.held(job.seed)
-            asked = held if queries is None else check_vectors("queries", queries, backend)
-            if queries is not None and (len(asked) < 2048 or asked.shape[1] != rows.dim):
-                message = f"queries must be 2,048 or more of {rows.dim:,} values, not {asked.shape}"
-                raise InvalidValueError(message)
-            found, counts = (
-                k_majority(job, held) if bits else job.run(held, _Balanced(backend, dot))
-            )
-            most = min(_MOST_LEARNT, rows.budget // BYTES_PER_CENTROID)
-            if self._learns and not bits and job.k <= most:
-                found = learn_ranking(
-                    backend,
-                    held,
-                    asked,
-                    found,
-                    dot,
-                    job.seed,
-                    lambda done: progress((1 + done) / 2),
-                )
-        progress(1)
+            if request.metric == "hamming":
+                found, counts = k_majority(job, held)
+            else:
+                found, counts = self._train(request, job, held, queries)
+        request.progress(1)
         return Clustering(found, counts)
+
+    def _train(
+        self, request: ClusterRequest, job: Lloyd, held: Array, queries: Array
+    ) -> tuple[Array, Array]:
+        backend = request.backend
+        dot = request.metric == "dot"
+        probing = request._probing
+        found, counts = job.run(held, (_Means if probing else _Balanced)(backend, dot))
+        if probing and not dot:
+            found = without_outliers(backend, held, found)
+        learns = self._learns and job.k <= min(_MOST_LEARNT, job.rows.budget // BYTES_PER_CENTROID)
+        if learns and probing is None:
+            asked = held if queries is None else queries
+            found = learn_ranking(
+                backend, held, asked, found, dot, job.seed, lambda d: request.progress((1 + d) / 2)
+            )
+        elif learns and probing and (job.k >= _FEWEST_LEARNT or queries is not None):
+            found = learn_for_probing(backend, held, queries, found, dot, probing, job.seed)
+        return without_empty(backend, held, found, dot), counts
+
+
+def _checked_queries(given: Any, rows: Rows) -> Array:
+    if given is None:
+        return None
+    queries = check_vectors("queries", given, rows.backend)
+    if len(queries) < _FEWEST_QUERIES or queries.shape[1] != rows.dim:
+        raise InvalidValueError(
+            f"queries must be {_FEWEST_QUERIES:,} or more of {rows.dim:,} values, "
+            f"not {queries.shape}"
+        )
+    return queries
+
+
+@dataclass(frozen=True)
+class _Means:
+    """Lloyd's algorithm as it is. Only a centroid that has no rows moves to split a cluster."""
+
+    backend: Backend
+    dot: bool
+
+    def place(self, points: Array, clusters: Clusters | None) -> Array:
+        return unit_length(points, self.backend) if self.dot else points
+
+    def worth(self, clusters: Clusters) -> tuple[Array, Array]:
+        return np.inf, clusters.error
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from aliquot._errors import PluginError
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import unit_length
+from aliquot.cluster._probing import Probing
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class ClusterRequest:
     seed: int = 0
     memory_limit: int | str | None = None
     progress: Callable[[float], None] = lambda done: None
+    _probing: Probing | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from aliquot._errors import InvalidValueError
-from aliquot._files import spilling, temporary_folder
+from aliquot._files import spilling
+from aliquot._scratch import temporary_folder
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import as_matrix, check_bits, check_vectors, unit_length
 from aliquot.rows._api import sample

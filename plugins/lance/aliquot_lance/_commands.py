@@ -59,6 +59,7 @@ def _quieten_and_free_lance() -> None:
 @click.option("--memory-limit", help="Such as 1GB.")
 @click.option("--model", type=_FILE, help="A saved model, to use as it is.")
 @click.option("--start", type=_FILE, help="A saved model, to train on from.")
+@click.option("--queries", type=_FILE, help="A .npy file of 2,048 or more queries to train for.")
 @click.option("--sampler", default="chunked", show_default=True, help="See `aliquot plugins`.")
 @click.option("--clusterer", default="kmeans", show_default=True, help="See `aliquot plugins`.")
 @click.option("--writer", help="lance has Lance write the files.  [default: auto]")
@@ -72,6 +73,7 @@ def index(
 ) -> None:
     """Build a vector index on COLUMN of the Lance DATASET."""
     _quieten_and_free_lance()
+    options["queries"] = _read_queries(options["queries"])
     unsaid = click.core.ParameterSource.DEFAULT
     given = {k: v for k, v in options.items() if context.get_parameter_source(k) != unsaid}
     if update and (odd := {*given, *["retrain"] * retrain} - _FOR_UPDATE):
@@ -116,25 +118,28 @@ def _warn_of_changes(options: dict[str, Any]) -> None:
 @_num_queries
 @_k
 @click.option("--nprobes", type=int, multiple=True, help="Partitions to search; may be repeated.")
+@click.option("--search-effort", type=float, multiple=True, help="Or Lance's own scale, 0 to 1.")
 @click.option("--refine-factor", type=int, help="Re-rank this many times k by exact distance.")
 @click.option("--ef", type=int, multiple=True, help="The width of a search in a graph; likewise.")
 @click.option("--filter", help="SQL that an answer must pass.")
+@click.option("--compare", is_flag=True, help="Search the index that this one replaced too.")
 @_target
 @_plot
 @_seed
 @_device
 @_json
 @click.pass_obj
-def evaluate(registry: aliquot.Registry, /, nprobes: Any, ef: Any, **options: Any) -> None:
+def evaluate(registry: aliquot.Registry, /, **options: Any) -> None:
     """Measure the index on COLUMN of DATASET: recall against cost, drift, and what to do."""
-    _measure("evaluate", **options, nprobes=nprobes or None, ef=ef or None, registry=registry)
+    options |= {name: options[name] or None for name in ("nprobes", "search_effort", "ef")}
+    _measure("evaluate", **options, registry=registry)
 
 
 @click.command()
 @click.argument("dataset")
 @click.argument("column")
 @_target
-@click.option("--metric", help="l2, cosine, dot or hamming.  [default: l2, if the column takes it]")
+@click.option("--metric", help="l2, cosine, dot or hamming.  [default: the index's, or else l2]")
 @click.option("--max-bytes", help="The most that the index may take, such as 2GB.")
 @_queries
 @_num_queries
@@ -156,11 +161,14 @@ def _measure(
         from aliquot_lance._quality.plot import figure_for
 
         figure_for(plot)
-    try:
-        vectors = None if queries is None else np.lib.format.open_memmap(queries, mode="r")
-    except ValueError as error:
-        raise aliquot.InvalidValueError(f"{queries} is not a .npy file of numbers") from error
-    result = getattr(aliquot_lance, call)(**options, queries=vectors)
+    result = getattr(aliquot_lance, call)(**options, queries=_read_queries(queries))
     click.echo(json.dumps(result.to_dict()) if as_json else result)
     if plot is not None:
         result.plot(plot)
+
+
+def _read_queries(path: str | None) -> Any:
+    try:
+        return None if path is None else np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise aliquot.InvalidValueError(f"{path} is not a .npy file of numbers") from error

@@ -4,19 +4,22 @@ What it knows of index files is in `_segments`. Tests in `tests/lance_plugin` ho
 """
 
 import copy
+import importlib
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import lance
+import lance.commit
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot.cluster._probing import Probing
 
 _ROWS_PER_PARTITION = {
     "IVF_PQ": 8192,
@@ -29,7 +32,7 @@ _ROWS_PER_PARTITION = {
     "IVF_HNSW_RQ": 1 << 20,
 }
 INDEX_TYPES = tuple(_ROWS_PER_PARTITION)
-_MOST_PARTITIONS = 4096
+MOST_PARTITIONS = 4096
 
 PASSED_THROUGH = (
     "ef_construction",
@@ -60,30 +63,23 @@ NOT_A_WHOLE_BUILD = (
 )
 """Options that ask for part of a build, or bring a part of their own."""
 
-WRITABLE_VERSIONS = ("15.0",)
-"""The releases of Lance for which tests have shown that aliquot's own segments are right."""
+TESTED_VERSIONS = {"lance": "15.0", "lancedb": "0.42"}
+"""The releases for which tests have shown that aliquot's own segments are right."""
 
-ONLY_FOR_LANCES_WRITER = (
-    "prefetch_distance",
-    "progress_callback",
-    "rabitq_model",
-    "skip_transpose",
-)
+ONLY_FOR_LANCES_WRITER = ("prefetch_distance", "rabitq_model", "skip_transpose")
 
+PROBING = {
+    "l2": Probing(margin=0.265, fewest=6, most=24),
+    "cosine": Probing(margin=0.2876, fewest=8, most=77),
+    "dot": Probing(margin=0, fewest=144, most=144),
+}
+"""How a search for ten rows chooses its partitions, when it is given no options."""
 
-def why_lance_writes(dataset: lance.LanceDataset, options: Mapping[str, Any]) -> str | None:
-    """Return what keeps aliquot from writing this index's files itself, if anything does."""
-    version, format = ".".join(lance.__version__.split(".")[:2]), dataset.data_storage_version
-    known = {*PASSED_THROUGH, "storage_options"} - {*ONLY_FOR_LANCES_WRITER}
-    reasons = {
-        f"aliquot's writer is not tested with Lance {version}": version not in WRITABLE_VERSIONS,
-        f"the dataset has file format {format}": format not in ("2.0", "2.1", "2.2"),
-        "the dataset is in memory": is_in_memory(dataset),
-        "a namespace manages the dataset": is_in_namespace(dataset),
-        "max_level is over 64": options.get("max_level", 0) > 64,  # each partition lists them all
-        **{f"of {name}=": name not in known and value for name, value in options.items()},
-    }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+MOST_FLAT_CENTROIDS = 256
+"""Above this, Lance clusters by levels, and refuses to leave a partition empty."""
+
+CommitConflictError: Any = getattr(lance.commit, "CommitConflictError", OSError)
+DatasetOptimizer: Any = importlib.import_module("lance.dataset").DatasetOptimizer
 
 
 def appends_wrong_codes(index_type: str, metric: str) -> bool:
@@ -119,6 +115,11 @@ def is_in_namespace(dataset: lance.LanceDataset) -> bool:
     return getattr(dataset, "_namespace_client", None) is not None
 
 
+def dataset_of(optimizer: Any) -> lance.LanceDataset:
+    dataset: lance.LanceDataset = optimizer._dataset
+    return dataset
+
+
 def manifest_of(dataset: lance.LanceDataset) -> bytes:
     return bytes(dataset._ds.serialized_manifest())
 
@@ -130,7 +131,12 @@ def default_target_size(index_type: str) -> int:
 
 def partitions_for(n_rows: int, target_size: int) -> int:
     """Return the number of partitions that Lance would choose."""
-    return min(max(n_rows // target_size, 1), _MOST_PARTITIONS)
+    return min(max(n_rows // target_size, 1), MOST_PARTITIONS)
+
+
+def partitions_built(asked: int, n_rows: int, index_type: str) -> int:
+    """Return how many partitions Lance builds when it is asked for so many."""
+    return min(asked, max(n_rows // 256 if index_type.endswith("PQ") else n_rows, 1))
 
 
 def searchable_sizes(index_type: str, metric: str) -> tuple[float, float]:
@@ -169,6 +175,11 @@ def pinned(dataset: lance.LanceDataset) -> lance.LanceDataset:
         handle._uri = str(Path(dataset.uri).expanduser().absolute())
     handle._default_scan_options = None
     return handle
+
+
+def shallow_clone(dataset: lance.LanceDataset, path: str) -> lance.LanceDataset:
+    """Return a dataset at `path` that points to the files of this one."""
+    return dataset.shallow_clone(path, dataset.version)
 
 
 def fragments(dataset: lance.LanceDataset, ids: Sequence[int] | None) -> list[lance.LanceFragment]:
@@ -271,6 +282,15 @@ def reads_so_far(dataset: lance.LanceDataset) -> NDArray[np.int64]:
     return np.array([stats.read_iops, stats.read_bytes])
 
 
+def probes_in(stats: Sequence[Any]) -> int:
+    """Return the partitions that a search probed in each segment, from its scan's statistics."""
+    probes, segments = (
+        sum(stat.all_counts.get(name, 0) for stat in stats)
+        for name in ("partitions_searched", "deltas_searched")
+    )
+    return int(-(-probes // max(segments, 1)))
+
+
 def partition_sizes(dataset: lance.LanceDataset, name: str) -> NDArray[np.int64]:
     """Return the vectors in each partition of an index, over all of its segments."""
     segments = dataset.stats.index_stats(name)["indices"]
@@ -288,6 +308,14 @@ def is_compaction(dataset: lance.LanceDataset, version: int) -> bool:
     """Return whether a version only moved rows into new fragments."""
     transaction = dataset.read_transaction(version)
     return isinstance(transaction and transaction.operation, lance.LanceOperation.Rewrite)
+
+
+def segments_written_since(dataset: lance.LanceDataset, version: int) -> set[str]:
+    """Return the ids of the index segments that later versions built, and did not merely remap."""
+    later = (each["version"] for each in dataset.versions() if each["version"] > version)
+    operations = (getattr(dataset.read_transaction(each), "operation", None) for each in later)
+    builds = (each for each in operations if isinstance(each, lance.LanceOperation.CreateIndex))
+    return {segment.uuid for build in builds for segment in build.new_indices}
 
 
 def as_lists(values: NDArray[Any]) -> pa.FixedSizeListArray:

@@ -29,6 +29,7 @@ from aliquot.backends._cpu._graphs import CpuGraphKernels
 from aliquot.backends._cpu._quantizers import CpuQuantizerKernels
 from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
+from aliquot.backends._quantizers import Shaping
 from aliquot.backends._summary import Segments, Summary
 
 
@@ -160,11 +161,17 @@ class CpuBackend(Backend):
     def codes(
         self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None = None
     ) -> Array:
-        n, (m, k, _) = len(rows), codebook.shape
+        return self._shaped_codes(rows, codebook, origins, Shaping())
+
+    def _shaped_codes(
+        self, rows: Array, codebook: Array, origins: tuple[Array, Array] | None, shaping: Shaping
+    ) -> Array:
+        n = len(rows)
+        m, k, _ = codebook.shape
         centroids, labels = origins or (np.zeros((1, rows.shape[1])), np.zeros(n, np.int32))
         found = np.empty((n, m), np.uint8)
         inputs = frozen(rows, np.float32), frozen(centroids, np.float32), frozen(labels, np.int32)
-        encode = partial(_codes.codes, *inputs, *_codes.lay_out(codebook), found)
+        encode = partial(_codes.codes, *inputs, *_codes.lay_out(codebook), tuple(shaping), found)
         parallel_for(encode, n, rows.size * (2 + k / 16))
         return found
 

@@ -15,12 +15,15 @@ from aliquot.hosts import check_choice, check_integer
 from aliquot_lance import _host
 from aliquot_lance._build.model import Model
 from aliquot_lance._build.options import METRICS, Options, Training
+from aliquot_lance._segments.details import hints_for
+from aliquot_lance._segments.spec import QUERIES_HINT
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.row_filter import check_filter
 
 _SAMPLE_RATE = 256
-_FEWEST_CLUSTER_ROWS = 65_536  # by default; a few centroids cost little, however many rows they get
+_FEWEST_CLUSTER_ROWS = 8192  # by default; a few centroids cost little, however many rows they get
 _FEWEST_QUERIES = 2048
+_OWN_CENTROIDS = {"ivf_centroids", "start"}
 _WORKING_BYTES = 32 << 20
 _CENTROID_COPIES = 8
 _FEWEST_HELD = 16_384  # rows, of which a quarter are a sample that can train a codebook
@@ -37,7 +40,11 @@ def check_keywords(given: Collection[str], known: Collection[str]) -> None:
 
 
 def check_options(
-    column: VectorColumn, index_type: str | None, keywords: Mapping[str, Any]
+    column: VectorColumn,
+    index_type: str | None,
+    keywords: Mapping[str, Any],
+    *,
+    is_routed: bool = False,
 ) -> Options:
     """Return the options that `keywords` give, with the defaults for this column filled in."""
     asked = {**keywords, "index_type": index_type}
@@ -52,6 +59,8 @@ def check_options(
     metric = check_metric(given.get("metric"), index_type, column)
 
     partitions, centroids = optional("num_partitions"), None
+    if partitions and is_routed and not (column.multivector or given.keys() & _OWN_CENTROIDS):
+        partitions = _host.partitions_built(partitions, column.n_rows, index_type)
     if "ivf_centroids" in given:
         centroids = _supplied(given, "ivf_centroids", column, (partitions or -1, column.dim))
         partitions = len(centroids)
@@ -79,6 +88,10 @@ def check_options(
             raise aliquot.InvalidValueError("accelerator= means device=; give only one of them")
         device = str(given["accelerator"])
 
+    hints = hints_for(index_type, **{name: optional(name) for name in ("max_iters", "sample_rate")})
+    if "queries" in given:
+        hints[QUERIES_HINT] = "true"
+
     registry = given.get("registry") or aliquot.Registry.default()
     options = Options(
         index_type=index_type,
@@ -92,6 +105,7 @@ def check_options(
         max_iters=optional("max_iters"),
         centroids=centroids,
         codebook=codebook,
+        shaping=None if codebook is None else given.get("shaping"),
         start=start,
         queries=_queries(given, column),
         filter=check_filter(column.dataset, given.get("filter")),
@@ -101,6 +115,8 @@ def check_options(
         memory_limit=check_memory_limit(given.get("memory_limit"), partitions, column),
         backend=registry.backend(device),
         registry=registry,
+        hints=hints,
+        is_routed=is_routed,
     )
     if lacking := set(options.sampler.needs) - {"n_rows", "rate"}:
         raise aliquot.InvalidValueError(
@@ -169,9 +185,28 @@ def _queries(given: Mapping[str, Any], column: VectorColumn) -> NDArray[Any] | N
     if column.binary or "ivf_centroids" in given:
         reason = "not for bits" if column.binary else "and these are given"
         raise aliquot.InvalidValueError(f"queries are for training centroids, {reason}")
-    if len(queries := _supplied(given, "queries", column, (-1, column.dim))) < _FEWEST_QUERIES:
-        message = f"queries must number {_FEWEST_QUERIES:,} or more, not {len(queries):,}"
+    if (queries := check_queries(given["queries"])).shape[1] != column.dim:
+        message = f"queries must have shape {(len(queries), column.dim)}, not {queries.shape}"
         raise aliquot.InvalidValueError(message)
+    return queries
+
+
+def check_queries(given: Any) -> NDArray[np.float32]:
+    """Return queries to train for, as a matrix of their own."""
+    if isinstance(given, pa.Array | pa.ChunkedArray):
+        given = given.to_numpy(zero_copy_only=False)
+    try:
+        with np.errstate(over="ignore"):
+            queries = np.array(given if np.ndim(given) == 2 else list(given), np.float32, ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise aliquot.InvalidTypeError(f"queries must be an array of numbers: {error}") from error
+    if queries.ndim != 2 or len(queries) < _FEWEST_QUERIES:
+        message = (
+            f"queries must be vectors that number {_FEWEST_QUERIES:,} or more, not {len(queries):,}"
+        )
+        raise aliquot.InvalidValueError(message)
+    if not (np.abs(queries) < 1e18).all():
+        raise aliquot.InvalidValueError("queries has values that are not finite, or too large")
     return queries
 
 
@@ -200,7 +235,8 @@ def _with_model(given: dict[str, Any]) -> dict[str, Any]:
             raise aliquot.InvalidValueError(
                 f"the model is for {model.metric}, not {given['metric']}"
             )
-        parts = {"ivf_centroids": model.centroids, "pq_codebook": model.codebook}
+        parts: dict[str, Any] = {"ivf_centroids": model.centroids, "pq_codebook": model.codebook}
+        parts["shaping"] = model._shaping
         given = {
             "index_type": model.index_type,
             "metric": model.metric,

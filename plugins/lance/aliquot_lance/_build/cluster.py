@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import aliquot
 from aliquot.backends import Array
 from aliquot.cluster import ClusterRequest
+from aliquot_lance import _host
 from aliquot_lance._build.options import Options
-from aliquot_lance._build.report import LOPSIDED, BuildLog
+from aliquot_lance._build.report import BuildLog
 from aliquot_lance._build.sample import TrainingSample
 from aliquot_lance._tables.sample_reader import SampleReader
 
@@ -36,17 +38,25 @@ def cluster(sample: TrainingSample | None, options: Options, log: BuildLog) -> N
             seed=options.seed,
             memory_limit=options.memory_limit,
             progress=progress,
+            _probing=_host.PROBING.get(options.metric),
         )
-        counts = (clustering := options.clusterer.fit(request)).counts
-        log.split_evenly = options.filter is None and bool(counts.max() <= LOPSIDED * counts.mean())
-        if not sample.streamed and not counts.all():
-            distinct = len({hash(row.tobytes()) for row in options.backend.to_host(rows)})
-            if distinct < k:
-                log.warnings.append(
-                    f"the sample of {len(rows):,} rows has only {distinct:,} distinct vectors, so "
-                    f"some of the {k:,} partitions will be empty"
-                )
+        clustering = options.clusterer.fit(request)
+        log.has_seen_all = options.filter is None
+        if not sample.streamed and not clustering.counts.all():
+            _check_distinct(options.backend.to_host(rows), options, log)
     return reader.as_stored(clustering.centroids)
+
+
+def _check_distinct(rows: NDArray[Any], options: Options, log: BuildLog) -> None:
+    k = options.num_partitions
+    if (distinct := len({hash(row.tobytes()) for row in rows})) < k:
+        message = (
+            f"the sample of {len(rows):,} rows has only {distinct:,} distinct vectors, so some of "
+            f"the {k:,} partitions will be empty"
+        )
+        if options.is_routed and k > _host.MOST_FLAT_CENTROIDS:
+            raise aliquot.InvalidValueError(message)
+        log.warnings.append(message)
 
 
 def _streamed(source: SampleReader, size: int, log: BuildLog) -> Iterator[Array]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Array, Backend
+from aliquot.codes._anisotropic import fit_shaping
 from aliquot_lance._build.model import Model
 from aliquot_lance._build.options import Options
 from aliquot_lance._build.report import BuildLog
@@ -20,6 +21,7 @@ def train_codebook(
 ) -> Model:
     """Return the model, with a codebook if its type has one. aliquot's own centroids may adapt."""
     codebook = options.codebook
+    shaping = options.shaping
     if sample and options.num_sub_vectors and options.num_bits and codebook is None:
         by_distance = options.metric != "dot"  # under dot, Lance encodes the vector, not a residual
         adapts = by_distance and options.centroids is None and options.clusterer.adaptable
@@ -38,8 +40,9 @@ def train_codebook(
             )
         codebook = reader.as_stored(quantizer.codebook)
         centroids = reader.as_stored(quantizer.centroids) if adapts else centroids
+        shaping = fit_shaping(options.backend, rows, codebook, centroids if by_distance else None)
     kind = {"index_type": options.index_type, "metric": options.metric}
-    return Model(**kind, centroids=centroids, codebook=codebook)
+    return Model(**kind, centroids=centroids, codebook=codebook, _shaping=shaping)
 
 
 def are_near_means(rows: Array, centroids: Array, backend: Backend) -> bool:

@@ -1,5 +1,6 @@
 """The whole build, step by step."""
 
+from pathlib import Path
 from threading import Event
 from typing import Any
 
@@ -7,15 +8,15 @@ from aliquot.hosts import temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.cluster import cluster
 from aliquot_lance._build.codebook import train_codebook
-from aliquot_lance._build.commit import commit
-from aliquot_lance._build.encode import SegmentJob, ThisMachine
+from aliquot_lance._build.encode import Encoded, Progress, SegmentJob
 from aliquot_lance._build.ray import RayWorkers, device_for_workers
 from aliquot_lance._build.report import BuildLog, Report
 from aliquot_lance._build.request import IndexRequest, check_request
 from aliquot_lance._build.sample import read_sample
 from aliquot_lance._build.spec import check_graphs_fit, index_spec, sq_bounds
+from aliquot_lance._build.stages import Stages
 from aliquot_lance._build.stats import check_balance
-from aliquot_lance._segments.store import deleting_uncommitted
+from aliquot_lance._segments.drafts import drafting
 
 
 def create_index(
@@ -52,7 +53,7 @@ def create_index(
     Keyword Args:
         num_sub_vectors: By default the fewest that give a code at least one bit per dimension.
         num_bits: For PQ 8, the default, or 4. For RQ, Lance's.
-        sample_rate: Rows sampled for each centroid; by default 256, or more to make 65,536 in all.
+        sample_rate: Rows sampled for each centroid; by default 256, or more to make 8,192 in all.
         max_iters: The most passes of k-means over its sample; 4 by default.
         model: A `Model` or its file, to use in place of training. It brings its type and shape.
         ivf_centroids, pq_codebook: Parts of a model to use as they are.
@@ -76,6 +77,19 @@ def create_index(
     return build(request, workers_for(request, engine, options))
 
 
+class ThisMachine:
+    """Encodes all the rows, for one segment."""
+
+    n_shards = 1
+
+    def __init__(self, request: IndexRequest) -> None:
+        self.reader = request.options.reader(request.column)
+        self.segment_ids = [request.for_lance["index_uuid"]]
+
+    def encode(self, job: SegmentJob, scratch: Path, progress: Progress) -> Encoded:
+        return job.encode(self.reader, self.segment_ids[0], scratch, progress)
+
+
 def workers_for(
     request: IndexRequest, engine: str | None, options: dict[str, Any]
 ) -> ThisMachine | RayWorkers:
@@ -85,34 +99,46 @@ def workers_for(
 
 
 def build(
-    request: IndexRequest, workers: ThisMachine | RayWorkers, cancelled: Event | None = None
+    request: IndexRequest,
+    workers: ThisMachine | RayWorkers,
+    cancelled: Event | None = None,
+    depth: int = 4,
 ) -> Report:
-    """Train here, and have the `workers` do what reads the dataset or writes the index."""
-    column, options = request.column, request.options
-    log = BuildLog(options.registry, 4, cancelled or Event())
+    """Train here, and have the `workers` do what reads the dataset or writes the index.
+
+    `depth` is that of a warning, below the user's line.
+    """
+    column = request.column
+    options = request.options
+    log = BuildLog(options.registry, depth, cancelled or Event(), stages=_stages(request))
     with options.backend.active(), temporary_folder() as scratch:
         check_graphs_fit(request, workers.n_shards)
         sample = read_sample(workers.reader, options, log)
         centroids = cluster(sample, options, log)
         model = train_codebook(sample, centroids, options, log)
         spec = index_spec(request, model, sq_bounds(request, sample, workers.reader))
-        job = SegmentJob(spec, request.for_lance if request.why_lance_writes else None)
+        why_lance_writes = request.why_lance_writes
+        job = SegmentJob(spec, request.for_lance if why_lance_writes else None)
         del sample  # encoding has the whole of `memory_limit`
 
-        with deleting_uncommitted(column.dataset, workers.segment_ids):
+        with drafting(column.dataset, workers.segment_ids) as drafts:
             with log.phase("encode") as progress:
                 stats, write_segments = workers.encode(job, scratch, progress)
             stats.check(column, model.metric, log)
-            if _host.appends_wrong_codes(options.index_type, model.metric):
+            if (
+                _host.appends_wrong_codes(options.index_type, model.metric)
+                and not options.is_routed
+            ):
                 log.warnings.append(
                     "Lance's optimize_indices gives wrong codes to rows that it adds to a PQ index "
-                    "under dot, which ruins its recall; add rows with aliquot_lance.update_index"
+                    "under dot, which ruins its recall; call it under aliquot_lance.enable(), or "
+                    "add rows with aliquot_lance.update_index"
                 )
             log.warn()  # before the commit, since the user may have made warnings errors
             with log.phase("write") as progress:
                 segments = write_segments(progress)
-                log.go_on()
-                commit(column, request.name, segments)
+            log.go_on()
+            drafts.commit(request.name, column.name, segments)
 
     if hasattr(request.handle, "checkout_latest"):
         request.handle.checkout_latest()
@@ -132,5 +158,14 @@ def build(
         rows_left_out=dict(stats.left_out),
         partition_sizes=sizes,
         device_peak_bytes=stats.device_peak or None,
-        why_lance_wrote=request.why_lance_writes,
+        why_lance_wrote=why_lance_writes,
     )
+
+
+def _stages(request: IndexRequest) -> Stages | None:
+    """Return what tells a `progress_callback` of the phases, unless Lance will call it itself."""
+    callback = request.for_lance.get("progress_callback")
+    if callback is None or request.why_lance_writes:
+        return None
+    options = request.options
+    return Stages(callback, options.max_iters, request.column.n_rows, options.num_partitions)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import lance
 import numpy as np
@@ -13,10 +13,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot.backends import Array
+from aliquot.cluster._repair import squared_distances
 from aliquot.graphs import Hnsw
 from aliquot.hosts import spilling
 from aliquot_lance._build.memory import Budget
-from aliquot_lance._build.request import IndexRequest
 from aliquot_lance._build.stats import EncodeStats
 from aliquot_lance._segments import by_lance, graph
 from aliquot_lance._segments.spec import IndexSpec
@@ -49,19 +50,6 @@ class SegmentJob:
         return _for_lances_writer(reader, self.spec, options, scratch, progress)
 
 
-class ThisMachine:
-    """Encodes all the rows, for one segment."""
-
-    n_shards = 1
-
-    def __init__(self, request: IndexRequest) -> None:
-        self.reader = request.options.reader(request.column)
-        self.segment_ids = [request.for_lance["index_uuid"]]
-
-    def encode(self, job: SegmentJob, scratch: Path, progress: Progress) -> Encoded:
-        return job.encode(self.reader, self.segment_ids[0], scratch, progress)
-
-
 def _for_own_writer(
     reader: VectorReader, spec: IndexSpec, segment_id: str, scratch: Path, progress: Progress
 ) -> Encoded:
@@ -92,7 +80,15 @@ def _for_own_writer(
 
     def write(progress: Progress) -> list[lance.Index]:
         writer = SegmentWriter(
-            column.dataset, segment_id, spec, storage, hnsw, rows, budget.piece, budget.release
+            dataset=column.dataset,
+            segment_id=segment_id,
+            spec=spec,
+            storage=storage,
+            hnsw=hnsw,
+            rows=rows,
+            loss=stats.loss,
+            piece_bytes=budget.piece,
+            release=budget.release,
         )
         segment = writer.write(
             column.name, [part.fragment_id for part in column.fragments], progress
@@ -148,32 +144,56 @@ def _encoded(
     progress: Progress,
 ) -> Generator[tuple[NDArray[Any], list[NDArray[Any]]], None, None]:
     """Yield each batch's partitions, and its row ids, codes and nodes. Count them in `stats`."""
-    backend, centroids = reader.backend, reader.on_device(spec.centroids)
+    backend = reader.backend
+    centroids = reader.on_device(spec.centroids)
     origins = backend.to_host(centroids)
 
-    def encode(batch: Vectors) -> tuple[Any, ...]:
-        if reader.packed:
-            labels = backend.nearest_bits(batch.values, centroids)
-        else:
-            labels = backend.nearest(batch.values, centroids, dot=spec.metric == "dot")[:, 0]
-        parts = [
-            batch.row_ids,
-            *(storage.encode(batch.values, batch.stored, labels) if storage else ()),
-        ]
-        labels, spans = backend.to_host(labels), []
-        parts += [hnsw.pack(backend.to_host(batch.values), (origins, labels))] if hnsw else []
+    def encode(batch: Vectors) -> _EncodedBatch:
+        labels, loss = _assigned(reader, batch, centroids)
+        parts = [batch.row_ids]
+        if storage:
+            parts += storage.encode(batch.values, batch.stored, labels)
+        labels = backend.to_host(labels)
+        if hnsw:
+            parts.append(hnsw.pack(backend.to_host(batch.values), (origins, labels)))
+        spans = []
         if spec.codes == "SQ" and len(values := batch.values):
             some = backend.to_host(values[:: len(values) // 16 + 1])
             ends = spec.bounds or (float(values.min()), float(values.max()))
             spans.append((*ends, float(np.median(np.ptp(some, axis=1)))))
-        return batch._replace(values=None, stored=None), labels, parts, spans
+        return _EncodedBatch(batch._replace(values=None, stored=None), labels, parts, spans, loss)
 
     with closing(reader.scan(encode)) as batches:
-        for batch, labels, parts, spans in batches:
-            stats.spans += spans
-            yield labels, parts
-            progress(stats.count(batch) / reader.column.n_rows)
+        for batch in batches:
+            stats.spans += batch.spans
+            stats.loss += batch.loss
+            yield batch.labels, batch.parts
+            progress(stats.count(batch.counts) / reader.column.n_rows)
     stats.device_peak = memory.peak if (memory := backend.memory()) else 0
+
+
+class _EncodedBatch(NamedTuple):
+    counts: Vectors
+    """The batch, without its vectors."""
+    labels: NDArray[Any]
+    parts: list[NDArray[Any]]
+    spans: list[Any]
+    loss: float
+
+
+def _assigned(reader: VectorReader, batch: Vectors, centroids: Array) -> tuple[Array, float]:
+    """Return each row's partition, and the sum of the rows' distances to their centroids."""
+    backend = reader.backend
+    if reader.packed:
+        labels = backend.nearest_bits(batch.values, centroids)
+        differing = backend.to_host(batch.values ^ centroids[labels])
+        return labels, float(np.bitwise_count(differing).sum())
+    labels = backend.nearest(batch.values, centroids, dot=reader.metric == "dot")[:, 0]
+    squares = squared_distances(backend, batch.values, labels, centroids)
+    if reader.metric != "dot":
+        return labels, float(squares.sum())
+    lengths = backend.squared_lengths(batch.values) + backend.squared_lengths(centroids)[labels]
+    return labels, float((1 - (lengths - squares) / 2).sum())
 
 
 def _counted(reader: VectorReader, table: pa.Table) -> Vectors:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aliquot.backends._quantizers import Shaping
 from aliquot.hosts import atomic_write, stored_arrays
 
 _FORMAT = "aliquot_lance_model"
@@ -24,6 +25,7 @@ class Model:
     """`(num_partitions, dim)`; of unit length under `dot`, and packed bits under `hamming`."""
     codebook: NDArray[Any] | None
     """`(num_sub_vectors, 2**num_bits, dim // num_sub_vectors)`, or `None` without PQ."""
+    _shaping: Shaping | None = None
 
     def __repr__(self) -> str:
         codebook = None if self.codebook is None else self.codebook.shape
@@ -42,6 +44,9 @@ class Model:
         """Read a model that `save` wrote. Nothing in the file is run."""
         with stored_arrays(path, "a model", _FORMAT, _VERSION) as stored:
             names: dict[str, Any] = {name: str(stored[name]) for name in ("index_type", "metric")}
+            if "_shaping" in stored:
+                dot, bias, gain = stored["_shaping"].tolist()
+                names["_shaping"] = Shaping(bool(dot), float(bias), float(gain))
             model = cls(**names, centroids=stored["centroids"], codebook=stored.get("codebook"))
             model._check()
         return model
@@ -54,6 +59,8 @@ class Model:
             return
         if not all(part.dtype.kind == "f" and np.isfinite(part).all() for part in parts):
             raise ValueError("it has values that are not finite floats")
+        if not np.isfinite(self._shaping or 0).all():
+            raise ValueError("its settings for encoding are not finite")
         _, dim = self.centroids.shape
         m, words, width = (1, 16, dim) if self.codebook is None else self.codebook.shape
         if self.metric not in ("l2", "cosine", "dot") or words not in (16, 256) or m * width != dim:

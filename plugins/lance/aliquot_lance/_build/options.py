@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Backend
+from aliquot.backends._quantizers import Shaping
 from aliquot.cluster import Clusterer
 from aliquot.rows import RowSampler, SamplerLike
 from aliquot_lance._build.model import Model
@@ -28,6 +29,7 @@ class Defaults(TypedDict, total=False):
     memory_limit: int | str | None
     device: str | Backend
     registry: aliquot.Registry | None
+    queries: Any
 
 
 class Training(Defaults, total=False):
@@ -44,7 +46,6 @@ class Training(Defaults, total=False):
     ivf_centroids: Any
     pq_codebook: Any
     start: Any
-    queries: Any
     filter: Any
     accelerator: Any
 
@@ -67,6 +68,8 @@ class Options:
     centroids: NDArray[Any] | None
     """The user's own, which are not trained; and so is `codebook`."""
     codebook: NDArray[Any] | None
+    shaping: Shaping | None
+    """What a `model` brings for its codebook."""
     start: NDArray[Any] | None
     """Centroids to train on from."""
     queries: NDArray[Any] | None
@@ -78,6 +81,10 @@ class Options:
     memory_limit: int | None
     backend: Backend
     registry: aliquot.Registry
+    hints: dict[str, str]
+    """What the index records of these options."""
+    is_routed: bool
+    """Whether the call was the host's, whose limits then hold too."""
 
     @property
     def cluster_rows(self) -> int:

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot_lance._build.model import Model
-
-LOPSIDED = 5  # times the mean size
+from aliquot_lance._build.stages import Stages
 
 
 @dataclass
@@ -30,8 +29,9 @@ class BuildLog:
     reads: NDArray[np.int64] = field(default_factory=lambda: np.zeros(2, np.int64))
     """The reads that the sample took, and their bytes."""
     warnings: list[str] = field(default_factory=list)
-    split_evenly: bool = False
-    """Whether clustering could split the rows evenly, so that a large partition is by design."""
+    has_seen_all: bool = False
+    """Whether clustering sampled all the rows, so that the sizes of partitions are by design."""
+    stages: Stages | None = None
 
     @contextmanager
     def phase(self, name: str) -> Iterator[Callable[[float], None]]:
@@ -39,11 +39,18 @@ class BuildLog:
 
         def reach(done: float) -> None:
             phase.reach(done)
+            tell("progress", done)
             self.go_on()
 
+        def tell(event: str, done: float) -> None:
+            if self.stages:
+                self.stages.tell(name, event, done)
+
         with self.registry.phase(name) as phase:
+            tell("start", 0)
             self.go_on()
             yield reach
+        tell("complete", 1)
         self.seconds[name] = phase.seconds
 
     def go_on(self) -> None:

@@ -1,12 +1,14 @@
 """A request for an index, checked as far as it can be without reading a row."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import aliquot
 from aliquot_lance import _host
 from aliquot_lance._build.check import check_keywords, check_options
 from aliquot_lance._build.options import Options
+from aliquot_lance._build.support import why_lance_writes
 from aliquot_lance._segments.spec import HNSW
 from aliquot_lance._segments.store import check_segment_id
 from aliquot_lance._tables.column import VectorColumn, open_dataset
@@ -25,12 +27,14 @@ class IndexRequest:
     """Options that go to Lance as they are."""
     asks_for_lance: bool
 
-    @property
+    @cached_property
     def why_lance_writes(self) -> str | None:
         """Why aliquot does not write the index's files itself, if it does not."""
         if self.asks_for_lance:
             return "of writer='lance'"
-        return _host.why_lance_writes(self.column.dataset, self.for_lance)
+        options = self.options
+        kind = options.index_type, options.metric, options.num_bits
+        return why_lance_writes(self.column, *kind, self.for_lance)
 
 
 def check_request(
@@ -41,10 +45,12 @@ def check_request(
     replace: bool,
     storage_options: dict[str, str] | None,
     keywords: dict[str, Any],
+    *,
+    is_routed: bool = False,
 ) -> IndexRequest:
     for_lance = _for_lance(keywords) | {"storage_options": storage_options}
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
-    options = check_options(vectors, index_type, keywords)
+    options = check_options(vectors, index_type, keywords, is_routed=is_routed)
     name = _check_name(vectors, name, replace)
     for_lance["index_uuid"] = check_segment_id(vectors.dataset, for_lance.get("index_uuid"))
     if "HNSW" in options.index_type:

@@ -31,10 +31,12 @@ def index_spec(
         metric=model.metric,
         centroids=model.centroids,
         codebook=model.codebook,
+        shaping=model._shaping,
         num_bits=options.num_bits,
         bounds=bounds,
         hnsw=_graph_options(request),
         target_partition_size=options.target_partition_size,
+        hints=options.hints,
         seed=options.seed,
     )
 

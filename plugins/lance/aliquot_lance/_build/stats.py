@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot_lance._build.report import LOPSIDED, BuildLog, describe_left_out
+from aliquot_lance._build.report import BuildLog, describe_left_out
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.reader import Vectors
 
-_LOPSIDED_BY_DESIGN = 15  # times the mean size; training for recall has given up to 12
+_LOPSIDED = 5  # times the mean size
+_LOPSIDED_BY_DESIGN = 15  # k-means gives large partitions to rows that lie near the middle
+_SHARE_BY_DESIGN = 0.25
 _FEW_LEVELS = 16
 
 
@@ -25,6 +27,8 @@ class EncodeStats:
     spans: list[tuple[float, float, float]] = field(default_factory=list)
     """Under SQ, each batch's least and greatest value, and the range within a usual vector."""
     rows_read: int = 0
+    loss: float = 0
+    """The sum of the rows' distances to their centroids."""
 
     def count(self, batch: Vectors) -> int:
         """Count a batch, and return how many rows have been read."""
@@ -83,8 +87,11 @@ class EncodeStats:
 
 def check_balance(sizes: NDArray[np.int64], log: BuildLog) -> None:
     """Note a partition that is far too large, unless something else has explained it."""
-    most = _LOPSIDED_BY_DESIGN if log.split_evenly else LOPSIDED
-    if not log.warnings and sizes.max() > most * max(sizes.mean(), 32):
+    usual = max(sizes.mean(), 32)
+    most = _LOPSIDED * usual
+    if log.has_seen_all:
+        most = max(_LOPSIDED_BY_DESIGN * usual, _SHARE_BY_DESIGN * sizes.sum())
+    if not log.warnings and sizes.max() > most:
         log.warnings.append(
             f"the largest partition has {sizes.max():,} rows, {sizes.max() / sizes.mean():.0f} "
             "times the mean, and searches that probe it will be slow; are many vectors alike, or "

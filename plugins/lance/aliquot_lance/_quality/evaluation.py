@@ -12,12 +12,15 @@ from numpy.typing import NDArray
 import aliquot
 from aliquot_lance._build.report import describe_sizes
 
+Verdict = Literal["fine", "tune", "update", "retrain"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class OperatingPoint:
     """Search with one setting, averaged over the queries."""
 
     nprobes: int
+    """Where Lance chose the probes, their mean."""
     refine_factor: int | None
     rows_scanned: float
     recall: float
@@ -28,6 +31,7 @@ class OperatingPoint:
     p95_milliseconds: float = math.nan
     recall_interval: tuple[float, float] = (0.0, 1.0)
     """With 95% confidence, the recall over all such queries lies here."""
+    search_effort: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +56,12 @@ class Evaluation:
     k: int
     num_queries: int
     n_rows: int
+    default: OperatingPoint | None = None
+    """The search that is given no options."""
+    replaced: OperatingPoint | None = None
+    """With `compare`, that search of the index that this one replaced, on the table as it was."""
     points: tuple[OperatingPoint, ...]
-    """By `ef` and then by `nprobes`, at the `refine_factor` that was given."""
+    """By `ef` and then by `nprobes` or `search_effort`, at the `refine_factor` that was given."""
     target_recall: float | None
     recommended: OperatingPoint | None
     """The quickest setting found that reaches the target, if one does."""
@@ -65,7 +73,7 @@ class Evaluation:
     """Live rows that the index does not cover. Every search scans them."""
     rows_deleted: int = 0
     """Vectors that the index still holds, of rows that are gone. No other figure counts them."""
-    verdict: Literal["fine", "update", "retrain"] = "fine"
+    verdict: Verdict = "fine"
     reason: str | None = None
     """For a verdict other than `"fine"`."""
 
@@ -85,21 +93,14 @@ class Evaluation:
         draw(self, path)
 
     def __repr__(self) -> str:
-        has_ef = any(point.ef for point in self.points)
-        lines = [
-            f"{self.name}: {self.num_queries:,} queries over {self.n_rows:,} rows",
-            f"{'nprobes':>8}{'ef':>6}"[: 14 if has_ef else 8]
-            + f"{'rows scanned':>14}{'of all':>9}{'ms':>9}{'p95':>9}{f'recall@{self.k}':>12}"
-            + "  95% interval",
-        ]
-        for p in self.points:
-            share = min(p.rows_scanned / max(self.n_rows, int(self.partition_sizes.sum())), 1)
-            lines.append(
-                f"{p.nprobes:>8,}{f'{p.ef:>6}' if has_ef else ''}"
-                f"{p.rows_scanned:>14,.0f}{share:>9.1%}"
-                f"{p.milliseconds:>9.2f}{p.p95_milliseconds:>9.2f}{p.recall:>12.4f}"
-                f"  {p.recall_interval[0]:.3f} to {p.recall_interval[1]:.3f}"
-            )
+        lines = [f"{self.name}: {self.num_queries:,} queries over {self.n_rows:,} rows"]
+        lines.append(
+            f"{'search':<16}{'nprobes':>8}{'rows scanned':>14}{'of all':>9}{'ms':>9}{'p95':>9}"
+            f"{f'recall@{self.k}':>12}  95% interval"
+        )
+        named = [("default", self.default), ("replaced index", self.replaced)]
+        named += [(_label(point), point) for point in self.points]
+        lines += [self._line(label, point) for label, point in named if point]
         if self.target_recall is not None:
             lines.append(f"target      {self.target_recall:g}: {_advice(self.recommended)}")
         lines += [
@@ -110,6 +111,19 @@ class Evaluation:
             f"verdict     {self.verdict}" + f": {self.reason}" * bool(self.reason),
         ]
         return aliquot.hosts.printable("\n".join(lines))
+
+    def _line(self, label: str, point: OperatingPoint) -> str:
+        share = min(point.rows_scanned / max(self.n_rows, int(self.partition_sizes.sum())), 1)
+        low, high = point.recall_interval
+        return (
+            f"{label:<16}{point.nprobes:>8,}{point.rows_scanned:>14,.0f}{share:>9.1%}"
+            f"{point.milliseconds:>9.2f}{point.p95_milliseconds:>9.2f}{point.recall:>12.4f}"
+            f"  {low:.3f} to {high:.3f}"
+        )
+
+
+def _label(point: OperatingPoint) -> str:
+    return spelt({"effort": point.search_effort, "ef": point.ef})
 
 
 def spelt(options: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import aliquot
 from aliquot.backends import Array
 from aliquot_lance import _host
+from aliquot_lance._tables.index import is_among
 from aliquot_lance._tables.reader import VectorReader, Vectors
 from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader
@@ -129,10 +130,6 @@ class Queries:
         ranked = backend.nearest(together, batch.values, min(count, len(ids)), dot=metric == "dot")
         each = [_distances(together, batch.values[rows], metric) for rows in ranked.T]
         return backend.to_host(backend.xp.stack(each, axis=1)), ids[backend.to_host(ranked)]
-
-
-def is_among(ids: Ids, ascending: Ids) -> NDArray[np.bool_]:
-    return np.asarray(ascending.searchsorted(ids, "right") > ascending.searchsorted(ids))
 
 
 def _distances(queries: Array, rows: Array, metric: str) -> Array:

@@ -6,7 +6,7 @@ with today's. Later rows are those of fragments that no compaction made.
 
 from bisect import bisect_left
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import lance
 
@@ -62,3 +62,19 @@ def _vector_files(
         ): part
         for part in dataset.get_fragments()
     }
+
+
+def replaced_version(dataset: lance.LanceDataset, index: Any) -> int | None:
+    """Return the last version in which the column had another index than this, if one is kept."""
+    trained = history_of(dataset, index.name).trained_version
+    for version in sorted((each["version"] for each in dataset.versions()), reverse=True):
+        if version < dataset.version:
+            for other in dataset.checkout_version(version).describe_indices():
+                is_other = version < trained or _kind_of(other) != _kind_of(index)
+                if is_other and other.fields == index.fields and other.num_rows_indexed:
+                    return int(version)
+    return None
+
+
+def _kind_of(index: Any) -> list[Any]:
+    return [index.index_type, *map(index.details.get, ("metric_type", "compression", "hnsw"))]

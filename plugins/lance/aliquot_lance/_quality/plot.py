@@ -32,6 +32,9 @@ def draw(evaluation: Any, path: str | os.PathLike[str]) -> None:
         axes.plot(*zip(*places, strict=True), "o-", label="by nprobes")
         for point, place in zip(points, places, strict=True):
             axes.annotate(point.nprobes, place, (4, -11), textcoords="offset points", size="small")
+        for label, marker in ("default", "s"), ("replaced", "x"):
+            if point := getattr(evaluation, label):
+                axes.plot(getattr(point, cost), point.recall, marker, markersize=9, label=label)
         if evaluation.target_recall is not None:
             axes.axhline(evaluation.target_recall, color="grey", linestyle=":", label="target")
         if best is not None:

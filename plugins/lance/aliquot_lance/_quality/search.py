@@ -1,7 +1,9 @@
 """Trying settings of Lance's own search."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +13,43 @@ import aliquot
 from aliquot_lance import _host
 from aliquot_lance._quality.evaluation import OperatingPoint, spelt
 from aliquot_lance._quality.exact_search import Floats, Ids, Queries
+from aliquot_lance._tables.index import IndexRows
+from aliquot_lance._tables.reader import VectorReader
 
 _CHECKED_ROWS = 16_384  # answers that are read back at once
 _ROUNDING = 1e-9  # of a float64 distance that is added up in another order
 
 
-class IndexRows(NamedTuple):
-    unindexed: int = 0
-    live_share: float = 1.0
-    """Of the vectors in the index."""
+@dataclass(frozen=True, eq=False)
+class Exam:
+    """What an index is asked. `queries` is `None` if `num_queries` rows stand in for them."""
+
+    queries: Any
+    num_queries: int
+    k: int
+    filter: Any
+    seed: int
+    registry: aliquot.Registry
+
+    def asked(self, reader: VectorReader) -> Queries:
+        if self.queries is None:
+            return replace(Queries.drawn(reader, self.num_queries, self.seed), filter=self.filter)
+        return replace(Queries.given(reader, self.queries), filter=self.filter)
+
+    def trials(self, reader: VectorReader, rows: IndexRows) -> "SearchTrials":
+        """Find the right answers, and return what searches the reader's column."""
+        with self.registry.phase("exact search") as phase:
+            asked = self.asked(reader)
+            limits = asked.kth_distances(self.k, phase.reach)
+        return SearchTrials(asked, limits, self.k, self.registry, rows)
+
+
+class _Cost(NamedTuple):
+    """What one query took."""
+
+    compared: int
+    probes: int
+    seconds: float
 
 
 class SearchTrials:
@@ -30,20 +60,27 @@ class SearchTrials:
     ) -> None:
         self._queries, self._limits, self._k = queries, limits + _ROUNDING * np.abs(limits), k
         self._rows, self._registry = rows, registry
-        self._known: dict[tuple[int, int | None, int | None], OperatingPoint] = {}
+        self._known: dict[tuple[Any, ...], OperatingPoint] = {}
+        self.n_queries = len(limits)
         self.ef: int | None = None
         """The width of the searches that follow."""
         self.map: Any = map
         """What runs the queries. If they run side by side, their times mean nothing."""
 
     def at(self, nprobes: int, refine_factor: int | None) -> OperatingPoint:
-        # Lance refuses a width under the number of rows that it is to find.
-        ef = self.ef and max(self.ef, self._asked * (refine_factor or 1))
-        if (key := (nprobes, refine_factor, ef)) not in self._known:
-            search = {"nprobes": nprobes, "refine_factor": refine_factor, "ef": ef}
-            with self._registry.phase(f"search, {spelt(search)}") as phase:
-                self._known[key] = self._measure(search, phase.reach)
+        search = {"nprobes": nprobes, **self._widths(refine_factor)}
+        if (key := tuple(search.values())) not in self._known:
+            self._known[key] = self._measure(search)
         return self._known[key]
+
+    def at_effort(self, search_effort: float | None, refine_factor: int | None) -> OperatingPoint:
+        """Measure a search that chooses its own probes."""
+        return self._measure({"search_effort": search_effort, **self._widths(refine_factor)})
+
+    def _widths(self, refine_factor: int | None) -> dict[str, Any]:
+        """Lance refuses a width under the number of rows that it is to find."""
+        ef = self.ef and max(self.ef, self._asked * (refine_factor or 1))
+        return {"refine_factor": refine_factor, "ef": ef}
 
     def narrowed(self, target: float, point: OperatingPoint) -> OperatingPoint:
         """Return a point like this one with the least `ef` that reaches the target, to a half."""
@@ -103,47 +140,61 @@ class SearchTrials:
                 low = middle
         return self.at(choices[high], factor)
 
-    def _measure(self, search: dict[str, Any], progress: Callable[[float], None]) -> OperatingPoint:
-        n, step = len(self._limits), max(_CHECKED_ROWS // self._k, 1)
-        hits, costs, seconds = list[int](), [], []
-
-        def timed(i: int) -> tuple[Ids, int, float]:
-            started = time.perf_counter()
-            return *self._ask(i, search), time.perf_counter() - started
-
-        for first in range(0, n, step):
-            answers = []
-            for ids, cost, spent in self.map(timed, range(first, min(first + step, n))):
-                answers.append(ids)
-                costs.append(cost)
-                seconds.append(spent)
-                progress(len(costs) / n)
-            hits += self._hits(first, answers)
+    def _measure(self, search: dict[str, Any]) -> OperatingPoint:
+        n = self.n_queries
+        step = max(_CHECKED_ROWS // self._k, 1)
+        hits: list[int] = []
+        costs: list[_Cost] = []
+        with self._registry.phase(f"search, {spelt(search) or 'default'}") as phase:
+            for first in range(0, n, step):
+                answers = []
+                queries = range(first, min(first + step, n))
+                for ids, cost in self.map(partial(self._ask, search=search), queries):
+                    answers.append(ids)
+                    costs.append(cost)
+                    phase.reach(len(costs) / n)
+                hits += self._hits(first, answers)
+        compared, probes, seconds = np.transpose(costs)
         return OperatingPoint(
-            **search,
-            rows_scanned=float(np.mean(costs)) * self._rows.live_share + self._rows.unindexed,
+            **{"nprobes": round(probes.mean())} | search,
+            rows_scanned=float(compared.mean()) * self._rows.live_share + self._rows.unindexed,
             recall=sum(hits) / (n * self._k),
             recall_interval=confidence_interval(np.array(hits) / self._k),
             p95_milliseconds=1e3 * float(np.quantile(seconds, 0.95)),
             milliseconds=1e3 * float(np.median(seconds)),
         )
 
-    def _ask(self, i: int, search: dict[str, Any]) -> tuple[Ids, int]:
-        """Return the rows that Lance finds for a query, and how many it compared."""
-        queries, column, own = self._queries, self._queries.reader.column, self._queries.row_ids
+    def _ask(self, i: int, search: dict[str, Any]) -> tuple[Ids, _Cost]:
+        """Return the rows that Lance finds for a query, other than the query's own."""
+        own = self._queries.row_ids
+        if own is None:
+            return self._search(i, self._k, search)
+        if "nprobes" in search:
+            ids, cost = self._search(i, self._k + 1, search)
+        else:  # Lance chooses its probes by `k`, so one more would change them
+            _, cost = self._search(i, self._k, search)
+            fixed = search | {"search_effort": None, "nprobes": max(cost.probes, 1)}
+            ids, _ = self._search(i, self._k + 1, fixed)
+        return ids[ids != own[i]][: self._k], cost
+
+    def _search(self, i: int, k: int, search: dict[str, Any]) -> tuple[Ids, _Cost]:
+        queries = self._queries
+        column = queries.reader.column
+        nearest = {name: value for name, value in search.items() if value is not None}
+        nearest |= {"q": queries.for_lance(queries.each[i]), "k": k}
         stats: list[Any] = []
-        asked = {"q": queries.for_lance(queries.each[i]), "k": self._asked}
+        started = time.perf_counter()
         table = column.dataset.scanner(
             columns=["_distance"],
             with_row_id=True,
-            nearest={**search, **asked, "column": column.name, "metric": queries.reader.metric},
+            nearest=nearest | {"column": column.name, "metric": queries.reader.metric},
             filter=queries.filter,
             prefilter=True,
             scan_stats_callback=stats.append,
         ).to_table()
-        ids = table["_rowid"].to_numpy()
-        ids = ids if own is None else ids[ids != own[i]]
-        return ids[: self._k], sum(stat.index_comparisons for stat in stats)
+        seconds = time.perf_counter() - started
+        compared = sum(stat.index_comparisons for stat in stats)
+        return table["_rowid"].to_numpy(), _Cost(compared, _host.probes_in(stats), seconds)
 
     def _hits(self, first: int, answers: list[Ids]) -> list[int]:
         """Count, for each query from `first`, its answers that are as near as the true `k`-th."""

@@ -1,1 +1,1 @@
-"""`enable`: the hosts' own `create_index`, trained by aliquot."""
+"""`enable`: aliquot does the work of the hosts' own calls that build and add to indexes."""

@@ -1,26 +1,25 @@
-"""Routing the hosts' own `create_index` through aliquot."""
+"""Patching the hosts' own methods, and undoing that."""
 
 import functools
 import importlib.util
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Unpack
 
-import lance
-
 import aliquot
-from aliquot_lance._build.check import as_clusterer
+from aliquot_lance._build.check import as_clusterer, check_queries
 from aliquot_lance._build.options import Defaults
 from aliquot_lance._routing import pylance
-from aliquot_lance._routing.notes import Notes
+from aliquot_lance._routing.router import Call, Notes, Router
 
-_stock: dict[type, Callable[..., Any]] = {}  # each patched class's own method
+_stock: dict[tuple[type, str], Callable[..., Any]] = {}  # each patched method, as it was
 _routings: list["_Routing"] = []  # the last is in force
 
 
 class _Routing(AbstractContextManager[None]):
-    def __init__(self, defaults: Defaults) -> None:
-        self.defaults = defaults
+    def __init__(self, router: Router) -> None:
+        self.router = router
 
     def __enter__(self) -> None:
         return None
@@ -33,27 +32,29 @@ class _Routing(AbstractContextManager[None]):
 
 
 def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
-    """Have `LanceDataset.create_index`, and that of local LanceDB tables, train with aliquot.
+    """Have aliquot build the vector indexes of Lance and of local LanceDB tables, and add to them.
 
-    It holds for the whole process, until `disable()` or the end of a `with` block. Calls keep their
-    signatures, defaults, refusals and return values. The log `aliquot_lance` says once what is
-    taken over, and why a call is left alone.
+    It takes over `create_index`, `create_index_async`, `optimize_indices` and `optimize`, for the
+    whole process, until `disable()` or the end of a `with` block. Calls keep their signatures,
+    defaults, refusals and return values. The log `aliquot_lance` says once what is taken over, and
+    why a call is left alone.
 
-    A scalar index, supplied centroids and a partial build go to the
-    host untouched. So does a request that aliquot refuses before reading a row, with a warning,
-    unless it has an option that the host would ignore, such as `memory_limit`.
+    A scalar index, supplied centroids and a partial build go to the host untouched. So does a
+    request that aliquot refuses, with a warning, unless it has an option that the host would
+    ignore, such as `memory_limit`.
 
     Keyword Args:
         sampler, clusterer, seed, memory_limit, device, registry: As in `create_index`.
+        queries: As in `create_index`, for each column of their width.
     """
-    _check(defaults)
+    router = Router(_checked(defaults), _routings[0].router.notes if _routings else Notes())
     if not _stock:
-        _patch(lance.LanceDataset, pylance.route, notes := Notes())
+        _patch(pylance.ROUTES)
         if importlib.util.find_spec("lancedb"):
             from aliquot_lance._routing import lancedb
 
-            _patch(lancedb.TABLE, lancedb.route, notes)
-    _routings.append(_Routing(defaults))
+            _patch(lancedb.ROUTES)
+    _routings.append(_Routing(router))
     return _routings[-1]
 
 
@@ -61,11 +62,11 @@ def disable() -> None:
     """Undo every `enable`."""
     _routings.clear()
     while _stock:
-        owner, method = _stock.popitem()
-        owner.create_index = method  # type: ignore[attr-defined]
+        (owner, name), method = _stock.popitem()
+        setattr(owner, name, method)
 
 
-def _check(defaults: Defaults) -> None:
+def _checked(defaults: Defaults) -> dict[str, Any]:
     """Refuse a bad default now, since later it would only send each build to the host."""
     if unknown := defaults.keys() - Defaults.__annotations__.keys():
         choices = ", ".join(Defaults.__annotations__)
@@ -77,14 +78,27 @@ def _check(defaults: Defaults) -> None:
     as_clusterer(defaults.get("clusterer", "kmeans"), registry)
     if (limit := defaults.get("memory_limit")) is not None:
         aliquot.sources.as_bytes(limit)
+    checked: dict[str, Any] = {name: value for name, value in defaults.items() if value is not None}
+    if "queries" in checked:
+        checked["queries"] = check_queries(checked["queries"])
+    return checked
 
 
-def _in_force() -> dict[str, Any] | None:
-    return dict(_routings[-1].defaults) if _routings else None
+def _patch(routes: Mapping[tuple[type, str], Callable[..., Any]]) -> None:
+    """Replace each method with one that calls its route, with the `Router` in force."""
+    for (owner, name), route in routes.items():
+        if stock := getattr(owner, name, None):  # an older host may lack it
+            _stock[owner, name] = stock
+            setattr(owner, name, _routed(stock, route))
 
 
-def _patch(owner: Any, route: Callable[..., Callable[..., Any]], notes: Notes) -> None:
-    _stock[owner] = owner.create_index
-    owner.create_index = functools.wraps(owner.create_index)(
-        route(owner.create_index, _in_force, notes)
-    )
+def _routed(stock: Callable[..., Any], route: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if not _routings:
+            return stock(*arguments, **keywords)
+        return route(_routings[-1].router, Call(stock, arguments, keywords))
+
+    async def await_call(*arguments: Any, **keywords: Any) -> Any:
+        return await call(*arguments, **keywords)
+
+    return functools.wraps(stock)(await_call if inspect.iscoroutinefunction(stock) else call)

@@ -1,11 +1,6 @@
-"""Routing LanceDB's `create_index`. Each of its spellings ends in that of `AsyncTable`."""
+"""Routing LanceDB's `create_index` and `optimize`. Each spelling ends in one of `AsyncTable`."""
 
-import asyncio
-import inspect
 import threading
-import warnings
-from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -14,16 +9,16 @@ import lancedb.table
 
 import aliquot
 from aliquot_lance import _host
-from aliquot_lance._build.create_index import build
-from aliquot_lance._build.encode import ThisMachine
+from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.options import METRICS
 from aliquot_lance._build.request import IndexRequest, check_request
-from aliquot_lance._routing.notes import Notes, fallback_message
+from aliquot_lance._routing.jobs import LocalJob, on_thread
+from aliquot_lance._routing.optimize import Optimization
+from aliquot_lance._routing.router import Call, Router, check_host_can_serve, warn_of
 from aliquot_lance._tables.column import VectorColumn
 
-TABLE = lancedb.table.AsyncTable
-
-_CALL = "LanceDB's create_index"
+_CREATE = "LanceDB's create_index"
+_OPTIMIZE = "LanceDB's optimize"
 _TYPES = {
     "IvfPq": "IVF_PQ",
     "IvfFlat": "IVF_FLAT",
@@ -37,65 +32,102 @@ _RENAMED = {"distance_type": "metric", "max_iterations": "max_iters"}
 _EFFORT = ("max_iterations", "sample_rate")  # left at LanceDB's defaults, they become ours
 
 
-def route(
-    stock: Callable[..., Any], in_force: Callable[[], dict[str, Any] | None], notes: Notes
-) -> Callable[..., Any]:
-    signature = inspect.signature(stock)
-
-    async def create_index(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        given = signature.bind(self, *arguments, **keywords).arguments
-        defaults, request, message = in_force(), None, None
-        if defaults is not None and not hasattr(self._inner, "_is_native"):
-            message = f"aliquot leaves LanceDB {lancedb.__version__} alone; it needs 0.41 or newer"
-        elif defaults is not None and (reason := await _why_not(self, given)):
-            notes.left(_CALL, reason)
-        elif defaults is not None:
-            try:
-                request = _request(await self.to_lance(), given["column"], given, defaults)
-            except aliquot.AliquotError as refusal:
-                message = fallback_message("LanceDB", refusal, defaults)
-            if isinstance(request, str):
-                notes.left(_CALL, request)
-        if isinstance(request, IndexRequest):
-            notes.took_over(_CALL, request.options.index_type)
-            await _built(request)
-            return await self.checkout_latest()
-        result = await stock(self, *arguments, **keywords)
-        if message:
-            warnings.warn(message, aliquot.AliquotWarning, stacklevel=2)
-        return result
-
-    return create_index
+async def create_index(router: Router, call: Call) -> Any:
+    plan = await _plan(router, call)
+    if isinstance(plan, IndexRequest):
+        plan = await _built(router, call, plan)
+        if plan is None:
+            return None
+    result = await call.by_host()
+    if plan is not None:
+        warn_of(plan, "LanceDB")
+    return result
 
 
-async def _built(request: IndexRequest) -> None:
-    """Build on a thread. If this task is cancelled, stop that, and let it delete its files."""
-    cancelled = threading.Event()
-    task = asyncio.ensure_future(asyncio.to_thread(build, request, ThisMachine(request), cancelled))
+async def create_index_async(router: Router, call: Call) -> Any:
+    plan = await _plan(router, call)
+    if not isinstance(plan, IndexRequest):
+        if plan is not None:
+            router.notes.left(_CREATE, f"it refuses the request: {plan}")
+        return await call.by_host()
+
+    async def work() -> None:
+        if refusal := await _built(router, call, plan):
+            await (await call.by_host()).wait()
+            warn_of(refusal, "LanceDB")
+
+    return lancedb.job.AsyncJob(LocalJob(work()))
+
+
+async def optimize(router: Router, call: Call) -> Any:
+    """aliquot adds the new rows first, so that LanceDB finds none to add."""
+    table = call.arguments[0]
+    if reason := await _why_not_table(table):
+        router.notes.left(_OPTIMIZE, reason)
+        return await call.by_host()
+    await table.checkout_latest()
+    dataset = await table.to_lance()
+    job = Optimization(router, _OPTIMIZE)
+    await on_thread(lambda: job.run(dataset), job.cancelled)
+    await table.checkout_latest()
+    version = await table.version()
+    stats = await call.by_host()
+    optimized = await table.to_lance()
+    await on_thread(lambda: job.mend(optimized, version), job.cancelled)
+    await table.checkout_latest()
+    return stats
+
+
+async def _plan(router: Router, call: Call) -> IndexRequest | aliquot.AliquotError | None:
+    """Return the build that a call asks for, or aliquot's refusal, or else log why it is left."""
+    given = call.named()
+    table = given["self"]
+    plan: IndexRequest | str | None = _why_not_call(given) or await _why_not_table(table)
     try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        cancelled.set()
-        with suppress(Exception):
-            await task
-        raise
+        plan = plan or _request(await table.to_lance(), given["column"], given, router)
+    except aliquot.AliquotError as refusal:
+        check_host_can_serve(refusal, router.defaults)
+        return refusal
+    if isinstance(plan, str):
+        router.notes.left(_CREATE, plan)
+        return None
+    router.notes.took_over(_CREATE, plan.options.index_type)
+    return plan
 
 
-async def _why_not(table: Any, given: dict[str, Any]) -> str | None:
-    """Return why a call is LanceDB's own affair, as far as its table and its flags tell."""
+async def _built(router: Router, call: Call, request: IndexRequest) -> aliquot.AliquotError | None:
+    """Build the index, or else return why aliquot refuses the table's rows."""
+    cancelled = threading.Event()
+    try:
+        await on_thread(lambda: build(request, ThisMachine(request), cancelled), cancelled)
+    except aliquot.InvalidValueError as refusal:
+        check_host_can_serve(refusal, router.defaults)
+        return refusal
+    await call.arguments[0].checkout_latest()
+    return None
+
+
+def _why_not_call(given: dict[str, Any]) -> str | None:
+    flags = (given.get(name) for name in ("replace", "train", "exist_ok"))
+    has_wrong_type = (
+        not all(isinstance(flag, bool | None) for flag in flags)
+        or not isinstance(given["column"], str)
+        or not isinstance(given.get("wait_timeout"), timedelta | None)
+    )
+    if has_wrong_type:
+        return "an argument has a wrong type"
+    return "train=False is given" if given.get("train") is False else None
+
+
+async def _why_not_table(table: Any) -> str | None:
+    if not hasattr(table._inner, "_is_native"):
+        return f"LanceDB is {lancedb.__version__}, and not 0.41 or newer"
     if not table._inner._is_native():
         return "the table is on a server"
-    flags = (given.get(name) for name in ("replace", "train", "exist_ok"))
-    reasons = {
-        "the table is in memory": (await table.uri()).startswith("memory:"),
-        "a namespace manages the table": table._inner.database().uri.startswith("namespace:"),
-        "an argument has a wrong type": not all(isinstance(flag, bool | None) for flag in flags)
-        or not isinstance(given["column"], str)
-        or not isinstance(given.get("wait_timeout"), timedelta | None),
-        "train=False is given": given.get("train") is False,
-    }
-    if reason := next((reason for reason, holds in reasons.items() if holds), None):
-        return reason
+    if (await table.uri()).startswith("memory:"):
+        return "the table is in memory"
+    if table._inner.database().uri.startswith("namespace:"):
+        return "a namespace manages the table"
     try:
         with _host.refusing_checked_out() as name:
             await table.drop_index(name)
@@ -105,7 +137,7 @@ async def _why_not(table: Any, given: dict[str, Any]) -> str | None:
 
 
 def _request(
-    dataset: Any, column: str, keywords: dict[str, Any], defaults: dict[str, Any]
+    dataset: Any, column: str, keywords: dict[str, Any], router: Router
 ) -> IndexRequest | str:
     """Return the build that a call asks for, or why it is LanceDB's own affair."""
     if (config := keywords.get("config")) is None:
@@ -121,8 +153,6 @@ def _request(
     rivals = (i.name == name or vectors.is_indexed_by(i) for i in dataset.describe_indices())
     if keywords.get("exist_ok") and any(rivals):
         return "exist_ok=True meets an index"
-    if dataset.version != dataset.latest_version:
-        raise aliquot.InvalidValueError("the table is not at its latest version")
     usual = vars(type(config)())
     is_unset = any(
         value is None and usual[name] is not None for name, value in vars(config).items()
@@ -138,4 +168,12 @@ def _request(
         dim = vectors.dim
         count = next((dim // width for width in (16, 8) if dim % width == 0), 1)
         options["num_sub_vectors"] = count + count % 2 * (options["num_bits"] == 4)
-    return check_request(dataset, column, index_type, name, replace, None, defaults | options)
+    options = router.defaults_for(vectors) | options
+    return check_request(dataset, column, index_type, name, replace, None, options, is_routed=True)
+
+
+ROUTES = {
+    (lancedb.table.AsyncTable, "create_index"): create_index,
+    (lancedb.table.AsyncTable, "create_index_async"): create_index_async,
+    (lancedb.table.AsyncTable, "_do_optimize"): optimize,
+}

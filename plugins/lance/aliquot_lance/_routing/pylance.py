@@ -1,8 +1,6 @@
-"""Routing `LanceDataset.create_index`."""
+"""Routing `LanceDataset.create_index` and `optimize_indices`."""
 
 import inspect
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 import lance
@@ -10,72 +8,118 @@ import numpy as np
 
 import aliquot
 from aliquot_lance import _host
-from aliquot_lance._build.create_index import build
-from aliquot_lance._build.encode import ThisMachine
+from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.options import Training
 from aliquot_lance._build.request import check_request
-from aliquot_lance._routing.notes import Notes, fallback_message
+from aliquot_lance._routing.optimize import Optimization
+from aliquot_lance._routing.router import Call, Router, check_host_can_serve, warn_of
+from aliquot_lance._tables.column import VectorColumn, open_dataset
 
-_CALL = "LanceDataset.create_index"
+_CREATE = "LanceDataset.create_index"
+_OPTIMIZE = "optimize_indices"
 _SUPPLIED = ("ivf_centroids", "pq_codebook", *_host.NOT_A_WHOLE_BUILD)
 _COUNTS = ("num_bits", "max_iters", "sample_rate", "m", "ef_construction", "max_level")
 _REQUEST = ("column", "index_type", "name", "replace", "storage_options")
 _KNOWN = {*Training.__annotations__, *_host.PASSED_THROUGH}
+_OPTIMIZING = {"num_indices_to_merge": int, "index_names": list, "retrain": bool}
 
 
-def route(
-    stock: Callable[..., Any], in_force: Callable[[], dict[str, Any] | None], notes: Notes
-) -> Callable[..., Any]:
-    signature = inspect.signature(stock)
-
-    def create_index(self: lance.LanceDataset, *arguments: Any, **keywords: Any) -> Any:
-        given = signature.bind(self, *arguments, **keywords).arguments
-        given |= (further := given.pop("kwargs", {}))
-        del given["self"]
-        if (defaults := in_force()) is None or (reason := _why_not(self, given, further)):
-            if defaults is not None:
-                notes.left(_CALL, reason or "")
-            return stock(self, *arguments, **keywords)
-        # With an accelerator Lance would start to train at once.
-        _host.check_as_lance(stock, self, given | {"accelerator": None})
-        if isinstance(given.get("num_partitions"), float):  # as in Lance
-            given["num_partitions"] = int(given["num_partitions"])
-        if given.get("accelerator") is not None:
-            defaults.pop("device", None)
-        named = {name: given.pop(name, None) for name in _REQUEST}
-        options = defaults | {name: given[name] for name in given.keys() & _KNOWN}
-        if options.get("model") is None and options.get("start") is None:
-            options.setdefault("metric", signature.parameters["metric"].default)
+def create_index(router: Router, call: Call) -> Any:
+    given = call.named()
+    dataset = given.pop("self")
+    further = given.pop("kwargs", {})
+    given |= further
+    if reason := _why_not_create(dataset, given, further):
+        router.notes.left(_CREATE, reason)
+        return call.by_host()
+    # With an accelerator Lance would start to train at once.
+    _host.check_as_lance(call.stock, dataset, given | {"accelerator": None})
+    named = {name: given.pop(name, None) for name in _REQUEST}
+    options = dict(router.defaults) | given
+    try:
+        column = VectorColumn.find(open_dataset(dataset, None), named["column"])
+        options = _options(call, router.defaults_for(column), given)
+        request = check_request(dataset, **named, keywords=options, is_routed=True)
+    except aliquot.AliquotError as error:
+        refusal = error
+    else:
+        request.for_lance.update({name: given[name] for name in given.keys() - _KNOWN - {"train"}})
+        router.notes.took_over(_CREATE, request.options.index_type)
         try:
-            request = check_request(self, **named, keywords=options)
-        except aliquot.AliquotError as refusal:
-            message = fallback_message("Lance", refusal, options)
-        else:
-            request.for_lance.update({k: given[k] for k in given.keys() - _KNOWN - {"train"}})
-            notes.took_over(_CALL, request.options.index_type)
-            build(request, ThisMachine(request))
-            return self
-        result = stock(self, *arguments, **keywords)
-        warnings.warn(message, aliquot.AliquotWarning, stacklevel=2)
-        return result
-
-    return create_index
+            build(request, ThisMachine(request), depth=5)
+            return dataset
+        except aliquot.InvalidValueError as error:
+            refusal = error
+    check_host_can_serve(refusal, options)
+    result = call.by_host()
+    warn_of(refusal, "Lance")
+    return result
 
 
-def _why_not(
+def _options(call: Call, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    if given.get("accelerator") is not None:
+        defaults.pop("device", None)
+    options = defaults | {name: given[name] for name in given.keys() & _KNOWN}
+    if isinstance(options.get("num_partitions"), float):  # as in Lance
+        options["num_partitions"] = int(options["num_partitions"])
+    if options.get("model") is None and options.get("start") is None:
+        options.setdefault("metric", inspect.signature(call.stock).parameters["metric"].default)
+    return options
+
+
+def _why_not_create(
     dataset: lance.LanceDataset, given: dict[str, Any], further: dict[str, Any]
 ) -> str | None:
     """Return why a call is Lance's own affair, if it is."""
     flags = (given.get(name, False) for name in ("replace", "train"))
+    has_wrong_type = (
+        not all(isinstance(flag, bool | np.bool_ | None) for flag in flags)
+        or not isinstance(given.get("storage_options"), dict | None)
+        or any(further.get(name, 0) is None for name in _COUNTS)
+    )
     reasons = {
         "the index is not of vectors": str(given["index_type"]).upper() not in _host.INDEX_TYPES,
-        "an argument has a wrong type": not all(
-            isinstance(f, bool | np.bool_ | None) for f in flags
-        )
-        or not isinstance(given.get("storage_options"), dict | None)
-        or any(further.get(name, 0) is None for name in _COUNTS),
+        "an argument has a wrong type": has_wrong_type,
         "train=False is given": given.get("train") is not None and not given["train"],
         **{f"{name}= is given": given.get(name) is not None for name in _SUPPLIED},
         "a namespace manages the dataset": _host.is_in_namespace(dataset),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def optimize_indices(router: Router, call: Call) -> Any:
+    """aliquot sees to the vector indexes, and Lance to the rest."""
+    given = call.named()
+    optimizer = given.pop("self")
+    given |= given.pop("kwargs", {})
+    given = {name: value for name, value in given.items() if value is not None}
+    dataset = _host.dataset_of(optimizer)
+    if reason := _why_not_optimize(dataset, given):
+        router.notes.left(_OPTIMIZE, reason)
+        return call.by_host()
+    names = given.get("index_names")
+    merged = given.get("num_indices_to_merge")
+    done = Optimization(router, _OPTIMIZE, names, merged, given.get("retrain", False)).run(dataset)
+    if not done:
+        return call.by_host()
+    dataset.checkout_latest()
+    names = [index.name for index in dataset.describe_indices()] if names is None else names
+    rest = [name for name in names if name not in done]
+    return call.stock(optimizer, **given | {"index_names": rest})
+
+
+def _why_not_optimize(dataset: lance.LanceDataset, given: dict[str, Any]) -> str | None:
+    if unknown := given.keys() - _OPTIMIZING.keys() - {"max_rows_per_task"}:
+        return f"{min(unknown)}= is given"
+    has_wrong_type = any(
+        not isinstance(given.get(name), kind | None) for name, kind in _OPTIMIZING.items()
+    )
+    if has_wrong_type or given.get("num_indices_to_merge", 0) < 0:
+        return "an argument has a wrong type"
+    return "a namespace manages the dataset" if _host.is_in_namespace(dataset) else None
+
+
+ROUTES = {
+    (lance.LanceDataset, "create_index"): create_index,
+    (_host.DatasetOptimizer, "optimize_indices"): optimize_indices,
+}

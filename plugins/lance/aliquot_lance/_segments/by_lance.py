@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from aliquot_lance._host import as_lists
-from aliquot_lance._segments.details import with_usual_sample_rates
+from aliquot_lance._segments.details import with_hints_of
 from aliquot_lance._segments.spec import IndexSpec, rotation_flips
 from aliquot_lance._segments.spill import Spill
 
@@ -58,7 +58,7 @@ def write_segment(
 
     Even with a codebook supplied, Lance reads a sample for one and assigns it to partitions, which
     can take longer than all of aliquot's training. `sample_rate=1` makes that sample tiny. Lance
-    records the rate for later retraining, so its default is put back in the record. Under SQ the
+    records the rate for later retraining, so the right one is put back in the record. Under SQ the
     sample sets the range of the codes, and is left alone.
     """
     ids = [fragment.fragment_id for fragment in covered]
@@ -67,9 +67,7 @@ def write_segment(
     with ThreadPoolExecutor(1) as writer:
         segment = writer.submit(dataset.create_index_uncommitted, column, **arguments).result()
     assert segment.index_details is not None
-    return dataclasses.replace(
-        segment, index_details=with_usual_sample_rates(segment.index_details)
-    )
+    return dataclasses.replace(segment, index_details=with_hints_of(spec, segment.index_details))
 
 
 def _arguments(spec: IndexSpec) -> dict[str, Any]:

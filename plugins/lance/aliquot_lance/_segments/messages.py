@@ -11,7 +11,12 @@ from numpy.typing import NDArray
 
 _FIELDS = {
     "Tensor": ["int32 data_type 1", "repeated uint32 shape 2", "bytes data 3"],
-    "Ivf": ["repeated uint64 offsets 2", "repeated uint32 lengths 3", "Tensor centroids 4"],
+    "Ivf": [
+        "repeated uint64 offsets 2",
+        "repeated uint32 lengths 3",
+        "Tensor centroids 4",
+        "double loss 5",
+    ],
     "Hnsw": ["uint32 m 1", "uint32 ef_construction 2", "uint32 max_level 3"],
     "Codes": ["uint32 num_bits 1", "uint32 num_sub_vectors 2"],
     "Hint": ["string key 1", "string value 2"],  # an entry of a map
@@ -55,11 +60,9 @@ def values_of(stored: Any) -> NDArray[Any]:
     return np.frombuffer(stored.data, np.dtype(name).newbyteorder("<")).reshape(stored.shape)
 
 
-def layout(lengths: NDArray[np.int64], centroids: NDArray[Any] | None = None) -> bytes:
-    """Return where each partition's rows are in a file."""
-    places = {"offsets": (lengths.cumsum() - lengths).tolist(), "lengths": lengths.tolist()}
+def layout(lengths: NDArray[np.int64], **model: Any) -> bytes:
+    """Return where each partition's rows are in a file, with any other fields of `Ivf`."""
+    offsets = lengths.cumsum() - lengths
     return bytes(
-        Ivf(
-            **places, centroids=None if centroids is None else tensor(centroids)
-        ).SerializeToString()
+        Ivf(offsets=offsets.tolist(), lengths=lengths.tolist(), **model).SerializeToString()
     )

@@ -9,8 +9,8 @@ import numpy as np
 from lance.file import LanceFileReader
 from numpy.typing import NDArray
 
-from aliquot_lance import _host
 from aliquot_lance._segments import messages
+from aliquot_lance._segments.details import shaping_in
 from aliquot_lance._segments.spec import HNSW, IndexSpec
 from aliquot_lance._segments.store import file_session, segment_path
 
@@ -21,19 +21,18 @@ _GRAPH_DETAILS = {
 }
 
 
-def why_unreadable(dataset: lance.LanceDataset, index: Any) -> str | None:
-    """Return what keeps aliquot from reading this index's files and adding to them, if anything."""
-    if reason := _host.why_lance_writes(dataset, {}):
-        return reason
-    if any(segment.base_id is not None for segment in index.segments):
-        return "the index is stored with the dataset that this one was cloned from"
-    if dataset.stats.index_stats(index.name)["indices"][0].get("index_file_version") != "V3":
-        return "the index has a legacy format"
-    if index.index_type.endswith("RQ"):
-        stored = _storage_metadata(_open(dataset, _largest(index), "auxiliary.idx"))
-        if (stored["rotation_type"], stored.get("query_estimator")) != ("fast", "raw_query"):
-            return "the index has another kind of RaBitQ"
-    return None
+def has_usual_rabitq(dataset: lance.LanceDataset, index: Any) -> bool:
+    stored = _storage_metadata(_open(dataset, _largest(index), "auxiliary.idx"))
+    return (stored["rotation_type"], stored.get("query_estimator")) == ("fast", "raw_query")
+
+
+def outline_of(dataset: lance.LanceDataset, segment: Any) -> list[Any]:
+    """Return what every segment of one kind has in common: its version, columns and keys."""
+    files = [_open(dataset, segment, name) for name in ("auxiliary.idx", "index.idx")]
+    schemas = [file.metadata().schema for file in files]
+    columns = [[*zip(schema.names, schema.types, strict=True)] for schema in schemas]
+    keys = [{*schema.metadata} for schema in schemas]
+    return [segment.index_version, columns, keys, {*_storage_metadata(files[0])}]
 
 
 def graph_options(index: Any) -> dict[str, int]:
@@ -53,17 +52,21 @@ def read_spec(dataset: lance.LanceDataset, index: Any, segment: Any = None) -> I
             stored["num_sub_vectors"], 2 ** stored["nbits"], -1
         )
     bounds, flips = stored.get("bounds"), stored.get("fast_rotation_signs")
+    metric = index.details["metric_type"].lower()
+    hints = index.details.get("runtime_hints") or {}
     return IndexSpec(
         name=index.name,
         index_type=index.index_type,
-        metric=index.details["metric_type"].lower(),
+        metric=metric,
         centroids=centroids,
         codebook=codebook,
+        shaping=shaping_in(hints, codebook, metric),
         num_bits=stored.get("num_bits") or stored.get("nbits"),
         bounds=bounds and (bounds["start"], bounds["end"]),
         flips=flips and np.array(flips, np.uint8),
         hnsw=graph_options(index),
         target_partition_size=index.details.get("target_partition_size", 0),
+        hints=hints,
     )
 
 

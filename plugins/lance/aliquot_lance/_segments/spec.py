@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot.backends import Backend, Stream
+from aliquot.backends._quantizers import Shaping
 
 HNSW = {"max_level": 7, "m": 20, "ef_construction": 150}
 """Lance's defaults, in the order in which it writes them."""
+
+QUERIES_HINT = "aliquot.trained_for_queries"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,8 @@ class IndexSpec:
     centroids: NDArray[Any]
     """In the column's type, as `codebook` is."""
     codebook: NDArray[Any] | None = None
+    shaping: Shaping | None = None
+    """Of PQ's codes, if they are not simply the nearest codewords."""
     num_bits: int | None = None
     bounds: tuple[float, float] | None = None
     """Of SQ's codes."""
@@ -29,7 +34,14 @@ class IndexSpec:
     hnsw: dict[str, int] = field(default_factory=HNSW.copy)
     target_partition_size: int | None = None
     """`None` records the mean size, and 0 records none."""
+    hints: dict[str, str] = field(default_factory=dict)
+    """Settings to record for retraining, where they are not Lance's defaults."""
     seed: int = 0
+
+    def has_model_of(self, other: "IndexSpec") -> bool:
+        """Return whether a row would get the same partition and the same code under both."""
+        parts = "centroids", "codebook", "bounds", "flips"
+        return all(np.array_equal(getattr(self, part), getattr(other, part)) for part in parts)
 
     @property
     def codes(self) -> str:

@@ -1,8 +1,7 @@
 """The folders of index segments, in the dataset's own store."""
 
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import lance
@@ -24,19 +23,6 @@ def check_segment_id(dataset: lance.LanceDataset, index_uuid: object) -> str:
     if segment_files(dataset, segment_id):
         raise aliquot.InvalidValueError(f"index_uuid {segment_id} is in use")
     return segment_id
-
-
-@contextmanager
-def deleting_uncommitted(dataset: lance.LanceDataset, segment_ids: Sequence[str]) -> Iterator[None]:
-    """Afterwards, delete whichever of these segments were written and not committed."""
-    try:
-        yield
-    except BaseException:
-        dataset.checkout_latest()  # an interrupt can follow a good commit
-        raise
-    finally:
-        for segment_id in set(segment_ids) - committed_segments(dataset):
-            delete_segment(dataset, segment_id)
 
 
 def committed_segments(dataset: lance.LanceDataset) -> set[str]:

@@ -41,6 +41,8 @@ class SegmentWriter:
     storage: Storage
     hnsw: Hnsw | None
     rows: Spill
+    loss: float
+    """The sum of the rows' distances to their centroids."""
     piece_bytes: int
     """How much of `rows` a thread takes at once."""
     release: Callable[[], None]
@@ -126,7 +128,8 @@ class SegmentWriter:
                 notes.append(graph.describe(levels, spec))
                 progress(self.rows.edges[part + 1] / max(self.rows.edges[-1], 1))
                 levels.clear()  # before the next is built
-            layout = messages.layout(lengths, spec.centroids)
+            loss = float(np.float32(self.loss))  # its last digits depend on the size of the batches
+            layout = messages.layout(lengths, centroids=messages.tensor(spec.centroids), loss=loss)
             file.add_schema_metadata("lance:ivf", str(file.add_global_buffer(layout)))
             kind = {"type": spec.index_type, "distance_type": spec.metric}
             file.add_schema_metadata("lance:index", compact(kind))

@@ -1,10 +1,15 @@
 """Finding a column's vector index, and the rows that it covers."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import lance
+import numpy as np
+from numpy.typing import NDArray
 
 import aliquot
 from aliquot_lance import _host
-from aliquot_lance._tables.column import VectorColumn
+from aliquot_lance._tables.column import VectorColumn, vector_names
 
 
 def find_index(column: VectorColumn, purpose: str, name: str | None = None) -> Any:
@@ -35,8 +40,24 @@ def coverage(column: VectorColumn, index: Any) -> tuple[list[VectorColumn], Vect
     return covered, column.within(tuple(sorted(left)))
 
 
+def vector_indexes(dataset: lance.LanceDataset) -> Iterator[tuple[VectorColumn, Any]]:
+    """Yield the description of each IVF index, after its column."""
+    columns = [VectorColumn.find(dataset, name) for name in vector_names(dataset)]
+    for index in dataset.describe_indices():
+        if index.index_type in _host.INDEX_TYPES:
+            yield from ((column, index) for column in columns if column.is_indexed_by(index))
+
+
+def metric_of(index: Any) -> str:
+    return str(index.details["metric_type"]).lower()
+
+
+def is_trained(index: Any) -> bool:
+    return any(segment.fragment_ids for segment in index.segments)
+
+
 def require_trained(index: Any) -> None:
-    if not any(segment.fragment_ids for segment in index.segments):
+    if not is_trained(index):
         raise aliquot.InvalidValueError(f"{index.name!r} is not trained; call retrain")
 
 
@@ -45,3 +66,34 @@ def partition_size(index: Any, n_partitions: int) -> int | None:
     size: int | None = index.details.get("target_partition_size")
     usual = _host.default_target_size(index.index_type)
     return max(size, usual) if size and n_partitions == 1 else size
+
+
+class IndexRows(NamedTuple):
+    """How an index's rows differ from its table's."""
+
+    sizes: NDArray[np.int64]
+    """The live vectors in each partition."""
+    deleted: int = 0
+    """The other vectors that the index has."""
+    unindexed: int = 0
+
+    @classmethod
+    def of(cls, column: VectorColumn, index: Any) -> "IndexRows":
+        dataset = column.dataset
+        covered, new = coverage(column, index)
+        sizes = _host.partition_sizes(dataset, index.name)
+        if not column.multivector and sizes.sum() == column.n_rows - new.n_rows:
+            return cls(sizes, 0, new.n_rows)
+        fragments = [fragment for part in covered for fragment in part.fragments]
+        ids = _host.row_ids(dataset, parts=fragments) if fragments else np.empty(0, np.uint64)
+        each = (_host.indexed_ids(dataset, index.name, part) for part in range(len(sizes)))
+        live = np.array([is_among(held, ids).sum() for held in each], np.int64)
+        return cls(live, int(sizes.sum() - live.sum()), new.n_rows)
+
+    @property
+    def live_share(self) -> float:
+        return float(self.sizes.sum() / (self.sizes.sum() + self.deleted)) if self.deleted else 1.0
+
+
+def is_among(ids: NDArray[np.uint64], ascending: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    return np.asarray(ascending.searchsorted(ids, "right") > ascending.searchsorted(ids))

@@ -1,25 +1,20 @@
 """Indexing the rows that were added since a build, with the model that the index has."""
 
-import uuid
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import aliquot
 from aliquot.backends import Backend
-from aliquot.hosts import check_integer, temporary_folder
+from aliquot.hosts import check_integer
 from aliquot_lance import _host
 from aliquot_lance._build.check import check_memory_limit
-from aliquot_lance._build.commit import commit
-from aliquot_lance._build.encode import SegmentJob
 from aliquot_lance._build.report import BuildLog, describe_left_out, describe_seconds
+from aliquot_lance._build.support import why_unreadable
 from aliquot_lance._quality.verdict import MOST_SEGMENTS, why_retrain_after_update
-from aliquot_lance._segments.read import read_spec, why_unreadable
-from aliquot_lance._segments.store import deleting_uncommitted
 from aliquot_lance._tables.column import VectorColumn, open_latest
-from aliquot_lance._tables.index import coverage, find_index, require_trained
+from aliquot_lance._tables.index import coverage, find_index, metric_of, require_trained
 from aliquot_lance._tables.reader import VectorReader
-
-_RATIO = 2  # a segment is written again with the new rows unless it is this much larger
+from aliquot_lance._upkeep.segments import plan_addition, write_addition
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -70,33 +65,32 @@ def update_index(
 ) -> Update:
     """Index the rows that the column's index does not cover yet, and train nothing.
 
-    The new rows become a segment of the index. Segments that are not over twice its size are merged
-    into it, and there are never more than eight. If the model no longer suits the table, a warning
-    says so, and so does the result. `name` chooses among several indexes of the column; the other
-    arguments are those of `create_index`.
+    The new rows become a segment of the index. Segments of the same model that are not over twice
+    its size are merged into it, so that there are at most eight. If the model no longer suits the
+    table, a warning says so, and so does the result. `name` chooses among several indexes of the
+    column; the other arguments are those of `create_index`.
     """
     registry = registry or aliquot.Registry.default()
     seed = check_integer("seed", seed, 0, 2**64 - 1)
     whole = VectorColumn.find(open_latest(dataset, storage_options), column)
     require_trained(index := find_index(whole, "update", name))
-    covered, new = coverage(whole, index)
-    part, log = _with_small_segments(new, covered), BuildLog(registry, depth=3)
-    limit = check_memory_limit(
-        memory_limit, len(_host.centroids_of(whole.dataset, index.name)), whole
-    )
-    reader = VectorReader(
-        whole, registry.backend(device), index.details["metric_type"].lower(), limit
-    )
-    reason, why_retrain, left_out = why_unreadable(whole.dataset, index), None, {}
+    reader = reader_for(whole, index, registry.backend(device), memory_limit)
+    log = BuildLog(registry, depth=3)
+    new = coverage(whole, index)[1]
+    reason = why_unreadable(whole, index)
+    addition = None if reason else plan_addition(whole, index)
+    written = addition.rows if addition else new
+    why_retrain = None
+    left_out = {}
 
-    if part.fragment_ids:
+    if written.fragment_ids or (reason and len(index.segments) > MOST_SEGMENTS):
         with reader.backend.active():
             with log.phase("drift"):
                 why_retrain = why_retrain_after_update(reader, index, seed)
             if why_retrain:
                 log.warnings.append(f"retrain would be better than an update: {why_retrain}")
-            if reason is None:
-                left_out = _write(replace(reader, column=part), index, seed, log)
+            if addition:
+                left_out = write_addition(addition, reader, seed, log)
             else:
                 _leave_to_lance(whole, index, log)
     if hasattr(dataset, "checkout_latest"):
@@ -105,7 +99,7 @@ def update_index(
         name=index.name,
         version=whole.dataset.version,
         rows_added=new.n_rows,
-        rows_merged=0 if reason else part.n_rows - new.n_rows,
+        rows_merged=written.n_rows - new.n_rows,
         rows_left_out=left_out,
         num_segments=len(find_index(whole, "update", index.name).segments),
         seconds=log.seconds,
@@ -114,31 +108,15 @@ def update_index(
     )
 
 
-def _with_small_segments(new: VectorColumn, covered: list[VectorColumn]) -> VectorColumn:
-    """Sizes then fall by halves, so a row is written again only a logarithmic number of times."""
-    kept, ids = sorted(covered, key=lambda part: -part.n_rows), [*(new.fragment_ids or ())]
-    n_rows = new.n_rows
-    while kept and (len(kept) + bool(ids) > MOST_SEGMENTS or kept[-1].n_rows <= _RATIO * n_rows):
-        n_rows += kept[-1].n_rows
-        ids += kept.pop().fragment_ids or ()
-    return new.within(tuple(sorted(ids)))
-
-
-def _write(reader: VectorReader, index: Any, seed: int, log: BuildLog) -> dict[str, int]:
-    column, segment_id = reader.column, str(uuid.uuid4())
-    job = SegmentJob(replace(read_spec(column.dataset, index), seed=seed), None)
-    with temporary_folder() as scratch, deleting_uncommitted(column.dataset, [segment_id]):
-        with log.phase("encode") as progress:
-            stats, write = job.encode(reader, segment_id, scratch, progress)
-        stats.note_faults(column, reader.metric, log)
-        log.warn(1)
-        with log.phase("write") as progress:
-            commit(column, index.name, write(progress))
-    return dict(stats.left_out)
+def reader_for(column: VectorColumn, index: Any, backend: Backend, limit: Any) -> VectorReader:
+    n_partitions = len(_host.centroids_of(column.dataset, index.name))
+    return VectorReader(
+        column, backend, metric_of(index), check_memory_limit(limit, n_partitions, column)
+    )
 
 
 def _leave_to_lance(column: VectorColumn, index: Any, log: BuildLog) -> None:
-    if _host.appends_wrong_codes(index.index_type, index.details["metric_type"]):
+    if _host.appends_wrong_codes(index.index_type, metric_of(index)):
         raise aliquot.InvalidValueError(
             f"only Lance can add to {index.name!r}, and it gives wrong codes to rows that it adds "
             "to a PQ index under dot; call retrain"

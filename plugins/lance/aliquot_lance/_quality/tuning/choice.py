@@ -27,7 +27,10 @@ class Candidate:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Choice(Candidate):
-    """The quickest candidate that reaches the target, or else the one of most recall."""
+    """The quickest candidate that reaches the target, or else the one of most recall.
+
+    Its recall was measured through Lance's search. Those of other candidates may be estimates.
+    """
 
     target_recall: float
     k: int
@@ -37,6 +40,8 @@ class Choice(Candidate):
     max_bytes: int | None
     frontier: tuple[Candidate, ...]
     """For each type and size of codes, its quickest way to the target, or else its best recall."""
+    command: str = ""
+    """For a shell, to build the index."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the choice as JSON's types."""
@@ -54,6 +59,7 @@ class Choice(Candidate):
             figures = f"{c.recall:.3f}", f"{c.milliseconds:.2f}", f"{c.index_bytes / 1e6:,.1f}"
             lines.append(row("*" if c.build == self.build else " ", *what, *figures))
         lines += [f"build       {spelt(self.build)}", f"search      {spelt(self.search)}"]
+        lines.append(f"command     {self.command}")
         if not self.reaches_target:
             lines.append(f"target      {shortfall(self)}")
         source = "rows that were held out; real queries can differ, so give some if you can"

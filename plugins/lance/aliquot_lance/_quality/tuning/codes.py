@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot.backends import Backend
+from aliquot.backends._quantizers import Shaping
 from aliquot.codes import RaBitQ, scalar_codes
 from aliquot_lance._quality.tuning.neighbours import Floats, Neighbours
 from aliquot_lance._segments.spec import IndexSpec, rotation_flips
@@ -98,9 +99,10 @@ def _pq(queries: Floats, middle: Floats, spec: IndexSpec, backend: Backend) -> t
 
     def decode(rows: Floats) -> tuple[Floats, Any]:
         labels = backend.nearest(rows, centroids[: 1 if spec.metric == "dot" else None])[:, 0]
-        words = codebook[
-            np.arange(len(codebook)), backend.codes(rows, codebook, (centroids, labels))
-        ]
+        codes = backend._shaped_codes(
+            rows, codebook, (centroids, labels), spec.shaping or Shaping()
+        )
+        words = codebook[np.arange(len(codebook)), codes]
         points = words.reshape(rows.shape) + (centroids[labels] - middle)
         return points, backend.squared_lengths(points)
 

@@ -14,9 +14,10 @@ import aliquot
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import create_index
 from aliquot_lance._quality.exact_search import Queries
-from aliquot_lance._quality.search import IndexRows, SearchTrials
+from aliquot_lance._quality.search import SearchTrials
 from aliquot_lance._quality.tuning.neighbours import Neighbours
 from aliquot_lance._tables.column import VectorColumn
+from aliquot_lance._tables.index import IndexRows
 from aliquot_lance._tables.reader import VectorReader
 
 _SMALLER = 4  # the second sample, than the first
@@ -75,7 +76,8 @@ def _measured(
     create_index(dataset, "v", "IVF_HNSW_FLAT", ivf_centroids=_centre(rows, reader), **options)
     sample = VectorReader(VectorColumn.find(dataset, "v"), reader.backend, reader.metric)
     asked = Queries(sample, list(near.queries[:, None]), None)
-    trials = SearchTrials(asked, asked.kth_distances(k, lambda done: None), k, quiet, IndexRows())
+    limits = asked.kth_distances(k, lambda done: None)
+    trials = SearchTrials(asked, limits, k, quiet, IndexRows(np.array([len(rows)])))
     trials.map, found = reader.backend.map, []
     for step in range(_STEPS):
         trials.ef = round(1.5 * k * _STEP**step)

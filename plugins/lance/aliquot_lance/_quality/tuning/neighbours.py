@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot_lance import _host
-from aliquot_lance._quality.exact_search import Queries, is_among
+from aliquot_lance._quality.exact_search import Queries
+from aliquot_lance._tables.index import is_among
 from aliquot_lance._tables.reader import Vectors
 from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader

@@ -1,5 +1,6 @@
 """The steps of tuning."""
 
+import shlex
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import aliquot
+from aliquot.codes._anisotropic import fit_shaping
 from aliquot.hosts import check_integer, temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.check import check_metric
@@ -16,20 +18,22 @@ from aliquot_lance._build.spec import sq_range
 from aliquot_lance._build.train import train
 from aliquot_lance._quality.evaluate import check_target
 from aliquot_lance._quality.exact_search import Queries
+from aliquot_lance._quality.search import Exam
 from aliquot_lance._quality.tuning import cost
 from aliquot_lance._quality.tuning.candidates import Goal, Partitions, best_of, graph_partitions
 from aliquot_lance._quality.tuning.choice import Candidate, Choice, shortfall
 from aliquot_lance._quality.tuning.codes import Codes, ranks_of_true
+from aliquot_lance._quality.tuning.confirm import confirmed
 from aliquot_lance._quality.tuning.graphs import graph_curve
 from aliquot_lance._quality.tuning.neighbours import Neighbours, find_neighbours
 from aliquot_lance._segments.spec import IndexSpec
 from aliquot_lance._tables.column import VectorColumn, open_dataset
+from aliquot_lance._tables.index import metric_of, vector_indexes
 from aliquot_lance._tables.reader import VectorReader
 
 _PARTITION_ROWS = (4096, 1024, 256)
 _RQ_BITS = (1, 3, 5, 8)
 _PQ_ROWS = 16_384
-_AS_QUICK = 1.03  # and so the smaller index is chosen
 _MOST_QUERIES, _MOST_K = 10_000, 1000
 
 
@@ -49,10 +53,13 @@ def tune(
 ) -> Choice:
     """Choose an index for `column`, and its search, that find `target_recall` of the `k` nearest.
 
-    It reads the column once, builds no index on it, and changes nothing. `queries` is an `(n, dim)`
-    array of real ones. Without it, `num_queries` rows are drawn, and each is left out of its own
-    answer. `max_bytes`, such as `"2GB"`, bounds the size of the index. If the target is out of
-    reach, a warning says so, and the choice is the best that can be had.
+    It weighs each type from samples. Then it builds the best in the temporary directory, and has
+    Lance search that. The table is never changed. `metric` is by default that of the column's
+    index.
+
+    `queries` is an `(n, dim)` array of real ones. Without it, `num_queries` rows are drawn, and
+    each is left out of its own answer. `max_bytes`, such as `"2GB"`, bounds the size of the index.
+    If the target is out of reach, a warning says so, and the choice is the best that can be had.
     """
     registry, target = registry or aliquot.Registry.default(), check_target(target_recall)
     k, seed = check_integer("k", k, 1, _MOST_K), check_integer("seed", seed, 0, 2**64 - 2)
@@ -61,24 +68,25 @@ def tune(
         raise aliquot.InvalidValueError("tune cannot weigh multivectors; build, and then evaluate")
     if vectors.n_rows <= k:
         raise aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
-    goal = Goal(vectors, check_metric(metric, "IVF_FLAT", vectors), k, target, seed)
+    metric = check_metric(metric or _indexed_metric(vectors), "IVF_FLAT", vectors)
+    goal = Goal(vectors, metric, k, target, seed)
     budget = None if max_bytes is None else aliquot.sources.as_bytes(max_bytes)
     weighed = _codes_within(goal, budget)
     reader = VectorReader(vectors, registry.backend("cpu"), goal.metric)
 
+    if queries is not None:
+        given = Queries.given(reader, queries)
+        thinned = given.each[:: len(given.each) // (_MOST_QUERIES + 1) + 1]
+        queries = np.array([given.for_lance(query) for query in thinned])
+    num_queries = check_integer("num_queries", num_queries, 1, _MOST_QUERIES)
+    exam = Exam(queries, num_queries, k, None, seed + 1, registry)
+
     with registry.phase("exact search") as phase:
-        if queries is None:
-            asked = Queries.drawn(
-                reader, check_integer("num_queries", num_queries, 1, _MOST_QUERIES), seed + 1
-            )
-        else:
-            asked = Queries.given(reader, queries)
-            asked = replace(asked, each=asked.each[:: len(asked.each) // (_MOST_QUERIES + 1) + 1])
-        near = find_neighbours(asked, k, seed, phase.reach)
+        near = find_neighbours(exam.asked(reader), k, seed, phase.reach)
     weighed = _searchable(weighed, near, goal.metric)
     with warnings.catch_warnings(action="ignore", category=aliquot.AliquotWarning):  # a build's own
         found = [*_candidates(goal, near, reader, weighed, budget or np.inf, registry)]
-    best = best_of(found, _AS_QUICK)
+        best, found = confirmed(found, reader, exam, target)
     choice = Choice(
         **vars(best),
         target_recall=target,
@@ -86,11 +94,35 @@ def tune(
         num_queries=len(near.queries),
         held_out=queries is None,
         max_bytes=budget,
+        command=_command(vectors, best),
         frontier=tuple(sorted(found, key=lambda each: each.index_bytes)),
     )
     if not choice.reaches_target:
         warnings.warn(shortfall(choice), aliquot.AliquotWarning, stacklevel=2)
     return choice
+
+
+def _indexed_metric(column: VectorColumn) -> str | None:
+    metrics = {
+        metric_of(index)
+        for _, index in vector_indexes(column.dataset)
+        if column.is_indexed_by(index)
+    }
+    if len(metrics) > 1:
+        named = " and ".join(sorted(metrics))
+        raise aliquot.InvalidValueError(f"{column.name!r} has indexes under {named}; give metric=")
+    return min(metrics, default=None)
+
+
+def _command(column: VectorColumn, choice: Candidate) -> str:
+    """Return the shell's command that builds the index, in place of any that the column has."""
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in choice.build.items()]
+    for index in column.dataset.describe_indices():
+        if column.is_indexed_by(index) and "--replace" not in flags:
+            flags += ["--replace", f"--name={index.name}"]
+    return shlex.join(
+        ["aliquot", "index", *flags, "--", column.dataset.uri.partition("?")[0], column.name]
+    )
 
 
 def _codes_within(goal: Goal, budget: int | None) -> list[Codes]:
@@ -214,5 +246,6 @@ def _spec(
             adapt_centroids=False,
             **options,
         )
-        return replace(spec, codebook=found.codebook)
+        shaping = fit_shaping(reader.backend, rows, found.codebook, found.centroids)
+        return replace(spec, codebook=found.codebook, shaping=shaping)
     return spec

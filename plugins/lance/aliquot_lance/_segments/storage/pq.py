@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot.backends import Array
+from aliquot.backends._quantizers import Shaping
 from aliquot_lance._segments.messages import tensor
 from aliquot_lance._segments.storage.base import Storage, byte_rows
 
@@ -35,10 +36,19 @@ class Pq(Storage):
 
     def encode(self, values: Array, stored: NDArray[Any], labels: Array) -> list[NDArray[Any]]:
         origins = None if self._spec.metric == "dot" else (self._centroids, labels)
-        codes = self._backend.codes(values, self._codebook, origins)
+        codes = self._backend._shaped_codes(
+            values, self._codebook, origins, self._spec.shaping or Shaping()
+        )
         if self.details["num_bits"] == 4:  # two to a byte, the first in the low half
             codes = codes[:, 0::2] | codes[:, 1::2] << 4
         return [self._backend.to_host(codes)]
+
+    def decode(self, codes: NDArray[np.uint8]) -> NDArray[Any]:
+        """Return what stored codes stand for, without any centroid."""
+        codebook = self._backend.to_host(self._codebook)
+        if self.details["num_bits"] == 4:
+            codes = np.stack([codes & 15, codes >> 4], axis=2).reshape(len(codes), -1)
+        return np.asarray(codebook[np.arange(len(codebook)), codes]).reshape(len(codes), -1)
 
     def arrange(self, codes: NDArray[Any]) -> None:
         codes[:] = codes.T.copy().reshape(codes.shape)

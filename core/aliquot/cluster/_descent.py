@@ -1,0 +1,132 @@
+"""Moving centroids by gradient descent, so that queries rank their neighbours' partitions first.
+
+`backends/_ranking.py` has the loss. A `Tariff` says what it costs a query to probe a partition.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from aliquot.backends import Array, Backend, Stream
+from aliquot.backends._ranking import Partitions
+from aliquot.cluster._inputs import unit_length
+
+NEIGHBOURS = 10  # that a query has
+BYTES_PER_CENTROID = 6 << 10  # a step's scores
+
+_DRAWN = 2  # of a query's neighbours, in one step
+_BATCH = 256  # queries of a step
+_STEP = 0.1  # of the gap to the nearest centroid
+_MEMORY = 10  # steps that running means last for
+_PART_VALUES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Space:
+    """Rows and queries, which are given by number and measured from `middle`, as `points` are."""
+
+    backend: Backend
+    rows: Array
+    queries: Array
+    """It may be `rows` itself."""
+    middle: Array
+    dot: bool
+    counted: Array
+    """The rows that the partitions' sizes are estimated from."""
+
+    def vectors(self, matrix: Array, picks: Array) -> Array:
+        zeros = self.backend.xp.zeros((picks.size, 1), np.int32)
+        return self.backend.residuals(matrix, picks.reshape(-1), zeros, self.middle[None, None])
+
+    def bias(self, points: Array) -> Array:
+        """Return what is taken from an inner product to give the score of a partition."""
+        return (self.backend.squared_lengths(points) * (0 if self.dot else 0.5)).astype(np.float32)
+
+    def labels(self, picks: Array, points: Array) -> Array:
+        step = max(_PART_VALUES // self.rows.shape[1], 256)
+        parts = (self.vectors(self.rows, picks[i : i + step]) for i in range(0, len(picks), step))
+        found = [self.backend.nearest(part, points, dot=self.dot)[:, 0] for part in parts]
+        return self.backend.xp.concatenate(found)
+
+    def shares(self, points: Array) -> Array:
+        """Return the fraction of the rows in each partition."""
+        labels = self.labels(self.counted, points)
+        return self.backend.xp.bincount(labels, minlength=len(points)) / len(labels)
+
+
+class Examples(NamedTuple):
+    """What is trained on, as numbers in a `Space`."""
+
+    queries: Array
+    neighbours: Array
+    """`(len(queries), NEIGHBOURS)`"""
+    others: Array
+    """Rows that stand for all the rest."""
+
+
+class Tariff(Protocol):
+    def costs(self, shares: Array) -> Array:
+        """Return the cost of probing each partition. The costs add up to 1."""
+
+    def prices(self, by_costs: Array, shares: Array) -> Array:
+        """Turn the loss's derivative by the costs into that by the shares."""
+
+    def follow(self, points: Array, shares: Array) -> None:
+        """Take in where a step has led."""
+
+
+def descend(
+    space: Space, points: Array, examples: Examples, tariff: Tariff, steps: int, stream: Stream
+) -> Array:
+    """Take steps of RMSProp, with one scale for each centroid, that shrink to nothing."""
+    backend = space.backend
+    xp = backend.xp
+    gaps = backend.squared_lengths(points - points[backend.nearest(points, points, 2)[:, 1]])
+    shares = space.shares(points)
+    prices = xp.zeros(len(points))
+    squares = xp.zeros(len(points))
+    for step in range(steps):
+        batch = _draw_batch(space, examples, stream, step)
+        costs = tariff.costs(shares).astype(np.float32)
+        partitions = Partitions(points, space.bias(points), costs, prices.astype(np.float32))
+        gradient, new_shares, by_costs = _gradient(space, batch, partitions)
+        memory = min(step + 1, _MEMORY)
+        shares += (new_shares - shares) / _MEMORY
+        prices += (tariff.prices(by_costs, shares) - prices) / memory
+        squares += (backend.squared_lengths(gradient) - squares) / memory
+        rates = _STEP * (1 - step / steps) * xp.sqrt(gaps / xp.where(squares > 0, squares, np.inf))
+        points = points - gradient * rates.astype(np.float32)[:, None]
+        if space.dot:
+            points = unit_length(points, backend)
+        tariff.follow(points, shares)
+    return points
+
+
+def _draw_batch(space: Space, examples: Examples, stream: Stream, step: int) -> Array:
+    """Return `(groups, _BATCH, dim)`: queries, then some neighbours of each, then any rows."""
+    backend = space.backend
+    counts = len(examples.queries), *[NEIGHBOURS] * _DRAWN, len(examples.others)
+    bounds = backend.to_device(np.repeat(counts, _BATCH))
+    positions = step * len(bounds) + backend.xp.arange(len(bounds))
+    drawn = backend.random_integers(stream, positions, bounds).reshape(-1, _BATCH)
+    parts = [
+        space.vectors(space.queries, examples.queries[drawn[:1]]),
+        space.vectors(space.rows, examples.neighbours[drawn[:1], drawn[1:-1]]),
+        space.vectors(space.rows, examples.others[drawn[-1:]]),
+    ]
+    return backend.xp.concatenate(parts).reshape(*drawn.shape, -1)
+
+
+def _gradient(space: Space, batch: Array, partitions: Partitions) -> tuple[Array, Array, Array]:
+    """Return the gradient by the points, the batch's shares, and the derivative by the costs."""
+    backend = space.backend
+    lengths = backend.squared_lengths(batch.reshape(-1, batch.shape[2])).reshape(batch.shape[:2])
+    if space.dot:  # a centroid is a direction, and its distance from a row does not count
+        lengths += np.inf
+    gradient, by_bias, shares, by_costs = backend._ranking_gradient(
+        batch, lengths, partitions, _DRAWN, space.queries is space.rows
+    )
+    along = -backend.xp.einsum("kd,kd->k", gradient, partitions.points) if space.dot else by_bias
+    gradient += along[:, None] * partitions.points
+    return gradient, shares, by_costs

@@ -1,0 +1,70 @@
+"""Mending the centroids that outliers have dragged away, or that have no rows."""
+
+import numpy as np
+
+from aliquot.backends import Array, Backend
+from aliquot.cluster._inputs import unit_length
+
+_OUTLYING = 64  # times the mean squared distance in a row's cluster
+_MOST_ROUNDS = 8
+_CHECKED_RATE = 32  # rows for each centroid, among which nearly every partition has one
+_PART_VALUES = 1 << 20
+
+
+def squared_distances(backend: Backend, rows: Array, labels: Array, centroids: Array) -> Array:
+    """Return each row's squared distance to the centroid of its label."""
+    xp = backend.xp
+    step = _PART_VALUES // rows.shape[1] + 1
+    parts = [xp.zeros(0)]
+    for start in range(0, len(rows), step):
+        picks = xp.arange(start, min(start + step, len(rows)))
+        offsets = backend.residuals(rows, picks, labels[picks, None], centroids[None])
+        parts.append(backend.squared_lengths(offsets))
+    return xp.concatenate(parts)
+
+
+def without_outliers(backend: Backend, rows: Array, centroids: Array) -> Array:
+    """Move each centroid that has outliers to the mean of its other rows.
+
+    One bad cell can take a mean far from all its rows, and codes then describe only that offset.
+    """
+    xp = backend.xp
+    k = len(centroids)
+    labels = backend.nearest(rows, centroids)[:, 0]
+    for _ in range(_MOST_ROUNDS):
+        squares = squared_distances(backend, rows, labels, centroids)
+        sums = backend.cluster_sums(rows, labels[:, None], centroids[None])
+        is_outlier = squares * sums.count[0][labels] > _OUTLYING * sums.error[0][labels]
+        if not is_outlier.any():
+            break
+        has_outliers = xp.bincount(labels[is_outlier], minlength=k) > 0
+        kept = xp.flatnonzero(has_outliers[labels] & ~is_outlier)
+        rows = rows[kept]
+        labels = labels[kept]
+        sums = backend.cluster_sums(rows, labels[:, None], centroids[None])
+        counts = xp.maximum(sums.count[0], 1).astype(np.float32)
+        centroids = centroids + sums.offset[0] / counts[:, None]
+    return centroids
+
+
+def without_empty(backend: Backend, rows: Array, centroids: Array, dot: bool) -> Array:
+    """Move each centroid that has no row onto one, as long as there are distinct rows to spare."""
+    xp = backend.xp
+    k = len(centroids)
+    some = xp.ascontiguousarray(rows[:: len(rows) // (_CHECKED_RATE * k) + 1])
+    if xp.bincount(backend.nearest(some, centroids, dot=dot)[:, 0], minlength=k).all():
+        return centroids
+    centroids = centroids.copy()
+    for _ in range(_MOST_ROUNDS):
+        labels = backend.nearest(rows, centroids, dot=dot)[:, 0]
+        empty = xp.flatnonzero(xp.bincount(labels, minlength=k) == 0)
+        if not len(empty):
+            break
+        places = unit_length(rows, backend) if dot else rows
+        gaps = squared_distances(backend, places, labels, centroids)
+        gaps, firsts = xp.unique(gaps * places.any(axis=1) if dot else gaps, return_index=True)
+        farthest = firsts[gaps > 0][::-1][: len(empty)]  # rows of unequal gaps are distinct
+        if not len(farthest):
+            break
+        centroids[empty[: len(farthest)]] = places[farthest]
+    return centroids

@@ -1,0 +1,38 @@
+"""Anisotropic product quantization (Guo and others, 2020), at the cost of the plain kind.
+
+The loss of that paper weighs the error along a vector above the rest. By Lagrange's method, its
+least is the plain code of the vector at some scale. `Shaping` finds that scale as it goes. It aims
+at the mean error of plain codes, and not at none, so that rows of both kinds can share an index.
+"""
+
+import numpy as np
+
+from aliquot.backends import Array, Backend
+from aliquot.backends._quantizers import Shaping
+
+_MOST_GAIN = 4
+_SUB_VECTORS_A_GAIN = 8
+_FEWEST_SUB_VECTORS = 4  # with so few, the later cannot make up for the earlier
+_FITTED_ROWS = 2048
+
+
+def fit_shaping(backend: Backend, rows: Array, codebook: Array, centroids: Array) -> Shaping:
+    """Return the shaping for these rows' residuals, or with no `centroids`, for inner products.
+
+    It fades as the lengths grow uneven, since short and long rows then have no error in common.
+    """
+    xp = backend.xp
+    rows = xp.ascontiguousarray(rows[:: len(rows) // _FITTED_ROWS + 1])
+    codebook = backend.to_device(codebook, np.float32)
+    if centroids is not None:
+        centroids = backend.to_device(centroids, np.float32)
+        rows = rows - centroids[backend.nearest(rows, centroids)[:, 0]]
+    decoded = codebook[xp.arange(len(codebook)), backend.codes(rows, codebook)].reshape(rows.shape)
+    squares = backend.squared_lengths(rows)
+    shaping = Shaping(dot=centroids is None)
+    if not squares.any():
+        return shaping
+    errors = shaping.errors(rows.astype(np.float64), decoded)
+    evenness = float(squares.mean() ** 2 / (squares**2).mean())
+    gain = np.clip((len(codebook) - _FEWEST_SUB_VECTORS) / _SUB_VECTORS_A_GAIN, 0, _MOST_GAIN)
+    return shaping._replace(bias=float(errors.sum() / squares.sum()), gain=float(gain) * evenness)

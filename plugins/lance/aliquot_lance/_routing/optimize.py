@@ -1,0 +1,108 @@
+"""What aliquot does when a host is asked to add a table's new rows to its indexes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any
+
+import lance
+
+import aliquot
+from aliquot_lance import _host
+from aliquot_lance._build.create_index import ThisMachine, build
+from aliquot_lance._build.report import BuildLog
+from aliquot_lance._build.support import why_unreadable
+from aliquot_lance._quality.verdict import RESIZED, partition_counts
+from aliquot_lance._routing.router import Router
+from aliquot_lance._segments.read import read_spec
+from aliquot_lance._tables.column import VectorColumn, open_dataset
+from aliquot_lance._tables.index import coverage, is_trained, metric_of, vector_indexes
+from aliquot_lance._upkeep.retrain import request_to_retrain
+from aliquot_lance._upkeep.segments import Addition, plan_addition, write_addition
+from aliquot_lance._upkeep.update import reader_for
+
+_DEPTH = 7  # of a warning, below the user's line
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """One call of `optimize_indices` or `optimize`."""
+
+    router: Router
+    call: str
+    """Its name, for the log."""
+    names: Collection[str] | None = None
+    """The indexes that it is for, if not all."""
+    n_merged: int | None = None
+    retrains: bool = False
+    cancelled: Event = field(default_factory=Event)
+
+    def run(self, dataset: lance.LanceDataset) -> set[str]:
+        """Optimize the vector indexes that aliquot can, and return their names."""
+        done = set()
+        for column, index in vector_indexes(open_dataset(dataset, None)):
+            if self.names is None or index.name in self.names:
+                if reason := self._optimize(_anew(column), index):
+                    self.router.notes.left(self.call, reason)
+                else:
+                    self.router.notes.took_over(self.call, index.index_type, "adds to")
+                    done.add(index.name)
+        return done
+
+    def mend(self, dataset: lance.LanceDataset, version: int) -> None:
+        """Encode again the segments to which Lance has given wrong codes since that version.
+
+        LanceDB cannot be told to leave an index alone. It splits and joins partitions, and it adds
+        the rows that another writer has appended in the meantime.
+        """
+        for column, index in vector_indexes(open_dataset(dataset, None)):
+            is_exposed = _host.appends_wrong_codes(index.index_type, metric_of(index))
+            if is_exposed and is_trained(index) and not why_unreadable(column, index):
+                written = _host.segments_written_since(dataset, version)
+                for rows, segment in zip(coverage(column, index)[0], index.segments, strict=True):
+                    if rows.n_rows and segment.uuid in written:
+                        self._write(Addition(rows, read_spec(dataset, index, segment)), index)
+
+    def _optimize(self, column: VectorColumn, index: Any) -> str | None:
+        """Return why the host must do it, or else do it."""
+        if self.retrains or not is_trained(index):
+            return self._retrain(column, index)
+        if reason := why_unreadable(column, index):
+            return reason
+        k, suited = partition_counts(column, index)
+        has_target = bool(index.details.get("target_partition_size"))
+        is_resized = suited >= RESIZED * k or (
+            has_target and RESIZED * suited <= k <= _host.MOST_PARTITIONS
+        )
+        if is_resized and self.n_merged is None and self._retrain(column, index) is None:
+            return None
+        addition = plan_addition(column, index, self.n_merged)
+        if addition.rows.fragment_ids:
+            self._write(addition, index)
+        return None
+
+    def _retrain(self, column: VectorColumn, index: Any) -> str | None:
+        """Return why aliquot refuses to, or else do it."""
+        options = self.router.defaults_for(column)
+        try:
+            request = request_to_retrain(
+                column.dataset, column, index, None, options, is_routed=True
+            )
+            build(request, ThisMachine(request), self.cancelled)
+        except aliquot.InvalidValueError as refusal:
+            return f"it cannot train the index: {refusal}"
+        return None
+
+    def _write(self, addition: Addition, index: Any) -> None:
+        defaults = self.router.defaults
+        registry = defaults.get("registry") or aliquot.Registry.default()
+        backend = registry.backend(defaults.get("device", "auto"))
+        reader = reader_for(addition.rows, index, backend, defaults.get("memory_limit"))
+        with backend.active():
+            log = BuildLog(registry, _DEPTH, self.cancelled)
+            write_addition(addition, reader, defaults.get("seed", 0), log)
+
+
+def _anew(column: VectorColumn) -> VectorColumn:
+    """Return the column as its dataset now has it. The commit for another index has moved that."""
+    return VectorColumn.find(column.dataset, column.name)
