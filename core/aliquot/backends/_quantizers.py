@@ -1,4 +1,4 @@
-"""The kernels of scalar quantization and RaBitQ, each in its plain array version."""
+"""The kernels that quantizers need, each in its plain array version."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,8 @@ Array = Any
 
 RESERVE = 0.2  # of a row's squared length; it keeps the last sub-vectors from being scaled far
 MOST_SCALE = 1.5
+
+_BLOCK_VALUES = 1 << 22
 
 
 class Shaping(NamedTuple):
@@ -34,6 +36,17 @@ class QuantizerKernels:
     def scalar_codes(self, xp: Any, rows: Array, low: float, factor: float) -> Array:
         """Return `(rows - low) * factor`, in float64, clipped and rounded down to uint8."""
         return xp.clip((rows.astype(np.float64) - low) * factor, 0, 255).astype(np.uint8)
+
+    def row_ranges(self, xp: Any, rows: Array) -> tuple[Array, Array]:
+        """Return each row's least value, and its greatest."""
+        return rows.min(axis=1), rows.max(axis=1)
+
+    def squared_errors(self, xp: Any, rows: Array, labels: Array, centroids: Array) -> Array:
+        """Return each row's squared distance to the centroid of its label, in float64."""
+        step = _BLOCK_VALUES // rows.shape[1] + 1
+        blocks = (slice(start, start + step) for start in range(0, len(rows), step))
+        offsets = ((rows[block] - centroids[labels[block]]).astype(np.float64) for block in blocks)
+        return xp.concatenate([xp.zeros(0), *((each * each).sum(axis=1) for each in offsets)])
 
     def rotate(self, xp: Any, rows: Array, signs: Array) -> Array:
         """Return float32 rows after a round for each row of `signs`, which are 1 or -1.

@@ -1,13 +1,13 @@
 """Centroids for an inverted file: partitions that hold a query's neighbours and little else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, Backend
-from aliquot.cluster._clusters import UNEVEN, Clusters, evenness
+from aliquot.cluster._clusters import STRIDE, UNEVEN, Clusters, evenness
 from aliquot.cluster._descent import BYTES_PER_CENTROID
 from aliquot.cluster._inputs import check_vectors, unit_length
 from aliquot.cluster._lloyd import Lloyd
@@ -20,6 +20,7 @@ from aliquot.cluster._rows import Rows, open_rows
 
 _MOST_LEARNT = 8192  # centroids; more would get too few queries each
 _FEWEST_LEARNT = 25  # with fewer, a search that chooses its probes finds nearly all without it
+_MOST_CONVERGED = 256  # centroids that get twice the passes
 _FEWEST_QUERIES = 2048
 
 
@@ -61,19 +62,27 @@ class IvfKMeans(Clusterer):
     ) -> tuple[Array, Array]:
         backend = request.backend
         dot = request.metric == "dot"
-        probing = request._probing
-        found, counts = job.run(held, (_Means if probing else _Balanced)(backend, dot))
-        if probing and not dot:
-            found = without_outliers(backend, held, found)
         learns = self._learns and job.k <= min(_MOST_LEARNT, job.rows.budget // BYTES_PER_CENTROID)
-        if learns and probing is None:
-            asked = held if queries is None else queries
-            found = learn_ranking(
-                backend, held, asked, found, dot, job.seed, lambda d: request.progress((1 + d) / 2)
-            )
-        elif learns and probing and (job.k >= _FEWEST_LEARNT or queries is not None):
-            found = learn_for_probing(backend, held, queries, found, dot, probing, job.seed)
+        if (probing := request._probing) is None:
+            found, counts = job.run(held, _Balanced(backend, dot))
+            if learns:
+                asked = held if queries is None else queries
+                found = learn_ranking(
+                    backend, held, asked, found, dot, job.seed, lambda d: job.progress(1 + d)
+                )
+        else:
+            found, counts = _converging(job, request).run(held, _Means(backend, dot))
+            if not dot:
+                found = without_outliers(backend, held, found)
+            if learns and (job.k >= _FEWEST_LEARNT or queries is not None):
+                found = learn_for_probing(backend, held, queries, found, dot, probing, job.seed)
         return without_empty(backend, held, found, dot), counts
+
+
+def _converging(job: Lloyd, request: ClusterRequest) -> Lloyd:
+    """Go further in each pass. Clusters reach their full sizes slowly, and those set the budget."""
+    is_cheap = request.max_iters is None and _FEWEST_LEARNT <= job.k <= _MOST_CONVERGED
+    return replace(job, stride=STRIDE, passes=job.passes * (2 if is_cheap else 1))
 
 
 def _checked_queries(given: Any, rows: Rows) -> Array:

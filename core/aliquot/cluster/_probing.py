@@ -16,20 +16,20 @@ from aliquot.cluster._inputs import random_rows
 _FEWEST_ROWS = 2048
 _FULL_EFFORT = 128  # centroids; with fewer, the next three shrink in proportion
 _QUERIES = 4096
-_STEPS = 160
+_STEPS = 96
 _POOL_ROWS = 16_384  # that a block of queries finds its neighbours among
 _BLOCKS = 8
 _FILTERED = 0.3  # of the queries
 _FILTER_QUERIES = 64  # that share a filter
 _PASSING = 0.1  # of the rows
 _BLENDED = 0.2  # of the queries, if they are made from rows
-_BUDGET = 1.05  # times the rows that are scanned with the first centroids
-_FIRST_WEIGHT = 0.7
+_BUDGET = 1.1  # times the rows that are scanned with the first centroids
+_FIRST_WEIGHT = 0.4
 _LEAST_WEIGHT = 0.02
 _CHECK_STEPS = 4
 _CHECKS = 4  # that share the measured queries
 _GAIN = 0.6
-_SCALES = 0.95, 0.9, 0.85, 0.8
+_SCALES = 0.95, 0.9
 _MEASURED = 1024  # queries
 
 

@@ -12,6 +12,7 @@ from aliquot.cluster._inputs import random_rows
 _BATCHES = (8, 8, 16, 16, 32, 32, 64, 64, 128, 256)  # in 256ths of the rows
 _SETTLING = 4  # the last batches, in which no codeword is moved to split another
 _UNEVEN = 12  # a cluster is split with the codeword of one that has this many times less distance
+_LEAST_NEED = 0.5  # of the mean distance; it is added for each row of a residual
 _PRIOR_ROWS = 8  # a centroid with this few rows in a batch follows them only half way
 _MOST_STEP = 0.1  # of the gap to the next centroid, in one batch
 _MOST_STRETCH = 1.1
@@ -58,6 +59,8 @@ def fit_codewords(
         if 0 < left < _SETTLING:
             clusters = clusters._replace(means=codebook + STRIDE * (clusters.means - codebook))
         need = xp.sqrt(clusters.count * clusters.error)  # about the sum of the rows' distances
+        if origins.any():  # by distance, the rows of a tight region are searched for as others are
+            need += _LEAST_NEED * clusters.count * need.sum(axis=1, keepdims=True) / size
         cost = xp.where(clusters.count > 0, _UNEVEN * need if left >= _SETTLING else np.inf, -1)
         cost = xp.where((clusters.count > 0) & (clusters.error == 0), np.inf, cost)
         pairs = pair_up(backend, cost, xp.where(clusters.error > 0, need, -1))

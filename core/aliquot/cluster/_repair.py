@@ -8,19 +8,6 @@ from aliquot.cluster._inputs import unit_length
 _OUTLYING = 64  # times the mean squared distance in a row's cluster
 _MOST_ROUNDS = 8
 _CHECKED_RATE = 32  # rows for each centroid, among which nearly every partition has one
-_PART_VALUES = 1 << 20
-
-
-def squared_distances(backend: Backend, rows: Array, labels: Array, centroids: Array) -> Array:
-    """Return each row's squared distance to the centroid of its label."""
-    xp = backend.xp
-    step = _PART_VALUES // rows.shape[1] + 1
-    parts = [xp.zeros(0)]
-    for start in range(0, len(rows), step):
-        picks = xp.arange(start, min(start + step, len(rows)))
-        offsets = backend.residuals(rows, picks, labels[picks, None], centroids[None])
-        parts.append(backend.squared_lengths(offsets))
-    return xp.concatenate(parts)
 
 
 def without_outliers(backend: Backend, rows: Array, centroids: Array) -> Array:
@@ -32,7 +19,7 @@ def without_outliers(backend: Backend, rows: Array, centroids: Array) -> Array:
     k = len(centroids)
     labels = backend.nearest(rows, centroids)[:, 0]
     for _ in range(_MOST_ROUNDS):
-        squares = squared_distances(backend, rows, labels, centroids)
+        squares = backend._quantizers.squared_errors(xp, rows, labels, centroids)
         sums = backend.cluster_sums(rows, labels[:, None], centroids[None])
         is_outlier = squares * sums.count[0][labels] > _OUTLYING * sums.error[0][labels]
         if not is_outlier.any():
@@ -61,7 +48,7 @@ def without_empty(backend: Backend, rows: Array, centroids: Array, dot: bool) ->
         if not len(empty):
             break
         places = unit_length(rows, backend) if dot else rows
-        gaps = squared_distances(backend, places, labels, centroids)
+        gaps = backend._quantizers.squared_errors(xp, places, labels, centroids)
         gaps, firsts = xp.unique(gaps * places.any(axis=1) if dot else gaps, return_index=True)
         farthest = firsts[gaps > 0][::-1][: len(empty)]  # rows of unequal gaps are distinct
         if not len(farthest):

@@ -24,6 +24,10 @@ from aliquot.graphs._search import Effort, Ids, plan
 _BATCHES, _BATCH_NODES = 24, (512, 2048)  # that threads share, and the bounds of their size
 _BATCH_KEYS = 1 << 19  # of a batch, at most
 _CHOSEN = 1.5  # links that a node chooses itself, in units of `m`
+_CENTRAL = 0.1  # of the rows; a half did about as well
+_TRIED = 256  # rows
+_ROUNDING = 32_000**-2  # twelve times the variance of a packed value, over the squared length
+_MOST_BLURRED = 0.05
 _MISSED = 7.5  # over `ef_construction`, the share of its `m` nearest that a node's search may miss
 _MOST_SCANNED = 64  # nodes, in units of `ef_construction`; in a large graph, more
 
@@ -87,6 +91,20 @@ class Hnsw:
         """
         return self._packing.pack(rows, origins)
 
+    def _tells_apart(self, rows: Any, origins: Any) -> bool:
+        """Return whether packing leaves nearly all of these rows apart from their neighbours."""
+        if self.metric == "hamming" or len(rows) <= self.m:
+            return True
+        backend = self.backend
+        tried = rows[:: len(rows) // _TRIED + 1]
+        gaps = backend.squared_lengths(
+            tried - rows[backend.nearest(tried, rows, self.m // 2)[:, -1]]
+        )
+        if self.metric == "l2":
+            tried = tried - origins[backend.nearest(tried, origins)[:, 0]]
+        errors = backend.squared_lengths(tried) * self.dim * _ROUNDING
+        return bool(((gaps > 0) & (gaps < errors)).mean() <= _MOST_BLURRED)
+
     def build(
         self,
         parts: Iterable[NDArray[np.uint8]],
@@ -108,13 +126,23 @@ class Hnsw:
         return Packing(self.backend, self.dim, self.metric)
 
     def _order(self, nodes: Nodes) -> Ids:
-        """Return the rows at random. Under dot long ones are the answers, so they come early."""
+        """Return the rows at random, but for what their lengths tell of the answers to queries.
+
+        Under dot long rows are the answers, so they come early. Under l2 the rows near the middle
+        are near every query. A search that enters among them stays there, so none is on an upper
+        level.
+        """
         places = self.backend.xp.arange(len(nodes.values))
         keys = self.backend.random_words(Stream(self.seed, "graph"), places)[:, 0]
         rows = np.argsort(self.backend.to_host(keys), kind="stable").astype(np.int32)
+        n_upper = len(rows) // self.m
         if self.metric == "dot":
-            rest = rows[len(rows) // self.m :]
+            rest = rows[n_upper:]
             rest[:] = rest[np.argsort(-nodes.terms[rest, 0], kind="stable")]
+        elif self.metric == "l2" and n_upper:
+            squares = nodes.terms[rows, 1]
+            upper = np.flatnonzero(squares >= np.quantile(squares, _CENTRAL))[:n_upper]
+            rows = np.append(rows[upper], np.delete(rows, upper))
         return rows
 
     def _link(self, nodes: Nodes, progress: Callable[[float], None]) -> list[Ids]:

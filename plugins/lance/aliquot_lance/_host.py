@@ -66,6 +66,7 @@ NOT_A_WHOLE_BUILD = (
 TESTED_VERSIONS = {"lance": "15.0", "lancedb": "0.42"}
 """The releases for which tests have shown that aliquot's own segments are right."""
 
+SHUFFLING = ("shuffle_partition_batches", "shuffle_partition_concurrency")
 ONLY_FOR_LANCES_WRITER = ("prefetch_distance", "rabitq_model", "skip_transpose")
 
 PROBING = {

@@ -12,7 +12,7 @@ import aliquot
 import aliquot_lance
 from aliquot_lance import _host
 from aliquot_lance._build import memory
-from aliquot_lance._build.spec import sq_range
+from aliquot_lance._build.sq_range import sq_range
 from aliquot_lance._segments import graph, messages, spill
 from aliquot_lance._segments.store import segment_path
 from damage import full_disk

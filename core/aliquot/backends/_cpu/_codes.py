@@ -43,7 +43,7 @@ def lay_out(codebook: Array) -> tuple[Array, Array, Array]:
     and then `|word|**2`, which is infinite for the padding of the last tile.
     """
     m, k, width = codebook.shape
-    centres = codebook.mean(axis=1, keepdims=True, dtype=np.float32)
+    centres = np.median(codebook, axis=1, keepdims=True).astype(np.float32)  # an outlier has a word
     words = codebook - centres
     terms = np.zeros((m, -(-k // TILE_ROWS) * TILE_ROWS, width + 1), np.float32)
     terms[:, :k, :width] = -2 * words

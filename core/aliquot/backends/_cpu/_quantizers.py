@@ -13,15 +13,20 @@ from aliquot._jit.decorators import frozen, helper, kernel
 from aliquot._jit.threads import parallel_for
 from aliquot._jit.vectors import (
     LANES,
+    convert,
     floor,
     fma,
+    greatest,
     item,
+    least,
     load,
+    maximum,
     minimum,
     put,
     splat,
     store,
     to_line,
+    total,
     transpose_tile,
     where,
 )
@@ -35,6 +40,17 @@ class CpuQuantizerKernels(QuantizerKernels):
         codes = np.empty(rows.shape, np.uint8)
         parallel_for(partial(_scalar, frozen(rows, _F), low, factor, codes), rows.size, rows.size)
         return codes
+
+    def row_ranges(self, xp: Any, rows: Array) -> tuple[Array, Array]:
+        lows, highs = np.empty((2, len(rows)), _F)
+        parallel_for(partial(_row_ranges, frozen(rows, _F), lows, highs), len(rows), rows.size)
+        return lows, highs
+
+    def squared_errors(self, xp: Any, rows: Array, labels: Array, centroids: Array) -> Array:
+        errors = np.empty(len(rows))
+        inputs = frozen(rows, _F), frozen(labels, np.int32), frozen(centroids, _F)
+        parallel_for(partial(_squared_errors, *inputs, errors), len(rows), rows.size)
+        return errors
 
     def rabitq(
         self,
@@ -60,6 +76,41 @@ def _scalar(rows: Array, low: float, factor: float, codes: Array, first: int, la
         level = (item(rows, i) - low) * factor
         level = level if level > 0 else 0.0
         put(codes, i, np.int32(level if level < 255 else 255.0))
+
+
+@kernel
+def _row_ranges(rows: Array, lows: Array, highs: Array, first: int, last: int) -> None:
+    dim = rows.shape[1]
+    whole = dim - dim % LANES
+    for row in range(first, last):
+        some_lows = some_highs = splat(rows[row, 0])
+        for i in range(row * dim, row * dim + whole, LANES):
+            some_lows = minimum(some_lows, load(rows, i))
+            some_highs = maximum(some_highs, load(rows, i))
+        low = least(some_lows)
+        high = greatest(some_highs)
+        for i in range(whole, dim):
+            low = min(low, rows[row, i])
+            high = max(high, rows[row, i])
+        lows[row] = low
+        highs[row] = high
+
+
+@kernel
+def _squared_errors(
+    rows: Array, labels: Array, centroids: Array, errors: Array, first: int, last: int
+) -> None:
+    dim = rows.shape[1]
+    whole = dim - dim % LANES
+    for row in range(first, last):
+        sums = splat(0.0)
+        for i in range(0, whole, LANES):
+            offsets = load(rows, row * dim + i) - load(centroids, labels[row] * dim + i)
+            sums = fma(convert(offsets, np.float64), convert(offsets, np.float64), sums)
+        error = total(sums)
+        for i in range(whole, dim):
+            error += np.float64(rows[row, i] - centroids[labels[row], i]) ** 2
+        errors[row] = error
 
 
 @helper

@@ -21,7 +21,7 @@ from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.row_filter import check_filter
 
 _SAMPLE_RATE = 256
-_FEWEST_CLUSTER_ROWS = 8192  # by default; a few centroids cost little, however many rows they get
+_FEWEST_CLUSTER_ROWS = 6144  # by default; a few centroids cost little, however many rows they get
 _FEWEST_QUERIES = 2048
 _OWN_CENTROIDS = {"ivf_centroids", "start"}
 _WORKING_BYTES = 32 << 20

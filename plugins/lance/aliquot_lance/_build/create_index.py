@@ -1,5 +1,6 @@
 """The whole build, step by step."""
 
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -13,9 +14,11 @@ from aliquot_lance._build.ray import RayWorkers, device_for_workers
 from aliquot_lance._build.report import BuildLog, Report
 from aliquot_lance._build.request import IndexRequest, check_request
 from aliquot_lance._build.sample import read_sample
-from aliquot_lance._build.spec import check_graphs_fit, index_spec, sq_bounds
+from aliquot_lance._build.spec import check_graphs_fit, index_spec
+from aliquot_lance._build.sq_range import sq_bounds
 from aliquot_lance._build.stages import Stages
 from aliquot_lance._build.stats import check_balance
+from aliquot_lance._build.support import why_lance_links
 from aliquot_lance._segments.drafts import drafting
 
 
@@ -53,7 +56,7 @@ def create_index(
     Keyword Args:
         num_sub_vectors: By default the fewest that give a code at least one bit per dimension.
         num_bits: For PQ 8, the default, or 4. For RQ, Lance's.
-        sample_rate: Rows sampled for each centroid; by default 256, or more to make 8,192 in all.
+        sample_rate: Rows sampled for each centroid; by default 256, or more to make 6,144 in all.
         max_iters: The most passes of k-means over its sample; 4 by default.
         model: A `Model` or its file, to use in place of training. It brings its type and shape.
         ivf_centroids, pq_codebook: Parts of a model to use as they are.
@@ -116,8 +119,10 @@ def build(
         sample = read_sample(workers.reader, options, log)
         centroids = cluster(sample, options, log)
         model = train_codebook(sample, centroids, options, log)
-        spec = index_spec(request, model, sq_bounds(request, sample, workers.reader))
-        why_lance_writes = request.why_lance_writes
+        spec = index_spec(request, model)
+        why_lance_writes = request.why_lance_writes or why_lance_links(workers.reader, spec)
+        if spec.codes == "SQ" and not why_lance_writes:
+            spec = replace(spec, bounds=sq_bounds(options, sample, workers.reader))
         job = SegmentJob(spec, request.for_lance if why_lance_writes else None)
         del sample  # encoding has the whole of `memory_limit`
 

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot.backends import Array
-from aliquot.cluster._repair import squared_distances
 from aliquot.graphs import Hnsw
 from aliquot.hosts import spilling
 from aliquot_lance._build.memory import Budget
@@ -189,7 +188,7 @@ def _assigned(reader: VectorReader, batch: Vectors, centroids: Array) -> tuple[A
         differing = backend.to_host(batch.values ^ centroids[labels])
         return labels, float(np.bitwise_count(differing).sum())
     labels = backend.nearest(batch.values, centroids, dot=reader.metric == "dot")[:, 0]
-    squares = squared_distances(backend, batch.values, labels, centroids)
+    squares = backend._quantizers.squared_errors(backend.xp, batch.values, labels, centroids)
     if reader.metric != "dot":
         return labels, float(squares.sum())
     lengths = backend.squared_lengths(batch.values) + backend.squared_lengths(centroids)[labels]

@@ -17,6 +17,8 @@ from aliquot_lance._tables.reader import VectorReader
 
 METRICS = ("l2", "cosine", "dot", "hamming")
 
+RANGE_ROWS = 65_536  # as in Lance
+
 _CODEBOOK_ROWS = 65_536
 
 
@@ -97,6 +99,12 @@ class Options:
         if self.num_sub_vectors is None or self.codebook is not None:
             return 0
         return _CODEBOOK_ROWS
+
+    @property
+    def range_rows(self) -> int:
+        """The rows that the range of SQ's codes would like, if the training sample can give it."""
+        is_sq = self.index_type.endswith("SQ")
+        return RANGE_ROWS if is_sq and self.cluster_rows and self.filter is None else 0
 
     def reader(self, column: VectorColumn) -> VectorReader:
         return VectorReader(column, self.backend, self.metric, self.memory_limit)

@@ -9,6 +9,7 @@ from aliquot_lance import _host
 from aliquot_lance._build.check import check_keywords, check_options
 from aliquot_lance._build.options import Options
 from aliquot_lance._build.support import why_lance_writes
+from aliquot_lance._segments.details import hints_for
 from aliquot_lance._segments.spec import HNSW
 from aliquot_lance._segments.store import check_segment_id
 from aliquot_lance._tables.column import VectorColumn, open_dataset
@@ -51,6 +52,8 @@ def check_request(
     for_lance = _for_lance(keywords) | {"storage_options": storage_options}
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
     options = check_options(vectors, index_type, keywords, is_routed=is_routed)
+    shuffling = {name: for_lance.get(name) for name in _host.SHUFFLING}
+    options.hints.update(hints_for(options.index_type, **shuffling))
     name = _check_name(vectors, name, replace)
     for_lance["index_uuid"] = check_segment_id(vectors.dataset, for_lance.get("index_uuid"))
     if "HNSW" in options.index_type:

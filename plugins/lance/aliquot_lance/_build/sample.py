@@ -34,7 +34,7 @@ class TrainingSample:
 
 def read_sample(reader: VectorReader, options: Options, log: BuildLog) -> TrainingSample | None:
     """Return the rows to train on, or `None` if the user has supplied the whole model."""
-    if not (size := max(options.cluster_rows, options.codebook_rows)):
+    if not (size := max(options.cluster_rows, options.codebook_rows, options.range_rows)):
         return None
     column, before = reader.column, reader.reads_so_far()
     reader = replace(reader, packed=column.binary)

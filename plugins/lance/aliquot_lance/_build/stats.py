@@ -12,8 +12,7 @@ from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.reader import Vectors
 
 _LOPSIDED = 5  # times the mean size
-_LOPSIDED_BY_DESIGN = 15  # k-means gives large partitions to rows that lie near the middle
-_SHARE_BY_DESIGN = 0.25
+_SHARE_BY_DESIGN = 0.25  # k-means gives large partitions to rows that lie near the middle
 _FEW_LEVELS = 16
 
 
@@ -90,7 +89,7 @@ def check_balance(sizes: NDArray[np.int64], log: BuildLog) -> None:
     usual = max(sizes.mean(), 32)
     most = _LOPSIDED * usual
     if log.has_seen_all:
-        most = max(_LOPSIDED_BY_DESIGN * usual, _SHARE_BY_DESIGN * sizes.sum())
+        most = max(most, _SHARE_BY_DESIGN * sizes.sum())
     if not log.warnings and sizes.max() > most:
         log.warnings.append(
             f"the largest partition has {sizes.max():,} rows, {sizes.max() / sizes.mean():.0f} "

@@ -3,12 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
+import aliquot
 from aliquot_lance import _host
 from aliquot_lance._build.self_test import IndexKind, why_self_test_fails
-from aliquot_lance._segments.read import has_usual_rabitq
+from aliquot_lance._segments.graph import builder_of
+from aliquot_lance._segments.read import has_usual_rabitq, read_spec
+from aliquot_lance._segments.spec import IndexSpec
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.index import metric_of
+from aliquot_lance._tables.reader import VectorReader
+from aliquot_lance._tables.row_filter import Population
+from aliquot_lance._tables.sample_reader import SampleReader
 
+_CHECKED_ROWS = 4096
 _MOST_LEVELS = 64  # of a graph; each partition lists them all
 
 
@@ -46,3 +53,24 @@ def why_unreadable(column: VectorColumn, index: Any) -> str | None:
     if index.index_type.endswith("RQ") and not has_usual_rabitq(column.dataset, index):
         return "the index has another kind of RaBitQ"
     return None
+
+
+def why_lance_links(reader: VectorReader, spec: IndexSpec) -> str | None:
+    """Return why aliquot's graph, which works at 16 bits a value, would not do for these rows."""
+    if not spec.has_graph or reader.column.binary:
+        return None
+    population = Population(reader.column.dataset)
+    rows, _ = SampleReader(reader, population, aliquot.rows.Chunked(), spec.seed).read(
+        _CHECKED_ROWS
+    )
+    if builder_of(spec, reader.backend)._tells_apart(rows, reader.on_device(spec.centroids)):
+        return None
+    return "neighbours differ by less than aliquot's graphs can tell"
+
+
+def why_lance_adds(reader: VectorReader, index: Any) -> str | None:
+    """Return what keeps aliquot from adding rows to this index, if anything does."""
+    column = reader.column
+    return why_unreadable(column, index) or why_lance_links(
+        reader, read_spec(column.dataset, index)
+    )

@@ -11,12 +11,13 @@ import aliquot
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.report import BuildLog
-from aliquot_lance._build.support import why_unreadable
+from aliquot_lance._build.support import why_lance_adds, why_unreadable
 from aliquot_lance._quality.verdict import RESIZED, partition_counts
 from aliquot_lance._routing.router import Router
 from aliquot_lance._segments.read import read_spec
 from aliquot_lance._tables.column import VectorColumn, open_dataset
 from aliquot_lance._tables.index import coverage, is_trained, metric_of, vector_indexes
+from aliquot_lance._tables.reader import VectorReader
 from aliquot_lance._upkeep.retrain import request_to_retrain
 from aliquot_lance._upkeep.segments import Addition, plan_addition, write_addition
 from aliquot_lance._upkeep.update import reader_for
@@ -61,24 +62,23 @@ class Optimization:
                 written = _host.segments_written_since(dataset, version)
                 for rows, segment in zip(coverage(column, index)[0], index.segments, strict=True):
                     if rows.n_rows and segment.uuid in written:
-                        self._write(Addition(rows, read_spec(dataset, index, segment)), index)
+                        addition = Addition(rows, read_spec(dataset, index, segment))
+                        self._write(addition, self._reader(column, index))
 
     def _optimize(self, column: VectorColumn, index: Any) -> str | None:
         """Return why the host must do it, or else do it."""
         if self.retrains or not is_trained(index):
             return self._retrain(column, index)
-        if reason := why_unreadable(column, index):
-            return reason
-        k, suited = partition_counts(column, index)
-        has_target = bool(index.details.get("target_partition_size"))
-        is_resized = suited >= RESIZED * k or (
-            has_target and RESIZED * suited <= k <= _host.MOST_PARTITIONS
-        )
-        if is_resized and self.n_merged is None and self._retrain(column, index) is None:
+        reader = self._reader(column, index)
+        with reader.backend.active():
+            if reason := why_lance_adds(reader, index):
+                return reason
+        is_due = self.n_merged is None and _has_changed_size(column, index)
+        if is_due and self._retrain(column, index) is None:
             return None
         addition = plan_addition(column, index, self.n_merged)
         if addition.rows.fragment_ids:
-            self._write(addition, index)
+            self._write(addition, reader)
         return None
 
     def _retrain(self, column: VectorColumn, index: Any) -> str | None:
@@ -88,19 +88,31 @@ class Optimization:
             request = request_to_retrain(
                 column.dataset, column, index, None, options, is_routed=True
             )
-            build(request, ThisMachine(request), self.cancelled)
+            build(request, ThisMachine(request), self.cancelled, _DEPTH + 1)
         except aliquot.InvalidValueError as refusal:
             return f"it cannot train the index: {refusal}"
         return None
 
-    def _write(self, addition: Addition, index: Any) -> None:
+    def _write(self, addition: Addition, reader: VectorReader) -> None:
+        log = BuildLog(self._registry, _DEPTH, self.cancelled)
+        with reader.backend.active():
+            write_addition(addition, reader, self.router.defaults.get("seed", 0), log)
+
+    def _reader(self, column: VectorColumn, index: Any) -> VectorReader:
         defaults = self.router.defaults
-        registry = defaults.get("registry") or aliquot.Registry.default()
-        backend = registry.backend(defaults.get("device", "auto"))
-        reader = reader_for(addition.rows, index, backend, defaults.get("memory_limit"))
-        with backend.active():
-            log = BuildLog(registry, _DEPTH, self.cancelled)
-            write_addition(addition, reader, defaults.get("seed", 0), log)
+        backend = self._registry.backend(defaults.get("device", "auto"))
+        return reader_for(column, index, backend, defaults.get("memory_limit"))
+
+    @property
+    def _registry(self) -> aliquot.Registry:
+        return self.router.defaults.get("registry") or aliquot.Registry.default()
+
+
+def _has_changed_size(column: VectorColumn, index: Any) -> bool:
+    """Return whether Lance would now split the partitions, or join them."""
+    k, suited = partition_counts(column, index)
+    may_shrink = index.details.get("target_partition_size") and k <= _host.MOST_PARTITIONS
+    return suited >= RESIZED * k or bool(may_shrink and k >= RESIZED * suited)
 
 
 def _anew(column: VectorColumn) -> VectorColumn:

@@ -14,6 +14,8 @@ from aliquot_lance import _host
 _REQUEST_BYTES = 128 << 10  # a request for less than this takes as long
 _WINDOWS = (256, 8192)  # with fewer, a sample of sorted rows misses whole regions
 _FEW_WINDOWS = 2048  # under this, rows are spaced out: twice the bytes, and no more requests
+_LOCAL_WINDOW = 4  # rows; even on a disk, a read costs more than many rows do
+_FEW_ROWS = 4096  # a smaller sample is read row by row
 _CHUNK_BYTES = 1 << 17
 
 
@@ -30,9 +32,13 @@ def check_filter(dataset: lance.LanceDataset, filter: Any) -> Any:
 def sampler_for(
     sampler: RowSampler, dataset: lance.LanceDataset, size: int, row_bytes: float
 ) -> RowSampler:
-    """Return the sampler, with long windows if it leaves them open and reads are requests."""
-    if sampler != Chunked() or not _host.is_remote(dataset):
+    """Return the sampler, with windows that take few reads if it leaves them open."""
+    if sampler != Chunked():
         return sampler
+    if not _host.is_remote(dataset):
+        return (
+            Chunked(_LOCAL_WINDOW) if _FEW_ROWS <= size < _LOCAL_WINDOW * _WINDOWS[1] else sampler
+        )
     windows = int(np.clip(size * row_bytes / _REQUEST_BYTES, *_WINDOWS))
     return Chunked(max(-(-size // windows), 1), spacing=2 if windows < _FEW_WINDOWS else 1)
 

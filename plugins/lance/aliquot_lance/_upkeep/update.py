@@ -9,7 +9,7 @@ from aliquot.hosts import check_integer
 from aliquot_lance import _host
 from aliquot_lance._build.check import check_memory_limit
 from aliquot_lance._build.report import BuildLog, describe_left_out, describe_seconds
-from aliquot_lance._build.support import why_unreadable
+from aliquot_lance._build.support import why_lance_adds
 from aliquot_lance._quality.verdict import MOST_SEGMENTS, why_retrain_after_update
 from aliquot_lance._tables.column import VectorColumn, open_latest
 from aliquot_lance._tables.index import coverage, find_index, metric_of, require_trained
@@ -77,7 +77,8 @@ def update_index(
     reader = reader_for(whole, index, registry.backend(device), memory_limit)
     log = BuildLog(registry, depth=3)
     new = coverage(whole, index)[1]
-    reason = why_unreadable(whole, index)
+    with reader.backend.active():
+        reason = why_lance_adds(reader, index)
     addition = None if reason else plan_addition(whole, index)
     written = addition.rows if addition else new
     why_retrain = None

@@ -14,7 +14,7 @@ from aliquot.hosts import check_integer, temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.check import check_metric
 from aliquot_lance._build.sample import why_unsearchable
-from aliquot_lance._build.spec import sq_range
+from aliquot_lance._build.sq_range import sq_range
 from aliquot_lance._build.train import train
 from aliquot_lance._quality.evaluate import check_target
 from aliquot_lance._quality.exact_search import Queries

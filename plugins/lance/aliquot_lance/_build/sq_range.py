@@ -1,0 +1,70 @@
+"""The range of values that SQ spreads its 256 levels over."""
+
+import numpy as np
+
+import aliquot
+from aliquot.backends import Array, Backend
+from aliquot.codes import scalar_codes
+from aliquot_lance._build.options import RANGE_ROWS, Options
+from aliquot_lance._build.sample import TrainingSample
+from aliquot_lance._tables.reader import VectorReader
+from aliquot_lance._tables.row_filter import Population
+from aliquot_lance._tables.sample_reader import SampleReader
+
+_CLIPPED = 0.001, 0.0002  # shares of the rows, at each end
+_LEAST_GAIN = 0.95  # of the whole range; a clipped one must be shorter to be worth checking
+_TRIED = 64  # clipped rows
+_NEIGHBOURS = 10
+_KEPT = 0.9  # of their neighbours
+
+
+def sq_bounds(
+    options: Options, sample: TrainingSample | None, reader: VectorReader
+) -> tuple[float, float]:
+    """Return the range, from a sample of all the rows."""
+    column = reader.column
+    if sample and options.range_rows and len(sample.rows) >= min(column.n_rows, RANGE_ROWS):
+        return sq_range(sample.rows, options.metric, options.backend)
+    source = SampleReader(reader, Population(column.dataset), aliquot.rows.Chunked(), options.seed)
+    parts = (batch.values for _, batch in source.batches(RANGE_ROWS))
+    ends = [float(end) for part in parts if len(part) for end in (part.min(), part.max())]
+    return min(ends, default=0), max(ends, default=0)
+
+
+def sq_range(rows: Array, metric: str, backend: Backend) -> tuple[float, float]:
+    """Leave out the extremes of a few rows, for finer levels, if a search still finds them."""
+    lows, highs = map(backend.to_host, backend._quantizers.row_ranges(backend.xp, rows))
+    whole = float(lows.min()), float(highs.max())
+    for share in _CLIPPED if metric != "dot" else ():  # under dot, long rows are the answers
+        low = float(np.quantile(lows, share, method="lower"))
+        high = float(np.quantile(highs, 1 - share, method="higher"))
+        if high - low >= _LEAST_GAIN * (whole[1] - whole[0]):
+            break
+        clipped = rows[backend.to_device(np.flatnonzero((lows < low) | (highs > high)))]
+        if _stay_apart(clipped, low, high, backend) and _keep_neighbours(
+            clipped, rows, low, high, backend
+        ):
+            return low, high
+    return whole
+
+
+def _stay_apart(clipped: Array, low: float, high: float, backend: Backend) -> bool:
+    """Return whether no two rows get one code that were over a level apart."""
+    codes = backend.to_host(scalar_codes(backend, clipped, low, high)).astype(np.float32)
+    if len(codes) < 2:
+        return True
+    rows = backend.to_host(clipped).astype(np.float64)
+    pairs = backend.to_host(backend.nearest(*[backend.to_device(codes)] * 2, 2))
+    are_merged = (codes[pairs[:, 0]] == codes[pairs[:, 1]]).all(axis=1)
+    were_apart = np.abs(rows[pairs[:, 0]] - rows[pairs[:, 1]]).max(axis=1) > (high - low) / 255
+    return not (are_merged & were_apart).any()
+
+
+def _keep_neighbours(
+    clipped: Array, rows: Array, low: float, high: float, backend: Backend
+) -> bool:
+    asked = clipped[:: len(clipped) // _TRIED + 1]
+    near = rows[backend.nearest(asked, rows, min(4 * _NEIGHBOURS, len(rows)))].clip(low, high)
+    gaps = backend.to_host(((near - asked.clip(low, high)[:, None]) ** 2).sum(axis=2))
+    still = gaps[:, :_NEIGHBOURS] < np.sort(gaps, axis=1)[:, _NEIGHBOURS : _NEIGHBOURS + 1]
+    return bool(still.mean() >= _KEPT)
