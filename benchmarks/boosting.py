@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-import datasets
+import corpus
 from harness import isolated, print_machine, print_table
 from tables import KINDS, PANEL, SET_ASIDE
 
@@ -143,7 +143,7 @@ if __name__ == "__main__":
     parser.add_argument("--params", type=json.loads, default={}, help="more, for every side")
     parser.add_argument("--seeds", type=int, default=3, help="the least number for each table")
     parser.add_argument("--no-peer", action="store_true", help="leave LightGBM out")
-    parser.add_argument("--results", type=Path, default=datasets.CACHE / f"{time.time():.0f}.json")
+    parser.add_argument("--results", type=Path, default=corpus.CACHE / f"{time.time():.0f}.json")
     given = parser.parse_args()
     print_machine("xgboost", "lightgbm")
     sides = list(SIDES)[: 2 if given.no_peer else 3]

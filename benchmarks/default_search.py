@@ -18,12 +18,13 @@ from unittest import mock
 
 import numpy as np
 
-import datasets
+import corpus
 import panel
 from harness import isolated, print_machine, print_table
 from panel import Case, K, centroids_of
 
 FILTERS = None, "random", "correlated"
+FILTERED_QUERIES = 500
 TIMED_QUERIES = 60
 SET_ASIDE = *panel.SET_ASIDE, "pictures"
 
@@ -101,7 +102,7 @@ class FilteredCase(Case):
             ]
 
         key = f"answers-{self.name}-{self.metric}"
-        found = datasets.cached(key, lambda: np.array([*map(search, self.passing.values())]))
+        found = corpus.cached(key, lambda: np.array([*map(search, self.passing.values())]))
         return dict(zip(FILTERS, found, strict=True))
 
     def worked_out(self, centroids: np.ndarray) -> np.ndarray:
@@ -128,7 +129,8 @@ class FilteredCase(Case):
     def searched_recall(self, dataset, filter: str | None) -> float:
         """Search all the queries as one batch. A row as near as the tenth counts as right."""
         rows, queries = self.vectors
-        nearest = {"column": "vector", "q": self.stored[1], "k": K}
+        queries = queries[: FILTERED_QUERIES if filter else None]
+        nearest = {"column": "vector", "q": self.stored[1][: len(queries)], "k": K}
         found = dataset.to_table(
             ["_distance"], filter, nearest=nearest, prefilter=True, with_row_id=True
         )
@@ -138,7 +140,9 @@ class FilteredCase(Case):
             x, q = rows[ids].astype(float), queries[whose]
             return (-x * q if self.metric == "dot" else (x - q) ** 2).sum(axis=-1)
 
-        limits = distances(self.answers[filter], np.arange(len(queries))[:, None]).max(axis=1)
+        limits = distances(
+            self.answers[filter][: len(queries)], np.arange(len(queries))[:, None]
+        ).max(axis=1)
         limits += 1e-6 * np.abs(limits)
         return (
             (distances(found["_rowid"].to_numpy(), asked) <= limits[asked]).sum() / K / len(queries)

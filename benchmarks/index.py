@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-import datasets
+import corpus
 from harness import alternate, isolated, print_machine, print_table, timed
 
 SHAPES = {  # partitions, which are sqrt(rows), and sub-vectors
@@ -70,7 +70,7 @@ BUILDERS = {
 
 
 def write(name, folder):
-    write_vectors(*datasets.load(name), folder)
+    write_vectors(*corpus.load(name), folder)
 
 
 def write_vectors(rows, queries, folder):
@@ -208,7 +208,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folders = {name: Path(scratch, name) for name in arguments.data}
         for name, folder in folders.items():
-            datasets.load(name)  # may take longer than a measurement is allowed
+            corpus.load(name)  # may take longer than a measurement is allowed
             isolated(write, name, folder)
         recalls = [f"recall@10 at 1/{share}" for share in SHARES]
         rows = [

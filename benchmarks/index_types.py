@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-import datasets
+import corpus
 from harness import isolated, print_machine, print_table, timed
 from index import write_vectors
 
@@ -52,7 +52,7 @@ def by_tuned_lance(dataset, index_type, **options):
 
 
 def vectors(name, metric):
-    rows, queries = datasets.load(name)
+    rows, queries = corpus.load(name)
     if metric != "hamming":
         return np.ascontiguousarray(rows), queries
     middle = np.median(rows[::10], axis=0)
@@ -84,7 +84,7 @@ def recall(found, name, metric):
         cpu = aliquot.Registry.default().backend("cpu")
         return cpu.nearest(asked, points, K, dot=metric in ("dot", "cosine"))
 
-    nearest, hits = datasets.cached(f"nearest-{name}-{metric}", search), []
+    nearest, hits = corpus.cached(f"nearest-{name}-{metric}", search), []
     for ids, query, true in zip(found, queries, nearest, strict=False):
         both = distances(rows[np.append(true, ids).astype(int)], query, metric)
         hits.append((both[K:] <= both[:K].max() + 1e-9 * abs(both[:K].max())).sum())
@@ -180,6 +180,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print_machine("pylance", "numba")
     for each in arguments.data:
-        datasets.load(each.partition(":")[0])  # may take longer than a measurement is allowed
+        corpus.load(each.partition(":")[0])  # may take longer than a measurement is allowed
     columns = "build, s", "ratio", "recall@10 (ef 20)", "ef 60", "query time"
     print_table(["aliquot / Lance", "type", *columns], lines(arguments))

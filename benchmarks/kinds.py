@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import datasets
+import corpus
 import tables
 from harness import isolated, print_machine, print_table
 from tables import Problem
@@ -38,7 +38,7 @@ class Kind:
 
 def delays() -> Problem:
     """nycflights13: the minutes by which a flight is late."""
-    return replace(tables.flights(), y=datasets.delays(), params=tables.SQUARED)
+    return replace(tables.flights(), y=corpus.delays(), params=tables.SQUARED)
 
 
 def waits() -> Problem:
@@ -73,7 +73,7 @@ def glosses() -> Problem:
     """WordNet's glosses as TF-IDF of their words: is one that of a noun?"""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    texts = datasets.glosses()
+    texts = corpus.glosses()
     x = TfidfVectorizer(dtype=np.float32).fit_transform(texts)
     n_nouns = sum(
         line[0] != " " for line in Path("/usr/share/wordnet/data.noun").read_text().splitlines()

@@ -9,7 +9,7 @@ import statistics
 import numpy as np
 
 import aliquot
-import datasets
+import corpus
 from harness import isolated, print_machine, print_table, timed
 
 SHAPES = {"wordnet": (100_000, 1024), "descriptors": (262_144, 2048), "wide": (524_288, 4096)}
@@ -44,7 +44,7 @@ SIDES = {
 
 def measure(side, name):
     (function, options), (n, k) = SIDES[side], SHAPES[name]
-    rows = datasets.cached(name)
+    rows = corpus.cached(name)
     picks = np.random.default_rng(0).permutation(len(rows))
     rows, held_out, found = rows[picks[:n]], rows[picks[-HELD_OUT:]], []
     function(rows[:20_000], 1100, **options)
@@ -54,7 +54,7 @@ def measure(side, name):
 
 
 def compare(name, sides, repeats):
-    datasets.cached(name)  # may take longer than a measurement is allowed
+    corpus.cached(name)  # may take longer than a measurement is allowed
     runs = [[isolated(measure, side, name) for side in sides] for _ in range(repeats)]
     for i, side in enumerate(sides):
         seconds, error = (statistics.median(run[i][j] for run in runs) for j in (0, 1))

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 import aliquot
-import datasets
+import corpus
 
 DEVELOPMENT = ("gpt2", "bert", "t5", "multilingual", "lsa", "wordnet")
 DEVELOPMENT += ("resnet", "fashion", "descriptors", "columns")
@@ -55,7 +55,7 @@ class Case:
     @cached_property
     def stored(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows as a table holds them, and the queries."""
-        return datasets.load(self.name)
+        return corpus.load(self.name)
 
     @cached_property
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +85,7 @@ class Case:
             parts = (self.scores(part, rows) for part in np.array_split(queries, 5))
             return np.concatenate([np.argpartition(part, K, axis=1)[:, :K] for part in parts])
 
-        return datasets.cached(f"neighbours-{self.name}-{self.metric}", search)
+        return corpus.cached(f"neighbours-{self.name}-{self.metric}", search)
 
     def curve(self, centroids: np.ndarray) -> Curve:
         rows, queries = self.vectors
@@ -124,7 +124,7 @@ class Case:
             ids = dataset.to_table(["_distance"], nearest=nearest, with_row_id=True)["_rowid"]
             return np.append(ids.to_numpy().astype(int), [-1] * (K - len(ids))).astype(int)
 
-        found = [search(query) for query in self.stored[1][:: datasets.QUERIES // count]]
+        found = [search(query) for query in self.stored[1][:: corpus.QUERIES // count]]
         return self.hits(np.array(found)).mean()
 
     def lance_centroids(self, k: int, run: int) -> np.ndarray:
@@ -139,7 +139,7 @@ class Case:
 
     def kept(self, key: str, by_lance: Callable[[], np.ndarray]) -> np.ndarray:
         key = f"lance-{version('pylance')}-{self.name}-{self.metric}-{key}"
-        return datasets.cached(key, by_lance)
+        return corpus.cached(key, by_lance)
 
     @contextmanager
     def dataset(self):

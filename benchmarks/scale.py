@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-import datasets
+import corpus
 from harness import isolated, print_machine, print_table, timed
 
 LIMIT, PARTITIONS, REPEATS = "300MB", 4096, 3
@@ -33,12 +33,12 @@ def write(batches, folder):
 
 
 def write_descriptors(n_rows, folder):
-    rows = datasets.load("descriptors")[0]
+    rows = corpus.load("descriptors")[0]
     write(iter(np.array_split(np.ascontiguousarray(rows[:: len(rows) // n_rows]), 5)), folder)
 
 
 def write_wide(folder):
-    write(iter(np.split(datasets.cached("wide")[: 2**19], 64)), folder)
+    write(iter(np.split(corpus.cached("wide")[: 2**19], 64)), folder)
 
 
 def megabytes(field):
@@ -86,7 +86,7 @@ def memory(scratch):
 def cluster(k):
     import aliquot
 
-    rows, held_out = datasets.load("descriptors")
+    rows, held_out = corpus.load("descriptors")
     rows = rows[aliquot.sample(len(rows), 30 * k).indices]
     aliquot.cluster.kmeans(rows[:5000], 1100)
     found = []
@@ -104,7 +104,7 @@ def partitions(scratch):
 
 
 def rates(scratch):
-    datasets.cached("wide")
+    corpus.cached("wide")
     isolated(write_wide, folder := scratch / "wide")
     seconds, _, stored = builds(folder, {"num_partitions": PARTITIONS})
     print_table(

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import aliquot
-import datasets
+import corpus
 from harness import alternate, isolated, print_machine, print_table
 
 SHARES = np.arange(1, 256) / 256
@@ -48,7 +48,7 @@ def by_kll(rows):
 def speed(name, weighted, threads, repeats):
     import xgboost as xgb
 
-    rows = datasets.table(name)[0]
+    rows = corpus.table(name)[0]
     weights = np.random.default_rng(0).exponential(size=len(rows)) if weighted else None
     binned = functools.partial(xgb.QuantileDMatrix, rows, weight=weights, nthread=threads)
     first, kept = binned(), {}
@@ -80,7 +80,7 @@ def matrices(name, repeats):
 
     import aliquot_xgboost
 
-    rows, label = datasets.table(name)
+    rows, label = corpus.table(name)
     test = np.random.default_rng(0).random(len(rows)) < 0.15
     train, built = (rows[~test], label[~test]), {}
     calls = {

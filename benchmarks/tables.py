@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-import datasets
+import corpus
 
 BINARY, SQUARED = {"objective": "binary:logistic"}, {"objective": "reg:squarederror"}
 
@@ -146,7 +146,7 @@ def rodents() -> Problem:
 
 def destinations() -> Problem:
     """A fifth of nycflights13: to which of the 30 commonest airports does a flight go?"""
-    x = datasets.table("flights")[0][::5]
+    x = corpus.table("flights")[0][::5]
     airport = x[:, 9].astype(int)
     common = np.isin(airport, np.argsort(np.bincount(airport))[-30:])
     return _classes(np.delete(x[common], [5, 6, 9], axis=1), airport[common])
@@ -154,7 +154,7 @@ def destinations() -> Problem:
 
 def sources() -> Problem:
     """A 20th of the SIFT descriptors: from which of 24 runs of neighbouring places is one?"""
-    x = datasets.table("descriptors")[0][::20].copy()
+    x = corpus.table("descriptors")[0][::20].copy()
     return _classes(x, np.arange(len(x)) * 24 // len(x))
 
 
@@ -182,12 +182,12 @@ def events() -> Problem:
             logit += terms[k % 4] / (1 + k) ** 0.6
         return logit > 0
 
-    return Problem(x, datasets.cached("events_label", label).astype("f4"))
+    return Problem(x, corpus.cached("events_label", label).astype("f4"))
 
 
 def flights() -> Problem:
     """nycflights13 (Wickham): is a flight late? Noisy, with gaps and 4,037 tail numbers."""
-    x, y = datasets.table("flights")
+    x, y = corpus.table("flights")
     return Problem(_categories(x, [7, 8, 9, 10]), y)
 
 
@@ -203,7 +203,7 @@ def military() -> Problem:
 
 def descriptors() -> Problem:
     """SIFT descriptors of scikit-image's photos: is the photo's number odd?"""
-    return Problem(*datasets.table("descriptors"))
+    return Problem(*corpus.table("descriptors"))
 
 
 def _photos() -> list[np.ndarray]:
@@ -246,7 +246,7 @@ def clicks() -> Problem:
 
 def waves() -> Problem:
     """Generated: 64 independent columns, and a label of much detail and little noise."""
-    return Problem(*datasets.table("waves"))
+    return Problem(*corpus.table("waves"))
 
 
 def searches() -> Problem:
@@ -276,7 +276,7 @@ def cities() -> Problem:
 
 def fashion() -> Problem:
     """Fashion-MNIST at 14 x 14 pixels, taken from two grids: is it a shirt?"""
-    x, y = datasets.table("fashion")
+    x, y = corpus.table("fashion")
     images = x.reshape(-1, 28, 28)
     halves = [images[:, start::2, start::2].reshape(-1, 196) for start in (0, 1)]
     return Problem(np.concatenate(halves), np.tile(y, 2))

@@ -1,8 +1,10 @@
+import contextlib
 import importlib
 import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -191,3 +193,20 @@ def test_ray_train_grows_the_model_of_one_process_and_saves_it_every_round(ray, 
     assert saved.get_dump() == alone.get_dump()
     errors = alone.inplace_predict(x) - y
     assert result.metrics["train-rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+
+
+def test_tasks_that_are_no_longer_wanted_stop_or_never_start(tmp_path):
+    def work(number):
+        (tmp_path / str(number)).write_text(str(os.getpid()))
+        if number:
+            time.sleep(600)
+        while not (tmp_path / "1").exists():
+            time.sleep(0.01)
+
+    engine = aliquot.hosts.Engine("ray")
+    with contextlib.closing(engine.map(work, range(9))) as results:
+        next(results)
+    begun = sorted(tmp_path.iterdir())
+    assert list(engine.map(abs, [-1, -2, -3])) == [1, 2, 3]  # so the cluster's CPUs are free
+    assert sorted(tmp_path.iterdir()) == begun
+    assert 2 <= len(begun) <= 3

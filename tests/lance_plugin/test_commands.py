@@ -1,9 +1,11 @@
 import contextlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 
+import lance
 import numpy as np
 import pytest
 
@@ -26,8 +28,11 @@ def test_index_then_evaluate(write, tmp_path, capsys):
     np.save(queries := tmp_path / "q.npy", vectors[:9])
     exhaustive = ["--nprobes", "3", "--refine-factor", "90"]
     assert main(["evaluate", dataset.uri, "v", "--queries", str(queries), *exhaustive]) == 0
-    _, _, point, target, partitions, _, drift, verdict = capsys.readouterr().out.splitlines()
+    _, _, default, point, target, partitions, _, drift, verdict = (
+        capsys.readouterr().out.splitlines()
+    )
     assert [point.split()[at] for at in (0, 1, 2, 5)] == ["3", "900", "100.0%", "1.0000"]
+    assert default.split()[:3] == ["default", "3", "900"]
     assert "0.95: nprobes=3, refine_factor=90 gives 1.0000" in target
     assert partitions.startswith("partitions  3, of ")
     assert (drift.split(), verdict.split()) == (["drift", "none"], ["verdict", "fine"])
@@ -103,3 +108,22 @@ def test_tune_update_retrain_and_a_replacement_of_another_kind(write, capsys):
     said = run("index", "--replace")[1]
     assert "IVF_SQ under cosine, and becomes IVF_PQ under l2; --retrain" in said
     assert not run("index", "--replace", "--index-type", "IVF_FLAT")[1]
+
+
+def test_tune_takes_the_metric_of_the_index_and_prints_a_command_that_replaces_it(write, capsys):
+    dataset = write(clustered(900), name="it's mine; really")
+    dataset.create_index("v", "IVF_FLAT", "-my index", "dot")
+    assert main(["tune", dataset.uri, "v", "--num-queries", "50"]) == 0
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("command"))
+    assert main(shlex.split(line)[2:]) == 0
+    (index,) = (rebuilt := lance.dataset(dataset.uri)).describe_indices()
+    assert (index.name, index.details["metric_type"], rebuilt.version) == ("-my index", "DOT", 3)
+
+
+def test_an_index_is_trained_for_a_file_of_queries_and_asks_for_them_again(write, tmp_path, capsys):
+    command = ["index", write(clustered(2500)).uri, "v", "--index-type", "IVF_FLAT"]
+    np.save(queries := tmp_path / "q.npy", clustered(2048, seed=1))
+    assert main([*command, "--num-partitions", "8", "--queries", str(queries)]) == 0
+    assert main([*command, "--retrain"]) == 2
+    assert "give them again as queries= (--queries)" in capsys.readouterr().err
+    assert main([*command, "--retrain", "--queries", str(queries)]) == 0

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
+import aliquot
 import aliquot_lance
 from aliquot_lance import _host
 from aliquot_lance._build.options import Training
@@ -56,3 +58,24 @@ def test_spans_cover_the_live_rows_in_order(write, per_file, most, gone):
     ]
     assert all(len(part) <= most for part in parts)
     assert [i for part in parts for i in part.to_pylist()] == sorted(set(range(90)) - gone)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+def test_the_default_search_probes_as_many_partitions_as_the_rule_says(write, metric):
+    rng = np.random.default_rng(0)
+    vectors = clustered(6000, dim=32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    centroids = aliquot.cluster.kmeans(vectors, 200).centroids
+    dataset = write(vectors).create_index("v", "IVF_FLAT", None, metric, False, 200, centroids)
+    queries = vectors[:80] + np.geomspace(0.01, 3, 80)[:, None] * rng.normal(size=(80, 32))
+    queries /= np.linalg.norm(queries, axis=1, keepdims=True)
+    margin, fewest, most = _host.PROBING[metric]
+    gaps = cdist(queries, centroids, "sqeuclidean")
+    expected = (gaps <= (1 + margin) * gaps.min(axis=1, keepdims=True)).sum(axis=1)
+    found = []
+    for query in queries:
+        nearest, stats = {"column": "v", "q": query, "k": 10}, []
+        dataset.scanner(["_distance"], nearest=nearest, scan_stats_callback=stats.append).to_table()
+        found.append(_host.probes_in(stats))
+    assert (min(found), max(found)) == (fewest, most)
+    np.testing.assert_allclose(found, expected.clip(fewest, most), atol=1)

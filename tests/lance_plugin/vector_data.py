@@ -19,12 +19,14 @@ def search(dataset, query, k, nprobes, column="v", **options):
     return dataset.to_table(columns=["id", "_distance"], nearest=nearest, fast_search=True)
 
 
-def batch_recall(dataset, queries, metric, **options):
+def batch_recall(dataset, queries, metric, filter=None, **options):
     """Recall@10 against Lance's exact search. One batch is many times as fast as single queries."""
 
     def pairs(**options):
         nearest = {"column": "v", "q": queries, "k": 10, "metric": metric, **options}
-        found = dataset.to_table(["_distance"], nearest=nearest, with_row_id=True).to_pydict()
+        found = dataset.to_table(
+            ["_distance"], filter, nearest=nearest, prefilter=True, with_row_id=True
+        ).to_pydict()
         return set(zip(found["query_index"], found["_rowid"], strict=True))
 
     return len(pairs(**options) & pairs(use_index=False)) / (10 * len(queries))

@@ -112,6 +112,7 @@ def test_ctrl_c_leaves_everything_as_it_was(write, scratch, index_type, moment):
             replace=True,
             registry=listening(lambda event: interrupt_once(event.phase == moment)),
             progress_callback=interrupt_once if moment == "inside Lance" else None,
+            writer="lance" if moment == "inside Lance" else None,
         )
     assert files(dataset) == before
     assert not list(scratch.iterdir())
@@ -208,3 +209,39 @@ def test_sigterm_ends_the_command_as_ctrl_c_does(write, scratch):
     environment = {**os.environ, "TMPDIR": str(scratch)}
     status = subprocess.call([sys.executable, "-c", code, dataset.uri], env=environment)
     assert (status, files(dataset), [*scratch.iterdir()]) == (143, before, [])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no locks on folders")
+def test_a_later_build_removes_what_a_killed_one_left_and_spares_a_live_one(write, scratch):
+    code = """if True:
+        import sys, aliquot, aliquot_lance
+        from aliquot_lance._build import memory
+        memory._MOST_HELD = 20_000
+        class Listener:
+            @aliquot.hookimpl
+            def aliquot_on_event(self, event):
+                if (event.phase, event.kind) == ("write", "end"):
+                    print(flush=True)
+                    input()
+        aliquot_lance.create_index(sys.argv[1], "v", "IVF_FLAT", registry=aliquot.Registry(Listener()))"""
+    dataset, other = write(clustered(900)), write(clustered(300), name="other")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+
+    def leftovers():
+        used = {segment.uuid for index in dataset.describe_indices() for segment in index.segments}
+        unused = {folder.name for folder in Path(dataset.uri).glob("_indices/*")} - used
+        return len(unused), len([*scratch.glob("*/flat")])
+
+    with subprocess.Popen(
+        [sys.executable, "-c", code, dataset.uri], env=environment, **pipes
+    ) as run:
+        run.stdout.readline()
+        aliquot_lance.create_index(dataset, "v", "IVF_FLAT", "first")
+        assert leftovers() == (1, 1)
+        run.kill()
+    aliquot_lance.create_index(other, "v", "IVF_FLAT")
+    assert leftovers() == (1, 0)
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", "second")
+    assert (leftovers(), [*scratch.iterdir()]) == ((0, 0), [])

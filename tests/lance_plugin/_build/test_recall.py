@@ -1,7 +1,8 @@
-"""Recall at equal rows scanned, beside an index that Lance trains at its defaults.
+"""Recall beside an index that Lance trains at its defaults.
 
-Lance takes no seed, so its side is the mean of several builds. Recall is worked out from each
-index's own centroids, which allows thousands of queries; that of codes goes through Lance's search.
+Lance takes no seed, so its side is the mean of several builds. Recall at equal rows scanned is
+worked out from each index's own centroids, which allows thousands of queries. The rest is Lance's
+search.
 """
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import aliquot
 import aliquot_lance
-from vector_data import bits_of, clustered, partition_sizes
+from vector_data import batch_recall, bits_of, clustered, partition_sizes
 
 QUERIES, BUILDS, MARGIN = 2000, 5, 0.005
 
@@ -64,11 +65,13 @@ class Judge:
         (lambda n: bits_of(tokens(n, 128) - 0.5), "hamming"),
     ],
 )
-def test_recall_is_no_worse_than_lances(write, make, metric):
+def test_train_ivf_finds_no_less_than_lance_for_the_rows_scanned(write, make, metric):
     vectors = make(QUERIES + 12_000)
     dataset, judge = write(vectors[QUERIES:]), Judge(vectors, metric)
     options = {"metric": metric, "num_partitions": 100, "replace": True}
-    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", **options)
+    rows = vectors[QUERIES:] if metric == "hamming" else judge.rows
+    trained = aliquot.cluster.train_ivf(rows, 100, metric=metric.replace("cosine", "l2"))
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", ivf_centroids=trained.centroids, **options)
     ours, largest = judge.recalls(dataset), max(partition_sizes(dataset))
     theirs = [
         judge.recalls(dataset.create_index("v", "IVF_FLAT", **options)) for _ in range(BUILDS)
@@ -76,6 +79,38 @@ def test_recall_is_no_worse_than_lances(write, make, metric):
     assert (ours > np.mean(theirs, axis=0) - MARGIN).all()
     if make is heavy_tails:
         assert largest < max(partition_sizes(dataset)) / 3
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the largest partition")
+@pytest.mark.parametrize(("metric", "partitions"), [("l2", 128), ("cosine", 128), ("dot", 256)])
+def test_the_default_search_finds_no_less_than_in_lances_index(write, metric, partitions):
+    like, rows = np.split(tokens(12_300), [300])
+    unlike = np.random.default_rng(1).normal(-0.2, 0.5, like.shape).astype("f4")
+    dataset = write(rows)
+    options = {"metric": metric, "num_partitions": partitions, "replace": True}
+
+    def recalls():
+        searches = (like, None), (unlike, None), (like, "id % 10 = 0")
+        return np.array([batch_recall(dataset, q, metric, filter) for q, filter in searches])
+
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", **options)
+    ours = recalls()
+    theirs = [dataset.create_index("v", "IVF_FLAT", **options) and recalls() for _ in range(3)]
+    assert (ours > np.mean(theirs, axis=0) - MARGIN).all(), (ours, theirs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
+def test_shaped_codes_find_more_than_the_nearest_codewords_do(write, metric):
+    queries, rows = np.split(tokens(6500, dim=96), [500])
+    dataset = write(rows)
+    options = {"metric": metric, "num_sub_vectors": 24, "replace": True}
+    model = aliquot_lance.create_index(dataset, "v", "IVF_PQ", **options).model
+    shaped = batch_recall(dataset, queries, metric)
+    parts = {"ivf_centroids": model.centroids, "pq_codebook": model.codebook}
+    aliquot_lance.create_index(dataset, "v", "IVF_PQ", **parts, **options)
+    assert shaped > batch_recall(dataset, queries, metric) + 0.005
 
 
 @pytest.mark.slow
@@ -116,7 +151,7 @@ def test_codes_leave_centroids_that_were_trained_to_rank_as_they_are(write):
     def moved(vectors, name):
         dataset = write(vectors, name=name)
         flat, coded = (
-            aliquot_lance.train(dataset, "v", kind, num_partitions=20).centroids
+            aliquot_lance.train(dataset, "v", kind, num_partitions=30).centroids
             for kind in ("IVF_FLAT", "IVF_PQ")
         )
         return bool((flat != coded).any())

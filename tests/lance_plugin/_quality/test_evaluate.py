@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import aliquot
 import aliquot_lance
 from aliquot_lance._quality import search as trials
-from vector_data import clustered, multivectors, partition_sizes, search, table_of
+from vector_data import batch_recall, clustered, multivectors, partition_sizes, search, table_of
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
@@ -74,6 +74,8 @@ def test_duplicates_cost_no_recall(write):
         ({"ef": 20}, "this index has none"),
         ({"filter": "no > 1"}, "bad filter"),
         ({"filter": "id < 5"}, "k=10 is more than the rows"),
+        ({"search_effort": 2}, "search_effort must be from 0 to 1"),
+        ({"search_effort": 1, "nprobes": 1}, "give only one"),
         ({"nprobes": 0}, "nprobes must be at least 1"),
     ],
 )
@@ -256,3 +258,53 @@ def test_the_interval_holds_the_true_recall_95_times_in_100(recall):
     chances = rng.beta(4 * recall, 4 * (1 - recall), (2000, 200))
     ends = np.array([trials.confidence_interval(each / 10) for each in rng.binomial(10, chances)])
     assert 0.92 < ((ends[:, 0] <= recall) & (recall <= ends[:, 1])).mean() < 0.98
+
+
+@pytest.mark.parametrize("effort", [None, 0.1, 1])
+def test_a_search_that_chooses_its_probes_is_measured_as_users_run_it(write, effort):
+    queries, vectors = np.split(np.random.default_rng(0).normal(size=(4050, 24)).astype("f4"), [50])
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_FLAT", num_partitions=100)
+    found = aliquot_lance.evaluate(dataset, "v", queries, search_effort=effort)
+    point = found.default if effort is None else found.points[0]
+    assert point.recall == pytest.approx(batch_recall(dataset, queries, "l2", search_effort=effort))
+    assert (point.search_effort, point.nprobes == 100) == (effort, effort == 1)
+
+
+def test_drawn_rows_get_the_probes_of_k_and_not_of_one_more(write):
+    vectors = np.random.default_rng(0).normal(size=(4000, 64)).astype("f4")
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_FLAT", num_partitions=100)
+    drawn, given = (
+        aliquot_lance.evaluate(dataset, "v", q, nprobes=1, num_queries=40)
+        for q in (None, vectors[:40])
+    )
+    assert drawn.default.nprobes == pytest.approx(given.default.nprobes, abs=2)
+
+
+def test_an_index_is_compared_with_the_one_that_it_replaced(write):
+    dataset = write(vectors := clustered(1000, dim=32))
+    aliquot_lance.create_index(dataset, "v", "IVF_PQ", num_sub_vectors=2)
+    old = aliquot_lance.evaluate(dataset, "v", vectors[:30], nprobes=1).default
+    with pytest.raises(aliquot.InvalidValueError, match="nothing to compare"):
+        aliquot_lance.evaluate(dataset, "v", compare=True)
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", replace=True)
+    dataset.insert(table_of(vectors[:100] + 9))
+    dataset.optimize.optimize_indices()
+    found = aliquot_lance.evaluate(dataset, "v", vectors[:30], compare=True)
+    assert found.replaced.recall == old.recall < found.default.recall == 1
+    assert "replaced index" in str(found)
+
+
+def test_the_verdict_rests_on_recall(write):
+    def judged(**search):
+        found = aliquot_lance.evaluate(dataset, "v", num_queries=50, **search)
+        return found.verdict, found.reason
+
+    vectors = np.random.default_rng(0).normal(size=(2000, 32)).astype("f4")
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_PQ", num_sub_vectors=8)
+    verdict, reason = judged()
+    assert (verdict, reason[:32]) == ("tune", "the default search finds only 0.")
+    assert judged(refine_factor=10) == ("fine", None)
+    vectors[7, 7] = -999_999
+    dataset = write(vectors, name="spoilt").create_index("v", "IVF_SQ")
+    verdict, reason = judged()
+    assert (verdict, "finds only 0.0" in reason) == ("retrain", True)

@@ -11,7 +11,7 @@ from aliquot_lance._quality.tuning import neighbours
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.reader import VectorReader
 from test_failures import files
-from vector_data import batch_recall, bits_of, clustered, multivectors
+from vector_data import batch_recall, bits_of, clustered, multivectors, table_of
 
 
 def measured(dataset, candidate, queries):
@@ -52,6 +52,7 @@ def test_held_out_rows_choose_for_fresh_queries_and_the_same_each_time(
     choice.plot(tmp_path / "frontier.svg")
     assert "IVF_RQ, 3 bits" in (tmp_path / "frontier.svg").read_text()
     monkeypatch.setenv("ALIQUOT_NUM_THREADS", "1")
+    dataset.drop_index("v_idx")  # the choice's command would replace it
     assert aliquot_lance.tune(dataset, "v", target_recall=0.95, num_queries=400) == choice
 
 
@@ -112,3 +113,22 @@ def test_a_tiny_table_gets_an_answer_and_multivectors_a_refusal(write, tmp_path)
     dataset = lance.write_dataset(multivectors(clustered(60), [2] * 30), tmp_path / "several")
     with pytest.raises(aliquot.InvalidValueError, match="cannot weigh multivectors"):
         aliquot_lance.tune(dataset, "v")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("awkward", ["an offset", "a large column", "in memory"])
+def test_the_choice_has_its_recall_in_lances_own_search(write, awkward):
+    vectors = np.random.default_rng(0).normal(size=(3100, 32)).astype("f4")
+    vectors += 3000 * (awkward == "an offset")
+    vectors[:, 0] *= 300 if awkward == "a large column" else 1
+    queries, rows = np.split(vectors, [100])
+    dataset = (
+        lance.write_dataset(table_of(rows), "memory://tuned")
+        if awkward == "in memory"
+        else write(rows)
+    )
+    choice = aliquot_lance.tune(dataset, "v", target_recall=0.9, queries=queries)
+    assert not dataset.describe_indices()
+    assert measured(dataset, choice, queries) == pytest.approx(choice.recall, abs=0.01)
+    assert choice.reaches_target
+    assert choice.recall >= 0.9

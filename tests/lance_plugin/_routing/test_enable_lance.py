@@ -263,3 +263,115 @@ def test_a_branch_gets_its_own_index_and_a_namespace_is_left_alone(tmp_path, hea
         "aliquot leaves LanceDB's create_index alone where a namespace manages the table",
         "aliquot builds the IVF_FLAT indexes of LanceDB's create_index",
     ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        (clustered(2000), {"index_type": "IVF_PQ", "num_sub_vectors": 2, "num_partitions": 256}),
+        (clustered(40), {"num_partitions": 50}),
+        (clustered(5).repeat(200, axis=0), {"num_partitions": 300}),
+        (clustered(5).repeat(200, axis=0), {"num_partitions": 8}),
+        (clustered(400) * 4e-6, {"metric": "dot"}),
+    ],
+    ids=["few rows for PQ", "few rows", "few distinct rows", "some distinct rows", "short rows"],
+)
+def test_awkward_rows_have_the_same_outcome_when_the_call_is_routed(write, rows, options):
+    stock, routed = outcomes(
+        lambda name: write(rows, name=name).create_index(
+            "v", **{"index_type": "IVF_FLAT"} | options
+        )
+    )
+    assert stock == routed
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+def test_a_routed_index_records_what_lances_would(write, heard, metric):
+    options = {"metric": metric, "num_sub_vectors": 4, "max_iters": 3, "sample_rate": 99}
+    ours = write(vectors := clustered(900)).create_index("v", "IVF_PQ", num_partitions=3, **options)
+    theirs = write(vectors, name="theirs")
+    theirs.create_index(
+        "v", "IVF_PQ", ivf_centroids=ours.centroids(column="v"), num_partitions=3, **options
+    )
+    hints = [each.describe_indices()[0].details["runtime_hints"] for each in (ours, theirs)]
+    assert hints[0].items() >= hints[1].items() >= {("lance.ivf.max_iters", "3")}
+    losses = [each.stats.index_stats("v_idx")["indices"][0]["loss"] for each in (ours, theirs)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+def test_a_progress_callback_hears_of_lances_own_stages(write):
+    def stages(name):
+        events = []
+        options = {"num_sub_vectors": 4, "num_partitions": 2, "progress_callback": events.append}
+        write(clustered(600), name=name).create_index("v", "IVF_PQ", **options)
+        assert all(0 <= (event.fraction or 0) <= 1 for event in events)
+        return [(e.event, e.stage, e.total, e.unit) for e in events if e.event != "progress"]
+
+    with aliquot_lance.enable():
+        routed = stages("routed")
+    assert routed == stages("stock")
+
+
+def test_a_compaction_during_a_build_is_the_conflict_that_each_host_raises(tmp_path):
+    table = lancedb.connect(tmp_path).create_table("t", table_of(clustered(300)))
+    uri = table.uri
+
+    def compact(event):
+        if (event.phase, event.kind) == ("write", "start"):
+            lance.dataset(uri).optimize.compact_files()
+
+    with aliquot_lance.enable(registry=listening(compact)):
+        table.add(table_of(clustered(300)))
+        with pytest.raises(RuntimeError, match="Retryable commit conflict"):
+            table.create_index("v", config=IvfFlat())
+        (dataset := lance.dataset(uri)).insert(table_of(clustered(300)))
+        with pytest.raises(lance.commit.CommitConflictError) as caught:
+            dataset.create_index("v", "IVF_FLAT")
+    assert caught.value.retryable
+
+
+def test_a_table_that_another_writer_has_appended_to_is_taken_over(tmp_path, heard):
+    table = lancedb.connect(tmp_path).create_table("t", table_of(clustered(600)))
+    lance.dataset(table.uri).insert(table_of(clustered(1)))
+    table.create_index("v", config=IvfFlat())
+    stats = table.index_stats("v_idx")
+    assert ("write" in heard, stats.num_indexed_rows, stats.num_unindexed_rows) == (True, 600, 1)
+
+
+def test_a_job_runs_beside_the_caller_and_can_fail_or_be_cancelled(tmp_path):
+    table = lancedb.connect(tmp_path).create_table("t", table_of(clustered(600)))
+    may_go_on, faults = threading.Event(), []
+
+    def wait(event):
+        if event.phase == "encode" and may_go_on.wait(30) and faults:
+            raise faults.pop()
+
+    with aliquot_lance.enable(registry=listening(wait)):
+        job = table.create_index_async("v", config=IvfFlat())
+        assert job.status() == "running"
+        threading.Timer(0.2, may_go_on.set).start()
+        job.cancel()
+        with pytest.raises(lancedb.exceptions.JobCancelledError):
+            job.wait()
+        faults.append(OSError("the disk is gone"))
+        with pytest.raises(lancedb.exceptions.JobFailedError, match="the disk is gone"):
+            table.create_index_async("v", config=IvfFlat()).wait()
+        assert not table.list_indices()
+        (job := table.create_index_async("v", config=IvfFlat())).wait()
+    assert (job.status(), job.lifecycle_state(), "finished" in repr(job)) == (
+        "finished",
+        "succeeded",
+        True,
+    )
+    assert table.index_stats("v_idx").num_indexed_rows == 600
+
+
+def test_queries_are_trained_for_where_they_have_the_columns_width(write, caplog):
+    queries = clustered(2048, seed=1)
+    wide, narrow = write(clustered(2500)), write(clustered(300, dim=8), name="narrow")
+    with aliquot_lance.enable(queries=queries):
+        for dataset in wide, narrow:
+            dataset.create_index("v", "IVF_FLAT", num_partitions=8)
+    model = aliquot_lance.train(wide, "v", "IVF_FLAT", num_partitions=8, queries=queries)
+    np.testing.assert_array_equal(_host.centroids_of(wide, "v_idx"), model.centroids)
+    assert "does not train 'v' for the queries, which have 16 floats" in caplog.text

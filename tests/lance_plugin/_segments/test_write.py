@@ -100,7 +100,7 @@ def test_an_index_on_a_branch_is_in_the_branchs_folder(write):
     assert indexed_ids(again, vectors[0]) == list(range(300))
 
 
-def test_lance_writes_what_aliquot_is_not_tested_for_and_the_report_says_so(write, monkeypatch):
+def test_lance_writes_what_aliquot_cannot_and_the_report_says_so(write):
     dataset = write(vectors := clustered(300))
 
     def reason(on=dataset, **options):
@@ -111,10 +111,9 @@ def test_lance_writes_what_aliquot_is_not_tested_for_and_the_report_says_so(writ
 
     assert reason() is None
     assert reason(writer="lance") == "of writer='lance'"
-    assert reason(progress_callback=lambda _: None) == "of progress_callback="
+    assert reason(progress_callback=lambda _: None) is None
+    assert reason(prefetch_distance=3) == "of prefetch_distance="
     assert "memory" in reason(lance.write_dataset(dataset.to_table(), "memory://t"))
-    monkeypatch.setattr(lance, "__version__", "99.1.0")
-    assert "not tested with Lance 99.1" in reason()
 
 
 def with_first_changed(change):
@@ -129,8 +128,8 @@ FAULTS = {
         "read",
         lambda self, name, *span: READ(self, name, *span) // (1 + (name == "_rowid")),
     ),
-    "other sizes": (messages, "layout", lambda sizes, *rest: LAYOUT(sizes[::-1], *rest)),
-    "offsets do not fit": (messages, "layout", lambda sizes, *rest: LAYOUT(sizes + 1, *rest)),
+    "other sizes": (messages, "layout", lambda sizes, **rest: LAYOUT(sizes[::-1], **rest)),
+    "offsets do not fit": (messages, "layout", lambda sizes, **rest: LAYOUT(sizes + 1, **rest)),
     "leads outside": (
         graph,
         "batches_of",

@@ -247,3 +247,51 @@ def test_the_index_must_be_there_and_be_the_only_one_or_named(write):
     with pytest.raises(aliquot.InvalidValueError, match="indexes a, b: give name="):
         aliquot_lance.update_index(dataset, "v")
     assert aliquot_lance.retrain(dataset, "v", name="b").name == "b"
+
+
+def test_a_segment_of_another_model_keeps_its_rows_and_their_recall(write):
+    dataset = write(VECTORS[:2000], max_rows_per_file=1700)
+    options = {"name": "v_idx", "num_partitions": 1, "num_sub_vectors": 8}
+    parts = [
+        dataset.create_index_uncommitted("v", "IVF_PQ", fragment_ids=[id], **options)
+        for id in (0, 1)
+    ]
+    dataset.commit_existing_index_segments("v_idx", "v", parts)
+    dataset.insert(TABLE[2000:])
+    update = aliquot_lance.update_index(dataset, "v")
+    assert (update.rows_added, update.rows_merged) == (400, 0)
+    assert {part.uuid for part in parts} < {segment.uuid for segment in index_of(dataset).segments}
+
+
+def test_rows_are_added_to_lances_index_with_the_codes_that_lance_builds_with(write):
+    dataset = write(VECTORS[:600]).create_index("v", "IVF_PQ", metric="dot", num_sub_vectors=16)
+    nearest = {"column": "v", "q": VECTORS[0], "k": 600}
+    before = dataset.to_table(["id", "_distance"], nearest=nearest).sort_by("id")
+    dataset.insert(TABLE[600:1200])
+    assert aliquot_lance.update_index(dataset, "v").rows_merged == 600
+    after = dataset.to_table(["id", "_distance"], "id < 600", nearest=nearest, prefilter=True)
+    same = np.isclose(before["_distance"], after.sort_by("id")["_distance"], atol=1e-3)
+    assert same.mean() > 0.98
+
+
+def test_an_index_that_was_never_trained_is_trained_by_retrain(write):
+    dataset = write(VECTORS[:10]).create_index(
+        "v", "IVF_PQ", None, "cosine", num_sub_vectors=4, train=False
+    )
+    dataset.insert(TABLE[10:])
+    report = aliquot_lance.retrain(dataset, "v")
+    assert (report.rows_indexed, report.model.metric, len(report.model.codebook)) == (
+        2400,
+        "cosine",
+        4,
+    )
+
+
+def test_the_need_for_queries_outlasts_upkeep(write):
+    dataset = write(VECTORS[:2200], max_rows_per_file=1100)
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", num_partitions=4, queries=VECTORS + 1)
+    dataset.optimize.compact_files()
+    dataset.insert(TABLE[2200:])
+    aliquot_lance.update_index(dataset, "v")
+    with pytest.raises(aliquot.InvalidValueError, match="give them again as queries="):
+        aliquot_lance.retrain(dataset, "v")

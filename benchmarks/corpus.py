@@ -1,6 +1,6 @@
 """Real vectors and tables that install from packages, built once and cached.
 
-Set ``ALIQUOT_BENCH_CACHE`` to move the cache. ``python benchmarks/datasets.py`` fills it.
+Set ``ALIQUOT_BENCH_CACHE`` to move the cache. ``python benchmarks/corpus.py`` fills it.
 """
 
 import gzip

@@ -1,0 +1,153 @@
+"""A table's life under `enable`."""
+
+import lance
+import lancedb
+import numpy as np
+import pytest
+from lancedb.index import IvfPq
+
+import aliquot_lance
+from aliquot_lance._host import INDEX_TYPES
+from test_failures import listening
+from vector_data import batch_recall, bits_of, clustered, indexed_ids, table_of
+
+VECTORS = clustered(4000, dim=32)
+QUERIES = VECTORS[-300:]
+
+
+@pytest.fixture
+def heard():
+    phases = []
+    with aliquot_lance.enable(registry=listening(lambda event: phases.append(event.phase))):
+        yield phases
+
+
+def rows(start, stop, vectors=VECTORS):
+    return table_of(vectors)[start:stop]
+
+
+def segments(dataset, name="v_idx"):
+    stats = lance.dataset(dataset.uri).stats.index_stats(name)
+    return stats["num_indexed_rows_per_delta"], stats["num_unindexed_rows"]
+
+
+def live_through(dataset, optimize, vectors, cycles):
+    """Append, delete, upsert and optimize."""
+    for cycle in range(cycles):
+        start = 1500 + 50 * cycle
+        dataset.checkout_latest()
+        dataset.insert(rows(start, start + 50, vectors))
+        dataset.delete(f"id % 60 = {cycle}")
+        changed = rows(2600 + 20 * cycle, 2620 + 20 * cycle, vectors)
+        changed = changed.set_column(0, "id", [np.arange(20) * 71 + cycle])
+        upsert = dataset.merge_insert("id").when_matched_update_all().when_not_matched_insert_all()
+        upsert.execute(changed)
+        optimize(cycle)
+    dataset.checkout_latest()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("index_type", "metric"),
+    [
+        *((kind, metric) for kind in INDEX_TYPES for metric in ("l2", "cosine", "dot")),
+        ("IVF_FLAT", "hamming"),
+    ],
+)
+def test_twenty_cycles_lose_no_row_and_next_to_no_recall(write, heard, index_type, metric):
+    vectors = bits_of(clustered(4000, dim=64)) if metric == "hamming" else VECTORS
+    dataset = write(vectors[:1500])
+    options = {"metric": metric, "num_partitions": 4, "num_sub_vectors": 16, "replace": True}
+    dataset.create_index("v", index_type, **options)
+
+    def optimize(cycle):
+        if cycle % 5 == 4:
+            dataset.optimize.compact_files()
+        heard.clear()
+        dataset.optimize.optimize_indices()
+        assert ("encode" in heard, "cluster" in heard) == (True, False)
+
+    live_through(dataset, optimize, vectors, 20)
+    assert len(segments(dataset)[0]) <= 8
+    assert indexed_ids(dataset, vectors[0]) == sorted(dataset.to_table(["id"])["id"].to_pylist())
+    if metric != "hamming":  # where all is probed, and nothing is lost to codes
+        lived = batch_recall(dataset, QUERIES, metric)
+        dataset.create_index("v", index_type, **options)
+        assert lived > batch_recall(dataset, QUERIES, metric) - 0.03  # 300 queries, and few rows
+
+
+@pytest.mark.parametrize("partitions", [4, 30])  # of 30, LanceDB joins the small ones
+def test_lancedbs_optimize_keeps_the_recall_of_pq_under_dot(tmp_path, heard, partitions):
+    table = lancedb.connect(tmp_path).create_table("t", rows(0, 1500))
+    with pytest.warns(match="wrong codes"):
+        aliquot_lance.create_index(
+            table, "v", "IVF_PQ", None, "dot", False, partitions, num_sub_vectors=16
+        )
+    dataset = lance.dataset(table.uri)
+    before = batch_recall(dataset, QUERIES, "dot")
+    live_through(dataset, lambda cycle: table.optimize(), VECTORS, 3)
+    assert table.index_stats("v_idx").num_unindexed_rows == 0
+    assert batch_recall(dataset, QUERIES, "dot") > before - 0.03
+
+
+def test_rows_that_arrive_during_lancedbs_optimize_get_right_codes_too(tmp_path):
+    table = lancedb.connect(tmp_path).create_table("t", rows(0, 1500))
+    arrivals = []
+
+    def append(event):
+        if arrivals and (event.phase, event.kind) == ("write", "start"):
+            lance.dataset(uri).insert(arrivals.pop())
+
+    uri = table.uri
+    with aliquot_lance.enable(registry=listening(append)):
+        table.create_index("v", config=IvfPq("dot", num_sub_vectors=16))
+        before = batch_recall(table.to_lance(), QUERIES, "dot")
+        table.add(rows(1500, 1600))
+        arrivals.append(rows(1600, 1900))
+        table.optimize()
+    assert table.index_stats("v_idx").num_indexed_rows == 1900
+    assert batch_recall(table.to_lance(), QUERIES, "dot") > before - 0.03
+
+
+def test_the_arguments_of_optimize_indices_do_as_in_lance(write):
+    def history(name):
+        dataset = write(VECTORS[:2000], name=name)
+        dataset.create_index("v", "IVF_FLAT", num_partitions=2)
+        dataset.create_scalar_index("id", "BTREE")
+        for options in (
+            {"num_indices_to_merge": 0},
+            {"num_indices_to_merge": 0, "index_names": ["v_idx"]},
+            {"index_names": ["id_idx"]},
+            {"num_indices_to_merge": 2},
+            {"retrain": True},
+        ):
+            dataset.insert(rows(0, 100))
+            dataset.optimize.optimize_indices(**options)
+            yield (
+                segments(dataset),
+                segments(dataset, "id_idx")[1],
+                dataset.latest_version - dataset.version,
+            )
+
+    with aliquot_lance.enable():
+        routed = list(history("routed"))
+    assert routed == list(history("stock"))
+
+
+def test_the_partitions_follow_a_table_that_grows_or_shrinks_fourfold(write, heard):
+    dataset = write(VECTORS[:600]).create_index("v", "IVF_SQ", num_partitions=3)
+    dataset.insert(rows(600, 3000))
+    dataset.optimize.optimize_indices()
+    assert len(dataset.centroids(column="v")) == 15
+    dataset.delete("id >= 400")
+    dataset.optimize.optimize_indices()
+    assert len(dataset.centroids(column="v")) == 2
+
+
+def test_an_index_that_is_not_trained_waits_for_enough_rows(write, heard):
+    dataset = write(VECTORS[:100]).create_index("v", "IVF_PQ", num_sub_vectors=4, train=False)
+    dataset.optimize.optimize_indices()
+    assert segments(dataset)[1] == 100
+    dataset.insert(rows(100, 600))
+    dataset.optimize.optimize_indices()
+    assert (segments(dataset), "codebook" in heard) == (([600], 0), True)
