@@ -71,9 +71,10 @@ ABLATIONS = {
     "no learning": {"_FEWEST_ROWS": 2**40},
     "no filtered examples": {"_FILTERED": 0},
     "no blended examples": {"_BLENDED": 0.001},
+    "no recentred examples": {"_RECENTRED": 0.001},
+    "no check on held-out queries": {"_LEAST_GAIN": -1},
     "no drawing in": {"_SCALES": ()},
     "no feedback on rows scanned": {"_GAIN": 0},
-    "twice the steps": {"_STEPS": 2 * 96},
     "half the steps": {"_STEPS": 96 // 2},
 }
 

@@ -51,3 +51,11 @@ def multivectors(vectors, lengths, null=None):
     mask = None if null is None else pa.array(null)
     column = pa.ListArray.from_arrays(offsets, table_of(vectors)["v"].chunk(0), mask=mask)
     return pa.table({"id": np.arange(len(lengths)), "v": column})
+
+
+def lances_details(dataset):
+    """What the table's one index records, less the hints that only aliquot reads."""
+    (index,) = dataset.describe_indices()
+    hints = index.details.get("runtime_hints", {})
+    kept = {name: hint for name, hint in hints.items() if not name.startswith("aliquot.")}
+    return index.details | {"runtime_hints": kept}

@@ -23,6 +23,11 @@ _FILTERED = 0.3  # of the queries
 _FILTER_QUERIES = 64  # that share a filter
 _PASSING = 0.1  # of the rows
 _BLENDED = 0.2  # of the queries, if they are made from rows
+_RECENTRED = 0.1  # likewise
+_HELD_OUT = 512  # queries, which decide whether the training is kept
+_LEAST_GAIN = 0.001  # in their recall
+_LOSS_WEIGHT = 20  # of a loss by one half of them, against a gain by the other
+_OWN_PULL = 3  # a row is nearer the mean of its own cluster of n, by about this over n
 _BUDGET = 1.1  # times the rows that are scanned with the first centroids
 _FIRST_WEIGHT = 0.4
 _LEAST_WEIGHT = 0.02
@@ -50,7 +55,10 @@ def learn_for_probing(
     probing: Probing,
     seed: int,
 ) -> Array:
-    """Return centroids that were trained on from k-means' own. `queries` may be `None`."""
+    """Return centroids with which held-out queries find more than with these, or else these.
+
+    `queries` may be `None`, and rows then stand in for them.
+    """
     if len(rows) < _FEWEST_ROWS or len(centroids) == 1:
         return centroids
     xp = backend.xp
@@ -58,35 +66,68 @@ def learn_for_probing(
     order = random_rows(len(rows), len(rows), seed, 0, backend)
     middle = xp.zeros_like(rows[0]) if dot else xp.median(centroids, axis=0)
     others = order
+    pull = 1.0
     if queries is None:
-        n_queries = min(int(effort * _QUERIES), len(rows) // 3)
-        queries = _partly_blended(rows[order[:n_queries]], middle)
+        n_queries = min(int(effort * _QUERIES), len(rows) // 3) + _HELD_OUT
+        queries = _queries_from(backend, rows[order[:n_queries]], middle)
         others = order[n_queries:]
+        pull += _OWN_PULL * len(centroids) / len(rows)
     else:
-        queries = queries[random_rows(len(queries), _QUERIES, seed, 1, backend)]
+        queries = queries[random_rows(len(queries), _QUERIES + _HELD_OUT, seed, 1, backend)]
     pool = min(int(effort * _POOL_ROWS), len(others))
     space = Space(backend, rows, queries, middle, dot, order[-pool:])
-    examples = Examples(xp.arange(len(queries)), _neighbours(space, others, pool), order)
+    neighbours = _neighbours(space, others, pool)
+    examples = Examples(xp.arange(len(queries) - _HELD_OUT), neighbours, others)
 
     points = centroids - middle
-    tariff = _WithinBudget(space, probing, points)
+    # k-means has seen the rows that stand in for queries, so they probe less than new ones would.
+    at_first = _Search(space, probing._replace(margin=(1 + probing.margin) * pull - 1))
+    search = _Search(space, probing)
+    tariff = _WithinBudget(search, _BUDGET * at_first.scanned(points))
     stream = Stream(seed, "cluster/probing")
-    points = descend(space, points, examples, tariff, int(effort * _STEPS), stream)
-    return tariff.drawn_in(points) + middle
+    trained = descend(space, points, examples, tariff, int(effort * _STEPS), stream)
+    trained = tariff.drawn_in(trained)
+
+    gains = search.recalls(trained, neighbours) - at_first.recalls(points, neighbours)
+    worth = float(xp.where(gains < 0, _LOSS_WEIGHT * gains, gains).mean())
+    return trained + middle if worth >= _LEAST_GAIN else centroids
 
 
-def _partly_blended(queries: Array, middle: Array) -> Array:
-    """Replace some of the queries with blends of three, which are like no row."""
-    count = int(_BLENDED * len(queries))
-    blends = (queries[: 3 * count] - middle).reshape(3, count, -1).sum(axis=0)
-    queries[-count:] = middle + blends / 2
-    return queries
+def _queries_from(backend: Backend, rows: Array, middle: Array) -> Array:
+    """Change some of the rows to be like no row. Of the held-out ones, that is the first half."""
+    trained, held_out = backend.xp.split(rows, [-_HELD_OUT])
+    n_blended = int(_BLENDED * len(trained))
+    n_recentred = int(_RECENTRED * len(trained))
+    blends = (trained[: 3 * n_blended] - middle).reshape(3, n_blended, rows.shape[1]).sum(axis=0)
+    plain, recentred, blended = backend.xp.split(
+        trained, [len(trained) - n_blended - n_recentred, len(trained) - n_blended]
+    )
+    blended[:] = middle + blends / 2
+    for part in recentred, held_out[: _HELD_OUT // 2]:
+        part[:] = _recentred(backend, part, plain.mean(axis=0))
+    return rows
+
+
+def _recentred(backend: Backend, rows: Array, mean: Array) -> Array:
+    """Return queries as long as the rows, which lack the mean that the rows share.
+
+    Every other one also has its values rotated among the columns, and points against that mean.
+    """
+    xp = backend.xp
+    queries = rows - mean
+    contrary = queries[::2]
+    columns = (xp.arange(len(contrary))[:, None] + xp.arange(len(mean))) % len(mean)
+    contrary[:] = xp.take_along_axis(contrary, columns, axis=1) - mean
+    found = float(backend.squared_lengths(queries).sum())
+    wanted = float(backend.squared_lengths(rows).sum())
+    return queries * np.float32(np.sqrt(wanted / found)) if found else rows
 
 
 def _neighbours(space: Space, others: Array, pool: int) -> Array:
     """Return each query's neighbours: for the first of them, among the rows that pass a filter."""
     xp = space.backend.xp
-    n_filters = max(int(_FILTERED * len(space.queries)) // _FILTER_QUERIES, 1)
+    n_trained = len(space.queries) - _HELD_OUT
+    n_filters = max(int(_FILTERED * n_trained) // _FILTER_QUERIES, 1)
     filtered, plain = xp.split(space.queries, [n_filters * _FILTER_QUERIES])
     places = xp.arange(_BLOCKS * pool).reshape(_BLOCKS, pool) % len(others)
     parts = (
@@ -101,9 +142,8 @@ def _filtered_pools(space: Space, pool: Array, count: int) -> Array:
     vectors = space.vectors(space.rows, pool)
     directions = vectors[:count] - vectors[count : 2 * count]
     along = space.backend.matmul(directions, vectors.T)
-    return pool[
-        space.backend.xp.argsort(along, axis=1, kind="stable")[:, : int(_PASSING * len(pool))]
-    ]
+    ranked = space.backend.xp.argsort(along, axis=1, kind="stable")
+    return pool[ranked[:, : int(_PASSING * len(pool))]]
 
 
 def _nearest_in(space: Space, queries: Array, pools: Array) -> Array:
@@ -114,18 +154,54 @@ def _nearest_in(space: Space, queries: Array, pools: Array) -> Array:
     return space.backend.nearest(queries, space.rows, NEIGHBOURS, dot=space.dot, among=among)
 
 
+class _Search(NamedTuple):
+    """The search that is trained for, worked out from the centroids."""
+
+    space: Space
+    probing: Probing
+
+    def probes(self, queries: Array, points: Array) -> Array:
+        """Return whether each query probes each partition."""
+        backend = self.space.backend
+        xp = backend.xp
+        distances = 2 * (self.space.bias(points) - backend.matmul(queries, points.T))
+        distances += backend.squared_lengths(queries).astype(np.float32)[:, None]
+        margin, fewest, most = self.probing
+        ranked = xp.sort(distances, axis=1)[:, :most]
+        limits = xp.clip(ranked[:, 0] * (1 + margin), ranked[:, :fewest][:, -1], ranked[:, -1])
+        return distances <= limits[:, None]
+
+    def measured_queries(self) -> Array:
+        """Return some of the queries that are trained on, but none that were changed."""
+        space = self.space
+        n_plain = int((1 - _BLENDED - _RECENTRED) * (len(space.queries) - _HELD_OUT))
+        return space.vectors(space.queries, space.backend.xp.arange(min(_MEASURED, n_plain)))
+
+    def scanned(self, points: Array) -> float:
+        """Return the fraction of the rows that a query scans, on average."""
+        probed = self.probes(self.measured_queries(), points).mean(axis=0)
+        return float(probed @ self.space.shares(points))
+
+    def recalls(self, points: Array, neighbours: Array) -> Array:
+        """Return the recall of each half of the held-out queries."""
+        space = self.space
+        xp = space.backend.xp
+        held_out = xp.arange(len(space.queries))[-_HELD_OUT:]
+        homes = space.labels(neighbours[held_out].reshape(-1), points).reshape(-1, NEIGHBOURS)
+        probes = self.probes(space.vectors(space.queries, held_out), points)
+        return xp.take_along_axis(probes, homes, axis=1).reshape(2, -1).mean(axis=1)
+
+
 class _WithinBudget:
     """A `Tariff` under which a partition costs one probe, and its rows.
 
     The weight of the rows follows how many are scanned, so that this number meets the budget.
     """
 
-    def __init__(self, space: Space, probing: Probing, points: Array) -> None:
-        self._space = space
-        self._probing = probing
-        first = space.backend.xp.arange(min(_MEASURED, int((1 - _BLENDED) * len(space.queries))))
-        self._measured = space.vectors(space.queries, first)
-        self._budget = _BUDGET * float(self._probed(self._measured, points) @ space.shares(points))
+    def __init__(self, search: _Search, budget: float) -> None:
+        self._search = search
+        self._budget = budget
+        self._measured = search.measured_queries()
         self._weight = _FIRST_WEIGHT
         self._steps = 0
 
@@ -144,12 +220,13 @@ class _WithinBudget:
 
     def drawn_in(self, points: Array) -> Array:
         """Spend what is left on probes: a margin takes in more centroids as they draw together."""
+        space = self._search.space
         best = points
         probes = self._probed(self._measured, points).sum()
-        for scale in _SCALES if self._probing.margin else ():
+        for scale in () if space.dot else _SCALES:
             nearer = points * np.float32(scale)
             probed = self._probed(self._measured, nearer)
-            if probed.sum() < 1.02 * probes or probed @ self._space.shares(nearer) > self._budget:
+            if probed.sum() < 1.02 * probes or probed @ space.shares(nearer) > self._budget:
                 break
             best = nearer
             probes = probed.sum()
@@ -157,11 +234,4 @@ class _WithinBudget:
 
     def _probed(self, queries: Array, points: Array) -> Array:
         """Return, for each partition, the fraction of the queries that probe it."""
-        backend = self._space.backend
-        xp = backend.xp
-        distances = 2 * (self._space.bias(points) - backend.matmul(queries, points.T))
-        distances += backend.squared_lengths(queries).astype(np.float32)[:, None]
-        margin, fewest, most = self._probing
-        ranked = xp.sort(distances, axis=1)[:, :most]
-        limits = xp.clip(ranked[:, 0] * (1 + margin), ranked[:, :fewest][:, -1], ranked[:, -1])
-        return (distances <= limits[:, None]).mean(axis=0)
+        return self._search.probes(queries, points).mean(axis=0)

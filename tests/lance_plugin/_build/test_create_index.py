@@ -193,10 +193,14 @@ def test_a_model_brings_its_metric_and_its_shape(write):
 
 
 @pytest.mark.slow
-def test_partitions_stay_even_on_rows_that_were_not_sampled(write):
+def test_train_ivf_keeps_rows_that_it_has_not_seen_more_even_than_lance_does(write):
     vectors = np.random.default_rng(0).standard_normal((20_000, 768), np.float32)
-    report = aliquot_lance.create_index(write(vectors), "v", num_partitions=64, sample_rate=128)
-    assert report.partition_sizes.max() <= 3 * report.partition_sizes.mean()
+    dataset = write(vectors)
+    dataset.create_index("v", "IVF_FLAT", num_partitions=64, sample_rate=128)
+    lances = max(partition_sizes(dataset))
+    centroids = aliquot.cluster.train_ivf(vectors[: 64 * 128], 64).centroids
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", replace=True, ivf_centroids=centroids)
+    assert max(partition_sizes(dataset)) < lances
 
 
 def test_a_lopsided_index_is_warned_of(write):

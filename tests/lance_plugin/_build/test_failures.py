@@ -224,7 +224,8 @@ def test_a_later_build_removes_what_a_killed_one_left_and_spares_a_live_one(writ
                 if (event.phase, event.kind) == ("write", "end"):
                     print(flush=True)
                     input()
-        aliquot_lance.create_index(sys.argv[1], "v", "IVF_FLAT", registry=aliquot.Registry(Listener()))"""
+        registry = aliquot.Registry(Listener())
+        aliquot_lance.create_index(sys.argv[1], "v", "IVF_FLAT", registry=registry)"""
     dataset, other = write(clustered(900)), write(clustered(300), name="other")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     environment = {**os.environ, "TMPDIR": str(scratch)}

@@ -16,6 +16,7 @@ from vector_data import (
     bits_of,
     clustered,
     indexed_ids,
+    lances_details,
     multivectors,
     partition_sizes,
     table_of,
@@ -41,12 +42,13 @@ def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type,
     theirs.create_index("v", index_type, metric=metric, **SHAPE, **model)
     assert ours.describe_indices()[0].index_type == index_type
     size = {"target_partition_size": 200}  # which keeps upkeep from joining the partitions
-    assert ours.describe_indices()[0].details == theirs.describe_indices()[0].details | size
+    assert lances_details(ours) == lances_details(theirs) | size
     assert partition_sizes(ours) == report.partition_sizes.tolist() == partition_sizes(theirs)
     steady = "HNSW" not in index_type and "RQ" not in index_type  # Lance seeds neither
     gain, noise = recall(ours) - recall(theirs), 0.005 if steady else 0.02
     assert gain >= -noise
-    assert gain <= noise or "SQ" in index_type  # whose range is aliquot's own, and narrower
+    has_own_codes = "SQ" in index_type or report.model._shaping is not None
+    assert gain <= noise or has_own_codes
 
     ours.insert(table_of(vectors)[1200:])
     ours.optimize.optimize_indices()

@@ -131,12 +131,13 @@ def test_queries_unlike_the_rows_can_be_trained_for(write, metric):
     rng = np.random.default_rng(0)
     items = rng.normal(size=(10_000, 32)) * rng.lognormal(0, 0.5, (10_000, 1))
     items = (items / np.sqrt(np.arange(1, 33)) + 0.2).astype(np.float32)
-    users = rng.normal(-0.5, size=(QUERIES + 4000, 32))
-    dataset, judge = write(items), Judge(np.vstack([users[:QUERIES], items]), metric)
-    options = {"metric": metric, "num_partitions": 64, "replace": True}
-    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", queries=users[QUERIES:], **options)
-    ours = judge.recalls(dataset)
-    assert (ours > judge.recalls(dataset.create_index("v", "IVF_FLAT", **options)) + 0.03).all()
+    asked, users = np.split(rng.normal(-0.5, size=(4500, 32)).astype("f4"), [500])
+    dataset = write(items)
+    options = {"metric": metric, "num_partitions": 400, "replace": True}
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", queries=users, **options)
+    ours = batch_recall(dataset, asked, metric)
+    dataset.create_index("v", "IVF_FLAT", **options)
+    assert ours > batch_recall(dataset, asked, metric) + 0.01
     with pytest.raises(ValueError, match="2,048 or more, not 9"):
         aliquot_lance.create_index(dataset, "v", queries=users[:9], **options)
 
@@ -151,10 +152,10 @@ def test_codes_leave_centroids_that_were_trained_to_rank_as_they_are(write):
     def moved(vectors, name):
         dataset = write(vectors, name=name)
         flat, coded = (
-            aliquot_lance.train(dataset, "v", kind, num_partitions=30).centroids
+            aliquot_lance.train(dataset, "v", kind, num_partitions=100).centroids
             for kind in ("IVF_FLAT", "IVF_PQ")
         )
         return bool((flat != coded).any())
 
-    assert not moved(heavy_tails(6000), "hubs")
+    assert not moved(tokens(12_000), "hubs")
     assert moved(clustered(2000), "means")

@@ -57,7 +57,9 @@ def live_through(dataset, optimize, vectors, cycles):
 def test_twenty_cycles_lose_no_row_and_next_to_no_recall(write, heard, index_type, metric):
     vectors = bits_of(clustered(4000, dim=64)) if metric == "hamming" else VECTORS
     dataset = write(vectors[:1500])
-    options = {"metric": metric, "num_partitions": 4, "num_sub_vectors": 16, "replace": True}
+    options = {"metric": metric, "num_partitions": 4, "replace": True}
+    if index_type.endswith("PQ"):
+        options["num_sub_vectors"] = 16
     dataset.create_index("v", index_type, **options)
 
     def optimize(cycle):

@@ -15,6 +15,7 @@ from vector_data import (
     bits_of,
     clustered,
     indexed_ids,
+    lances_details,
     multivectors,
     partition_sizes,
     table_of,
@@ -198,7 +199,7 @@ def test_lance_spoils_pq_under_dot_which_is_warned_of_and_found(write):
 def test_retraining_keeps_the_kind_and_follows_the_size(write, index_type, options):
     dataset = write(VECTORS[:600])
     dataset.create_index("v", index_type, "mine", "cosine", num_partitions=2, **options)
-    details = index_of(dataset).details
+    details = lances_details(dataset)
     dataset.insert(TABLE[600:])
     assert "would now have 8 partitions" in evaluated(dataset).reason
     version, served = dataset.version, set()
@@ -206,7 +207,7 @@ def test_retraining_keeps_the_kind_and_follows_the_size(write, index_type, optio
     with pytest.warns(aliquot.AliquotWarning, match="go from 2 to 8, so the same nprobes"):
         aliquot_lance.retrain(dataset, "v", registry=registry)
     assert (min(served), dataset.version) == (version, version + 1)
-    assert (index_of(dataset).index_type, index_of(dataset).details) == (index_type, details)
+    assert (index_of(dataset).index_type, lances_details(dataset)) == (index_type, details)
     assert len(partition_sizes(dataset, "mine")) == 8
     assert len(aliquot_lance.retrain(dataset, "v", num_partitions=5).partition_sizes) == 5
 
