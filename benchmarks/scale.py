@@ -1,9 +1,10 @@
 """Large builds: ten times the rows under a memory limit, many partitions, and wide vectors.
 
-python benchmarks/scale.py [--only memory partitions rates]
+python benchmarks/scale.py [--only memory ten_million partitions rates]
 """
 
 import argparse
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -35,6 +36,14 @@ def write(batches, folder):
 def write_descriptors(n_rows, folder):
     rows = corpus.load("descriptors")[0]
     write(iter(np.array_split(np.ascontiguousarray(rows[:: len(rows) // n_rows]), 5)), folder)
+
+
+def write_ten_million(folder):
+    """Write the descriptors ten times, each time with other noise."""
+    rows = corpus.load("descriptors")[0]
+    rng = np.random.default_rng(0)
+    parts = (part for _ in range(10) for part in np.split(rows, 10))
+    write((part + 4 * rng.standard_normal(part.shape, np.float32) for part in parts), folder)
 
 
 def write_wide(folder):
@@ -83,6 +92,18 @@ def memory(scratch):
     )
 
 
+def ten_million(scratch):
+    def line(index_type):
+        options = {"index_type": index_type, "memory_limit": "2GB"}
+        seconds, added, _ = isolated(build, scratch, options)
+        total = sum(seconds.values())
+        return index_type, f"{total:.0f}", f"{1e7 / total / os.cpu_count():,.0f}", f"{added:.0f}"
+
+    isolated(write_ten_million, scratch)
+    header = ["type", "seconds", "rows a second for each core", "MB added"]
+    print_table(header, map(line, ("IVF_PQ", "IVF_RQ")))
+
+
 def cluster(k):
     import aliquot
 
@@ -114,7 +135,7 @@ def rates(scratch):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (memory, partitions, rates)}
+    jobs = {job.__name__: job for job in (memory, ten_million, partitions, rates)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     print_machine("pylance", "numba")

@@ -17,8 +17,7 @@ class Shaping(NamedTuple):
 
     With `r` a vector and `w` its decoded form, that error is `r.(w - r)` under `dot`, and else
     `w.(w - r)`. Sub-vectors are encoded in turn. Each is first scaled, to make up for the *excess*
-    of
-    those before it: their error, less `bias` times their squared length.
+    of those before it: their error, less `bias` times their squared length.
     """
 
     dot: bool = False

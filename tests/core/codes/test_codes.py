@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import aliquot
+from aliquot.backends._quantizers import Shaping
 from aliquot.codes import RaBitQ, scalar_codes
 
 
@@ -61,3 +62,28 @@ def test_rabitq_refuses_what_does_not_fit(cpu):
         RaBitQ(cpu, np.ones((1, 12)), np.ones(6))
     with pytest.raises(aliquot.InvalidValueError, match="a label under 1"):
         RaBitQ(cpu, np.ones((1, 8)), np.ones(4)).encode(np.ones((1, 8)), [1])
+
+
+@pytest.mark.parametrize("dot", [False, True])
+@pytest.mark.parametrize(("n_words", "width"), [(256, 8), (16, 3)])
+def test_shaped_codes_agree_with_their_plain_version(cpu, plain, dot, n_words, width):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(301, 12 * width)).astype("f4")
+    rows[5] = 0
+    codebook = rng.normal(size=(12, n_words, width)).astype("f4")
+    shaping = Shaping(dot, bias=-0.1, gain=2.0)
+    found = cpu._shaped_codes(rows, codebook, None, shaping)
+    assert (found == plain._shaped_codes(rows, codebook, None, shaping)).mean() > 0.995
+    assert (found == cpu.codes(rows, codebook)).mean() < 0.95
+
+
+@given(
+    arrays("f4", st.tuples(st.integers(1, 9), st.integers(1, 40)), elements=st.integers(-99, 99))
+)
+def test_ranges_and_squared_errors_of_rows_are_exact(cpu, rows):
+    labels = (np.arange(len(rows)) % 2).astype(np.int32)
+    centroids = np.array([rows[0], rows[-1] + 1])
+    least, greatest = cpu._quantizers.row_ranges(np, rows)
+    np.testing.assert_array_equal([least, greatest], [rows.min(axis=1), rows.max(axis=1)])
+    errors = cpu._quantizers.squared_errors(np, rows, labels, centroids)
+    np.testing.assert_array_equal(errors, ((rows - centroids[labels]) ** 2).sum(axis=1))

@@ -71,8 +71,12 @@ def test_a_saved_model_loads_whole(write, tmp_path, index_type):
     assert {path.name for path in tmp_path.iterdir()} == {"data", "model"}
 
 
-def test_a_model_of_format_1_loads():
-    model = Model.load(Path(__file__).with_name("model-v1.npz"))
+@pytest.mark.parametrize(
+    ("file", "shaping"), [("model-v1.npz", None), ("model-v1-shaped.npz", (False, -0.25, 1.5))]
+)
+def test_a_model_of_format_1_loads(file, shaping):
+    model = Model.load(Path(__file__).with_name(file))
+    assert model._shaping == shaping
     assert model.metric == "cosine"
     np.testing.assert_array_equal(model.centroids, np.arange(12, dtype="f4").reshape(3, 4))
     np.testing.assert_array_equal(model.codebook, np.arange(64, dtype="f4").reshape(2, 16, 2))
