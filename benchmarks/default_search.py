@@ -74,7 +74,7 @@ ABLATIONS = {
     "no recentred examples": {"_RECENTRED": 0.001},
     "no check on held-out queries": {"_LEAST_GAIN": -1},
     "no drawing in": {"_SCALES": ()},
-    "no feedback on rows scanned": {"_GAIN": 0},
+    "no feedback on rows scanned": {"_WEIGHT_EXPONENT": 0},
     "half the steps": {"_STEPS": 96 // 2},
 }
 

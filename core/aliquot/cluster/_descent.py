@@ -1,6 +1,6 @@
 """Moving centroids by gradient descent, so that queries rank their neighbours' partitions first.
 
-`backends/_ranking.py` has the loss. A `Tariff` says what it costs a query to probe a partition.
+`backends/_ranking.py` has the loss. A `CostModel` says what it costs a query to probe a partition.
 """
 
 from dataclasses import dataclass
@@ -65,19 +65,26 @@ class Examples(NamedTuple):
     """Rows that stand for all the rest."""
 
 
-class Tariff(Protocol):
+class CostModel(Protocol):
+    """What a query pays to probe a partition, given each partition's share of the rows."""
+
     def costs(self, shares: Array) -> Array:
         """Return the cost of probing each partition. The costs add up to 1."""
 
-    def prices(self, by_costs: Array, shares: Array) -> Array:
+    def share_gradient(self, cost_gradient: Array, shares: Array) -> Array:
         """Turn the loss's derivative by the costs into that by the shares."""
 
-    def follow(self, points: Array, shares: Array) -> None:
-        """Take in where a step has led."""
+    def after_step(self, points: Array, shares: Array) -> None:
+        """Adapt the costs to the centroids and shares that a step has given."""
 
 
 def descend(
-    space: Space, points: Array, examples: Examples, tariff: Tariff, steps: int, stream: Stream
+    space: Space,
+    points: Array,
+    examples: Examples,
+    cost_model: CostModel,
+    steps: int,
+    stream: Stream,
 ) -> Array:
     """Take steps of RMSProp, with one scale for each centroid, that shrink to nothing."""
     backend = space.backend
@@ -88,18 +95,18 @@ def descend(
     squares = xp.zeros(len(points))
     for step in range(steps):
         batch = _draw_batch(space, examples, stream, step)
-        costs = tariff.costs(shares).astype(np.float32)
+        costs = cost_model.costs(shares).astype(np.float32)
         partitions = Partitions(points, space.bias(points), costs, prices.astype(np.float32))
-        gradient, new_shares, by_costs = _gradient(space, batch, partitions)
+        gradient, new_shares, cost_gradient = _gradient(space, batch, partitions)
         memory = min(step + 1, _MEMORY)
-        shares += (new_shares - shares) / _MEMORY
-        prices += (tariff.prices(by_costs, shares) - prices) / memory
+        shares += (new_shares - shares) / _MEMORY  # these alone start from a good estimate
+        prices += (cost_model.share_gradient(cost_gradient, shares) - prices) / memory
         squares += (backend.squared_lengths(gradient) - squares) / memory
         rates = _STEP * (1 - step / steps) * xp.sqrt(gaps / xp.where(squares > 0, squares, np.inf))
         points = points - gradient * rates.astype(np.float32)[:, None]
         if space.dot:
             points = unit_length(points, backend)
-        tariff.follow(points, shares)
+        cost_model.after_step(points, shares)
     return points
 
 
@@ -122,11 +129,12 @@ def _gradient(space: Space, batch: Array, partitions: Partitions) -> tuple[Array
     """Return the gradient by the points, the batch's shares, and the derivative by the costs."""
     backend = space.backend
     lengths = backend.squared_lengths(batch.reshape(-1, batch.shape[2])).reshape(batch.shape[:2])
-    if space.dot:  # a centroid is a direction, and its distance from a row does not count
+    if space.dot:
+        # A centroid is a direction. Infinite lengths turn off the loss's term for distance.
         lengths += np.inf
-    gradient, by_bias, shares, by_costs = backend._ranking_gradient(
+    gradient, by_bias, shares, cost_gradient = backend._ranking_gradient(
         batch, lengths, partitions, _DRAWN, space.queries is space.rows
     )
     along = -backend.xp.einsum("kd,kd->k", gradient, partitions.points) if space.dot else by_bias
     gradient += along[:, None] * partitions.points
-    return gradient, shares, by_costs
+    return gradient, shares, cost_gradient

@@ -80,7 +80,10 @@ class IvfKMeans(Clusterer):
 
 
 def _converging(job: Lloyd, request: ClusterRequest) -> Lloyd:
-    """Go further in each pass. Clusters reach their full sizes slowly, and those set the budget."""
+    """Return the job with over-relaxed passes, and twice as many where those are cheap.
+
+    Clusters reach their full sizes slowly, and those sizes set the budget of rows to scan.
+    """
     is_cheap = request.max_iters is None and _FEWEST_LEARNT <= job.k <= _MOST_CONVERGED
     return replace(job, stride=STRIDE, passes=job.passes * (2 if is_cheap else 1))
 
@@ -108,6 +111,7 @@ class _Means:
         return unit_length(points, self.backend) if self.dot else points
 
     def worth(self, clusters: Clusters) -> tuple[Array, Array]:
+        """No centroid that has rows is given up, and the cluster of most error is split first."""
         return np.inf, clusters.error
 
 

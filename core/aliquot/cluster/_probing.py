@@ -13,29 +13,39 @@ from aliquot.backends import Array, Backend, Stream
 from aliquot.cluster._descent import NEIGHBOURS, Examples, Space, descend
 from aliquot.cluster._inputs import random_rows
 
+# `benchmarks/default_search.py --ablate` shows what the steps that these set are worth.
+
+# The effort. With fewer centroids than `_FULL_EFFORT`, the three after it shrink in proportion.
 _FEWEST_ROWS = 2048
-_FULL_EFFORT = 128  # centroids; with fewer, the next three shrink in proportion
+_FULL_EFFORT = 128
 _QUERIES = 4096
 _STEPS = 96
-_POOL_ROWS = 16_384  # that a block of queries finds its neighbours among
+_POOL_ROWS = 16_384  # Each block of queries finds its neighbours among so many rows.
 _BLOCKS = 8
-_FILTERED = 0.3  # of the queries
-_FILTER_QUERIES = 64  # that share a filter
-_PASSING = 0.1  # of the rows
-_BLENDED = 0.2  # of the queries, if they are made from rows
-_RECENTRED = 0.1  # likewise
-_HELD_OUT = 512  # queries, which decide whether the training is kept
+
+# The examples. Queries lie in this order: filtered, plain, recentred, blended, held out.
+_FILTERED = 0.3  # The fraction of the queries that have a filter.
+_FILTER_QUERIES = 64  # So many queries share one filter.
+_PASSING = 0.1  # The fraction of the rows that pass a filter.
+_RECENTRED = 0.1  # The fraction of the queries made from rows that lack the rows' mean.
+_BLENDED = 0.2  # The fraction of them that are a blend of three rows.
+
+# The check that decides whether the trained centroids are kept.
+_HELD_OUT = 512  # queries
 _LEAST_GAIN = 0.001  # in their recall
-_LOSS_WEIGHT = 20  # of a loss by one half of them, against a gain by the other
-_OWN_PULL = 3  # a row is nearer the mean of its own cluster of n, by about this over n
+_LOSS_WEIGHT = 20  # A loss of recall on either half of them counts so many times.
+_OWN_PULL = 3  # A row is nearer the mean of its own cluster of n rows, by about this over n.
+
+# The controller that holds the rows scanned to a budget, by the weight of rows in a probe's cost.
 _BUDGET = 1.1  # times the rows that are scanned with the first centroids
 _FIRST_WEIGHT = 0.4
 _LEAST_WEIGHT = 0.02
-_CHECK_STEPS = 4
-_CHECKS = 4  # that share the measured queries
-_GAIN = 0.6
-_SCALES = 0.95, 0.9
-_MEASURED = 1024  # queries
+_WEIGHT_EXPONENT = 0.6
+_MEASURED = 1024  # So many queries measure the rows scanned, a part of them in each adjustment.
+_MEASURED_PARTS = 4
+_ADJUSTMENT_STEPS = 4
+_SCALES = 0.95, 0.9  # Centroids are shrunk by these towards the middle, while the budget lasts.
+_LEAST_MORE_PROBES = 1.02  # Shrinking must multiply the probes by this.
 
 
 class Probing(NamedTuple):
@@ -59,8 +69,8 @@ def learn_for_probing(
 
     `queries` may be `None`, and rows then stand in for them.
     """
-    if len(rows) < _FEWEST_ROWS or len(centroids) == 1:
-        return centroids
+    if len(rows) < _FEWEST_ROWS or len(centroids) <= probing.fewest:
+        return centroids  # there is too little to learn from, or every partition is probed anyway
     xp = backend.xp
     effort = min(len(centroids) / _FULL_EFFORT, 1) if queries is None else 1
     order = random_rows(len(rows), len(rows), seed, 0, backend)
@@ -83,10 +93,10 @@ def learn_for_probing(
     # k-means has seen the rows that stand in for queries, so they probe less than new ones would.
     at_first = _Search(space, probing._replace(margin=(1 + probing.margin) * pull - 1))
     search = _Search(space, probing)
-    tariff = _WithinBudget(search, _BUDGET * at_first.scanned(points))
+    cost_model = _WithinBudget(search, _BUDGET * at_first.scanned(points))
     stream = Stream(seed, "cluster/probing")
-    trained = descend(space, points, examples, tariff, int(effort * _STEPS), stream)
-    trained = tariff.drawn_in(trained)
+    trained = descend(space, points, examples, cost_model, int(effort * _STEPS), stream)
+    trained = cost_model.shrunk(trained)
 
     gains = search.recalls(trained, neighbours) - at_first.recalls(points, neighbours)
     worth = float(xp.where(gains < 0, _LOSS_WEIGHT * gains, gains).mean())
@@ -94,7 +104,7 @@ def learn_for_probing(
 
 
 def _queries_from(backend: Backend, rows: Array, middle: Array) -> Array:
-    """Change some of the rows to be like no row. Of the held-out ones, that is the first half."""
+    """Turn some rows, and half of the held-out ones, in place into out-of-distribution queries."""
     trained, held_out = backend.xp.split(rows, [-_HELD_OUT])
     n_blended = int(_BLENDED * len(trained))
     n_recentred = int(_RECENTRED * len(trained))
@@ -171,6 +181,10 @@ class _Search(NamedTuple):
         limits = xp.clip(ranked[:, 0] * (1 + margin), ranked[:, :fewest][:, -1], ranked[:, -1])
         return distances <= limits[:, None]
 
+    def probed(self, queries: Array, points: Array) -> Array:
+        """Return, for each partition, the fraction of the queries that probe it."""
+        return self.probes(queries, points).mean(axis=0)
+
     def measured_queries(self) -> Array:
         """Return some of the queries that are trained on, but none that were changed."""
         space = self.space
@@ -179,8 +193,7 @@ class _Search(NamedTuple):
 
     def scanned(self, points: Array) -> float:
         """Return the fraction of the rows that a query scans, on average."""
-        probed = self.probes(self.measured_queries(), points).mean(axis=0)
-        return float(probed @ self.space.shares(points))
+        return float(self.probed(self.measured_queries(), points) @ self.space.shares(points))
 
     def recalls(self, points: Array, neighbours: Array) -> Array:
         """Return the recall of each half of the held-out queries."""
@@ -193,7 +206,7 @@ class _Search(NamedTuple):
 
 
 class _WithinBudget:
-    """A `Tariff` under which a partition costs one probe, and its rows.
+    """A `CostModel` under which a partition costs one probe, and its rows.
 
     The weight of the rows follows how many are scanned, so that this number meets the budget.
     """
@@ -208,30 +221,28 @@ class _WithinBudget:
     def costs(self, shares: Array) -> Array:
         return self._weight * shares + (1 - self._weight) / len(shares)
 
-    def prices(self, by_costs: Array, shares: Array) -> Array:
-        return self._weight * by_costs
+    def share_gradient(self, cost_gradient: Array, shares: Array) -> Array:
+        return self._weight * cost_gradient
 
-    def follow(self, points: Array, shares: Array) -> None:
+    def after_step(self, points: Array, shares: Array) -> None:
         self._steps += 1
-        if self._steps % _CHECK_STEPS == 0:
-            queries = self._measured[self._steps // _CHECK_STEPS % _CHECKS :: _CHECKS]
-            spent = float(self._probed(queries, points) @ shares) / self._budget
-            self._weight = float(np.clip(self._weight * spent**_GAIN, _LEAST_WEIGHT, 1))
+        if self._steps % _ADJUSTMENT_STEPS == 0:
+            part = self._steps // _ADJUSTMENT_STEPS % _MEASURED_PARTS
+            queries = self._measured[part::_MEASURED_PARTS]
+            spent = float(self._search.probed(queries, points) @ shares) / self._budget
+            self._weight = float(np.clip(self._weight * spent**_WEIGHT_EXPONENT, _LEAST_WEIGHT, 1))
 
-    def drawn_in(self, points: Array) -> Array:
+    def shrunk(self, points: Array) -> Array:
         """Spend what is left on probes: a margin takes in more centroids as they draw together."""
         space = self._search.space
         best = points
-        probes = self._probed(self._measured, points).sum()
+        probes = self._search.probed(self._measured, points).sum()
         for scale in () if space.dot else _SCALES:
             nearer = points * np.float32(scale)
-            probed = self._probed(self._measured, nearer)
-            if probed.sum() < 1.02 * probes or probed @ space.shares(nearer) > self._budget:
+            probed = self._search.probed(self._measured, nearer)
+            probes_more = probed.sum() >= _LEAST_MORE_PROBES * probes
+            if not probes_more or probed @ space.shares(nearer) > self._budget:
                 break
             best = nearer
             probes = probed.sum()
         return best
-
-    def _probed(self, queries: Array, points: Array) -> Array:
-        """Return, for each partition, the fraction of the queries that probe it."""
-        return self._search.probes(queries, points).mean(axis=0)

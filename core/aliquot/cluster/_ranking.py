@@ -74,15 +74,15 @@ def learn_ranking(
 
 
 class _ByRows:
-    """A `Tariff` under which a partition costs its rows."""
+    """A `CostModel` under which a partition costs its rows."""
 
     def costs(self, shares: Array) -> Array:
         return shares
 
-    def prices(self, by_costs: Array, shares: Array) -> Array:
-        return by_costs + _BALANCE * len(shares) * shares
+    def share_gradient(self, cost_gradient: Array, shares: Array) -> Array:
+        return cost_gradient + _BALANCE * len(shares) * shares
 
-    def follow(self, points: Array, shares: Array) -> None:
+    def after_step(self, points: Array, shares: Array) -> None:
         return
 
 

@@ -13,7 +13,7 @@ _CHECKED_RATE = 32  # rows for each centroid, among which nearly every partition
 def without_outliers(backend: Backend, rows: Array, centroids: Array) -> Array:
     """Move each centroid that has outliers to the mean of its other rows.
 
-    One bad cell can take a mean far from all its rows, and codes then describe only that offset.
+    One extreme value can take a mean far from all its rows, and codes then describe only that gap.
     """
     xp = backend.xp
     k = len(centroids)

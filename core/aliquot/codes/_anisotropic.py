@@ -1,8 +1,9 @@
 """Anisotropic product quantization (Guo and others, 2020), at the cost of the plain kind.
 
 The loss of that paper weighs the error along a vector above the rest. By Lagrange's method, its
-least is the plain code of the vector at some scale. `Shaping` finds that scale as it goes. It aims
-at the mean error of plain codes, and not at none, so that rows of both kinds can share an index.
+minimum is the plain code of the vector at some scale. `Shaping` finds that scale as it goes. It
+aims at the mean error of plain codes, and not at none, so that rows which aliquot has encoded and
+rows which Lance has can share an index.
 """
 
 import numpy as np

@@ -119,6 +119,25 @@ def test_ctrl_c_leaves_everything_as_it_was(write, scratch, index_type, moment):
     assert indexed_ids(lance.dataset(dataset.uri), vectors[0]) == list(range(2000))
 
 
+def test_a_commit_whose_answer_is_lost_keeps_its_files(write, monkeypatch):
+    dataset = write(vectors := clustered(600))
+    commit = lance.LanceDataset.commit_existing_index_segments
+
+    def time_out(*arguments):
+        raise TimeoutError
+
+    def commit_and_lose_the_store(self, *arguments):
+        commit(lance.dataset(self.uri), *arguments)
+        patch.setattr(lance.LanceDataset, "checkout_latest", time_out)
+        time_out()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(lance.LanceDataset, commit.__name__, commit_and_lose_the_store)
+        with pytest.raises(TimeoutError):
+            aliquot_lance.create_index(dataset, "v", "IVF_FLAT")
+    assert indexed_ids(lance.dataset(dataset.uri), vectors[0]) == list(range(600))
+
+
 def test_a_commit_that_fails_leaves_no_files(write, scratch):
     dataset, after = write(clustered(600)), []
 

@@ -82,3 +82,9 @@ def test_the_answer_is_kept_for_these_versions_alone(write, monkeypatch):
     assert why_lance_wrote(dataset, "IVF_FLAT") is None
     monkeypatch.setattr(lancedb, "__version__", "9.0.0")
     assert "and lancedb 9.0.0" in why_lance_wrote(dataset, "IVF_FLAT")
+
+
+def test_under_enable_it_is_still_lances_own_upkeep_that_is_tried(write, caplog):
+    with aliquot_lance.enable():
+        assert why_lance_wrote(write(VECTORS), "IVF_FLAT") is None
+    assert "optimize_indices" not in caplog.text

@@ -294,6 +294,15 @@ def test_an_index_is_compared_with_the_one_that_it_replaced(write):
     assert "replaced index" in str(found)
 
 
+def test_an_index_that_was_built_beside_the_old_one_is_compared_with_it(write):
+    dataset = write(vectors := clustered(1000, dim=32))
+    aliquot_lance.create_index(dataset, "v", "IVF_PQ", num_sub_vectors=2)
+    aliquot_lance.create_index(dataset, "v", "IVF_FLAT", "new")
+    dataset.drop_index("v_idx")
+    found = aliquot_lance.evaluate(dataset, "v", vectors[:30], nprobes=1, compare=True)
+    assert found.replaced.recall < found.default.recall == 1
+
+
 def test_the_verdict_rests_on_recall(write):
     def judged(**search):
         found = aliquot_lance.evaluate(dataset, "v", num_queries=50, **search)

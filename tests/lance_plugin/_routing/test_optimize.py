@@ -9,7 +9,7 @@ from lancedb.index import IvfPq
 import aliquot_lance
 from aliquot_lance._host import INDEX_TYPES
 from test_failures import listening
-from vector_data import batch_recall, bits_of, clustered, indexed_ids, table_of
+from vector_data import batch_recall, bits_of, clustered, indexed_ids, multivectors, table_of
 
 VECTORS = clustered(4000, dim=32)
 QUERIES = VECTORS[-300:]
@@ -153,3 +153,22 @@ def test_an_index_that_is_not_trained_waits_for_enough_rows(write, heard):
     dataset.insert(rows(100, 600))
     dataset.optimize.optimize_indices()
     assert (segments(dataset), "codebook" in heard) == (([600], 0), True)
+
+
+def test_the_partitions_of_multivectors_stay_while_the_table_does(tmp_path, heard):
+    dataset = lance.write_dataset(multivectors(clustered(18_000), [12] * 1500), tmp_path)
+    dataset.create_index("v", "IVF_FLAT", metric="cosine", target_partition_size=500)
+    aliquot_lance.retrain(dataset, "v")
+    heard.clear()
+    dataset.optimize.optimize_indices()
+    assert (len(dataset.centroids(column="v")), heard) == (3, [])
+
+
+def test_pq_under_dot_keeps_its_recall_where_only_lance_can_write(heard):
+    dataset = lance.write_dataset(rows(0, 1500), "memory://upkeep")
+    dataset.create_index("v", "IVF_PQ", metric="dot", num_partitions=4, num_sub_vectors=16)
+    before = batch_recall(dataset, QUERIES, "dot")
+    dataset.insert(rows(1500, 1900))
+    dataset.optimize.optimize_indices()
+    assert dataset.describe_indices()[0].num_rows_indexed == 1900
+    assert batch_recall(dataset, QUERIES, "dot") > before - 0.03

@@ -112,7 +112,7 @@ def test_lance_writes_what_aliquot_cannot_and_the_report_says_so(write):
     assert reason() is None
     assert reason(writer="lance") == "of writer='lance'"
     assert reason(progress_callback=lambda _: None) is None
-    assert reason(prefetch_distance=3) == "of prefetch_distance="
+    assert reason(prefetch_distance=3) == "prefetch_distance= is given"
     assert "memory" in reason(lance.write_dataset(dataset.to_table(), "memory://t"))
 
 

@@ -171,7 +171,8 @@ class CpuBackend(Backend):
         centroids, labels = origins or (np.zeros((1, rows.shape[1])), np.zeros(n, np.int32))
         found = np.empty((n, m), np.uint8)
         inputs = frozen(rows, np.float32), frozen(centroids, np.float32), frozen(labels, np.int32)
-        encode = partial(_codes.codes, *inputs, *_codes.lay_out(codebook), tuple(shaping), found)
+        settings = shaping.dot, shaping.bias, shaping.gain
+        encode = partial(_codes.codes, *inputs, *_codes.lay_out(codebook), settings, found)
         parallel_for(encode, n, rows.size * (2 + k / 16))
         return found
 

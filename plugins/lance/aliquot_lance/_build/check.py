@@ -22,7 +22,7 @@ from aliquot_lance._tables.row_filter import check_filter
 
 _SAMPLE_RATE = 256
 _FEWEST_CLUSTER_ROWS = 6144  # by default; a few centroids cost little, however many rows they get
-_FEWEST_QUERIES = 2048
+FEWEST_QUERIES = 2048
 _OWN_CENTROIDS = {"ivf_centroids", "start"}
 _WORKING_BYTES = 32 << 20
 _CENTROID_COPIES = 8
@@ -200,9 +200,11 @@ def check_queries(given: Any) -> NDArray[np.float32]:
             queries = np.array(given if np.ndim(given) == 2 else list(given), np.float32, ndmin=2)
     except (TypeError, ValueError) as error:
         raise aliquot.InvalidTypeError(f"queries must be an array of numbers: {error}") from error
-    if queries.ndim != 2 or len(queries) < _FEWEST_QUERIES:
+    if queries.ndim != 2:
+        raise aliquot.InvalidValueError(f"queries must be a matrix, not of shape {queries.shape}")
+    if len(queries) < FEWEST_QUERIES:
         message = (
-            f"queries must be vectors that number {_FEWEST_QUERIES:,} or more, not {len(queries):,}"
+            f"queries must be vectors that number {FEWEST_QUERIES:,} or more, not {len(queries):,}"
         )
         raise aliquot.InvalidValueError(message)
     if not (np.abs(queries) < 1e18).all():

@@ -10,9 +10,11 @@ import aliquot
 from aliquot.backends import Array
 from aliquot.cluster import ClusterRequest
 from aliquot_lance import _host
+from aliquot_lance._build.check import FEWEST_QUERIES
 from aliquot_lance._build.options import Options
 from aliquot_lance._build.report import BuildLog
 from aliquot_lance._build.sample import TrainingSample
+from aliquot_lance._tables.reader import VectorReader
 from aliquot_lance._tables.sample_reader import SampleReader
 
 
@@ -25,7 +27,7 @@ def cluster(sample: TrainingSample | None, options: Options, log: BuildLog) -> N
     with log.phase("cluster") as progress:
         rows = sample.at_most(options.cluster_rows)
         if queries is not None:
-            queries = reader.keep_usable(queries, np.zeros(len(queries), bool))[0]
+            queries = _usable_queries(reader, queries)
         request = ClusterRequest(
             _streamed(sample.source, options.cluster_rows, log) if sample.streamed else rows,
             k,
@@ -45,6 +47,16 @@ def cluster(sample: TrainingSample | None, options: Options, log: BuildLog) -> N
         if not sample.streamed and not clustering.counts.all():
             _check_distinct(options.backend.to_host(rows), options, log)
     return reader.as_stored(clustering.centroids)
+
+
+def _usable_queries(reader: VectorReader, queries: NDArray[Any]) -> Array:
+    usable = reader.keep_usable(queries, np.zeros(len(queries), bool))[0]
+    if len(usable) < FEWEST_QUERIES:
+        raise aliquot.InvalidValueError(
+            f"queries must be {FEWEST_QUERIES:,} or more, and only {len(usable):,} are usable: "
+            "the rest are zero, which has no direction, or too long"
+        )
+    return usable
 
 
 def _check_distinct(rows: NDArray[Any], options: Options, log: BuildLog) -> None:

@@ -149,7 +149,7 @@ def _encoded(
 
     def encode(batch: Vectors) -> _EncodedBatch:
         labels, loss = _assigned(reader, batch, centroids)
-        parts = [batch.row_ids]
+        parts: list[Any] = [batch.row_ids]
         if storage:
             parts += storage.encode(batch.values, batch.stored, labels)
         labels = backend.to_host(labels)

@@ -52,7 +52,7 @@ def check_request(
     for_lance = _for_lance(keywords) | {"storage_options": storage_options}
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
     options = check_options(vectors, index_type, keywords, is_routed=is_routed)
-    shuffling = {name: for_lance.get(name) for name in _host.SHUFFLING}
+    shuffling: dict[str, Any] = {name: for_lance.get(name) for name in _host.SHUFFLING}
     options.hints.update(hints_for(options.index_type, **shuffling))
     name = _check_name(vectors, name, replace)
     for_lance["index_uuid"] = check_segment_id(vectors.dataset, for_lance.get("index_uuid"))

@@ -7,6 +7,7 @@ kernels.
 
 import functools
 import hashlib
+import inspect
 import logging
 import sys
 import uuid
@@ -51,7 +52,10 @@ class IndexKind(NamedTuple):
 
 
 def why_self_test_fails(kind: IndexKind) -> str | None:
-    """LanceDB has a Lance of its own inside, so it is tried too if the program has imported it."""
+    """Return why this Lance may not read such an index of aliquot's, or `None` if it does.
+
+    LanceDB has a Lance of its own inside, so it is tried too if the program has imported it.
+    """
     hosts = (sys.modules[name] for name in _host.TESTED_VERSIONS if name in sys.modules)
     versions = {host.__name__: host.__version__ for host in hosts}
     is_tested = all(
@@ -65,7 +69,7 @@ def why_self_test_fails(kind: IndexKind) -> str | None:
 
 @functools.cache
 def _passes(kind: IndexKind, *versions: str) -> bool:
-    """An error is a failure too. That is not kept on disk, since it may not come again."""
+    """Run the self-test, or recall its result. An error fails it, but is not kept on disk."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     key = repr((kind, versions)).encode() + b"".join(file.read_bytes() for file in sources)
     name = f"lance-{hashlib.blake2b(key, digest_size=8).hexdigest()}.self-test"
@@ -93,10 +97,11 @@ def _agrees(kind: IndexKind) -> bool:
         theirs.commit_existing_index_segments(spec.name, "v", [segment])
         if not (_are_stored_alike(ours, theirs, spec) and _answer_alike(ours, theirs, vectors)):
             return False
+        lances_own = inspect.unwrap(_host.DatasetOptimizer.optimize_indices)  # even under `enable`
         for dataset in ours, theirs:
             dataset.optimize.compact_files()
             dataset.insert(table[_ROWS:])
-            dataset.optimize.optimize_indices(num_indices_to_merge=1)
+            lances_own(dataset.optimize, num_indices_to_merge=1)
         return _answer_alike(ours, theirs, vectors)
 
 
@@ -134,13 +139,13 @@ def _by_aliquot(dataset: lance.LanceDataset, spec: IndexSpec, scratch: Path) -> 
 def _are_stored_alike(
     ours: lance.LanceDataset, theirs: lance.LanceDataset, spec: IndexSpec
 ) -> bool:
-    """aliquot must also read the model back from Lance's files, to add rows to them."""
+    """Return whether the files have one outline, and aliquot reads the model back from Lance's."""
     (our_index,), (their_index,) = ours.describe_indices(), theirs.describe_indices()
     stored = read_spec(theirs, their_index)
     return (
         outline_of(ours, our_index.segments[0]) == outline_of(theirs, their_index.segments[0])
         and np.array_equal(stored.centroids, spec.centroids)
-        and np.array_equal(stored.codebook, spec.codebook)
+        and np.array_equal(np.asarray(stored.codebook), np.asarray(spec.codebook))
     )
 
 

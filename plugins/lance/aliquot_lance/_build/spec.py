@@ -20,10 +20,16 @@ def index_spec(request: IndexRequest, model: Model) -> IndexSpec:
         shaping=model._shaping,
         num_bits=options.num_bits,
         hnsw=_graph_options(request),
-        target_partition_size=options.target_partition_size,
+        target_partition_size=_vectors_in_partition(request),
         hints=options.hints,
         seed=options.seed,
     )
+
+
+def _vectors_in_partition(request: IndexRequest) -> int | None:
+    """Return the size to record. A build counts a partition's rows, and upkeep its vectors."""
+    rows = request.options.target_partition_size
+    return rows and max(round(rows * request.column.vectors_per_row), 1)
 
 
 def _graph_options(request: IndexRequest) -> dict[str, Any]:

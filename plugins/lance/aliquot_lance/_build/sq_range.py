@@ -54,7 +54,8 @@ def _stay_apart(clipped: Array, low: float, high: float, backend: Backend) -> bo
     if len(codes) < 2:
         return True
     rows = backend.to_host(clipped).astype(np.float64)
-    pairs = backend.to_host(backend.nearest(*[backend.to_device(codes)] * 2, 2))
+    points = backend.to_device(codes)
+    pairs = backend.to_host(backend.nearest(points, points, 2))
     are_merged = (codes[pairs[:, 0]] == codes[pairs[:, 1]]).all(axis=1)
     were_apart = np.abs(rows[pairs[:, 0]] - rows[pairs[:, 1]]).max(axis=1) > (high - low) / 255
     return not (are_merged & were_apart).any()

@@ -34,7 +34,7 @@ def why_lance_writes(
         "the dataset is in memory": _host.is_in_memory(dataset),
         "a namespace manages the dataset": _host.is_in_namespace(dataset),
         f"max_level is over {_MOST_LEVELS}": options.get("max_level", 0) > _MOST_LEVELS,
-        **{f"of {name}=": name not in known and value for name, value in options.items()},
+        **{f"{name}= is given": name not in known and value for name, value in options.items()},
     }
     reason = next((reason for reason, holds in reasons.items() if holds), None)
     kind = IndexKind(index_type, metric, num_bits, column.dtype.name, dataset.data_storage_version)

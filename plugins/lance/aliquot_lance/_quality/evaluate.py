@@ -13,7 +13,7 @@ from aliquot_lance._quality.evaluation import Evaluation, OperatingPoint
 from aliquot_lance._quality.history import replaced_version
 from aliquot_lance._quality.search import Exam
 from aliquot_lance._quality.sweep import Sweep
-from aliquot_lance._quality.verdict import MOST_SEGMENTS, judge, judge_recall, verdict_of
+from aliquot_lance._quality.verdict import MOST_SEGMENTS, judge_recall, measure_drift, verdict_of
 from aliquot_lance._tables.column import VectorColumn, open_dataset
 from aliquot_lance._tables.index import IndexRows, find_index, metric_of, require_trained
 from aliquot_lance._tables.reader import VectorReader
@@ -77,7 +77,7 @@ def evaluate(
         points, recommended = sweep.run(trials, target_recall)
         shortfall = judge_recall(trials, default, points if sweep.is_users else [], len(rows.sizes))
         with registry.phase("drift"):
-            drift, why_retrain = judge(reader, index, seed)
+            drift, why_retrain = measure_drift(reader, index, seed)
     if rows.deleted > vectors.n_rows:
         why_retrain = why_retrain or "most rows of the index are deleted, and searches pass them by"
     verdict, reason = verdict_of(shortfall, why_retrain, _why_update(index, rows.unindexed))

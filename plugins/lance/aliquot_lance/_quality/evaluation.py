@@ -44,7 +44,10 @@ class Drift:
     distance_ratio: float
     """A usual row's distance to its centroid, in the tenth of the table where that is worst."""
     crowding: float
-    """Likewise, the size of a usual row's partition. With no drift both are about 1."""
+    """Likewise, the size of a usual row's partition. With no drift both are about 1.
+
+    Both are exactly 1, and not measured, if no more than 1% of the rows were added.
+    """
     retrain: bool
 
 
@@ -141,6 +144,8 @@ def _advice(point: OperatingPoint | None) -> str:
 def _describe(drift: Drift | None) -> str:
     if drift is None:
         return "none"
+    if drift.distance_ratio == drift.crowding == 1:
+        return f"not measured, since only {drift.rows_added:,} rows were added"
     return (
         f"beside fresh centroids, rows are up to {drift.distance_ratio:.2f} times as far from "
         f"theirs, and {drift.crowding:.2f} times as crowded"

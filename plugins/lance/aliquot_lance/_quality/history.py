@@ -37,8 +37,10 @@ def history_of(dataset: lance.LanceDataset, name: str) -> History:
     versions = every[min(bisect_left(every, True, key=has_them), len(every) - 1) :]
     trained = dataset.checkout_version(versions[0])
     (index,) = (index for index in trained.describe_indices() if index.name == name)
-    covered, field = {id for part in index.segments for id in part.fragment_ids}, index.fields[0]
-    known, added = {file for file in _vector_files(trained, field) if file[0] in covered}, 0
+    covered = {id for part in index.segments for id in part.fragment_ids}
+    field = index.fields[0]
+    known = {file for file in _vector_files(trained, field) if file[0] in covered}
+    added = 0
     for before, version in pairwise(versions):
         if _host.is_compaction(dataset, version):
             added += _rows_outside(known, dataset.checkout_version(before), field)
@@ -69,10 +71,11 @@ def replaced_version(dataset: lance.LanceDataset, index: Any) -> int | None:
     trained = history_of(dataset, index.name).trained_version
     for version in sorted((each["version"] for each in dataset.versions()), reverse=True):
         if version < dataset.version:
-            for other in dataset.checkout_version(version).describe_indices():
-                is_other = version < trained or _kind_of(other) != _kind_of(index)
-                if is_other and other.fields == index.fields and other.num_rows_indexed:
-                    return int(version)
+            indexes = dataset.checkout_version(version).describe_indices()
+            of_column = [each for each in indexes if each.fields == index.fields]
+            is_searchable = len(of_column) == 1 and of_column[0].num_rows_indexed
+            if is_searchable and (version < trained or _kind_of(of_column[0]) != _kind_of(index)):
+                return int(version)
     return None
 
 

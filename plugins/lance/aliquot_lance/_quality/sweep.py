@@ -58,7 +58,8 @@ class Sweep:
         """Return the points, and the quickest setting found that reaches the target."""
         points: list[OperatingPoint] = []
         reaching = []
-        for width in self.widths or [None]:
+        widths: list[int | None] = [*self.widths] if self.widths else [None]
+        for width in widths:
             trials.ef = width
             points += self._curve(trials)
             if target is not None and (best := self._reaching(trials, target)):

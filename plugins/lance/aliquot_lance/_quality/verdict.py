@@ -69,9 +69,11 @@ def verdict_of(
     return ("tune", reason) if shortfall else ("fine", None)
 
 
-def judge(reader: VectorReader, index: Any, seed: int) -> tuple[Drift | None, str | None]:
+def measure_drift(reader: VectorReader, index: Any, seed: int) -> tuple[Drift | None, str | None]:
     """Return the index's drift, and why it should be retrained, if it should."""
-    dataset, fit, parts = reader.column.dataset, Fit(1, 1), []
+    dataset = reader.column.dataset
+    fit = Fit(1, 1)
+    parts = []
     history = history_of(dataset, index.name)
     if history.rows_added or not history.is_whole:
         parts = sample_parts(reader, seed)
@@ -89,7 +91,8 @@ def judge(reader: VectorReader, index: Any, seed: int) -> tuple[Drift | None, st
 
 
 def why_retrain_after_update(reader: VectorReader, index: Any, seed: int) -> str | None:
-    centroids, fit = _host.centroids_of(reader.column.dataset, index.name), Fit(1, 1)
+    centroids = _host.centroids_of(reader.column.dataset, index.name)
+    fit = Fit(1, 1)
     if parts := sample_parts(reader, seed):
         each = np.array(fits(reader, parts, reader.on_device(centroids)))
         if (each.max(axis=0) > _UNEVEN * each.min(axis=0)).any():
@@ -98,7 +101,8 @@ def why_retrain_after_update(reader: VectorReader, index: Any, seed: int) -> str
 
 
 def _why_retrain(reader: VectorReader, index: Any, parts: list[Array], fit: Fit) -> str | None:
-    column, is_readable = reader.column, not why_unreadable(reader.column, index)
+    column = reader.column
+    is_readable = not why_unreadable(column, index)
     is_exposed = is_readable and _host.appends_wrong_codes(index.index_type, reader.metric)
     if is_exposed and _has_wrong_codes(reader, index):
         return "optimize_indices has given rows wrong codes, as Lance does for PQ under dot"

@@ -39,6 +39,9 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
     defaults, refusals and return values. The log `aliquot_lance` says once what is taken over, and
     why a call is left alone.
 
+    An `optimize` adds the new rows to each index. If the table has grown or shrunk fourfold, so
+    that Lance would split or join partitions, it retrains the index instead.
+
     A scalar index, supplied centroids and a partial build go to the host untouched. So does a
     request that aliquot refuses, with a warning, unless it has an option that the host would
     ignore, such as `memory_limit`.
@@ -84,7 +87,7 @@ def _checked(defaults: Defaults) -> dict[str, Any]:
     return checked
 
 
-def _patch(routes: Mapping[tuple[type, str], Callable[..., Any]]) -> None:
+def _patch(routes: Mapping[tuple[Any, str], Callable[..., Any]]) -> None:
     """Replace each method with one that calls its route, with the `Router` in force."""
     for (owner, name), route in routes.items():
         if stock := getattr(owner, name, None):  # an older host may lack it

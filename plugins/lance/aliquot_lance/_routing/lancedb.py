@@ -34,13 +34,13 @@ _EFFORT = ("max_iterations", "sample_rate")  # left at LanceDB's defaults, they 
 
 async def create_index(router: Router, call: Call) -> Any:
     plan = await _plan(router, call)
-    if isinstance(plan, IndexRequest):
-        plan = await _built(router, call, plan)
-        if plan is None:
-            return None
+    if plan is None:
+        return await call.by_host()
+    refusal = await _built(router, call, plan) if isinstance(plan, IndexRequest) else plan
+    if refusal is None:
+        return None
     result = await call.by_host()
-    if plan is not None:
-        warn_of(plan, "LanceDB")
+    warn_of(refusal, "LanceDB")
     return result
 
 

@@ -22,7 +22,7 @@ from aliquot_lance._upkeep.retrain import request_to_retrain
 from aliquot_lance._upkeep.segments import Addition, plan_addition, write_addition
 from aliquot_lance._upkeep.update import reader_for
 
-_DEPTH = 7  # of a warning, below the user's line
+_STACKLEVEL = 7  # at which a warning points to the user's line
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Optimization:
                 if reason := self._optimize(_anew(column), index):
                     self.router.notes.left(self.call, reason)
                 else:
-                    self.router.notes.took_over(self.call, index.index_type, "adds to")
+                    self.router.notes.took_over(self.call, index.index_type, "updates")
                     done.add(index.name)
         return done
 
@@ -57,8 +57,7 @@ class Optimization:
         the rows that another writer has appended in the meantime.
         """
         for column, index in vector_indexes(open_dataset(dataset, None)):
-            is_exposed = _host.appends_wrong_codes(index.index_type, metric_of(index))
-            if is_exposed and is_trained(index) and not why_unreadable(column, index):
+            if _is_exposed(index) and is_trained(index) and not why_unreadable(column, index):
                 written = _host.segments_written_since(dataset, version)
                 for rows, segment in zip(coverage(column, index)[0], index.segments, strict=True):
                     if rows.n_rows and segment.uuid in written:
@@ -66,13 +65,14 @@ class Optimization:
                         self._write(addition, self._reader(column, index))
 
     def _optimize(self, column: VectorColumn, index: Any) -> str | None:
-        """Return why the host must do it, or else do it."""
+        """Bring the index up to date and return `None`, or return why the host must do that."""
         if self.retrains or not is_trained(index):
             return self._retrain(column, index)
         reader = self._reader(column, index)
         with reader.backend.active():
-            if reason := why_lance_adds(reader, index):
-                return reason
+            reason = why_lance_adds(reader, index)
+        if reason:
+            return self._keep_from_lance(column, index) if _is_exposed(index) else reason
         is_due = self.n_merged is None and _has_changed_size(column, index)
         if is_due and self._retrain(column, index) is None:
             return None
@@ -81,20 +81,24 @@ class Optimization:
             self._write(addition, reader)
         return None
 
+    def _keep_from_lance(self, column: VectorColumn, index: Any) -> str | None:
+        """Build the index anew if there are rows to add. Only then does Lance encode them right."""
+        return self._retrain(column, index) if coverage(column, index)[1].n_rows else None
+
     def _retrain(self, column: VectorColumn, index: Any) -> str | None:
-        """Return why aliquot refuses to, or else do it."""
+        """Build the index anew and return `None`, or return why aliquot refuses to."""
         options = self.router.defaults_for(column)
         try:
             request = request_to_retrain(
                 column.dataset, column, index, None, options, is_routed=True
             )
-            build(request, ThisMachine(request), self.cancelled, _DEPTH + 1)
+            build(request, ThisMachine(request), self.cancelled, _STACKLEVEL + 1)
         except aliquot.InvalidValueError as refusal:
             return f"it cannot train the index: {refusal}"
         return None
 
     def _write(self, addition: Addition, reader: VectorReader) -> None:
-        log = BuildLog(self._registry, _DEPTH, self.cancelled)
+        log = BuildLog(self._registry, _STACKLEVEL, self.cancelled)
         with reader.backend.active():
             write_addition(addition, reader, self.router.defaults.get("seed", 0), log)
 
@@ -106,6 +110,11 @@ class Optimization:
     @property
     def _registry(self) -> aliquot.Registry:
         return self.router.defaults.get("registry") or aliquot.Registry.default()
+
+
+def _is_exposed(index: Any) -> bool:
+    """Return whether Lance would give wrong codes to the rows that it adds to this index."""
+    return _host.appends_wrong_codes(index.index_type, metric_of(index))
 
 
 def _has_changed_size(column: VectorColumn, index: Any) -> bool:

@@ -23,7 +23,7 @@ _PREFIX = "aliquot_lance-"
 _NOTE = "segments.json"
 
 
-class CommitConflictError(aliquot.AliquotError, _host.CommitConflictError, RuntimeError):
+class CommitConflictError(aliquot.AliquotError, _host.CommitConflictError, RuntimeError):  # type: ignore[misc]
     """Another writer came first. Lance and LanceDB each raise one of the last two types for it."""
 
 
@@ -61,11 +61,16 @@ def drafting(dataset: lance.LanceDataset, segment_ids: Sequence[str]) -> Iterato
         try:
             yield Drafts(dataset, folder / _NOTE)
         except BaseException:
-            dataset.checkout_latest()  # an interrupt can follow a good commit
+            # An error can follow a good commit. If we cannot find out, nothing is deleted.
+            dataset.checkout_latest()
+            _delete_uncommitted(dataset, segment_ids)
             raise
-        finally:
-            for segment_id in set(segment_ids) - committed_segments(dataset):
-                delete_segment(dataset, segment_id)
+        _delete_uncommitted(dataset, segment_ids)
+
+
+def _delete_uncommitted(dataset: lance.LanceDataset, segment_ids: Sequence[str]) -> None:
+    for segment_id in set(segment_ids) - committed_segments(dataset):
+        delete_segment(dataset, segment_id)
 
 
 def _place_of(dataset: lance.LanceDataset) -> str:
@@ -79,6 +84,5 @@ def _clear_away(folder: Path, dataset: lance.LanceDataset, place: str) -> None:
         note = json.loads((folder / _NOTE).read_text())
         if note["place"] != place:
             return
-        for segment_id in set(note["ids"]) - committed_segments(dataset):
-            delete_segment(dataset, str(uuid.UUID(segment_id)))
+        _delete_uncommitted(dataset, [str(uuid.UUID(segment_id)) for segment_id in note["ids"]])
     shutil.rmtree(folder, ignore_errors=True)

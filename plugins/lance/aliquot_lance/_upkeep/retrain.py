@@ -29,8 +29,8 @@ def retrain(
 
     Its partitions get the size that they were built with, so their number follows the table's. The
     old index serves until the one commit. `name` chooses among several indexes of the column. The
-    other keywords are those of `create_index`, and override what the index has. An index that was
-    trained for `queries` needs them again.
+    other keywords are those of `create_index`, and override what the index has. Another
+    `index_type` brings its own defaults. An index that was trained for `queries` needs them again.
     """
     vectors = VectorColumn.find(open_latest(dataset, storage_options), column)
     index = find_index(vectors, "retrain", name)

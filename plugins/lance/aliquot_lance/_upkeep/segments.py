@@ -48,7 +48,10 @@ def plan_addition(whole: VectorColumn, index: Any, n_merged: int | None = None) 
 
 
 def _small_segments(segments: list[VectorColumn], n_new: int, room: int) -> list[VectorColumn]:
-    """Sizes then fall by halves, so a row is written again only a logarithmic number of times."""
+    """Return the segments to merge with the new rows.
+
+    The sizes of the rest fall by halves, so a row is written again a logarithmic number of times.
+    """
     kept = sorted(segments, key=lambda part: -part.n_rows)
     merged: list[VectorColumn] = []
     n_rows = n_new

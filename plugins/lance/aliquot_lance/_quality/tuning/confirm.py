@@ -18,7 +18,9 @@ from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.index import IndexRows, find_index
 from aliquot_lance._tables.reader import VectorReader
 
-_AS_QUICK = 1.03  # and so the smaller index is chosen
+_AS_QUICK = (
+    1.03  # A smaller index is preferred if its search is within this factor of the quickest.
+)
 _WIDENINGS = 2
 
 
@@ -85,8 +87,7 @@ def _point(trials: SearchTrials, search: dict[str, int]) -> OperatingPoint:
 def _wider(search: dict[str, int], candidate: Candidate) -> dict[str, int]:
     wider = {name: -(-3 * value // 2) for name, value in search.items()}
     wider["nprobes"] = min(wider["nprobes"], candidate.build["num_partitions"])
-    if (
-        "ef" in wider and "refine_factor" in wider
-    ):  # Lance refuses a width under `k` times the factor
+    if "ef" in wider and "refine_factor" in wider:
+        # Lance refuses a width under `k` times the factor.
         wider["ef"] = 2 * search["ef"]
     return wider
