@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import aliquot._indexes
 import aliquot._trees
 
 ROOT = Path(__file__).parents[1]
@@ -16,7 +17,7 @@ PAGES = {page.name: EXAMPLE.findall(page.read_text()) for page in sorted(ROOT.gl
 @pytest.mark.parametrize("page", [page for page, blocks in PAGES.items() if blocks])
 def test_the_examples_in_the_docs_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     code, names = "\n".join(example for example, _ in PAGES[page]), {}
-    for host in re.findall(r"^(?:import|from) (lance|xgboost|sklearn|optuna)", code, re.MULTILINE):
+    for host in re.findall(r"^(?:import|from) (lancedb|lance|xgboost|sklearn|optuna)", code, re.MULTILINE):
         pytest.importorskip(host)
     monkeypatch.chdir(tmp_path)
     for example, shown in PAGES[page]:
@@ -29,7 +30,7 @@ def words_of(output):
     return re.sub(r"-?\d[\d,.%-]*", " 0 ", output).split()
 
 
-def test_plugins_use_only_public_names_of_the_core_and_the_exports_of_its_trees():
+def test_plugins_use_only_public_names_of_the_core_and_what_it_exports_for_them():
     used = set()
     for file in ROOT.glob("plugins/**/*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
@@ -39,8 +40,9 @@ def test_plugins_use_only_public_names_of_the_core_and_the_exports_of_its_trees(
                 used.add(ast.unparse(node))
     names = [name for name in used if re.fullmatch(r"aliquot\.[\w.]+", name)]
     assert "aliquot.hookimpl" in names
-    trees = [f"aliquot._trees.{name}" for name in aliquot._trees.__all__]
-    assert not [name for name in names if "._" in name and name not in trees]
+    shared = aliquot._indexes, aliquot._trees
+    exported = [f"{module.__name__}.{name}" for module in shared for name in module.__all__]
+    assert not [name for name in names if "._" in name and name not in exported]
 
 
 def test_no_module_imports_itself_in_a_circle_even_for_types():

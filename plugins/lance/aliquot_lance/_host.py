@@ -19,7 +19,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.cluster._probing import Probing
+from aliquot._indexes import Probing
 
 _ROWS_PER_PARTITION = {
     "IVF_PQ": 8192,

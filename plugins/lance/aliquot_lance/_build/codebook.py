@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._indexes import fit_shaping
 from aliquot.backends import Array, Backend
-from aliquot.codes._anisotropic import fit_shaping
 from aliquot_lance._build.model import Model
 from aliquot_lance._build.options import Options
 from aliquot_lance._build.report import BuildLog

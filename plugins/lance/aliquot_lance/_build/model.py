@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot.backends._quantizers import Shaping
+from aliquot._indexes import Shaping
 from aliquot.hosts import atomic_write, stored_arrays
 
 _FORMAT = "aliquot_lance_model"

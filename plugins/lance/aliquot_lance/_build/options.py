@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._indexes import Shaping
 from aliquot.backends import Backend
-from aliquot.backends._quantizers import Shaping
 from aliquot.cluster import Clusterer
 from aliquot.rows import RowSampler, SamplerLike
 from aliquot_lance._build.model import Model

@@ -21,7 +21,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot._jit.cache import cached
+from aliquot._indexes import cached
 from aliquot.hosts import temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.encode import SegmentJob

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from aliquot.backends._quantizers import Shaping
+from aliquot._indexes import Shaping
 from aliquot_lance._segments.messages import DETAILS_TYPE, METRICS, Details
 from aliquot_lance._segments.spec import IndexSpec
 from aliquot_lance._segments.storage import Storage

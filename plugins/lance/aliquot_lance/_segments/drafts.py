@@ -14,7 +14,7 @@ from pathlib import Path
 import lance
 
 import aliquot
-from aliquot._scratch import abandoned_folders, owned_folder
+from aliquot._indexes import abandoned_folders, owned_folder
 from aliquot.hosts import atomic_write
 from aliquot_lance import _host
 from aliquot_lance._segments.store import committed_segments, delete_segment, segment_path

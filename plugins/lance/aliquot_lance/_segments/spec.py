@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aliquot._indexes import Shaping
 from aliquot.backends import Backend, Stream
-from aliquot.backends._quantizers import Shaping
 
 HNSW = {"max_level": 7, "m": 20, "ef_construction": 150}
 """Lance's defaults, in the order in which it writes them."""

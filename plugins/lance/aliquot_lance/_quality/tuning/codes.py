@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aliquot._indexes import Shaping
 from aliquot.backends import Backend
-from aliquot.backends._quantizers import Shaping
 from aliquot.codes import RaBitQ, scalar_codes
 from aliquot_lance._quality.tuning.neighbours import Floats, Neighbours
 from aliquot_lance._segments.spec import IndexSpec, rotation_flips

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import aliquot
-from aliquot.codes._anisotropic import fit_shaping
+from aliquot._indexes import fit_shaping
 from aliquot.hosts import check_integer, temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.check import check_metric

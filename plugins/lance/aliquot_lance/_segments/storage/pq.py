@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aliquot._indexes import Shaping
 from aliquot.backends import Array
-from aliquot.backends._quantizers import Shaping
 from aliquot_lance._segments.messages import tensor
 from aliquot_lance._segments.storage.base import Storage, byte_rows
 
