@@ -17,7 +17,9 @@ PAGES = {page.name: EXAMPLE.findall(page.read_text()) for page in sorted(ROOT.gl
 @pytest.mark.parametrize("page", [page for page, blocks in PAGES.items() if blocks])
 def test_the_examples_in_the_docs_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     code, names = "\n".join(example for example, _ in PAGES[page]), {}
-    for host in re.findall(r"^(?:import|from) (lancedb|lance|xgboost|sklearn|optuna)", code, re.MULTILINE):
+    for host in re.findall(
+        r"^(?:import|from) (lancedb|lance|xgboost|sklearn|optuna)", code, re.MULTILINE
+    ):
         pytest.importorskip(host)
     monkeypatch.chdir(tmp_path)
     for example, shown in PAGES[page]:

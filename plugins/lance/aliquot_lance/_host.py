@@ -5,6 +5,7 @@ What it knows of index files is in `_segments`. Tests in `tests/lance_plugin` ho
 
 import copy
 import importlib
+import inspect
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -311,12 +312,9 @@ def is_compaction(dataset: lance.LanceDataset, version: int) -> bool:
     return isinstance(transaction and transaction.operation, lance.LanceOperation.Rewrite)
 
 
-def segments_written_since(dataset: lance.LanceDataset, version: int) -> set[str]:
-    """Return the ids of the index segments that later versions built, and did not merely remap."""
-    later = (each["version"] for each in dataset.versions() if each["version"] > version)
-    operations = (getattr(dataset.read_transaction(each), "operation", None) for each in later)
-    builds = (each for each in operations if isinstance(each, lance.LanceOperation.CreateIndex))
-    return {segment.uuid for build in builds for segment in build.new_indices}
+def optimize_by_lance(dataset: lance.LanceDataset, **options: Any) -> None:
+    """Call Lance's own `optimize_indices`, even under `enable`."""
+    inspect.unwrap(DatasetOptimizer.optimize_indices)(dataset.optimize, **options)
 
 
 def as_lists(values: NDArray[Any]) -> pa.FixedSizeListArray:

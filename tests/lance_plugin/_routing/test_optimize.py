@@ -1,10 +1,13 @@
 """A table's life under `enable`."""
 
+import asyncio
+from datetime import timedelta
+
 import lance
 import lancedb
 import numpy as np
 import pytest
-from lancedb.index import IvfPq
+from lancedb.index import FTS, IvfPq
 
 import aliquot_lance
 from aliquot_lance._host import INDEX_TYPES
@@ -87,9 +90,45 @@ def test_lancedbs_optimize_keeps_the_recall_of_pq_under_dot(tmp_path, heard, par
         )
     dataset = lance.dataset(table.uri)
     before = batch_recall(dataset, QUERIES, "dot")
+    built = dataset.version
     live_through(dataset, lambda cycle: table.optimize(), VECTORS, 3)
     assert table.index_stats("v_idx").num_unindexed_rows == 0
-    assert batch_recall(dataset, QUERIES, "dot") > before - 0.03
+    for version in range(built, dataset.version + 1):  # a reader, or a crash, can stop at any
+        assert batch_recall(dataset.checkout_version(version), QUERIES, "dot") > before - 0.03
+
+
+@pytest.mark.filterwarnings("ignore:optimize.cleanup_older_than=0")
+def test_an_optimize_that_is_done_in_steps_does_all_that_lancedbs_does(tmp_path):
+    async def outcome(name):
+        connection = await lancedb.connect_async(tmp_path)
+        table = await connection.create_table(name, rows(0, 600).append_column("text", [words]))
+        await table.create_index("v", config=IvfPq("dot", num_sub_vectors=4))
+        await table.create_index("text", config=FTS())
+        await table.tags.create("kept", 1)
+        for _ in range(2):
+            await table.add(rows(600, 1200).append_column("text", [words]))
+        first = await table.optimize()
+        options = {"target_rows_per_fragment": 5000, "io_buffer_size": 1 << 24}
+        stats = await table.optimize(cleanup_older_than=timedelta(0), compaction_options=options)
+        with pytest.raises(ValueError, match="Invalid compaction option: foo"):
+            await table.optimize(compaction_options={"foo": 1})
+        with pytest.raises(TypeError, match="in place of an async table"):
+            aliquot_lance.evaluate(table, "v")
+        return (
+            [(await table.index_stats(f"{each}_idx")).num_indexed_rows for each in ("v", "text")],
+            await (await table.search("w7", query_type="fts")).limit(99).to_arrow(),
+            len((await table.to_lance()).get_fragments()) < 3,
+            (await table.list_versions())[0]["version"],
+            first.compaction.fragments_added < first.compaction.fragments_removed,
+            min(stats.prune.old_versions_removed, stats.prune.bytes_removed) > 0,
+        )
+
+    words = [f"w{number % 50}" for number in range(600)]
+    with aliquot_lance.enable():
+        indexed, found, *rest = asyncio.run(outcome("routed"))
+    stock_indexed, stock_found, *stock_rest = asyncio.run(outcome("stock"))
+    assert (indexed, len(found), rest) == (stock_indexed, len(stock_found), stock_rest)
+    assert (indexed, len(found)) == ([1800, 1800], 36)
 
 
 def test_rows_that_arrive_during_lancedbs_optimize_get_right_codes_too(tmp_path):
@@ -106,6 +145,8 @@ def test_rows_that_arrive_during_lancedbs_optimize_get_right_codes_too(tmp_path)
         before = batch_recall(table.to_lance(), QUERIES, "dot")
         table.add(rows(1500, 1600))
         arrivals.append(rows(1600, 1900))
+        table.optimize()
+        assert batch_recall(table.to_lance(), QUERIES, "dot") > before - 0.03
         table.optimize()
     assert table.index_stats("v_idx").num_indexed_rows == 1900
     assert batch_recall(table.to_lance(), QUERIES, "dot") > before - 0.03

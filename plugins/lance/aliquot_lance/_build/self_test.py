@@ -7,7 +7,6 @@ kernels.
 
 import functools
 import hashlib
-import inspect
 import logging
 import sys
 import uuid
@@ -97,11 +96,10 @@ def _agrees(kind: IndexKind) -> bool:
         theirs.commit_existing_index_segments(spec.name, "v", [segment])
         if not (_are_stored_alike(ours, theirs, spec) and _answer_alike(ours, theirs, vectors)):
             return False
-        lances_own = inspect.unwrap(_host.DatasetOptimizer.optimize_indices)  # even under `enable`
         for dataset in ours, theirs:
             dataset.optimize.compact_files()
             dataset.insert(table[_ROWS:])
-            lances_own(dataset.optimize, num_indices_to_merge=1)
+            _host.optimize_by_lance(dataset, num_indices_to_merge=1)
         return _answer_alike(ours, theirs, vectors)
 
 

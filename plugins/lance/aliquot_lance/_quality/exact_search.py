@@ -100,6 +100,8 @@ class Queries:
             raise too_few
         together = reader.backend.to_device(np.concatenate(self.each))
         passing = None if self.filter is None else _host.row_ids(reader.column.dataset, self.filter)
+        if passing is not None and len(passing) < k:
+            raise aliquot.InvalidValueError(f"{too_few}: {len(passing):,} pass the filter")
 
         def search(batch: Vectors) -> tuple[Floats, int]:
             if passing is not None:

@@ -13,9 +13,11 @@ from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.options import METRICS
 from aliquot_lance._build.request import IndexRequest, check_request
 from aliquot_lance._routing.jobs import LocalJob, on_thread
-from aliquot_lance._routing.optimize import Optimization
+from aliquot_lance._routing.optimize import Optimization, is_exposed
 from aliquot_lance._routing.router import Call, Router, check_host_can_serve, warn_of
+from aliquot_lance._routing.steps import optimize_in_steps
 from aliquot_lance._tables.column import VectorColumn
+from aliquot_lance._tables.index import vector_indexes
 
 _CREATE = "LanceDB's create_index"
 _OPTIMIZE = "LanceDB's optimize"
@@ -68,12 +70,12 @@ async def optimize(router: Router, call: Call) -> Any:
     await table.checkout_latest()
     dataset = await table.to_lance()
     job = Optimization(router, _OPTIMIZE)
-    await on_thread(lambda: job.run(dataset), job.cancelled)
-    await table.checkout_latest()
-    version = await table.version()
-    stats = await call.by_host()
-    optimized = await table.to_lance()
-    await on_thread(lambda: job.mend(optimized, version), job.cancelled)
+    done = await on_thread(lambda: job.run(dataset), job.cancelled)
+    if any(is_exposed(index) for _, index in vector_indexes(dataset)):
+        stats = await on_thread(lambda: optimize_in_steps(dataset, done, call), job.cancelled)
+    else:
+        await table.checkout_latest()
+        stats = await call.by_host()
     await table.checkout_latest()
     return stats
 

@@ -11,10 +11,9 @@ import aliquot
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.report import BuildLog
-from aliquot_lance._build.support import why_lance_adds, why_unreadable
+from aliquot_lance._build.support import why_lance_adds
 from aliquot_lance._quality.verdict import RESIZED, partition_counts
 from aliquot_lance._routing.router import Router
-from aliquot_lance._segments.read import read_spec
 from aliquot_lance._tables.column import VectorColumn, open_dataset
 from aliquot_lance._tables.index import coverage, is_trained, metric_of, vector_indexes
 from aliquot_lance._tables.reader import VectorReader
@@ -50,20 +49,6 @@ class Optimization:
                     done.add(index.name)
         return done
 
-    def mend(self, dataset: lance.LanceDataset, version: int) -> None:
-        """Encode again the segments to which Lance has given wrong codes since that version.
-
-        LanceDB cannot be told to leave an index alone. It splits and joins partitions, and it adds
-        the rows that another writer has appended in the meantime.
-        """
-        for column, index in vector_indexes(open_dataset(dataset, None)):
-            if _is_exposed(index) and is_trained(index) and not why_unreadable(column, index):
-                written = _host.segments_written_since(dataset, version)
-                for rows, segment in zip(coverage(column, index)[0], index.segments, strict=True):
-                    if rows.n_rows and segment.uuid in written:
-                        addition = Addition(rows, read_spec(dataset, index, segment))
-                        self._write(addition, self._reader(column, index))
-
     def _optimize(self, column: VectorColumn, index: Any) -> str | None:
         """Bring the index up to date and return `None`, or return why the host must do that."""
         if self.retrains or not is_trained(index):
@@ -72,7 +57,7 @@ class Optimization:
         with reader.backend.active():
             reason = why_lance_adds(reader, index)
         if reason:
-            return self._keep_from_lance(column, index) if _is_exposed(index) else reason
+            return self._keep_from_lance(column, index) if is_exposed(index) else reason
         is_due = self.n_merged is None and _has_changed_size(column, index)
         if is_due and self._retrain(column, index) is None:
             return None
@@ -112,7 +97,7 @@ class Optimization:
         return self.router.defaults.get("registry") or aliquot.Registry.default()
 
 
-def _is_exposed(index: Any) -> bool:
+def is_exposed(index: Any) -> bool:
     """Return whether Lance would give wrong codes to the rows that it adds to this index."""
     return _host.appends_wrong_codes(index.index_type, metric_of(index))
 

@@ -1,5 +1,6 @@
 """Opening a dataset at one version, and finding its column of vectors."""
 
+import inspect
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ _PROBE_ROWS = 256  # rows that tell how many vectors a row has
 def open_dataset(dataset: Any, storage_options: dict[str, str] | None) -> lance.LanceDataset:
     """Return a handle of our own on a `LanceDataset`, a URI or a LanceDB table."""
     if hasattr(dataset, "to_lance"):
+        _refuse_async(dataset)
         if str(getattr(dataset, "uri", "")).startswith("memory:"):
             raise aliquot.InvalidValueError("only LanceDB can read a table that is in memory")
         dataset = dataset.to_lance()
@@ -41,11 +43,17 @@ def open_dataset(dataset: Any, storage_options: dict[str, str] | None) -> lance.
 def open_latest(dataset: Any, storage_options: dict[str, str] | None) -> lance.LanceDataset:
     """As `open_dataset`, after bringing the user's handle up to date."""
     if hasattr(dataset, "to_lance"):
+        _refuse_async(dataset)
         with _host.refusing_checked_out() as name:
             dataset.drop_index(name)
     if hasattr(dataset, "checkout_latest"):
         dataset.checkout_latest()
     return open_dataset(dataset, storage_options)
+
+
+def _refuse_async(table: Any) -> None:
+    if inspect.iscoroutinefunction(table.to_lance):
+        raise aliquot.InvalidTypeError("in place of an async table, pass `await table.to_lance()`")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,51 @@
+"""LanceDB's `optimize` as its three steps, for a table with an index that Lance must not touch.
+
+LanceDB cannot be told to leave an index alone. Even with no rows to add it splits and joins
+partitions, and under dot the PQ codes of the rows that it moves are wrong. pylance can be told.
+"""
+
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import lance
+from lance.optimize import Compaction
+
+from aliquot_lance import _host
+from aliquot_lance._routing.router import Call
+
+_KEPT_FOR = timedelta(days=7)  # LanceDB's default age of the versions that it removes
+
+
+class RemovalStats(NamedTuple):
+    """The fields of LanceDB's class of this name, which Python cannot construct."""
+
+    bytes_removed: int
+    old_versions_removed: int
+
+
+class OptimizeStats(NamedTuple):
+    """The fields of LanceDB's class of this name, which Python cannot construct."""
+
+    compaction: Any
+    prune: RemovalStats
+
+
+def optimize_in_steps(
+    dataset: lance.LanceDataset, done: Collection[str], call: Call
+) -> OptimizeStats:
+    """Compact the files, remove old versions, and optimize the indexes that are not yet `done`."""
+    given = call.named()
+    dataset.checkout_latest()
+    compaction = Compaction.execute(dataset, given.get("compaction_options") or {})
+
+    milliseconds = given["cleanup_since_ms"]
+    removed = dataset.cleanup_old_versions(
+        _KEPT_FOR if milliseconds is None else timedelta(milliseconds=milliseconds),
+        delete_unverified=given["delete_unverified"],
+        error_if_tagged_old_versions=False,
+    )
+
+    rest = [index.name for index in dataset.describe_indices() if index.name not in done]
+    _host.optimize_by_lance(dataset, index_names=rest)
+    return OptimizeStats(compaction, RemovalStats(removed.bytes_removed, removed.old_versions))
