@@ -13,7 +13,7 @@ import aliquot
 import aliquot_lance
 from aliquot_lance import _host
 from aliquot_lance._build.options import Training
-from vector_data import clustered
+from vector_data import clustered, lances_details
 
 
 @pytest.mark.slow
@@ -27,7 +27,8 @@ def test_name_partitions_and_recorded_settings_are_lances_own(write, index_type,
         dataset = write(vectors, name=build.__module__)
         build(dataset, "v", index_type, num_sub_vectors=1, **options)
         (index,) = dataset.describe_indices()
-        details = {"target_partition_size": _host.default_target_size(index_type), **index.details}
+        details = {"target_partition_size": _host.default_target_size(index_type)}
+        details |= lances_details(dataset)
         described.append((index.name, details, len(dataset.centroids(column="v"))))
     assert described[0] == described[1]
 

@@ -8,6 +8,7 @@ import numpy as np
 from aliquot.backends._base import Backend
 from aliquot.backends._ids import IdTable
 from aliquot.backends._philox import Stream
+from aliquot.backends._quantizers import Shaping
 from aliquot.backends._ranking import Partitions
 from aliquot.backends._summary import Segments, Summary
 
@@ -80,6 +81,7 @@ def _calls(plain: Backend) -> Iterator[tuple[Any, ...]]:
     near_codewords = codebook[np.arange(3), labels].reshape(n, 12) + rows / 100
     yield "codes", (near_codewords, codebook)
     yield "codes", (near_codewords + points[labels[:, 0]], codebook, (points, labels[:, 0].copy()))
+    yield "_shaped_codes", (near_codewords, codebook, None, Shaping(True, -0.5, 1.0))
     yield "residuals", (rows, rng.permutation(n), labels, codebook)
     yield "cluster_sums", (rows, labels, codebook)
     state = np.array([(points**2).sum(axis=1) / 2, *rng.dirichlet(np.ones(37), 2)], np.float32)

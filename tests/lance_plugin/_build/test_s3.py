@@ -86,7 +86,8 @@ def test_windows_are_long_on_an_object_store_and_short_on_a_disk(storage, write)
     for dataset in lance.dataset(upload(vectors, storage), storage_options=storage), write(vectors):
         ids = pa.Table.from_batches(aliquot_lance.Sampler(9000)(dataset, columns=["id"]))["id"]
         runs.append(np.count_nonzero(np.diff(ids) > 2))
-    assert runs[0] < 400 < 4000 < runs[1]
+    assert runs[0] < 400
+    assert runs[1] > 2000  # windows of four rows
 
 
 def test_a_lancedb_table_on_s3_is_routed(storage):

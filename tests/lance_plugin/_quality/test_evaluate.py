@@ -184,9 +184,13 @@ def test_a_query_s_time_is_in_milliseconds(write, monkeypatch):
     assert point.milliseconds == point.p95_milliseconds == 250
 
 
-def test_a_table_that_is_sorted_has_not_drifted_when_its_history_is_gone(write):
+@pytest.mark.filterwarnings("ignore:the largest partition")
+@pytest.mark.parametrize("is_even", [False, True])
+def test_a_table_that_is_sorted_has_not_drifted_when_its_history_is_gone(write, is_even):
     vectors = clustered(6000) * np.linspace(0.3, 3, 6000, dtype="f4")[:, None]
-    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_SQ", num_partitions=30)
+    centroids = aliquot.cluster.train_ivf(vectors, 30).centroids if is_even else None
+    options = {"num_partitions": 30, "ivf_centroids": centroids}
+    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_SQ", **options)
     dataset.cleanup_old_versions(datetime.timedelta(0))
     assert aliquot_lance.evaluate(dataset, "v", num_queries=2, nprobes=1).verdict == "fine"
 

@@ -4,6 +4,8 @@ Rows that came together lie together, so the table is judged a tenth at a time. 
 show what can be had for each tenth, so that a sorted table is not taken for one that has drifted.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,7 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._indexes import IvfKMeans
 from aliquot.backends import Array
+from aliquot.cluster import ClusterRequest
+from aliquot_lance import _host
 from aliquot_lance._tables.reader import VectorReader
 from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader
@@ -57,22 +62,31 @@ def fits(reader: VectorReader, parts: list[Array], points: Array) -> list[Fit]:
 def against_fresh(
     reader: VectorReader, parts: list[Array], centroids: NDArray[Any], seed: int
 ) -> Fit:
-    """Return the worst part's fit to `centroids`, over its fit to as many that are trained now."""
+    """Return the worst part's fit to `centroids`, over its fit to as many that are trained now.
+
+    Those are trained in two ways, and the poorer fit counts. Even partitions lie far from outlying
+    rows, and plain k-means crowds the rest, so either alone would fault a new index of the other.
+    """
     sampler = SampleReader(reader, Population(reader.column.dataset), aliquot.rows.Chunked(), seed)
     rows, _ = sampler.read(max(_SAMPLE_RATE * len(centroids), _LEAST_SAMPLE))
     if len(rows) < len(centroids):
         return Fit(1, 1)
-    options: dict[str, Any] = {
-        "metric": "dot" if reader.metric == "dot" else "l2",
-        "seed": seed,
-        "device": reader.backend,
-    }
-    fresh = aliquot.cluster.train_ivf(rows, len(centroids), **options).centroids
-    if reader.column.binary:
-        fresh = reader.on_device(reader.as_stored(fresh))
-    old, new = (
-        np.array(fits(reader, parts, each)) for each in (reader.on_device(centroids), fresh)
-    )
+    old = np.array(fits(reader, parts, reader.on_device(centroids)))
+    fresh = _fresh_centroids(reader, rows, len(centroids), seed)
+    new = np.max([fits(reader, parts, points) for points in fresh], axis=0)
     # A tenth of the usual distance is added, since duplicates can lie on a fresh centroid.
     least = [0.1 * old[:, 0].mean() + 1e-30, 0]
     return Fit(*((old + least) / (new + least)).max(axis=0).tolist())
+
+
+def _fresh_centroids(reader: VectorReader, rows: Array, k: int, seed: int) -> Iterator[Array]:
+    """Yield centroids for the fewest rows scanned, and then those that a build starts from."""
+    metric: Any = "dot" if reader.metric == "dot" else "l2"
+    request = ClusterRequest(rows, k, reader.backend, metric=metric, seed=seed)
+    even = IvfKMeans().fit(request).centroids
+    if reader.column.binary:
+        yield reader.on_device(reader.as_stored(even))
+        return
+    yield even
+    plain = replace(request, _probing=_host.PROBING[reader.metric])
+    yield IvfKMeans(learns=False).fit(plain).centroids
