@@ -40,6 +40,17 @@ def test_a_few_far_rows_each_find_themselves(write, index_type):
     assert [search(dataset, row, 1, 9)["id"][0].as_py() for row in rows[:8]] == list(range(8))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("n_rows", "seed"), [(20_000, 0), (300_000, 0), (300_000, 1)])
+def test_rows_of_one_large_value_are_not_clipped_into_every_answer(write, n_rows, seed):
+    rows = np.random.default_rng(0).standard_normal((n_rows, 128), "f4")
+    rows[1000:1003, 5] = 500
+    dataset = write(rows)
+    aliquot_lance.create_index(dataset, "v", "IVF_SQ", metric="cosine", num_partitions=1, seed=seed)
+    found = [search(dataset, query, 10, 1)["id"].to_numpy() for query in rows[:20]]
+    assert np.isin(found, [1000, 1001, 1002]).sum() <= 3
+
+
 def test_a_graph_tells_rows_apart_beside_a_column_of_a_far_larger_scale(write):
     rows = unit_vectors(2050)
     rows[::2, 0] = 1e5

@@ -15,7 +15,7 @@ from aliquot_lance._build.report import BuildLog, Report
 from aliquot_lance._build.request import IndexRequest, check_request
 from aliquot_lance._build.sample import read_sample
 from aliquot_lance._build.spec import check_graphs_fit, index_spec
-from aliquot_lance._build.sq_range import sq_bounds
+from aliquot_lance._build.sq_range import sq_bounds, wider_bounds
 from aliquot_lance._build.stages import Stages
 from aliquot_lance._build.stats import check_balance
 from aliquot_lance._build.support import why_lance_links
@@ -128,7 +128,7 @@ def build(
 
         with drafting(column.dataset, workers.segment_ids) as drafts:
             with log.phase("encode") as progress:
-                stats, write_segments = workers.encode(job, scratch, progress)
+                stats, write_segments = _encode(job, workers, scratch, progress)
             stats.check(column, model.metric, log)
             if (
                 _host.appends_wrong_codes(options.index_type, model.metric)
@@ -165,6 +165,20 @@ def build(
         device_peak_bytes=stats.device_peak or None,
         why_lance_wrote=why_lance_writes,
     )
+
+
+def _encode(
+    job: SegmentJob, workers: ThisMachine | RayWorkers, scratch: Path, progress: Progress
+) -> Encoded:
+    """Encode the rows, and do so again if they show that SQ's range was too narrow."""
+    stats, write_segments = workers.encode(job, scratch, progress)
+    bounds = wider_bounds(stats.extremes, job.spec, workers.reader)
+    if bounds is None:
+        return stats, write_segments
+    del write_segments  # it holds the first codes
+    (scratch / "again").mkdir()
+    job = replace(job, spec=replace(job.spec, bounds=bounds))
+    return workers.encode(job, scratch / "again", lambda done: progress(1))
 
 
 def _stages(request: IndexRequest) -> Stages | None:

@@ -156,15 +156,20 @@ def _encoded(
         if hnsw:
             parts.append(hnsw.pack(backend.to_host(batch.values), (origins, labels)))
         spans = []
+        extremes = []
         if spec.codes == "SQ" and len(values := batch.values):
             some = backend.to_host(values[:: len(values) // 16 + 1])
-            ends = spec.bounds or (float(values.min()), float(values.max()))
+            places = backend.xp.stack([values.argmin(), values.argmax()])
+            extremes = [*backend.to_host(values[places // values.shape[1]])]
+            ends = spec.bounds or (float(extremes[0].min()), float(extremes[1].max()))
             spans.append((*ends, float(np.median(np.ptp(some, axis=1)))))
-        return _EncodedBatch(batch._replace(values=None, stored=None), labels, parts, spans, loss)
+        counts = batch._replace(values=None, stored=None)
+        return _EncodedBatch(counts, labels, parts, spans, extremes, loss)
 
     with closing(reader.scan(encode)) as batches:
         for batch in batches:
             stats.spans += batch.spans
+            stats.keep_extremes(batch.extremes)
             stats.loss += batch.loss
             yield batch.labels, batch.parts
             progress(stats.count(batch.counts) / reader.column.n_rows)
@@ -177,6 +182,7 @@ class _EncodedBatch(NamedTuple):
     labels: NDArray[Any]
     parts: list[NDArray[Any]]
     spans: list[Any]
+    extremes: list[NDArray[np.float32]]
     loss: float
 
 

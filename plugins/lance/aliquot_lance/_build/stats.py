@@ -14,6 +14,7 @@ from aliquot_lance._tables.reader import Vectors
 _LOPSIDED = 5  # times the mean size
 _SHARE_BY_DESIGN = 0.25  # k-means gives large partitions to rows that lie near the middle
 _FEW_LEVELS = 16
+_EXTREMES = 16  # rows at each end
 
 
 @dataclass
@@ -28,6 +29,14 @@ class EncodeStats:
     rows_read: int = 0
     loss: float = 0
     """The sum of the rows' distances to their centroids."""
+    extremes: list[NDArray[np.float32]] = field(default_factory=list)
+    """Under SQ, some of the rows that have the least values, and the greatest."""
+
+    def keep_extremes(self, rows: list[NDArray[np.float32]]) -> None:
+        self.extremes += rows
+        if len(self.extremes) > 4 * _EXTREMES:
+            least = sorted(self.extremes, key=np.min)[:_EXTREMES]
+            self.extremes = least + sorted(self.extremes, key=np.max)[-_EXTREMES:]
 
     def count(self, batch: Vectors) -> int:
         """Count a batch, and return how many rows have been read."""
@@ -43,6 +52,7 @@ class EncodeStats:
             self.dropped + other.dropped,
             max(self.device_peak, other.device_peak),
             self.spans + other.spans,
+            extremes=self.extremes + other.extremes,
         )
 
     def check(self, column: VectorColumn, metric: str, log: BuildLog) -> None:
