@@ -21,6 +21,9 @@ from aliquot.cluster._rows import Rows, open_rows
 _MOST_LEARNT = 8192  # centroids; more would get too few queries each
 _FEWEST_LEARNT = 25  # with fewer, a search that chooses its probes finds nearly all without it
 _MOST_CONVERGED = 256  # centroids that get twice the passes
+# Under dot, a few of more centroids than this can draw most rows. A search with a fixed number of
+# probes then scans nearly all of them: on a token table, three times as many as in even partitions.
+_MOST_UNEVEN = 256
 _FEWEST_QUERIES = 2048
 
 
@@ -71,7 +74,10 @@ class IvfKMeans(Clusterer):
                     backend, held, asked, found, dot, job.seed, lambda d: job.progress(1 + d)
                 )
         else:
-            found, counts = _converging(job, request).run(held, _Means(backend, dot))
+            if dot and job.k > _MOST_UNEVEN:
+                found, counts = job.run(held, _Balanced(backend, dot))
+            else:
+                found, counts = _converging(job, request).run(held, _Means(backend, dot))
             if not dot:
                 found = without_outliers(backend, held, found)
             if learns and (job.k >= _FEWEST_LEARNT or queries is not None):

@@ -129,6 +129,17 @@ def test_recall_with_codes_is_no_worse_through_lances_search(write, metric):
     assert recalls[0] > recalls[1] - MARGIN
 
 
+@pytest.mark.slow
+def test_under_dot_many_partitions_stay_even_enough_for_a_fixed_number_of_probes(write):
+    rng = np.random.default_rng(0)
+    rows = 0.5 + rng.normal(size=(40_000, 96)) * rng.lognormal(0, 0.2, (40_000, 1))
+    options = {"metric": "dot", "num_partitions": 500}
+    report = aliquot_lance.create_index(write(rows.astype("f4")), "v", "IVF_FLAT", **options)
+    probed = np.argsort(-rows[:200] @ report.model.centroids.T)[:, :144]
+    scanned = report.partition_sizes[probed].sum(axis=1).mean() / len(rows)
+    assert scanned < 1.1 * 0.307  # Lance's own index gives from 0.306 to 0.308
+
+
 def items_and_users():
     """The users point away from the items' mean. The first 500 are searched for."""
     rng = np.random.default_rng(0)
