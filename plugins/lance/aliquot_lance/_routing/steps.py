@@ -37,7 +37,8 @@ def optimize_in_steps(
     """Compact the files, remove old versions, and optimize the indexes that are not yet `done`."""
     given = call.named()
     dataset.checkout_latest()
-    compaction = Compaction.execute(dataset, given.get("compaction_options") or {})
+    options: Any = given.get("compaction_options") or {}
+    compaction = Compaction.execute(dataset, options)
 
     milliseconds = given["cleanup_since_ms"]
     removed = dataset.cleanup_old_versions(
