@@ -53,7 +53,8 @@ def test_rows_of_one_large_value_are_not_clipped_into_every_answer(write, n_rows
 
 def test_a_graph_tells_rows_apart_beside_a_column_of_a_far_larger_scale(write):
     rows = unit_vectors(2050)
-    rows[::2, 0] = 1e5
+    # Lance's graph is random. Too few rows share a value for a search to be caught among them.
+    rows[:, 0] = 1e4 * (np.arange(2050) % 128)
     dataset = write(rows[50:])
     report = aliquot_lance.create_index(dataset, "v", "IVF_HNSW_FLAT")
     assert "neighbours differ by less" in report.why_lance_wrote

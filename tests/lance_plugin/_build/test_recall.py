@@ -97,7 +97,8 @@ def test_the_default_search_finds_no_less_than_in_lances_index(write, metric, pa
 
     aliquot_lance.create_index(dataset, "v", "IVF_FLAT", **options)
     ours = recalls()
-    theirs = [dataset.create_index("v", "IVF_FLAT", **options) and recalls() for _ in range(BUILDS)]
+    builds = (dataset.create_index("v", "IVF_FLAT", **options) for _ in range(2 * BUILDS))
+    theirs = [recalls() for _ in builds]
     for_like, for_unlike, filtered = ours - np.mean(theirs, axis=0)
     assert min(for_like, filtered) > -MARGIN - 2 * SPREAD / BUILDS**0.5
     # Under dot, queries that point against the rows' mean do lose a little, as the manual says.

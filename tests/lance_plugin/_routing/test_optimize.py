@@ -57,7 +57,7 @@ def live_through(dataset, optimize, vectors, cycles):
         ("IVF_FLAT", "hamming"),
     ],
 )
-def test_twenty_cycles_lose_no_row_and_next_to_no_recall(write, heard, index_type, metric):
+def test_twenty_cycles_lose_no_row_and_next_to_no_recall(tmp_path, write, heard, index_type, metric):
     vectors = bits_of(clustered(4000, dim=64)) if metric == "hamming" else VECTORS
     dataset = write(vectors[:1500])
     options = {"metric": metric, "num_partitions": 4, "replace": True}
@@ -77,8 +77,10 @@ def test_twenty_cycles_lose_no_row_and_next_to_no_recall(write, heard, index_typ
     assert indexed_ids(dataset, vectors[0]) == sorted(dataset.to_table(["id"])["id"].to_pylist())
     if metric != "hamming":  # where all is probed, and nothing is lost to codes
         lived = batch_recall(dataset, QUERIES, metric)
-        dataset.create_index("v", index_type, **options)
-        assert lived > batch_recall(dataset, QUERIES, metric) - 0.03  # 300 queries, and few rows
+        in_order = dataset.to_table().sort_by("id")  # an upsert stores its rows in any order
+        fresh = lance.write_dataset(in_order, tmp_path / "fresh")
+        fresh.create_index("v", index_type, **options)
+        assert lived > batch_recall(fresh, QUERIES, metric) - 0.03  # 300 queries, and few rows
 
 
 @pytest.mark.parametrize("partitions", [4, 30])  # of 30, LanceDB joins the small ones
