@@ -24,7 +24,7 @@ _MOST_CONVERGED = 256  # centroids that get twice the passes
 # Under dot, a few of more centroids than this can draw most rows. A search with a fixed number of
 # probes then scans nearly all of them: on a token table, three times as many as in even partitions.
 _MOST_UNEVEN = 256
-_FEWEST_QUERIES = 2048
+FEWEST_QUERIES = 2048
 
 
 class IvfKMeans(Clusterer):
@@ -98,9 +98,9 @@ def _checked_queries(given: Any, rows: Rows) -> Array:
     if given is None:
         return None
     queries = check_vectors("queries", given, rows.backend)
-    if len(queries) < _FEWEST_QUERIES or queries.shape[1] != rows.dim:
+    if len(queries) < FEWEST_QUERIES or queries.shape[1] != rows.dim:
         raise InvalidValueError(
-            f"queries must be {_FEWEST_QUERIES:,} or more of {rows.dim:,} values, "
+            f"queries must be {FEWEST_QUERIES:,} or more of {rows.dim:,} values, "
             f"not {queries.shape}"
         )
     return queries

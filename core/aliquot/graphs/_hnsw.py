@@ -16,13 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._errors import check_choice, check_integer
+from aliquot._jit.threads import thread_count
 from aliquot.backends import Backend, Stream
 from aliquot.backends._graphs import Nodes
 from aliquot.graphs._nodes import METRICS, Packing, reorder
-from aliquot.graphs._search import Effort, Ids, plan
+from aliquot.graphs._search import Effort, Ids, InvertedFile, plan
 
 _BATCHES, _BATCH_NODES = 24, (512, 2048)  # that threads share, and the bounds of their size
-_BATCH_KEYS = 1 << 19  # of a batch, at most
+_BATCH_KEYS = 1 << 19  # of such a batch, at most
+_KEYS_A_NODE = 4  # of a large graph, that all threads together hold
 _CHOSEN = 1.5  # links that a node chooses itself, in units of `m`
 _CENTRAL = 0.1  # of the rows; a half did about as well
 _TRIED = 256  # rows
@@ -147,40 +149,64 @@ class Hnsw:
 
     def _link(self, nodes: Nodes, progress: Callable[[float], None]) -> list[Ids]:
         """Return each level's links, lowest first."""
-        kernels, n, m, ef = self.backend._graphs, len(nodes.values), self.m, self.ef_construction
-        effort = Effort(m, max(1 - _MISSED / ef, 0.5), ef * max(_MOST_SCANNED, math.isqrt(n) // 6))
+        n = len(nodes.values)
+        effort = Effort(
+            k=self.m,
+            recall=max(1 - _MISSED / self.ef_construction, 0.5),
+            most=self.ef_construction * max(_MOST_SCANNED, math.isqrt(n) // 6),
+        )
         file = plan(self._packing, nodes, effort, self.seed)
-        links, degree = np.zeros((n, 2 * m + 3), np.int32), int(_CHOSEN * m)
-
-        def batches(start: int, stop: int) -> list[Ids]:
-            """Nodes of one list are near each other, so they go together, and share the cache."""
-            size = min(int(np.clip(n // _BATCHES, *_BATCH_NODES)), _BATCH_KEYS // ef + 1)
-            order = start + np.argsort(file.labels[start:stop], kind="stable").astype(np.int32)
-            return [np.sort(part) for part in np.split(order, range(size, len(order), size))]
-
-        def choose(job: tuple[Ids, int | None]) -> None:
-            batch, n_probes = job  # the long links are those of early nodes, so they look further
-            keys = file.search(
-                batch, min(max(ef // (1 + (4 * batch[0] >= n)), degree), n), n_probes
-            )
-            kernels.select(nodes, links, batch, keys, degree)
-
-        def mutual(level: Ids, most: int) -> Ids:
-            reverse = kernels.reverse(level)
-
-            def add(batch: Ids) -> None:
-                kernels.reciprocate(nodes, level, batch, reverse, most)
-
-            deque(self.backend.map(add, batches(0, len(level))), 0)
-            return level
-
-        jobs = [(batch, s.n_probes) for s in file.stages for batch in batches(s.start, s.stop) if n]
-        for done, _ in enumerate(self.backend.map(choose, jobs), 1):
+        links = np.zeros((n, 2 * self.m + 3), np.int32)
+        jobs = [
+            (batch, stage.n_probes)
+            for stage in file.stages
+            for batch in self._batches(file, stage.start, stage.stop)
+        ]
+        chosen = self.backend.map(lambda job: self._choose(nodes, file, links, *job), jobs)
+        for done, _ in enumerate(chosen, 1):
             progress(done / len(jobs))
-        sizes = [n // m**level for level in range(1, min(self.max_level, 32)) if n >= m**level]
-        upper = [mutual(links[:size].copy(), m) for size in sizes]
-        kernels.repair(mutual(links, 2 * m), 2 * m + 2, sizes[0] if sizes else n)
+
+        sizes = [n // self.m**level for level in range(1, min(self.max_level, 32))]
+        upper = [links[:size].copy() for size in sizes if size]
+        for level in upper:
+            self._make_mutual(nodes, file, level, self.m)
+        self._make_mutual(nodes, file, links, 2 * self.m)
+        self.backend._graphs.repair(links, 2 * self.m + 2, len(upper[0]) if upper else n)
         return [links, *upper]
+
+    def _batches(self, file: InvertedFile, start: int, stop: int) -> list[Ids]:
+        """Cut the nodes `[start, stop)`, in the order of their lists, into batches.
+
+        Nodes of one list scan much the same lists, which are fetched once for a batch. So a large
+        graph has batches as large as a small share of its memory allows.
+        """
+        n = len(file.labels)
+        usual = min(int(np.clip(n // _BATCHES, *_BATCH_NODES)), _BATCH_KEYS // self.ef_construction)
+        affordable = n * _KEYS_A_NODE // (self.ef_construction * thread_count())
+        size = max(usual, affordable, 1)
+        order = start + np.argsort(file.labels[start:stop], kind="stable").astype(np.int32)
+        return [order[at : at + size] for at in range(0, len(order), size)]
+
+    def _choose(
+        self, nodes: Nodes, file: InvertedFile, links: Ids, batch: Ids, n_probes: int | None
+    ) -> None:
+        """Write the links of a batch of nodes, each to nodes before it."""
+        n = len(nodes.values)
+        degree = int(_CHOSEN * self.m)
+        ascending = np.sort(batch)
+        # The long links are those of early nodes, so these look further.
+        count = self.ef_construction // (1 if 4 * ascending[0] < n else 2)
+        keys = file.search(ascending, min(max(count, degree), n), n_probes)
+        self.backend._graphs.select(nodes, links, ascending, keys, degree)
+
+    def _make_mutual(self, nodes: Nodes, file: InvertedFile, level: Ids, degree: int) -> None:
+        kernels = self.backend._graphs
+        reverse = kernels.reverse(level)
+
+        def reciprocate(batch: Ids) -> None:
+            kernels.reciprocate(nodes, level, batch, reverse, degree)
+
+        deque(self.backend.map(reciprocate, self._batches(file, 0, len(level))), 0)
 
 
 def _by_row(links: NDArray[np.int32], rows: NDArray[np.int32]) -> Level:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from lancedb.index import FTS, IvfPq
 
+import aliquot
 import aliquot_lance
 from aliquot_lance._host import INDEX_TYPES
 from test_failures import listening
@@ -57,7 +58,9 @@ def live_through(dataset, optimize, vectors, cycles):
         ("IVF_FLAT", "hamming"),
     ],
 )
-def test_twenty_cycles_lose_no_row_and_next_to_no_recall(tmp_path, write, heard, index_type, metric):
+def test_twenty_cycles_lose_no_row_and_next_to_no_recall(
+    tmp_path, write, heard, index_type, metric
+):
     vectors = bits_of(clustered(4000, dim=64)) if metric == "hamming" else VECTORS
     dataset = write(vectors[:1500])
     options = {"metric": metric, "num_partitions": 4, "replace": True}
@@ -214,4 +217,16 @@ def test_pq_under_dot_keeps_its_recall_where_only_lance_can_write(heard):
     dataset.insert(rows(1500, 1900))
     dataset.optimize.optimize_indices()
     assert dataset.describe_indices()[0].num_rows_indexed == 1900
+    assert batch_recall(dataset, QUERIES, "dot") > before - 0.03
+
+
+def test_rows_that_neither_side_can_encode_stay_out_of_the_index_and_are_found(heard):
+    dataset = lance.write_dataset(rows(0, 1500), "memory://refused")
+    options = {"metric": "dot", "num_partitions": 4, "num_sub_vectors": 16}
+    dataset.create_index("v", "IVF_PQ", queries=VECTORS, **options)  # they are needed to retrain
+    before = batch_recall(dataset, QUERIES, "dot")
+    dataset.insert(rows(1500, 1900))
+    with pytest.warns(aliquot.AliquotWarning, match="new rows stay out of 'v_idx'"):
+        dataset.optimize.optimize_indices()
+    assert dataset.describe_indices()[0].num_rows_indexed == 1500
     assert batch_recall(dataset, QUERIES, "dot") > before - 0.03

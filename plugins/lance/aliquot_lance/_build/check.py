@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._indexes import FEWEST_QUERIES
 from aliquot.cluster import Clusterer
 from aliquot.hosts import check_choice, check_integer
 from aliquot_lance import _host
@@ -22,7 +23,6 @@ from aliquot_lance._tables.row_filter import check_filter
 
 _SAMPLE_RATE = 256
 _FEWEST_CLUSTER_ROWS = 6144  # by default; a few centroids cost little, however many rows they get
-FEWEST_QUERIES = 2048
 _OWN_CENTROIDS = {"ivf_centroids", "start"}
 _WORKING_BYTES = 32 << 20
 _CENTROID_COPIES = 8

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._indexes import FEWEST_QUERIES
 from aliquot.backends import Array
 from aliquot.cluster import ClusterRequest
 from aliquot_lance import _host
-from aliquot_lance._build.check import FEWEST_QUERIES
 from aliquot_lance._build.options import Options
 from aliquot_lance._build.report import BuildLog
 from aliquot_lance._build.sample import TrainingSample

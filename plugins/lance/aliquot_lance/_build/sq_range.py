@@ -5,12 +5,10 @@ from numpy.typing import NDArray
 
 from aliquot.backends import Array, Backend
 from aliquot.codes import scalar_codes
-from aliquot.rows import Chunked
 from aliquot_lance._build.options import RANGE_ROWS, Options
 from aliquot_lance._build.sample import TrainingSample
 from aliquot_lance._segments.spec import IndexSpec
 from aliquot_lance._tables.reader import VectorReader
-from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader
 
 _CLIPPED = 0.001, 0.0002  # shares of the rows, at each end
@@ -31,7 +29,7 @@ def sq_bounds(
     column = reader.column
     if sample and options.range_rows and len(sample.rows) >= min(column.n_rows, RANGE_ROWS):
         return sq_range(sample.rows, options.metric, options.backend)
-    source = SampleReader(reader, Population(column.dataset), Chunked(), options.seed)
+    source = SampleReader.in_chunks(reader, options.seed)
     parts = (batch.values for _, batch in source.batches(RANGE_ROWS))
     ends = [float(end) for part in parts if len(part) for end in (part.min(), part.max())]
     return min(ends, default=0), max(ends, default=0)
@@ -54,8 +52,7 @@ def wider_bounds(
     clipped = extremes[(overshoots > 0) & (overshoots < reach)]
     if not len(clipped):
         return None
-    source = SampleReader(reader, Population(reader.column.dataset), Chunked(), spec.seed)
-    rows, _ = source.read(_CHECKED_ROWS)
+    rows, _ = SampleReader.in_chunks(reader, spec.seed).read(_CHECKED_ROWS)
     if _stay_away(reader.backend.to_device(clipped), rows, low, high, reader.backend):
         return None
     return min(low, float(clipped.min())), max(high, float(clipped.max()))

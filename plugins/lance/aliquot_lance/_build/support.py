@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import aliquot
 from aliquot_lance import _host
 from aliquot_lance._build.self_test import IndexKind, why_self_test_fails
 from aliquot_lance._segments.graph import builder_of
@@ -12,7 +11,6 @@ from aliquot_lance._segments.spec import IndexSpec
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.index import metric_of
 from aliquot_lance._tables.reader import VectorReader
-from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader
 
 _CHECKED_ROWS = 4096
@@ -59,10 +57,7 @@ def why_lance_links(reader: VectorReader, spec: IndexSpec) -> str | None:
     """Return why aliquot's graph, which works at 16 bits a value, would not do for these rows."""
     if not spec.has_graph or reader.column.binary:
         return None
-    population = Population(reader.column.dataset)
-    rows, _ = SampleReader(reader, population, aliquot.rows.Chunked(), spec.seed).read(
-        _CHECKED_ROWS
-    )
+    rows, _ = SampleReader.in_chunks(reader, spec.seed).read(_CHECKED_ROWS)
     if builder_of(spec, reader.backend)._tells_apart(rows, reader.on_device(spec.centroids)):
         return None
     return "neighbours differ by less than aliquot's graphs can tell"

@@ -18,7 +18,6 @@ from aliquot.backends import Array
 from aliquot.cluster import ClusterRequest
 from aliquot_lance import _host
 from aliquot_lance._tables.reader import VectorReader
-from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader
 
 _PARTS, _PART_ROWS = 10, 800
@@ -67,7 +66,7 @@ def against_fresh(
     Those are trained in two ways, and the poorer fit counts. Even partitions lie far from outlying
     rows, and plain k-means crowds the rest, so either alone would fault a new index of the other.
     """
-    sampler = SampleReader(reader, Population(reader.column.dataset), aliquot.rows.Chunked(), seed)
+    sampler = SampleReader.in_chunks(reader, seed)
     rows, _ = sampler.read(max(_SAMPLE_RATE * len(centroids), _LEAST_SAMPLE))
     if len(rows) < len(centroids):
         return Fit(1, 1)

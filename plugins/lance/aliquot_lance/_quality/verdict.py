@@ -14,7 +14,7 @@ from aliquot_lance._quality.search import SearchTrials
 from aliquot_lance._segments.read import pq_codes, read_spec
 from aliquot_lance._segments.storage.pq import Pq
 from aliquot_lance._tables.column import VectorColumn
-from aliquot_lance._tables.index import partition_size
+from aliquot_lance._tables.index import is_exposed, partition_size
 from aliquot_lance._tables.reader import VectorReader
 
 MOST_SEGMENTS = 8
@@ -103,8 +103,7 @@ def why_retrain_after_update(reader: VectorReader, index: Any, seed: int) -> str
 def _why_retrain(reader: VectorReader, index: Any, parts: list[Array], fit: Fit) -> str | None:
     column = reader.column
     is_readable = not why_unreadable(column, index)
-    is_exposed = is_readable and _host.appends_wrong_codes(index.index_type, reader.metric)
-    if is_exposed and _has_wrong_codes(reader, index):
+    if is_readable and is_exposed(index) and _has_wrong_codes(reader, index):
         return "optimize_indices has given rows wrong codes, as Lance does for PQ under dot"
     if fit.distance > _DRIFTED.distance:
         return f"some rows are {fit.distance:.2f} times as far from their centroids as need be"

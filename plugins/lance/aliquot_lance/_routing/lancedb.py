@@ -13,11 +13,11 @@ from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.options import METRICS
 from aliquot_lance._build.request import IndexRequest, check_request
 from aliquot_lance._routing.jobs import LocalJob, on_thread
-from aliquot_lance._routing.optimize import Optimization, is_exposed
+from aliquot_lance._routing.optimize import Optimization
 from aliquot_lance._routing.router import Call, Router, check_host_can_serve, warn_of
 from aliquot_lance._routing.steps import optimize_in_steps
 from aliquot_lance._tables.column import VectorColumn
-from aliquot_lance._tables.index import vector_indexes
+from aliquot_lance._tables.index import is_exposed, vector_indexes
 
 _CREATE = "LanceDB's create_index"
 _OPTIMIZE = "LanceDB's optimize"

@@ -1,5 +1,6 @@
 """What aliquot does when a host is asked to add a table's new rows to its indexes."""
 
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from threading import Event
@@ -15,7 +16,7 @@ from aliquot_lance._build.support import why_lance_adds
 from aliquot_lance._quality.verdict import RESIZED, partition_counts
 from aliquot_lance._routing.router import Router
 from aliquot_lance._tables.column import VectorColumn, open_dataset
-from aliquot_lance._tables.index import coverage, is_trained, metric_of, vector_indexes
+from aliquot_lance._tables.index import coverage, is_exposed, is_trained, vector_indexes
 from aliquot_lance._tables.reader import VectorReader
 from aliquot_lance._upkeep.retrain import request_to_retrain
 from aliquot_lance._upkeep.segments import Addition, plan_addition, write_addition
@@ -56,8 +57,11 @@ class Optimization:
         reader = self._reader(column, index)
         with reader.backend.active():
             reason = why_lance_adds(reader, index)
+        if reason and not is_exposed(index):
+            return reason
         if reason:
-            return self._keep_from_lance(column, index) if is_exposed(index) else reason
+            self._keep_from_lance(column, index)
+            return None
         is_due = self.n_merged is None and _has_changed_size(column, index)
         if is_due and self._retrain(column, index) is None:
             return None
@@ -66,9 +70,17 @@ class Optimization:
             self._write(addition, reader)
         return None
 
-    def _keep_from_lance(self, column: VectorColumn, index: Any) -> str | None:
-        """Build the index anew if there are rows to add. Only then does Lance encode them right."""
-        return self._retrain(column, index) if coverage(column, index)[1].n_rows else None
+    def _keep_from_lance(self, column: VectorColumn, index: Any) -> None:
+        """Build the index anew if there are rows to add. Only then does Lance encode them right.
+
+        If that is refused too, the rows stay out of the index, where a search scans them.
+        """
+        if coverage(column, index)[1].n_rows and (reason := self._retrain(column, index)):
+            message = (
+                f"new rows stay out of {index.name!r}, which slows its searches, since Lance would "
+                f"give them wrong codes. aliquot cannot add them, and {reason}"
+            )
+            warnings.warn(message, aliquot.AliquotWarning, stacklevel=_STACKLEVEL)
 
     def _retrain(self, column: VectorColumn, index: Any) -> str | None:
         """Build the index anew and return `None`, or return why aliquot refuses to."""
@@ -95,11 +107,6 @@ class Optimization:
     @property
     def _registry(self) -> aliquot.Registry:
         return self.router.defaults.get("registry") or aliquot.Registry.default()
-
-
-def is_exposed(index: Any) -> bool:
-    """Return whether Lance would give wrong codes to the rows that it adds to this index."""
-    return _host.appends_wrong_codes(index.index_type, metric_of(index))
 
 
 def _has_changed_size(column: VectorColumn, index: Any) -> bool:

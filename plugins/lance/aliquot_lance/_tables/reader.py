@@ -22,6 +22,7 @@ _FAULTS = (None, "null", "not finite", "too long", "zero")
 _LONGEST = 1e18  # past this length, distances overflow float32, in Lance's search too
 _SHORTEST = 1e-18  # and below this one they underflow, so that Lance finds no direction
 _REMOTE_BYTES = 32 << 20  # a batch's requests go out together, so its latency is paid once
+_SCANNED_FOR_A_TAKE = 4096  # bytes that a scan reads while Lance takes one row, on a local disk
 _COPIES = 16  # of a batch on each thread: waiting, being decoded, and being worked on
 
 
@@ -77,15 +78,31 @@ class VectorReader:
 
     def take(self, rows: NDArray[np.int64]) -> Iterator[Vectors]:
         """Read the live rows at these ascending positions, in batches."""
-        column, step = self.column, self.batch_rows
+        column = self.column
+        step = self.batch_rows
         if len(rows) == column.n_rows:
             return self.scan(lambda vectors: vectors)
+        column_bytes = column.n_rows * self.row_type.itemsize * column.vectors_per_row
+        if column_bytes < len(rows) * _SCANNED_FOR_A_TAKE and not _host.is_remote(column.dataset):
+            return self._take_by_scan(rows)
 
         def read(start: int) -> Vectors:
             wanted = pa.array(rows[start : start + step])
             return self.decode(column.dataset.take(wanted, [column.name, "_rowid"]))
 
         return self.backend.map(read, range(0, len(rows), step))
+
+    def _take_by_scan(self, rows: NDArray[np.int64]) -> Iterator[Vectors]:
+        column = self.column
+        spans = list(_host.spans(column.fragments, self.batch_rows))
+        edges = np.cumsum([0, *(span.length for span in spans)])
+        wanted = np.split(rows, rows.searchsorted(edges[1:-1]))
+
+        def read(number: int) -> Vectors:
+            table = _host.read_span(column.dataset, [column.name], spans[number])
+            return self.decode(table.take(wanted[number] - edges[number]))
+
+        return self.backend.map(read, [number for number, some in enumerate(wanted) if len(some)])
 
     def reads_so_far(self) -> NDArray[np.int64]:
         """Return a running count of the reads of storage, and of their bytes."""

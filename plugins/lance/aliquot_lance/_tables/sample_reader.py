@@ -26,6 +26,11 @@ class SampleReader:
     sampler: RowSampler
     seed: int
 
+    @classmethod
+    def in_chunks(cls, reader: VectorReader, seed: int) -> "SampleReader":
+        """Return a reader of the cheapest sample of the whole table."""
+        return cls(reader, Population(reader.column.dataset), aliquot.rows.Chunked(), seed)
+
     def batches(self, size: int) -> Iterator[tuple[int, Vectors]]:
         """Yield `size` usable vectors or somewhat more, or all there are, by round and batch.
 

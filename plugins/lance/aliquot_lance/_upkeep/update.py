@@ -12,7 +12,7 @@ from aliquot_lance._build.report import BuildLog, describe_left_out, describe_se
 from aliquot_lance._build.support import why_lance_adds
 from aliquot_lance._quality.verdict import MOST_SEGMENTS, why_retrain_after_update
 from aliquot_lance._tables.column import VectorColumn, open_latest
-from aliquot_lance._tables.index import coverage, find_index, metric_of, require_trained
+from aliquot_lance._tables.index import coverage, find_index, is_exposed, metric_of, require_trained
 from aliquot_lance._tables.reader import VectorReader
 from aliquot_lance._upkeep.segments import plan_addition, write_addition
 
@@ -117,7 +117,7 @@ def reader_for(column: VectorColumn, index: Any, backend: Backend, limit: Any) -
 
 
 def _leave_to_lance(column: VectorColumn, index: Any, log: BuildLog) -> None:
-    if _host.appends_wrong_codes(index.index_type, metric_of(index)):
+    if is_exposed(index):
         raise aliquot.InvalidValueError(
             f"only Lance can add to {index.name!r}, and it gives wrong codes to rows that it adds "
             "to a PQ index under dot; call retrain"
@@ -126,4 +126,4 @@ def _leave_to_lance(column: VectorColumn, index: Any, log: BuildLog) -> None:
     count = len(index.segments)
     merged: Any = {"num_indices_to_merge": count - 1} if count >= MOST_SEGMENTS else {}
     with log.phase("write"):
-        column.dataset.optimize.optimize_indices(index_names=[index.name], **merged)
+        _host.optimize_by_lance(column.dataset, index_names=[index.name], **merged)

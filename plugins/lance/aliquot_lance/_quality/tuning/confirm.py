@@ -18,9 +18,7 @@ from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.index import IndexRows, find_index
 from aliquot_lance._tables.reader import VectorReader
 
-_AS_QUICK = (
-    1.03  # A smaller index is preferred if its search is within this factor of the quickest.
-)
+_AS_QUICK = 1.03  # times the quickest search, within which the smaller index is preferred
 _WIDENINGS = 2
 
 
