@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import aliquot._indexes
+import aliquot._routing
 import aliquot._trees
 
 ROOT = Path(__file__).parents[1]
@@ -42,7 +43,7 @@ def test_plugins_use_only_public_names_of_the_core_and_what_it_exports_for_them(
                 used.add(ast.unparse(node))
     names = [name for name in used if re.fullmatch(r"aliquot\.[\w.]+", name)]
     assert "aliquot.hookimpl" in names
-    shared = aliquot._indexes, aliquot._trees
+    shared = aliquot._indexes, aliquot._routing, aliquot._trees
     exported = [f"{module.__name__}.{name}" for module in shared for name in module.__all__]
     assert not [name for name in names if "._" in name and name not in exported]
 

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     )
     from aliquot._plugins.events import Event
     from aliquot._plugins.registry import Registry
+    from aliquot._routing.summary import summary
+    from aliquot._routing.switch import disable, enable
     from aliquot.hookspecs import hookimpl
     from aliquot.quantiles._api import sketch
     from aliquot.quantiles._sketch import QuantileSketch
@@ -47,6 +49,8 @@ __all__ = [
     "candidates",
     "cluster",
     "codes",
+    "disable",
+    "enable",
     "graphs",
     "hookimpl",
     "hosts",
@@ -56,16 +60,22 @@ __all__ = [
     "sample",
     "sketch",
     "sources",
+    "summary",
 ]
 
 _HOMES = {
     "Event": "_plugins.events",
     "QuantileSketch": "quantiles._sketch",
     "Registry": "_plugins.registry",
+    "disable": "_routing.switch",
+    "enable": "_routing.switch",
     "hookimpl": "hookspecs",
+    "load_ipython_extension": "_routing.switch",
     "partition": "rows._api",
     "sample": "rows._api",
     "sketch": "quantiles._api",
+    "summary": "_routing.summary",
+    "unload_ipython_extension": "_routing.switch",
 }
 
 if not TYPE_CHECKING:  # a type checker would let this answer for every misspelt name

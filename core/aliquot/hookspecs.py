@@ -16,9 +16,12 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from types import ModuleType
+
     import click
 
     from aliquot._plugins.events import Event
+    from aliquot._routing.patches import Patches
     from aliquot.backends import Backend
     from aliquot.candidates._protocol import CandidateSampler
     from aliquot.cluster._protocol import Clusterer
@@ -92,6 +95,16 @@ def aliquot_commands() -> Sequence[click.Command]:
     """Offer sub-commands of `aliquot`.
 
     An `AliquotError` that a command raises is printed as one line, with exit status 2.
+    """
+
+
+@_hookspec
+def aliquot_enable(host: ModuleType, patches: Patches) -> None:
+    """Take over the calls of `host`, a module that the program has imported, through `patches`.
+
+    The plugin names each of its hosts with an entry point `host = "plugin.module"` in the group
+    `aliquot.hosts`, so that it need not be imported until one of them is. The hook may be called
+    from inside that import.
     """
 
 

@@ -6,10 +6,14 @@ from aliquot._files import atomic_write, check_writable, spilling, stored_arrays
 from aliquot._files import atomic_write as whole_or_not_at_all  # its first name
 from aliquot._jit.threads import limit_threads, parallel_map, thread_count
 from aliquot._lazy import lazy_exports
+from aliquot._routing.call import Call
+from aliquot._routing.patches import Patches
 from aliquot._scratch import temporary_folder
 
 __all__ = [
+    "Call",
     "Engine",
+    "Patches",
     "atomic_write",
     "check_choice",
     "check_integer",

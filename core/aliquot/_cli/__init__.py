@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 import click
 
 from aliquot._cli.plugins import plugins
+from aliquot._cli.run import run
 from aliquot._cli.sample import sample
 from aliquot._cli.sketch import sketch
 from aliquot._errors import AliquotError, AliquotWarning, printable
@@ -39,7 +40,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[plugins, sample, sketch],
+    commands=[plugins, run, sample, sketch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="aliquot")

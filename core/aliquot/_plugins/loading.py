@@ -1,7 +1,6 @@
 """Importing and checking plugins. One that is broken is reported, and the rest go on."""
 
 import importlib.util
-import os
 import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ import pluggy
 
 from aliquot import hookspecs
 from aliquot._errors import AliquotWarning
+from aliquot._routing.environment import is_disabled
 
 BUILT_IN = "aliquot"
 """The origin of the core's own plugin."""
@@ -58,9 +58,8 @@ class Plugin:
 def installed_plugins() -> Iterator[Plugin]:
     from importlib.metadata import entry_points  # slow to import
 
-    disabled = os.environ.get("ALIQUOT_DISABLED_PLUGINS", "").replace(",", " ").split()
     for point in sorted(entry_points(group="aliquot"), key=lambda point: point.name):
-        if point.name not in disabled:
+        if not is_disabled(point.name):
             package = f"{point.dist.name} {point.dist.version}, " if point.dist else ""
             yield Plugin.load(point.name, package + point.value, point.load)
 

@@ -6,9 +6,10 @@ What it knows of index files is in `_segments`. Tests in `tests/lance_plugin` ho
 import copy
 import importlib
 import inspect
+import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -160,6 +161,12 @@ def refusing_checked_out() -> Iterator[str]:
     except ValueError as error:
         message = "the table has a version checked out; call checkout_latest() first"
         raise aliquot.InvalidValueError(message) from error
+
+
+def lances_threads() -> AbstractContextManager[None]:
+    """Keep aliquot to the threads that the user has allowed Lance."""
+    setting = os.environ.get("LANCE_CPU_THREADS", "")
+    return aliquot.hosts.limit_threads(int(setting) if setting.isdecimal() else 0)
 
 
 def default_name(column: str) -> str:

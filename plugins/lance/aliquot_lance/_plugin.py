@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import aliquot
@@ -37,3 +38,13 @@ def aliquot_open_source(data: object) -> aliquot.sources.Source | None:
     from aliquot_lance._tables.source import LanceSource
 
     return LanceSource(open_dataset(data, None))
+
+
+@aliquot.hookimpl
+def aliquot_enable(host: ModuleType, patches: aliquot.hosts.Patches) -> None:
+    from aliquot_lance._routing.patch import patch_lance, patch_lancedb
+
+    if host.__name__ == "lance":
+        patch_lance(patches)
+    else:
+        patch_lancedb(patches)

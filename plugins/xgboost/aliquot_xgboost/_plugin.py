@@ -1,5 +1,7 @@
 """The entry point. It imports no host."""
 
+from types import ModuleType
+
 import aliquot
 from aliquot_xgboost import _INSTALL
 
@@ -7,3 +9,10 @@ from aliquot_xgboost import _INSTALL
 @aliquot.hookimpl
 def aliquot_requires() -> dict[str, str]:
     return {"xgboost": _INSTALL}
+
+
+@aliquot.hookimpl
+def aliquot_enable(host: ModuleType, patches: aliquot.hosts.Patches) -> None:
+    from aliquot_xgboost._routing.enable import patch
+
+    patch(host, patches)

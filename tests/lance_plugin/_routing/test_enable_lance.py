@@ -260,7 +260,7 @@ def test_a_branch_gets_its_own_index_and_a_namespace_is_left_alone(tmp_path, hea
     assert indexed_ids(branch.to_lance(), vectors[0]) == list(range(300))
     assert not table.list_indices()
     assert caplog.messages == [
-        "aliquot leaves LanceDB's create_index alone where a namespace manages the table",
+        "aliquot leaves LanceDB's create_index alone, because a namespace manages the table",
         "aliquot builds the IVF_FLAT indexes of LanceDB's create_index",
     ]
 

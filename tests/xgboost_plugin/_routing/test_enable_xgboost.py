@@ -1,12 +1,13 @@
 """`xgb.train` and `xgb.cv`, with and without `enable`."""
 
-import inspect
+import functools
 
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost as xgb
 
+import aliquot
 import aliquot_xgboost
 from aliquot_xgboost import disable, enable, report
 from boosting_data import grew, shop, squared_error
@@ -116,17 +117,62 @@ def test_refusals_are_those_of_xgboost(call):
         call()
 
 
-def test_blocks_nest_and_disable_undoes_all():
-    def current():
-        return xgb.train, xgb.cv, xgb.XGBRegressor.fit, xgb.XGBClassifier.fit, xgb.XGBRanker.fit
+def is_routed(train=xgb.train):
+    """The default is a name for `train` that is older than any `enable`."""
+    return report(train(PARAMS, frame(), 1)) is not None
 
-    stock = current()
+
+def test_blocks_nest_and_disable_undoes_all():
+    fit = xgb.XGBRegressor(n_estimators=1).fit
     with enable():
         with enable():
-            routed = current()
-        assert current() == routed
-    assert current() == stock
-    assert not {*routed} & {*stock}
-    assert [*map(inspect.signature, routed)] == [*map(inspect.signature, stock)]
+            assert is_routed()
+        assert is_routed()
+        assert grew(fit(NUMBERS, Y))
+    assert not is_routed()
+    assert report(fit(NUMBERS, Y)) is None
     enable(), enable(), disable()
-    assert current() == stock
+    assert not is_routed()
+
+
+@pytest.mark.parametrize("comes_first", [True, False])
+def test_another_librarys_wrapper_works_with_enable_and_outlasts_it(monkeypatch, comes_first):
+    stock = xgb.train
+    heard = []
+
+    @functools.wraps(stock)
+    def logged(*arguments, **keywords):
+        heard.append(keywords)
+        return stock(*arguments, **keywords)
+
+    if comes_first:
+        monkeypatch.setattr(xgb, "train", logged)
+    with enable():
+        monkeypatch.setattr(xgb, "train", logged)
+        assert is_routed(xgb.train)
+    assert not is_routed(xgb.train)
+    assert len(heard) == 2
+
+
+def test_a_call_that_is_left_alone_is_an_error_when_strict():
+    with aliquot.enable(strict=True):
+        assert is_routed()
+        with pytest.raises(aliquot.AliquotError, match="leave fit alone, because of approx"):
+            xgb.XGBRegressor(tree_method="approx").fit(NUMBERS, Y)
+
+
+@pytest.mark.parametrize(("n_jobs", "threads"), [(None, 1), (2, 2)])
+def test_a_workers_share_of_the_cores_holds_unless_the_model_asks_for_more(
+    monkeypatch, n_jobs, threads
+):
+    monkeypatch.setenv("ALIQUOT_NUM_THREADS", "4")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    counts = set()
+
+    def objective(labels, margins):
+        counts.add(aliquot.hosts.thread_count())
+        return margins - labels, np.ones(len(labels))
+
+    with enable():
+        xgb.XGBRegressor(n_estimators=2, n_jobs=n_jobs, objective=objective).fit(NUMBERS, Y)
+    assert counts == {threads}

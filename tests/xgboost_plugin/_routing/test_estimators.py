@@ -242,7 +242,7 @@ def test_a_fit_of_unknown_make_is_left_as_it_is():
         def fit(self, X, y):
             return self
 
-    assert _host.fit_through(Later, xgb.train) is Later.fit
+    assert _host.fit_through(Later.fit, xgb.train) is Later.fit
 
 
 @pytest.mark.slow

@@ -1,43 +1,23 @@
-"""Patching the hosts' own methods, and undoing that."""
+"""`enable`, with defaults for the builds that it takes over."""
 
-import functools
-import importlib.util
-import inspect
-from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Unpack
 
 import aliquot
+from aliquot._routing import Target, switch_off, switch_on
 from aliquot_lance._build.check import as_clusterer, check_queries
 from aliquot_lance._build.options import Defaults
-from aliquot_lance._routing import pylance
-from aliquot_lance._routing.router import Call, Notes, Router
 
-_stock: dict[tuple[type, str], Callable[..., Any]] = {}  # each patched method, as it was
-_routings: list["_Routing"] = []  # the last is in force
-
-
-class _Routing(AbstractContextManager[None]):
-    def __init__(self, router: Router) -> None:
-        self.router = router
-
-    def __enter__(self) -> None:
-        return None
-
-    def __exit__(self, *error: object) -> None:
-        if self in _routings:
-            _routings.remove(self)
-        if not _routings:
-            disable()
+_TARGETS = [Target(host, "aliquot_lance._plugin") for host in ("lance", "lancedb")]
 
 
 def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
     """Have aliquot build the vector indexes of Lance and of local LanceDB tables, and add to them.
 
-    It takes over `create_index`, `create_index_async`, `optimize_indices` and `optimize`, for the
-    whole process, until `disable()` or the end of a `with` block. Calls keep their signatures,
-    defaults, refusals and return values. The log `aliquot_lance` says once what is taken over, and
-    why a call is left alone.
+    It takes over `create_index`, `create_index_async`, `optimize_indices` and `optimize`. Calls
+    keep their signatures, defaults, refusals and return values. The log `aliquot_lance` says once
+    what is taken over, and why a call is left alone. This is `aliquot.enable()` for these hosts
+    alone, except that with any keyword it does not reach other processes.
 
     An `optimize` adds the new rows to each index. If the table has grown or shrunk fourfold, so
     that Lance would split or join partitions, it retrains the index instead.
@@ -50,23 +30,12 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
         sampler, clusterer, seed, memory_limit, device, registry: As in `create_index`.
         queries: As in `create_index`, for each column of their width.
     """
-    router = Router(_checked(defaults), _routings[0].router.notes if _routings else Notes())
-    if not _stock:
-        _patch(pylance.ROUTES)
-        if importlib.util.find_spec("lancedb"):
-            from aliquot_lance._routing import lancedb
-
-            _patch(lancedb.ROUTES)
-    _routings.append(_Routing(router))
-    return _routings[-1]
+    return switch_on(_TARGETS, _checked(defaults))
 
 
 def disable() -> None:
-    """Undo every `enable`."""
-    _routings.clear()
-    while _stock:
-        (owner, name), method = _stock.popitem()
-        setattr(owner, name, method)
+    """Undo every `enable`, for Lance and LanceDB."""
+    switch_off(_TARGETS)
 
 
 def _checked(defaults: Defaults) -> dict[str, Any]:
@@ -85,23 +54,3 @@ def _checked(defaults: Defaults) -> dict[str, Any]:
     if "queries" in checked:
         checked["queries"] = check_queries(checked["queries"])
     return checked
-
-
-def _patch(routes: Mapping[tuple[Any, str], Callable[..., Any]]) -> None:
-    """Replace each method with one that calls its route, with the `Router` in force."""
-    for (owner, name), route in routes.items():
-        if stock := getattr(owner, name, None):  # an older host may lack it
-            _stock[owner, name] = stock
-            setattr(owner, name, _routed(stock, route))
-
-
-def _routed(stock: Callable[..., Any], route: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        if not _routings:
-            return stock(*arguments, **keywords)
-        return route(_routings[-1].router, Call(stock, arguments, keywords))
-
-    async def await_call(*arguments: Any, **keywords: Any) -> Any:
-        return await call(*arguments, **keywords)
-
-    return functools.wraps(stock)(await_call if inspect.iscoroutinefunction(stock) else call)

@@ -1,6 +1,7 @@
 """Routing LanceDB's `create_index` and `optimize`. Each spelling ends in one of `AsyncTable`."""
 
 import threading
+from contextlib import ExitStack
 from datetime import timedelta
 from typing import Any
 
@@ -8,19 +9,24 @@ import lancedb.index
 import lancedb.table
 
 import aliquot
+from aliquot.hosts import Call
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.options import METRICS
 from aliquot_lance._build.request import IndexRequest, check_request
+from aliquot_lance._routing.defaults import (
+    NOT_OF_VECTORS,
+    defaults_for,
+    leave_build,
+    leave_refused,
+    warn_of,
+)
 from aliquot_lance._routing.jobs import LocalJob, on_thread
 from aliquot_lance._routing.optimize import Optimization
-from aliquot_lance._routing.router import Call, Router, check_host_can_serve, warn_of
 from aliquot_lance._routing.steps import optimize_in_steps
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.index import is_exposed, vector_indexes
 
-_CREATE = "LanceDB's create_index"
-_OPTIMIZE = "LanceDB's optimize"
 _TYPES = {
     "IvfPq": "IVF_PQ",
     "IvfFlat": "IVF_FLAT",
@@ -34,11 +40,11 @@ _RENAMED = {"distance_type": "metric", "max_iterations": "max_iters"}
 _EFFORT = ("max_iterations", "sample_rate")  # left at LanceDB's defaults, they become ours
 
 
-async def create_index(router: Router, call: Call) -> Any:
-    plan = await _plan(router, call)
+async def create_index(call: Call) -> Any:
+    plan = await _plan(call)
     if plan is None:
         return await call.by_host()
-    refusal = await _built(router, call, plan) if isinstance(plan, IndexRequest) else plan
+    refusal = await _built(call, plan) if isinstance(plan, IndexRequest) else plan
     if refusal is None:
         return None
     result = await call.by_host()
@@ -46,30 +52,32 @@ async def create_index(router: Router, call: Call) -> Any:
     return result
 
 
-async def create_index_async(router: Router, call: Call) -> Any:
-    plan = await _plan(router, call)
+async def create_index_async(call: Call) -> Any:
+    plan = await _plan(call)
     if not isinstance(plan, IndexRequest):
-        if plan is not None:
-            router.notes.left(_CREATE, f"it refuses the request: {plan}")
         return await call.by_host()
 
+    recording = ExitStack()
+    recording.enter_context(call.recording())
+
     async def work() -> None:
-        if refusal := await _built(router, call, plan):
-            await (await call.by_host()).wait()
-            warn_of(refusal, "LanceDB")
+        with recording:
+            if refusal := await _built(call, plan):
+                await (await call.by_host()).wait()
+                warn_of(refusal, "LanceDB")
 
     return lancedb.job.AsyncJob(LocalJob(work()))
 
 
-async def optimize(router: Router, call: Call) -> Any:
+async def optimize(call: Call) -> Any:
     """aliquot adds the new rows first, so that LanceDB finds none to add."""
     table = call.arguments[0]
     if reason := await _why_not_table(table):
-        router.notes.left(_OPTIMIZE, reason)
+        call.leave(reason)
         return await call.by_host()
     await table.checkout_latest()
     dataset = await table.to_lance()
-    job = Optimization(router, _OPTIMIZE)
+    job = Optimization(call)
     done = await on_thread(lambda: job.run(dataset), job.cancelled)
     if any(is_exposed(index) for _, index in vector_indexes(dataset)):
         stats = await on_thread(lambda: optimize_in_steps(dataset, done, call), job.cancelled)
@@ -80,30 +88,35 @@ async def optimize(router: Router, call: Call) -> Any:
     return stats
 
 
-async def _plan(router: Router, call: Call) -> IndexRequest | aliquot.AliquotError | None:
+async def _plan(call: Call) -> IndexRequest | aliquot.AliquotError | None:
     """Return the build that a call asks for, or aliquot's refusal, or else log why it is left."""
     given = call.named()
     table = given["self"]
     plan: IndexRequest | str | None = _why_not_call(given) or await _why_not_table(table)
     try:
-        plan = plan or _request(await table.to_lance(), given["column"], given, router)
+        plan = plan or _request(await table.to_lance(), given["column"], given, call)
     except aliquot.AliquotError as refusal:
-        check_host_can_serve(refusal, router.defaults)
+        leave_refused(call, refusal, call.options)
         return refusal
     if isinstance(plan, str):
-        router.notes.left(_CREATE, plan)
+        leave_build(call, plan)
         return None
-    router.notes.took_over(_CREATE, plan.options.index_type)
+    call.take(f"builds the {plan.options.index_type} indexes")
     return plan
 
 
-async def _built(router: Router, call: Call, request: IndexRequest) -> aliquot.AliquotError | None:
+async def _built(call: Call, request: IndexRequest) -> aliquot.AliquotError | None:
     """Build the index, or else return why aliquot refuses the table's rows."""
     cancelled = threading.Event()
+
+    def work() -> None:
+        with _host.lances_threads():
+            build(request, ThisMachine(request), cancelled)
+
     try:
-        await on_thread(lambda: build(request, ThisMachine(request), cancelled), cancelled)
+        await on_thread(work, cancelled)
     except aliquot.InvalidValueError as refusal:
-        check_host_can_serve(refusal, router.defaults)
+        leave_refused(call, refusal, call.options)
         return refusal
     await call.arguments[0].checkout_latest()
     return None
@@ -138,18 +151,16 @@ async def _why_not_table(table: Any) -> str | None:
     return None
 
 
-def _request(
-    dataset: Any, column: str, keywords: dict[str, Any], router: Router
-) -> IndexRequest | str:
+def _request(dataset: Any, column: str, keywords: dict[str, Any], call: Call) -> IndexRequest | str:
     """Return the build that a call asks for, or why it is LanceDB's own affair."""
     if (config := keywords.get("config")) is None:
         try:
             VectorColumn.find(dataset, column)
         except aliquot.AliquotError:
-            return "the index is not of vectors"
+            return NOT_OF_VECTORS
         config = lancedb.index.IvfPq()
     if (index_type := _TYPES.get(type(config).__name__)) is None:
-        return "the index is not of vectors"
+        return NOT_OF_VECTORS
     replace = keywords.get("replace") is not False
     vectors, name = VectorColumn.find(dataset, column), keywords.get("name")
     rivals = (i.name == name or vectors.is_indexed_by(i) for i in dataset.describe_indices())
@@ -170,12 +181,5 @@ def _request(
         dim = vectors.dim
         count = next((dim // width for width in (16, 8) if dim % width == 0), 1)
         options["num_sub_vectors"] = count + count % 2 * (options["num_bits"] == 4)
-    options = router.defaults_for(vectors) | options
+    options = defaults_for(call, vectors) | options
     return check_request(dataset, column, index_type, name, replace, None, options, is_routed=True)
-
-
-ROUTES = {
-    (lancedb.table.AsyncTable, "create_index"): create_index,
-    (lancedb.table.AsyncTable, "create_index_async"): create_index_async,
-    (lancedb.table.AsyncTable, "_do_optimize"): optimize,
-}

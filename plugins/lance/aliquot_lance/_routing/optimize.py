@@ -9,12 +9,13 @@ from typing import Any
 import lance
 
 import aliquot
+from aliquot.hosts import Call
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.report import BuildLog
 from aliquot_lance._build.support import why_lance_adds
 from aliquot_lance._quality.verdict import RESIZED, partition_counts
-from aliquot_lance._routing.router import Router
+from aliquot_lance._routing.defaults import defaults_for
 from aliquot_lance._tables.column import VectorColumn, open_dataset
 from aliquot_lance._tables.index import coverage, is_exposed, is_trained, vector_indexes
 from aliquot_lance._tables.reader import VectorReader
@@ -29,9 +30,7 @@ _STACKLEVEL = 7  # at which a warning points to the user's line
 class Optimization:
     """One call of `optimize_indices` or `optimize`."""
 
-    router: Router
-    call: str
-    """Its name, for the log."""
+    call: Call
     names: Collection[str] | None = None
     """The indexes that it is for, if not all."""
     n_merged: int | None = None
@@ -40,14 +39,22 @@ class Optimization:
 
     def run(self, dataset: lance.LanceDataset) -> set[str]:
         """Optimize the vector indexes that aliquot can, and return their names."""
+        indexes = [
+            (column, index)
+            for column, index in vector_indexes(open_dataset(dataset, None))
+            if self.names is None or index.name in self.names
+        ]
+        if not indexes:
+            self.call.pass_on("there is no vector index")
         done = set()
-        for column, index in vector_indexes(open_dataset(dataset, None)):
-            if self.names is None or index.name in self.names:
-                if reason := self._optimize(_anew(column), index):
-                    self.router.notes.left(self.call, reason)
-                else:
-                    self.router.notes.took_over(self.call, index.index_type, "updates")
-                    done.add(index.name)
+        for column, index in indexes:
+            with _host.lances_threads():
+                reason = self._optimize(_anew(column), index)
+            if reason:
+                self.call.leave(reason)
+            else:
+                self.call.take(f"updates the {index.index_type} indexes")
+                done.add(index.name)
         return done
 
     def _optimize(self, column: VectorColumn, index: Any) -> str | None:
@@ -84,7 +91,7 @@ class Optimization:
 
     def _retrain(self, column: VectorColumn, index: Any) -> str | None:
         """Build the index anew and return `None`, or return why aliquot refuses to."""
-        options = self.router.defaults_for(column)
+        options = defaults_for(self.call, column)
         try:
             request = request_to_retrain(
                 column.dataset, column, index, None, options, is_routed=True
@@ -97,16 +104,16 @@ class Optimization:
     def _write(self, addition: Addition, reader: VectorReader) -> None:
         log = BuildLog(self._registry, _STACKLEVEL, self.cancelled)
         with reader.backend.active():
-            write_addition(addition, reader, self.router.defaults.get("seed", 0), log)
+            write_addition(addition, reader, self.call.options.get("seed", 0), log)
 
     def _reader(self, column: VectorColumn, index: Any) -> VectorReader:
-        defaults = self.router.defaults
+        defaults = self.call.options
         backend = self._registry.backend(defaults.get("device", "auto"))
         return reader_for(column, index, backend, defaults.get("memory_limit"))
 
     @property
     def _registry(self) -> aliquot.Registry:
-        return self.router.defaults.get("registry") or aliquot.Registry.default()
+        return self.call.options.get("registry") or aliquot.Registry.default()
 
 
 def _has_changed_size(column: VectorColumn, index: Any) -> bool:

@@ -7,16 +7,21 @@ import lance
 import numpy as np
 
 import aliquot
+from aliquot.hosts import Call
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.options import Training
 from aliquot_lance._build.request import check_request
+from aliquot_lance._routing.defaults import (
+    NOT_OF_VECTORS,
+    defaults_for,
+    leave_build,
+    leave_refused,
+    warn_of,
+)
 from aliquot_lance._routing.optimize import Optimization
-from aliquot_lance._routing.router import Call, Router, check_host_can_serve, warn_of
 from aliquot_lance._tables.column import VectorColumn, open_dataset
 
-_CREATE = "LanceDataset.create_index"
-_OPTIMIZE = "optimize_indices"
 _SUPPLIED = ("ivf_centroids", "pq_codebook", *_host.NOT_A_WHOLE_BUILD)
 _COUNTS = ("num_bits", "max_iters", "sample_rate", "m", "ef_construction", "max_level")
 _REQUEST = ("column", "index_type", "name", "replace", "storage_options")
@@ -24,33 +29,34 @@ _KNOWN = {*Training.__annotations__, *_host.PASSED_THROUGH}
 _OPTIMIZING = {"num_indices_to_merge": int, "index_names": list, "retrain": bool}
 
 
-def create_index(router: Router, call: Call) -> Any:
+def create_index(call: Call) -> Any:
     given = call.named()
     dataset = given.pop("self")
     further = given.pop("kwargs", {})
     given |= further
     if reason := _why_not_create(dataset, given, further):
-        router.notes.left(_CREATE, reason)
+        leave_build(call, reason)
         return call.by_host()
     # With an accelerator Lance would start to train at once.
     _host.check_as_lance(call.stock, dataset, given | {"accelerator": None})
     named = {name: given.pop(name, None) for name in _REQUEST}
-    options = dict(router.defaults) | given
+    options = dict(call.options) | given
     try:
         column = VectorColumn.find(open_dataset(dataset, None), named["column"])
-        options = _options(call, router.defaults_for(column), given)
+        options = _options(call, defaults_for(call, column), given)
         request = check_request(dataset, **named, keywords=options, is_routed=True)
     except aliquot.AliquotError as error:
         refusal = error
     else:
         request.for_lance.update({name: given[name] for name in given.keys() - _KNOWN - {"train"}})
-        router.notes.took_over(_CREATE, request.options.index_type)
+        call.take(f"builds the {request.options.index_type} indexes")
         try:
-            build(request, ThisMachine(request), depth=5)
+            with _host.lances_threads():
+                build(request, ThisMachine(request), depth=5)
             return dataset
         except aliquot.InvalidValueError as error:
             refusal = error
-    check_host_can_serve(refusal, options)
+    leave_refused(call, refusal, options)
     result = call.by_host()
     warn_of(refusal, "Lance")
     return result
@@ -78,7 +84,7 @@ def _why_not_create(
         or any(further.get(name, 0) is None for name in _COUNTS)
     )
     reasons = {
-        "the index is not of vectors": str(given["index_type"]).upper() not in _host.INDEX_TYPES,
+        NOT_OF_VECTORS: str(given["index_type"]).upper() not in _host.INDEX_TYPES,
         "an argument has a wrong type": has_wrong_type,
         "train=False is given": given.get("train") is not None and not given["train"],
         **{f"{name}= is given": given.get(name) is not None for name in _SUPPLIED},
@@ -87,7 +93,7 @@ def _why_not_create(
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def optimize_indices(router: Router, call: Call) -> Any:
+def optimize_indices(call: Call) -> Any:
     """aliquot sees to the vector indexes, and Lance to the rest."""
     given = call.named()
     optimizer = given.pop("self")
@@ -95,11 +101,11 @@ def optimize_indices(router: Router, call: Call) -> Any:
     given = {name: value for name, value in given.items() if value is not None}
     dataset = _host.dataset_of(optimizer)
     if reason := _why_not_optimize(dataset, given):
-        router.notes.left(_OPTIMIZE, reason)
+        call.leave(reason)
         return call.by_host()
     names = given.get("index_names")
     merged = given.get("num_indices_to_merge")
-    done = Optimization(router, _OPTIMIZE, names, merged, given.get("retrain", False)).run(dataset)
+    done = Optimization(call, names, merged, given.get("retrain", False)).run(dataset)
     if not done:
         return call.by_host()
     dataset.checkout_latest()
@@ -117,9 +123,3 @@ def _why_not_optimize(dataset: lance.LanceDataset, given: dict[str, Any]) -> str
     if has_wrong_type or given.get("num_indices_to_merge", 0) < 0:
         return "an argument has a wrong type"
     return "a namespace manages the dataset" if _host.is_in_namespace(dataset) else None
-
-
-ROUTES = {
-    (lance.LanceDataset, "create_index"): create_index,
-    (_host.DatasetOptimizer, "optimize_indices"): optimize_indices,
-}

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import lance
 from lance.optimize import Compaction
 
+from aliquot.hosts import Call
 from aliquot_lance import _host
-from aliquot_lance._routing.router import Call
 
 _KEPT_FOR = timedelta(days=7)  # LanceDB's default age of the versions that it removes
 

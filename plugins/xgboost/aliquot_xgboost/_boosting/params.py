@@ -91,7 +91,7 @@ def thread_limit(settings: _host.Settings) -> int:
     """
     shared = os.environ.get("OMP_NUM_THREADS", "")
     limits = settings.threads, xgb.get_config()["nthread"], int(shared) if shared.isdecimal() else 0
-    return min((limit for limit in limits if limit > 0), default=0)
+    return next((limit for limit in limits if limit > 0), 0)
 
 
 def structure_of(settings: _host.Settings) -> list[str]:

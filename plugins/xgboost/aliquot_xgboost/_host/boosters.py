@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import weakref
 from collections.abc import Callable, Iterator
@@ -22,8 +23,9 @@ from aliquot_xgboost._host.versions import (
 )
 from aliquot_xgboost._lazy import sparse
 
-# `enable` replaces `xgb.train` and `xgb.cv`, and leaves these.
-stock_train, stock_cv = xgb.training.train, xgb.training.cv
+# These are the functions that `enable` replaces, as they were.
+stock_train = inspect.unwrap(xgb.training.train)
+stock_cv = inspect.unwrap(xgb.training.cv)
 _SHADOWED = ("update", "__getstate__")
 
 

@@ -11,16 +11,18 @@ from typing import Any
 import xgboost as xgb
 
 
-def fit_through(owner: type[xgb.XGBModel], train: Callable[..., xgb.Booster]) -> Callable[..., Any]:
+def fit_through(
+    method: Callable[..., Any], train: Callable[..., xgb.Booster]
+) -> Callable[..., Any]:
     """Return a stock class's `fit`, such that it builds no matrix and calls `train`.
 
     In place of its matrix, `train` is given the argument of `matrices_of_fit`. This is the same
     code with two of its global names changed, so XGBoost's own module stays as it is.
     """
-    stock = inspect.unwrap(owner.fit)
+    stock = inspect.unwrap(method)
     names = {"train": train, "_wrap_evaluation_matrices": lambda **data: (data, None)}
     if not names.keys() <= {*stock.__code__.co_names}:  # a later XGBoost, which then trains
-        return owner.fit
+        return method
     fit = types.FunctionType(stock.__code__, stock.__globals__ | names, closure=stock.__closure__)
     fit.__kwdefaults__ = stock.__kwdefaults__
     return called_like(stock)(fit)

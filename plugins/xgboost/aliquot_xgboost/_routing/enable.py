@@ -1,73 +1,57 @@
-"""Routing XGBoost's own calls through aliquot."""
+"""Routing XGBoost's own calls through aliquot.
 
-from collections.abc import Callable
+This runs inside the import of XGBoost, which another module of this plugin may have begun. So it
+imports none of those, and names its routes by text.
+"""
+
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-import xgboost as xgb
-
+from aliquot._routing import Target, switch_off, switch_on
 from aliquot._trees import preload_kernels
-from aliquot_xgboost._routing.imports import when_imported
-from aliquot_xgboost._routing.native import routed_cv, routed_train, train_on_worker
-from aliquot_xgboost._routing.notes import Notes
+from aliquot.hosts import Patches
+from aliquot_xgboost._decorated import inner_place
 
-_stock: dict[tuple[Any, str], Any] = {}  # what each patch took the place of
-_waiting: list[Callable[[], None]] = []  # each cancels a patch that waits for an import
-_routings: list["_Routing"] = []
-
-
-class _Routing(AbstractContextManager[None]):
-    def __enter__(self) -> None:
-        return None
-
-    def __exit__(self, *error: object) -> None:
-        if self in _routings:
-            _routings.remove(self)
-        if not _routings:
-            disable()
+_TARGETS = [Target("xgboost", "aliquot_xgboost._plugin")]
 
 
 def enable() -> AbstractContextManager[None]:
     """Have `xgb.train`, `xgb.cv` and the stock estimators' `fit` train with aliquot.
 
-    It holds for the whole process, until `disable()` or the end of a `with` block. A call whose
-    trees aliquot cannot grow goes to XGBoost untouched. `report(model)` gives the
-    reason, and the log `aliquot_xgboost` says it once.
+    This is `aliquot.enable()` for XGBoost alone. A call whose trees aliquot cannot grow goes to
+    XGBoost untouched. `report(model)` gives the reason, and the log `aliquot_xgboost` says it once.
     """
-    if not _stock:
-        notes = Notes()
-        _patch(xgb, "train", routed_train(notes))
-        _patch(xgb, "cv", routed_cv(notes))
-        _waiting.append(when_imported("xgboost.sklearn", partial(_patch_estimators, notes)))
-        _waiting.append(when_imported("xgboost.dask", _patch_dask))
-        preload_kernels()
-    _routings.append(_Routing())
-    return _routings[-1]
-
-
-def _patch_estimators(notes: Notes, estimators: Any) -> None:
-    from aliquot_xgboost._routing.fit import routed_fit
-
-    for owner in estimators.XGBModel, estimators.XGBClassifier, estimators.XGBRanker:
-        _patch(owner, "fit", routed_fit(owner, notes, saves_report=False))
-
-
-def _patch_dask(dask: Any) -> None:
-    """Dask sends this function to its workers with the job, so they need no `enable`."""
-    _patch(dask, "worker_train", train_on_worker)
-
-
-def _patch(owner: Any, name: str, patch: Any) -> None:
-    _stock[owner, name] = getattr(owner, name)
-    setattr(owner, name, patch)
+    return switch_on(_TARGETS)
 
 
 def disable() -> None:
-    """Undo every `enable`."""
-    _routings.clear()
-    while _waiting:
-        _waiting.pop()()
-    while _stock:
-        (owner, name), own = _stock.popitem()
-        setattr(owner, name, own)
+    """Undo every `enable`, for XGBoost."""
+    switch_off(_TARGETS)
+
+
+def patch(xgboost: Any, patches: Patches) -> None:
+    for name in "train", "cv":
+        route = f"aliquot_xgboost._routing.native:{name}"
+        patches.route(*inner_place(xgboost, name), f"xgb.{name}", route)
+    # From 3.5, XGBoost imports its estimators at their first use, as scikit-learn is slow to load.
+    patches.when_imported("xgboost.sklearn", partial(_patch_estimators, patches))
+    patches.when_imported("xgboost.dask", partial(_patch_dask, patches))
+    preload_kernels()
+
+
+def _patch_estimators(patches: Patches, estimators: Any) -> None:
+    for owner in estimators.XGBModel, estimators.XGBClassifier, estimators.XGBRanker:
+        patches.route(*inner_place(owner, "fit"), "fit", "aliquot_xgboost._routing.fit:fit")
+
+
+def _patch_dask(patches: Patches, dask: Any) -> None:
+    patches.replace(dask, "worker_train", train_on_worker)
+
+
+def train_on_worker(*arguments: Any, **keywords: Any) -> Any:
+    """Dask sends this function with the job, so workers on other machines need no `enable`."""
+    import xgboost
+
+    with enable():
+        return xgboost.train(*arguments, **keywords)

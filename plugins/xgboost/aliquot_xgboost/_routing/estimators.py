@@ -14,11 +14,10 @@ from aliquot_xgboost import _host
 from aliquot_xgboost._data.classes import Classes, encode_classes, listed, warn_of_weighted_majority
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import arrow_ids, on_host
-from aliquot_xgboost._routing.fit import routed_fit
-from aliquot_xgboost._routing.notes import Notes
+from aliquot_xgboost._routing.fit import fit_with_aliquot
 
 _FITS = {
-    owner: routed_fit(owner, Notes(silent=True), saves_report=True)
+    owner: fit_with_aliquot(owner.fit, lambda reason: None, saves_report=True)
     for owner in (xgb.XGBModel, xgb.XGBClassifier, xgb.XGBRanker)
 }
 

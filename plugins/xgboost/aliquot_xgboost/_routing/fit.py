@@ -13,6 +13,7 @@ import numpy as np
 import xgboost as xgb
 
 import aliquot
+from aliquot import hosts
 from aliquot.hosts import limit_threads
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting import support
@@ -25,7 +26,7 @@ from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
 from aliquot_xgboost._data.prepared import read_for_evaluation
 from aliquot_xgboost._data.rows import ArrayRows
 from aliquot_xgboost._data.targets import on_host
-from aliquot_xgboost._routing.notes import Notes
+from aliquot_xgboost._routing.native import announce
 
 # The arguments that `fit` builds its training matrix from, and those for its evaluation sets.
 _FOR_EVALS = {
@@ -50,15 +51,20 @@ class _NeedsMatrix(Exception):
     """The data is in a form that only XGBoost can read, or judge."""
 
 
-def routed_fit(
-    owner: type[xgb.XGBModel], notes: Notes, *, saves_report: bool
+def fit(routed: hosts.Call) -> Any:
+    own = fit_with_aliquot(routed.stock, functools.partial(announce, routed), saves_report=False)
+    return own(*routed.arguments, **routed.keywords)
+
+
+def fit_with_aliquot(
+    stock: Callable[..., Any], announce: Callable[[str | None], None], *, saves_report: bool
 ) -> Callable[..., Any]:
     """Return the `fit` of a stock class, which settles the parameters as it always does."""
-    ranks = owner.__name__ == "XGBRanker"
+    ranks = stock.__qualname__.startswith("XGBRanker")
 
     def train(params: Any, data: Any, num_boost_round: int, *, evals: Any, **rest: Any) -> Any:
         arguments = {"params": params, "num_boost_round": num_boost_round, **rest}
-        call = Call.of(arguments, notes.about("fit"))
+        call = Call.of(arguments, announce)
         try:
             training = _training(call, data, ranks)
         except _Declined as declined:
@@ -70,7 +76,7 @@ def routed_fit(
         matrix, evals = _host.matrices_of_fit(data)
         return call.leave_to_xgboost(reason, dtrain=matrix, evals=evals)
 
-    return _host.fit_through(owner, train)
+    return _host.fit_through(stock, train)
 
 
 def _decline_for(reason: str | None) -> None:

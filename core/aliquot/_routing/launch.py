@@ -1,0 +1,45 @@
+"""`aliquot run`, which becomes the Python that runs the program.
+
+So the program has the process, streams, signals, exit status and `__main__` that it would have had.
+"""
+
+import os
+import site
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from aliquot._errors import InvalidValueError, UnavailableError
+from aliquot._routing import environment
+
+HELP = """Run a Python program with aliquot enabled, and then list its calls.
+
+What follows `run` is given to Python as it is: a script, -m and a module, or
+-c and a program, and then their arguments. The program's workers are enabled
+too. With --strict, a call that would be left to its host is an error."""
+USAGE = "[--strict] (SCRIPT | -m MODULE | -c PROGRAM) [ARGUMENT]..."
+
+
+def launch(arguments: Sequence[str], flags: Sequence[str] = ()) -> NoReturn:
+    """Run what follows `aliquot run`. The `flags` are those that this Python was given."""
+    is_strict = "--strict" in arguments[:1]
+    program = arguments[1:] if is_strict else arguments
+    if not program:
+        raise InvalidValueError(f"no program is given; the usage is: aliquot run {USAGE}")
+    if sys.platform == "win32":
+        raise UnavailableError("Windows cannot replace a process; set ALIQUOT_ENABLE=1 instead")
+    folders = *site.getsitepackages(), site.getusersitepackages()
+    if not any(os.path.exists(f"{folder}/aliquot.pth") for folder in folders):
+        raise UnavailableError(
+            f"aliquot.pth is not in the site-packages of {sys.executable}, so Python would not "
+            "enable aliquot; install aliquot there, or call aliquot.enable() in the program"
+        )
+    environment.pass_on(environment.installed_targets(), is_strict, record="")
+    os.environ[environment.SUMMARY] = str(os.getpid())
+    os.execv(sys.executable, [sys.executable, *flags, *program])
+
+
+def own_flags() -> list[str]:
+    """Return this Python's options, such as the `-u` of `python -u -m aliquot run`."""
+    flags = sys.orig_argv[1 : -len(sys.argv)]
+    return flags[:-1] if flags[-1:] == ["-m"] else flags

@@ -1,0 +1,83 @@
+"""One plugin's changes to one host, and how they are undone."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+from aliquot._routing.call import Call
+from aliquot._routing.imports import when_imported
+
+Route = Callable[[Call], Any]
+
+
+class Patches:
+    """What the hook `aliquot_enable` changes a host through, so that `disable` can undo it."""
+
+    def __init__(self, log: str = "aliquot") -> None:
+        self.options: Mapping[str, Any] = {}
+        self.is_strict = False
+        self._log = log
+        self._said: set[str] = set()
+        self._routed: set[Callable[..., Any]] = set()
+        self._undoing = ExitStack()
+
+    def route(self, owner: Any, attribute: str, name: str, route: Route | str) -> None:
+        """Have each call of a function or method run `route(call)`, and record it under `name`.
+
+        The route of a coroutine function is one too. It may be named as `"module:function"`. That
+        is imported at the first call, so a program that makes none does not wait for it.
+        """
+        import inspect
+        import pkgutil
+
+        stock = getattr(owner, attribute)
+
+        def start(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Route, Call]:
+            call = Call(name, stock, arguments, keywords, self.options, self.is_strict, self._say)
+            return pkgutil.resolve_name(route) if isinstance(route, str) else route, call
+
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            if routed not in self._routed:  # the program has kept this function past `disable`
+                return stock(*arguments, **keywords)
+            function, call = start(arguments, keywords)
+            with call.recording():
+                return function(call)
+
+        async def run_async(*arguments: Any, **keywords: Any) -> Any:
+            if routed not in self._routed:
+                return await stock(*arguments, **keywords)
+            function, call = start(arguments, keywords)
+            with call.recording():
+                return await function(call)
+
+        routed = functools.wraps(stock)(run_async if inspect.iscoroutinefunction(stock) else run)
+        self._routed.add(routed)
+        self.replace(owner, attribute, routed)
+
+    def replace(self, owner: Any, attribute: str, value: Any) -> None:
+        """Set an attribute. It is put back later, unless something else has replaced it since."""
+        stock = getattr(owner, attribute)
+
+        def put_back() -> None:
+            if getattr(owner, attribute, None) is value:
+                setattr(owner, attribute, stock)
+
+        setattr(owner, attribute, value)
+        self._undoing.callback(put_back)
+
+    def when_imported(self, module: str, action: Callable[[ModuleType], None]) -> None:
+        """Call `action` with another module, now or once the program imports it."""
+        self._undoing.callback(when_imported(module, action))
+
+    def undo(self) -> None:
+        self._routed.clear()
+        self._undoing.close()
+
+    def _say(self, message: str) -> None:
+        import logging
+
+        if message not in self._said:
+            self._said.add(message)
+            logging.getLogger(self._log).warning(message)

@@ -1,0 +1,35 @@
+"""What `aliquot.pth` runs before any program, if `ALIQUOT_ENABLE` is set."""
+
+import atexit
+import functools
+import os
+import sys
+from contextlib import suppress
+
+from aliquot._routing import environment
+from aliquot._routing.summary import summary
+from aliquot._routing.switch import switch_on
+
+_ON = ("1", "true", "yes", "on", environment.STRICT)
+_OFF = ("0", "false", "no", "off", "")
+
+
+@functools.cache  # Python reads the files of a virtual environment twice
+def start() -> None:
+    value = os.environ[environment.ENABLE].strip().lower()
+    if value in _OFF:
+        return
+    if value not in _ON:
+        message = f"{environment.ENABLE} must be 1, strict or 0, not {value!r}, so it is ignored"
+        print(f"aliquot: warning: {message}", file=sys.stderr)
+        return
+    targets = environment.inherited_targets() or environment.installed_targets()
+    switch_on(targets, is_strict=value == environment.STRICT)
+    atexit.register(_print_summary)
+
+
+def _print_summary() -> None:
+    """This must define no `NamedTuple`, whose `eval` would undo the exit status of a Ctrl-C."""
+    if os.environ.get(environment.SUMMARY) == str(os.getpid()) and sys.__stderr__:
+        with suppress(OSError, ValueError):  # the program has closed the stream
+            print(summary(), file=sys.__stderr__)
