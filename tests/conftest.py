@@ -3,9 +3,14 @@ import sys
 
 import pytest
 from hypothesis import settings
+from numba.core.dispatcher import Dispatcher
 
 import aliquot
 import emulator
+from aliquot._compiling import native as native_kernels
+from aliquot._jit import native
+from aliquot._jit.numba_cache import KernelCache
+from aliquot.backends._cpu._signatures import SIGNATURES
 from aliquot.backends._cuda import CudaBackend
 from aliquot.backends._cuda._device import Device
 from emulator.arrays import real_cupy
@@ -24,6 +29,22 @@ def pytest_itemcollected(item):
     words = "clusters/", "test_s3", "test_outside_plugin", "test_cuda", "emulated"
     if any(word in item.nodeid for word in words):
         item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def aliquot_compile_knows_every_kernel_that_the_tests_use():
+    yield
+    listed = {f"{kernel.name}.{kernel.takes.__name__}" for kernel in native_kernels.ALL}
+    assert {key for key in native._loaded if key.startswith(("_trees.", "_jit."))} <= listed
+    met = {
+        (kernel, signature)
+        for name, module in list(sys.modules.items())
+        if name.startswith("aliquot")
+        for kernel in vars(module).values()
+        if isinstance(kernel, Dispatcher) and isinstance(kernel._cache, KernelCache)
+        for signature in kernel.signatures
+    }
+    assert met <= set(SIGNATURES)
 
 
 @pytest.fixture(scope="session")

@@ -32,6 +32,7 @@ def ray():
     """Two workers. With a bootstrap file and no TPUs, Ray asks no cloud what it runs on."""
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        patch.setenv("XDG_CACHE_HOME", os.getenv("XDG_CACHE_HOME", str(Path.home() / ".cache")))
         patch.setenv("HOME", home)
         patch.setenv("PYTHONPATH", os.pathsep.join([*HELPERS, os.environ.get("PYTHONPATH", "")]))
         for switch in (

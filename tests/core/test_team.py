@@ -63,7 +63,7 @@ def test_a_kernel_is_compiled_again_after_damage_or_any_change_of_source(program
     shutil.copytree(Path(aliquot.__file__).parent, package, ignore=shutil.ignore_patterns("__py*"))
 
     def compiles():
-        environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "ALIQUOT_NUM_THREADS": "1"}
         command = [sys.executable, "-c", program]
         printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
         assert printed.split()[0] == "2.0"
@@ -73,7 +73,7 @@ def test_a_kernel_is_compiled_again_after_damage_or_any_change_of_source(program
     with (package / "_locks.py").open("a") as unrelated:
         unrelated.write("CONSTANT = 1\n")
     assert [compiles(), compiles()] == [True, False]
-    for file in [*package.rglob("*.kernel"), *package.rglob("*.nbc")]:
+    for file in [*tmp_path.rglob("*.kernel"), *tmp_path.rglob("*.nbc")]:
         file.write_bytes(file.read_bytes()[:-9])
     assert compiles()
 

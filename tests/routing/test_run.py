@@ -47,13 +47,20 @@ def test_a_program_sees_what_it_would_under_python(python, program):
     assert (ours.stdout, ours.stderr) == (stock.stdout, stock.stderr + NOTHING)
 
 
+INTERRUPTED = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with none
+signal.raise_signal(signal.SIGINT)
+"""
+
+
 @pytest.mark.parametrize(
     ("program", "status"),
     [
         ("raise SystemExit(7)", 7),
         ("1 / 0", 1),
         ("import signal; signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM),
-        ("import signal; signal.raise_signal(signal.SIGINT)", -signal.SIGINT),
+        (INTERRUPTED, -signal.SIGINT),
     ],
 )
 def test_the_exit_status_and_the_traceback_are_the_programs(python, program, status):

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import click
 
+from aliquot._cli.compile import compile_kernels
 from aliquot._cli.plugins import plugins
 from aliquot._cli.run import run
 from aliquot._cli.sample import sample
@@ -40,7 +41,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[plugins, run, sample, sketch],
+    commands=[compile_kernels, plugins, run, sample, sketch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="aliquot")

@@ -20,44 +20,53 @@ _CHECKSUM_BYTES = 4
 
 def cached(file_name: str, make: Callable[[], bytes]) -> bytes:
     """Return what `make` did in an earlier process, or else call it and keep the result."""
-    paths = [folder / file_name for folder in cache_folders()]
-    for path in paths:
-        if stored := read_code(path, file_name):
-            return stored
-    made = make()
-    for path in paths:
-        if write_code(path, file_name, made):
-            break
-    return made
+    code = load_code(file_name)
+    if code is None:
+        code = make()
+        store_code(file_name, code)
+    return code
 
 
 def cache_folders() -> list[Path]:
-    """Return where code may be kept, in the order in which Numba chooses for its own."""
+    """Return where code may be kept, best first.
+
+    The package's own folder comes last, since `pip uninstall` would leave our files in it.
+    """
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "aliquot")]
     users_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return [PACKAGE / "__pycache__", Path(users_cache, "aliquot")]
+    return [Path(users_cache, "aliquot", f"{_source_checksum():08x}"), PACKAGE / "__pycache__"]
 
 
-def read_code(path: Path, key: str) -> bytes | None:
-    """Return what `write_code` stored under this key, if today's source would give the same."""
-    with suppress(OSError):
-        stored = path.read_bytes()
-        code = stored[_CHECKSUM_BYTES:]
-        if stored[:_CHECKSUM_BYTES] == _checksum(key, code):
-            return code
+def load_code(file_name: str) -> bytes | None:
+    """Return what `store_code` kept under this name, if today's source would give the same."""
+    for folder in cache_folders():
+        with suppress(OSError):
+            stored = (folder / file_name).read_bytes()
+            code = stored[_CHECKSUM_BYTES:]
+            if stored[:_CHECKSUM_BYTES] == _checksum(file_name, code):
+                return code
     return None
 
 
-def write_code(path: Path, key: str, code: bytes) -> bool:
-    """Store machine code, and return whether that could be done."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as draft:
-            draft.write_bytes(_checksum(key, code) + code)
-    except (OSError, AliquotError):
-        return False
-    return True
+def store_code(file_name: str, code: bytes) -> None:
+    """Keep machine code in the first folder that takes it, if any does."""
+    for folder in cache_folders():
+        with suppress(OSError, AliquotError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with atomic_write(folder / file_name) as draft:
+                draft.write_bytes(_checksum(file_name, code) + code)
+            return
+
+
+def writable_folder() -> Path | None:
+    """Return the folder that `store_code` would use."""
+    for folder in cache_folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
 
 
 @functools.cache

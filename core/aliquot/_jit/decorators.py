@@ -1,7 +1,6 @@
 """How kernels are compiled and called."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -24,8 +23,7 @@ hold_over_fork(global_compiler_lock, innermost=True)
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call, and keep the machine code on disk."""
     compiled = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # neither the install nor the home folder is writable
-        compiled._cache = KernelCache(function)
+    compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 
 

@@ -11,9 +11,11 @@ import hashlib
 import importlib
 import os
 import threading
+from functools import partial
 from typing import Any
 
-from aliquot._jit.cache import announce_compiling, cache_folders, cached, read_code
+from aliquot._jit.ahead import compile_ahead
+from aliquot._jit.cache import announce_compiling, cache_folders, cached, load_code
 from aliquot._jit.structs import Struct
 from aliquot._locks import hold_over_fork
 
@@ -49,7 +51,9 @@ def load_kernel(name: str, takes: type[Struct]) -> Kernel:
     if key not in _loaded:
         with _loading:
             if key not in _loaded:
-                _loaded[key] = Kernel(_cached_or_compiled(name, takes))
+                _loaded[key] = Kernel(
+                    cached(_file_name(name, takes), partial(_for_job, name, takes))
+                )
     return _loaded[key]
 
 
@@ -62,14 +66,26 @@ def preload_kernels() -> None:
             suffix = f".{_processor()}.kernel"
             for path in (path for folder in cache_folders() for path in folder.glob(f"*{suffix}")):
                 key = path.name.removesuffix(suffix)
-                if key not in _loaded and (code := read_code(path, path.name)):
+                if key not in _loaded and (code := load_code(path.name)):
                     _loaded[key] = Kernel(code)
 
     threading.Thread(target=preload, name="aliquot-preload").start()
 
 
-def _cached_or_compiled(name: str, takes: type[Struct]) -> bytes:
-    return cached(f"{name}.{takes.__name__}.{_processor()}.kernel", lambda: _compile(name, takes))
+def store_kernel(name: str, takes: type[Struct]) -> None:
+    """Compile a kernel into the cache, unless it is there."""
+    cached(_file_name(name, takes), partial(_compile, name, takes))
+
+
+def _file_name(name: str, takes: type[Struct]) -> str:
+    return f"{name}.{takes.__name__}.{_processor()}.kernel"
+
+
+def _for_job(name: str, takes: type[Struct]) -> bytes:
+    """Compile a kernel that a job waits for. That job will most likely need others too."""
+    announce_compiling()
+    compile_ahead()
+    return _compile(name, takes)
 
 
 def _compile(name: str, takes: type[Struct]) -> bytes:
@@ -78,7 +94,6 @@ def _compile(name: str, takes: type[Struct]) -> bytes:
     from aliquot._jit.decorators import NATIVE_OPTIONS
     from aliquot._jit.pointers import StructPointer
 
-    announce_compiling()
     module, _, function_name = name.rpartition(".")
     function = getattr(importlib.import_module(f"aliquot.{module}"), function_name)
     signature = StructPointer(takes), numba.int64, numba.int64

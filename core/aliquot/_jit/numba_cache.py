@@ -1,52 +1,40 @@
-"""Numba's cache of a kernel that Python calls with arrays, kept in checked files."""
+"""The cache of a kernel that Python calls with arrays."""
 
 import hashlib
 import pickle
-from contextlib import suppress
-from pathlib import Path
+import sys
 from typing import Any
 
-from numba.core.caching import FunctionCache
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
-from aliquot._jit.cache import announce_compiling, read_code, write_code
+from aliquot._jit.cache import announce_compiling, load_code, store_code
 
 
-class KernelCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, but with a checked file for each signature, in place of an index of them."""
+class KernelCache(NullCache):  # type: ignore[misc]
+    """Keeps a checked file for each signature, beside those of the native kernels.
+
+    Numba's own cache notices no change to a helper in another file, reads no folder that it cannot
+    write, and first imports all that it needs to compile, which takes a second.
+    """
 
     def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file = _Files(Path(self.cache_path), function)
+        self._name = f"{function.__module__}.{function.__qualname__}".removeprefix("aliquot.")
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's own would first import all that it needs to compile, which takes a second."""
         rtsys.initialize(context)
-        found = self._load_overload(signature, context)
-        if found is None:
+        code = load_code(self._file_name(signature, context))
+        if code is None:
             announce_compiling()
-        return found
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, compiled)
+        store_code(self._file_name(signature, compiled.target_context), dumps(compiled._reduce()))
 
-
-class _Files:
-    """A `key` is the signature, the processor, and the bytecode, which varies with Python."""
-
-    def __init__(self, folder: Path, function: Any) -> None:
-        self._folder = folder
-        self._name = f"{Path(function.__code__.co_filename).stem}.{function.__qualname__}"
-
-    def load(self, key: Any) -> Any:
-        code = read_code(self._path(key), f"{self._name}{key}")
-        return None if code is None else pickle.loads(code)
-
-    def save(self, key: Any, data: Any) -> None:
-        write_code(self._path(key), f"{self._name}{key}", dumps(data))
-
-    def _path(self, key: Any) -> Path:
+    def _file_name(self, signature: Any, context: Any) -> str:
+        key = list(map(str, signature)), context.codegen().magic_tuple(), sys.version_info[:2]
         digest = hashlib.blake2b(repr(key).encode(), digest_size=8).hexdigest()
-        return self._folder / f"{self._name}.{digest}.nbc"
+        return f"{self._name}.{digest}.nbc"

@@ -123,5 +123,4 @@ def test_a_plugin_without_its_host_says_what_to_install(capsys):
 def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
     (blocked := tmp_path / "file").touch()
     code = "import aliquot; print(len(aliquot.sample(100, 7)))"
-    only_there = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
-    assert python(code, NUMBA_CACHE_DIR=str(blocked / "cache"), **only_there) == "7\n"
+    assert python(code, NUMBA_CACHE_DIR=str(blocked / "cache")) == "7\n"

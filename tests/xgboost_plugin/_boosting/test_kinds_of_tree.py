@@ -239,7 +239,8 @@ def test_gradient_based_sampling_keeps_large_gradients_and_has_no_bias():
 )
 def test_vector_leaves_are_xgboosts(params):
     x, y = mixed()
-    x = x if VERSION >= (3, 4) else x[["a", "b", "c"]]
+    # XGBoost 3.4 finds the same splits of categories, but may swap their two sides.
+    x = x if VERSION >= (3, 5) else x[["a", "b", "c"]]
     label = several_labels(x[["a", "b"]], y)
     label = np.digitize(y, [-0.5, 0.8]) if "num_class" in params else label
     label = y if "quantile_alpha" in params else label

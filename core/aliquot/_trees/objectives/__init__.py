@@ -19,7 +19,14 @@ from aliquot._trees.objectives.ranking import RankingObjective
 from aliquot._trees.shard import Shard
 from aliquot._trees.targets import Labels
 
-__all__ = ["OBJECTIVES", "Objective", "ObjectiveOptions", "RankingObjective", "objective_named"]
+__all__ = [
+    "OBJECTIVES",
+    "Objective",
+    "ObjectiveOptions",
+    "RankingObjective",
+    "objective_named",
+    "struct_of",
+]
 
 OBJECTIVES = {
     "binary:hinge": "pointwise.hinge",
@@ -62,12 +69,17 @@ def objective_named(
 ) -> Objective:
     _check_shapes(name, options, len(margins), labels.values.shape[1])
     kernel_name = OBJECTIVES[name]
-    objective = _STRUCTS.get(kernel_name.partition(".")[0], Objective)(shard=shard)
+    objective = struct_of(kernel_name)(shard=shard)
     vars(objective)["kernel_name"] = kernel_name
     objective.classifies = kernel_name in ("pointwise.logistic", "joint.softmax")
     objective.point_to(margins, labels)
     objective.configure(name, options, labels)
     return objective
+
+
+def struct_of(kernel_name: str) -> type[Objective]:
+    module, _, _ = kernel_name.partition(".")
+    return _STRUCTS.get(module, Objective)
 
 
 def _check_shapes(name: str, options: ObjectiveOptions, n_outputs: int, n_targets: int) -> None:

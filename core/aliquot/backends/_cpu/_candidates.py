@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from aliquot._jit.decorators import frozen
 from aliquot._jit.threads import parallel_for
 from aliquot.backends._base import Array
 from aliquot.backends._cpu import _counts, _ids
@@ -12,19 +13,18 @@ from aliquot.backends._ids import KINDS, CandidateKernels, IdTable
 from aliquot.backends._philox import Stream
 
 _NONE = np.empty(0)
-_packed = np.ascontiguousarray
 
 
 def draw_ids(stream: Stream, table: IdTable, sets: Array, start: int, count: int) -> Array:
     out, source = np.empty((len(sets), count), np.int64), _laid_out(table) + _bits(stream)
-    draw = partial(_ids.draw_ids, source, _packed(sets, np.int64), start, out)
+    draw = partial(_ids.draw_ids, source, _packed(sets), int(start), out)
     parallel_for(draw, -(-out.size // _ids.BLOCK), out.size * _cycles(table))
     return out
 
 
 def sift_ids(ids: Array, banned: Array, count: int, unique: bool) -> Array:
     kept = np.empty((len(ids), count), np.int64)
-    sift = partial(_ids.sift_ids, _packed(ids, "i8"), _packed(banned, "i8"), bool(unique), kept)
+    sift = partial(_ids.sift_ids, _packed(ids), _packed(banned), bool(unique), kept)
     parallel_for(sift, len(ids), 10 * (kept.size + banned.size))
     return kept
 
@@ -34,7 +34,7 @@ class CpuCandidateKernels(CandidateKernels):
         super().__init__(backend, table, weights)
         weights = table.values if table.kind == "tree" else _NONE if weights is None else weights
         self._ids = _laid_out(table)
-        self._chances = *self._ids[:2], weights
+        self._chances = *self._ids[:2], frozen(weights, np.float64)
 
     def fused_draw(
         self, streams: tuple[Stream, Stream], count: int, tries: int, true: Array
@@ -65,17 +65,25 @@ class CpuCandidateKernels(CandidateKernels):
 
     def chances(self, ids: Array, scale: float) -> Array:
         out = np.empty(ids.shape)
-        find = partial(_counts.chances, self._chances, ids.ravel(), scale, out.reshape(-1))
+        find = partial(
+            _counts.chances, self._chances, _packed(ids.ravel()), float(scale), out.reshape(-1)
+        )
         parallel_for(find, out.size, 10 * out.size)
         return out
 
     def add_weights(self, ids: Array, amounts: Array) -> None:
-        _counts.add_weights(self._table.values, _packed(ids), _packed(amounts))
+        _counts.add_weights(self._table.values, _packed(ids), _packed(amounts, np.float64))
 
 
 def _laid_out(table: IdTable) -> tuple[Any, ...]:
-    values = _packed(_NONE if table.values is None else table.values).view(np.int64)
-    return KINDS.index(table.kind), int(table.size), values
+    values = np.ascontiguousarray(_NONE if table.values is None else table.values).view(np.int64)
+    return KINDS.index(table.kind), int(table.size), frozen(values, np.int64)
+
+
+def _packed(array: Array, dtype: Any = np.int64) -> Array:
+    """Return a writable C-ordered array. It is seldom a copy, and then quicker than `frozen`."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.carray else array.copy()
 
 
 def _bits(stream: Stream) -> tuple[int, int]:

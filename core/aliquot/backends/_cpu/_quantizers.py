@@ -38,7 +38,9 @@ _F = np.float32
 class CpuQuantizerKernels(QuantizerKernels):
     def scalar_codes(self, xp: Any, rows: Array, low: float, factor: float) -> Array:
         codes = np.empty(rows.shape, np.uint8)
-        parallel_for(partial(_scalar, frozen(rows, _F), low, factor, codes), rows.size, rows.size)
+        values = frozen(rows, _F).reshape(-1)
+        encode = partial(_scalar, values, float(low), float(factor), codes.reshape(-1))
+        parallel_for(encode, rows.size, rows.size)
         return codes
 
     def row_ranges(self, xp: Any, rows: Array) -> tuple[Array, Array]:
