@@ -176,3 +176,79 @@ def test_a_workers_share_of_the_cores_holds_unless_the_model_asks_for_more(
     with enable():
         xgb.XGBRegressor(n_estimators=2, n_jobs=n_jobs, objective=objective).fit(NUMBERS, Y)
     assert counts == {threads}
+
+
+class OneBatch(xgb.DataIter):
+    def next(self, input_data):
+        self.n_given += 1
+        if self.n_given == 1:
+            input_data(data=NUMBERS, label=Y)
+        return self.n_given == 1
+
+    def reset(self):
+        self.n_given = 0
+
+
+@pytest.mark.filterwarnings("ignore:.*ExtMemQuantileDMatrix")
+@pytest.mark.parametrize("role", ["training", "evaluation"])
+def test_a_matrix_in_external_memory_is_left_to_xgboost(tmp_path, role):
+    batches = OneBatch(cache_prefix=str(tmp_path / "pages"))
+    batches.reset()
+    paged = xgb.DMatrix(batches)
+    rows = paged if role == "training" else xgb.DMatrix(NUMBERS, Y)
+    ours, stock = both(lambda: xgb.train(PARAMS, rows, 2, evals=[(paged, "v")], verbose_eval=False))
+    assert "in external memory" in str(report(ours))
+    assert ours.get_dump() == stock.get_dump()
+
+
+def test_a_binned_evaluation_set_of_a_plain_matrix_is_scored_as_its_values_are():
+    x = np.random.default_rng(0).normal(size=(3000, 3))
+    rows = xgb.DMatrix(x[:2000], x[:2000, 0])
+    evals = [
+        (xgb.QuantileDMatrix(x[2000:], x[2000:, 0], ref=rows), "binned"),
+        (xgb.DMatrix(x[2000:], x[2000:, 0]), "plain"),
+    ]
+    log = {}
+    with enable():
+        xgb.train({}, rows, 1)  # the cuts that this finds must not be kept
+        booster = xgb.train({}, rows, evals=evals, evals_result=log, verbose_eval=False)
+    assert report(booster).grower == "aliquot"
+    assert log["binned"] == log["plain"]
+
+
+BOUNDS = {"label_lower_bound": WEIGHT, "label_upper_bound": WEIGHT + Y}
+AFT = {"objective": "survival:aft", "aft_loss_distribution": "extreme"}
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        AFT | {"aft_loss_distribution_scale": 1.7},
+        AFT | {"aft_loss_distribution_scale": 1.7, "eval_metric": "aft-nloglik"},
+        {"eval_metric": "mphe", "huber_slope": 0.2},
+        {"objective": "reg:pseudohubererror", "huber_slope": 3},
+        {"eval_metric": "quantile", "quantile_alpha": 0.2},
+        {"objective": "reg:tweedie", "tweedie_variance_power": 1.2},
+        {"eval_metric": "ndcg@5", "ndcg_exp_gain": False},
+    ],
+    ids=str,
+)
+def test_a_metric_is_given_its_parameters_as_in_xgboost(params):
+    def scores():
+        rows = xgb.QuantileDMatrix(NUMBERS, Y * WEIGHT, **BOUNDS)
+        log = {}
+        xgb.train(params | {"max_depth": 2}, rows, 2, evals=[(rows, "v")], evals_result=log)
+        return [*log["v"].values()]
+
+    np.testing.assert_allclose(*both(scores), rtol=1e-4)
+
+
+def test_fit_goes_on_from_a_model_whose_categories_had_another_order():
+    names = X.select_dtypes("category").columns
+    turned = X.assign(**{n: X[n].cat.reorder_categories(X[n].cat.categories[::-1]) for n in names})
+    estimator = functools.partial(xgb.XGBRegressor, enable_categorical=True, n_estimators=2)
+    with enable():
+        first = estimator().fit(X, Y).get_booster()
+        models = [estimator().fit(x, Y, xgb_model=first).get_booster() for x in (X, turned)]
+    assert report(models[1]).grower == "aliquot"
+    assert models[0].get_dump() == models[1].get_dump()

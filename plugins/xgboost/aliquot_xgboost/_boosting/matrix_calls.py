@@ -46,6 +46,9 @@ class Call:
         """Return the call's settings, or else why they leave it to XGBoost."""
         if self.arguments.get("num_boost_round") == 0:
             return support.NO_ROUNDS
+        updater = dict(self.arguments["params"]).get("updater")
+        if updater not in (None, support.UPDATER):  # XGBoost's one warning must not go to our probe
+            return f"of updater={updater}"
         try:
             settings = _host.Settings.expected(self.arguments["params"], self.model)
         except (TypeError, ValueError) as error:
@@ -105,7 +108,7 @@ def plan_on_matrix(call: Call, settings: _host.Settings, matrix: Any, evals: Any
     reason = reason or support.reason_in_model(call.model, matrix)
     if reason := support.reason_of_any_worker(reason):
         return reason
-    table = MatrixTable(matrix, settings.max_bin)
+    table = MatrixTable(matrix, settings.max_bin, [each for each, _ in evals])
     if reason := support.reason_in_table(table, settings, call.options.objective):
         return reason
     sets = [

@@ -151,6 +151,10 @@ def _eval_set(data: Any, name: str, training: Prepared) -> EvalSet:
             f"{called} is binned on other cuts; give what it was built from"
         )
     if isinstance(data, xgb.DMatrix):
+        if _host.is_paged(data):
+            raise aliquot.InvalidTypeError(
+                f"{called} is in external memory; give what it was built from"
+            )
         if data.num_col() > len(like.source.names):
             message = (
                 f"{called} has {data.num_col()} features, and training {len(like.source.names)}"

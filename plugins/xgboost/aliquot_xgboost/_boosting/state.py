@@ -77,6 +77,7 @@ class BoostingState:
         self._margins = {table: self._boosting.margins}
         for each in evals:
             self.follow(each.table)
+        self._metric_params = settings.unsaved_metric_params
         self._scorer: Scorer | None = None
         self._evaluators: dict[tuple[EvalSet, ...], Evaluator] = {}
         self._set_objective()
@@ -167,7 +168,8 @@ class BoostingState:
 
     def _current_scorer(self) -> Scorer:
         if self._scorer is None:
-            self._scorer = Scorer(self._margins, partial(self.model.without_trees, self._booster))
+            make_booster = partial(self.model.without_trees, self._booster, **self._metric_params)
+            self._scorer = Scorer(self._margins, make_booster)
         return self._scorer
 
     def _forget_metrics(self) -> None:

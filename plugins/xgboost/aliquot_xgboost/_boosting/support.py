@@ -16,6 +16,7 @@ from aliquot_xgboost._boosting.self_test import passes_self_test
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.table import Table
 
+UPDATER = "grow_quantile_histmaker"
 NO_ROUNDS = "there are no rounds"
 READ_TOO_OFTEN = "a callback reads the model so often"
 NEW_MAX_BIN = "a callback has changed max_bin"
@@ -26,7 +27,7 @@ _USUAL_TREES = {
     "name": "gbtree",
     "multi_projection_ratio": "1",
     "process_type": "default",
-    "updater": "grow_quantile_histmaker",
+    "updater": UPDATER,
 }
 
 
@@ -146,7 +147,9 @@ def reason_in_matrix(matrix: Any, max_bin: int) -> str | None:
 def _reason_in_kind(matrix: Any) -> str | None:
     """Return what a matrix is, if that keeps its values from being read."""
     if type(matrix) not in (xgb.DMatrix, xgb.QuantileDMatrix):
-        return f"a {type(matrix).__name__}, which does not give its values back"
+        return f"of the class {type(matrix).__name__}, which does not give its values back"
+    if _host.is_paged(matrix):
+        return "a DMatrix in external memory, which does not give its values back"
     if _host.is_binned(matrix) and matrix.num_nonmissing() > _MAX_BINNED_VALUES:
         return f"a QuantileDMatrix of over {_MAX_BINNED_VALUES:,} values"
     return None

@@ -63,8 +63,20 @@ _kept: WeakKeyDictionary[xgb.DMatrix, _Kept] = WeakKeyDictionary()
 class MatrixTable:
     """A `Table` for one run. It reads the labels and weights anew, since they may have changed."""
 
-    def __init__(self, matrix: xgb.DMatrix, max_bin: int, *, is_shared: bool = True) -> None:
-        """`is_shared` says that any other workers are making theirs too."""
+    def __init__(
+        self,
+        matrix: xgb.DMatrix,
+        max_bin: int,
+        evals: Iterable[xgb.DMatrix] = (),
+        *,
+        is_shared: bool = True,
+    ) -> None:
+        """`is_shared` says that any other workers are making theirs too.
+
+        If this matrix or one of `evals` is binned, only splits on its cuts can score it rightly.
+        """
+        binned = filter(_host.is_binned, [matrix, *evals])
+        self._has_cuts = next((each for each in binned if (each.max_bin or 256) == max_bin), None)
         self._matrix = matrix
         self._max_bin = max_bin
         self._caller = threading.current_thread()
@@ -103,7 +115,12 @@ class MatrixTable:
 
     @cached_property
     def cuts(self) -> Cuts:
-        key = self._max_bin, self._shape.kinds, _checksum(self.targets.weight)
+        key = (
+            self._max_bin,
+            self._shape.kinds,
+            _checksum(self.targets.weight),
+            self._has_cuts is None,
+        )
         kept = self._kept
         with kept.lock:
             if kept.cuts is None or kept.cuts_key != key:
@@ -162,7 +179,6 @@ class MatrixTable:
         return Targets(label, group_sizes=sizes, bounds=bounds)
 
     def _find_cuts(self) -> Cuts:
-        """A `QuantileDMatrix` keeps the cuts that it has."""
         matrix = self._matrix
         width = matrix.num_col()
         is_sparse = self._is_sparse(self.shard, width)
@@ -170,9 +186,9 @@ class MatrixTable:
             self._batches(width, is_sparse), self.shard, width, self._max_bin, self.targets.weight
         )
         is_categorical = np.array(self._shape.kinds or [""] * width) == "c"
-        if not _host.is_binned(matrix):
+        if self._has_cuts is None:
             return find_cuts(survey, is_categorical, self._max_bin, {})
-        own = _host.inner_cuts(matrix), _host.last_cuts(matrix)
+        own = _host.inner_cuts(self._has_cuts), _host.last_cuts(self._has_cuts)
         inner, last = self._workers.first(own if matrix.num_row() else None)
         fixed = {column: inner[column] for column in np.flatnonzero(~is_categorical).tolist()}
         return replace(find_cuts(survey, is_categorical, self._max_bin, fixed), last=last)

@@ -98,6 +98,18 @@ def is_binned(matrix: xgb.DMatrix) -> bool:
 
 
 @apart_from_workers
+def is_paged(matrix: xgb.DMatrix) -> bool:
+    """Return whether a plain `DMatrix` was built from an iterator. Only then is it not sliced."""
+    if is_binned(matrix):
+        return False
+    try:
+        matrix.slice(np.empty(0, np.int32), allow_groups=True)
+    except xgb.core.XGBoostError:
+        return True
+    return False
+
+
+@apart_from_workers
 def one_row_like(matrix: xgb.DMatrix, n_targets: int) -> xgb.DMatrix:
     """Return a matrix of one row with the same columns and categories, and so many labels."""
     if matrix.num_row() and not is_binned(matrix):

@@ -84,6 +84,13 @@ class Settings:
         return repr((self.objective, self.objective_options, self.classes))
 
     @property
+    def unsaved_metric_params(self) -> dict[str, str]:
+        """What a metric that was asked for by name would lose by `load_config`."""
+        return next(
+            (each["aft_loss_param"] for each in self.metrics if "aft_loss_param" in each), {}
+        )
+
+    @property
     def has_vector_leaves(self) -> bool:
         return self.tree_options["multi_strategy"] == "multi_output_tree"
 

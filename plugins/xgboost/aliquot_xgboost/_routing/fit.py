@@ -115,9 +115,9 @@ def _training_in_place(
 ) -> Training:
     own = {"X": data["X"], "y": data["y"]} | {name: data[name] for name in _FOR_EVALS}
     inputs, one_row = _rows_of(own, data, ranks)
-    if support.reason_in_frame(one_row):
+    # In a matrix, XGBoost puts the codes of the model that `fit` goes on from.
+    if support.reason_in_frame(one_row) or support.reason_in_model(call.model, one_row):
         raise _NeedsMatrix
-    _decline_for(support.reason_in_model(call.model, one_row))
 
     options = ReadOptions(one_row.missing, False, None, settings.threads, "cpu", None)
     table = replace(Binning.of(inputs, options, settings.max_bin, one_row), one_row=one_row)
