@@ -27,7 +27,7 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Jobs: [lance.md, upkeep.md, training.md, segments.md, boosting.md, estimators.md, subsample.md, xgboost.md, candidates.md, sketches.md, sampling.md, sources.md]
+  - Jobs: [enable.md, lance.md, upkeep.md, training.md, segments.md, boosting.md, estimators.md, subsample.md, xgboost.md, candidates.md, sketches.md, sampling.md, sources.md]
   - Scale: [cuda.md, clusters.md]
   - Extending: [tutorial.md, plugins.md, architecture.md]
   - Reference: [api.md, limits.md, formats.md, benchmarks.md]

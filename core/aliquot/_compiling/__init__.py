@@ -1,7 +1,7 @@
 """Compiling kernels before a job asks for them."""
 
 import multiprocessing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 
@@ -31,7 +31,7 @@ def _compile(number: int) -> None:
     _compilations()[number]()
 
 
-def _compilations() -> list[Callable[[], object]]:
+def _compilations() -> Sequence[Callable[[], object]]:
     from aliquot.backends._cpu._signatures import SIGNATURES  # it imports Numba, which is slow
 
     of_arrays = [partial(kernel.compile, signature) for kernel, signature in SIGNATURES]

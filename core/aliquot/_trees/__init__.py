@@ -21,7 +21,7 @@ from aliquot._trees.objectives import (
 from aliquot._trees.params import TreeParams
 from aliquot._trees.shard import Shard
 from aliquot._trees.storage import CAN_PAGE
-from aliquot._trees.survey import survey_dense, survey_sparse
+from aliquot._trees.survey import Survey, survey_dense, survey_sparse
 from aliquot._trees.targets import Labels
 from aliquot._trees.tree import NO_COLUMN, RoundShape, Tree
 from aliquot._trees.values import Values, densify
@@ -45,6 +45,7 @@ __all__ = [
     "RoundShape",
     "RowSampling",
     "Shard",
+    "Survey",
     "Transform",
     "Tree",
     "TreeParams",

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import xgboost as xgb
 
 import aliquot
@@ -252,3 +253,19 @@ def test_fit_goes_on_from_a_model_whose_categories_had_another_order():
         models = [estimator().fit(x, Y, xgb_model=first).get_booster() for x in (X, turned)]
     assert report(models[1]).grower == "aliquot"
     assert models[0].get_dump() == models[1].get_dump()
+
+
+@pytest.mark.parametrize("density", [1, 0.5, 0.1])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_small_table_gives_xgboosts_model_by_every_route(density, is_weighted):
+    rng = np.random.default_rng(0)
+    x = scipy.sparse.random(4000, 5, density, "csr", rng=rng)
+    y = np.sin(9 * x.sum(axis=1).A1)
+    weight = rng.uniform(0.5, 2, len(y)) if is_weighted else None
+    params = {"max_depth": 2}
+    stock = xgb.train(params, xgb.DMatrix(x, y, weight=weight), 3).inplace_predict(x)
+    for model in (
+        aliquot_xgboost.train(params, xgb.DMatrix(x, y, weight=weight), 3),
+        aliquot_xgboost.train(params, x, y, 3, weight=weight),
+    ):
+        np.testing.assert_allclose(model.inplace_predict(x), stock, atol=1e-4)

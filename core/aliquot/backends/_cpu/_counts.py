@@ -44,7 +44,8 @@ def unique_counts(table: tuple[Any, ...], ids: Array, numbers: Array, out: Array
 
     `numbers` are under 2**53: one for each of the first ids, which were drawn, and one more.
     """
-    chances(table, ids, 1.0, out, np.int64(0), len(ids))
+    first: Any = np.int64(0)  # for a literal, Numba would compile `chances` again
+    chances(table, ids, 1.0, out, first, len(ids))
     fractions = logs = numbers.view(np.float64)
     taken = time = 0.0
     for i in range(len(numbers)):

@@ -20,6 +20,9 @@ from aliquot_xgboost._boosting.training import Training, left_alone
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.dmatrix import MatrixTable
 
+# Their callbacks change no matrix. Looking for changes would take a seventh of a small search.
+_HARMLESS_PACKAGES = {"xgboost", "aliquot_xgboost", "optuna_integration"}
+
 
 @dataclass(frozen=True)
 class Call:
@@ -122,6 +125,6 @@ def plan_on_matrix(call: Call, settings: _host.Settings, matrix: Any, evals: Any
 
 
 def _runs_users_code(callbacks: Any, *functions: Any) -> bool:
-    """Return whether anything that runs between rounds comes from outside XGBoost and aliquot."""
+    """Return whether anything that runs between rounds might change a matrix."""
     packages = {type(callback).__module__.partition(".")[0] for callback in callbacks}
-    return any(functions) or not packages <= {"xgboost", "aliquot_xgboost"}
+    return any(functions) or not packages <= _HARMLESS_PACKAGES

@@ -36,6 +36,7 @@ from aliquot_xgboost._data.iterator import build_matrix
 from aliquot_xgboost._data.repeat_check import RepeatChecked
 from aliquot_xgboost._data.rows import ArrayRows, TakenRows
 from aliquot_xgboost._data.schema import Schema
+from aliquot_xgboost._data.small_tables import cuts_if_small
 from aliquot_xgboost._data.table import SPARSE_DENSITY, Table
 from aliquot_xgboost._data.targets import Targets, column_names, names_columns, on_host
 
@@ -296,12 +297,10 @@ class Binning:
         survey = (survey_sparse if is_sparse else survey_dense)(
             batches, self.shard, len(names), self.max_bin, self.targets.weight
         )
-        cuts = find_cuts(
-            survey,
-            np.array([name in self.features.categories for name in names]),
-            self.max_bin,
-            {place: fixed[name] for place, name in enumerate(names) if name in fixed},
-        )
+        is_categorical = np.array([name in self.features.categories for name in names])
+        by_place = cuts_if_small(survey, is_categorical, self.max_bin)
+        by_place |= {place: fixed[name] for place, name in enumerate(names) if name in fixed}
+        cuts = find_cuts(survey, is_categorical, self.max_bin, by_place)
         for place in np.flatnonzero(np.isneginf(cuts.minimum) | np.isposinf(cuts.maximum)).tolist():
             check_finite(names[place], [cuts.minimum[place], cuts.maximum[place]])
         return cuts

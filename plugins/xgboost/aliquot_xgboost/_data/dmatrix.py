@@ -26,6 +26,7 @@ from aliquot.hosts import parallel_map
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.categories import codes_of
 from aliquot_xgboost._data.collective import Collective
+from aliquot_xgboost._data.small_tables import cuts_if_small
 from aliquot_xgboost._data.table import SPARSE_DENSITY, Table
 from aliquot_xgboost._data.targets import Targets
 from aliquot_xgboost._lazy import sparse
@@ -75,7 +76,7 @@ class MatrixTable:
 
         If this matrix or one of `evals` is binned, only splits on its cuts can score it rightly.
         """
-        binned = filter(_host.is_binned, [matrix, *evals])
+        binned: Iterable[Any] = filter(_host.is_binned, [matrix, *evals])
         self._has_cuts = next((each for each in binned if (each.max_bin or 256) == max_bin), None)
         self._matrix = matrix
         self._max_bin = max_bin
@@ -187,7 +188,8 @@ class MatrixTable:
         )
         is_categorical = np.array(self._shape.kinds or [""] * width) == "c"
         if self._has_cuts is None:
-            return find_cuts(survey, is_categorical, self._max_bin, {})
+            fixed = cuts_if_small(survey, is_categorical, self._max_bin)
+            return find_cuts(survey, is_categorical, self._max_bin, fixed)
         own = _host.inner_cuts(self._has_cuts), _host.last_cuts(self._has_cuts)
         inner, last = self._workers.first(own if matrix.num_row() else None)
         fixed = {column: inner[column] for column in np.flatnonzero(~is_categorical).tolist()}
