@@ -1,10 +1,12 @@
 """`aliquot compile`. A fixture of the whole suite checks that its lists lack no kernel."""
 
 import os
+import shutil
 
 import pytest
 
 from aliquot._compiling.native import USUAL
+from aliquot._jit.cache import writable_folder
 
 pytestmark = pytest.mark.slow
 
@@ -26,9 +28,14 @@ JOBS = """
 """
 
 
-def test_after_it_nothing_is_compiled(python):
-    assert "kernels are compiled, in" in python("-m", "aliquot", "compile").stdout
-    ran = python("job.py", program=JOBS)
+def test_after_it_nothing_is_compiled(python, tmp_path):
+    """To save time, it starts from the kernels that other tests have left, less some of these."""
+    usual = writable_folder()
+    wanted = shutil.ignore_patterns("*densify*", "*summarize*", "*nearest*", "*cluster_sums*")
+    shutil.copytree(usual, tmp_path / "aliquot" / usual.name, ignore=wanted)
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert "kernels are compiled, in" in python("-m", "aliquot", "compile", **cache).stdout
+    ran = python("job.py", program=JOBS, **cache)
     assert ran.stdout == "0\n", ran.stderr
 
 
@@ -45,12 +52,13 @@ def test_a_helper_compiles_ahead_of_a_first_job_and_ends_with_it(python, tmp_pat
 
     densify(scipy.sparse.csr_array([[0, 2.0]]))
     (helper,) = psutil.Process().children()
-    while helper.status() != "zombie" and not [*pathlib.Path().glob("aliquot/{USUAL[-1].name}*")]:
+    while helper.status() != "zombie" and not [*pathlib.Path().glob("aliquot/*/{USUAL[-1].name}*")]:
         time.sleep(0.05)
     print(helper.pid)
     """
     pytest.importorskip("psutil")
     ran = python("job.py", program=program, NUMBA_CACHE_DIR=str(tmp_path), ALIQUOT_NUM_THREADS="2")
-    assert [*tmp_path.glob(f"aliquot/{USUAL[-1].name}*")], ran.stderr
+    assert [*tmp_path.glob(f"aliquot/*/{USUAL[-1].name}*")], ran.stderr
+    assert not [*tmp_path.glob(f"aliquot/*/{USUAL[0].name}*")]
     with pytest.raises(ProcessLookupError):
         os.kill(int(ran.stdout), 0)

@@ -56,3 +56,17 @@ def test_the_example_runs_every_fold_of_its_search_on_aliquot(python, request):
     assert ran.returncode == 0, ran.stderr
     call, calls, in_workers, _, *outcome = ran.stderr.splitlines()[-1].split()
     assert (call, calls, in_workers, outcome) == ("fit", "19", "18", ["taken", "over"])
+
+
+@pytest.mark.parametrize("turns", [[False, True, False], [True, False, True]])
+def test_a_fork_servers_children_follow_enable_and_disable(python, turns):
+    program = f"""{FIT}
+    if __name__ == "__main__":
+        import multiprocessing
+        for is_on in {turns}:
+            aliquot.enable() if is_on else aliquot.disable()
+            with multiprocessing.get_context("forkserver").Pool(1) as pool:
+                print(pool.apply(grower, [0]) == "aliquot")
+    """
+    ran = python("job.py", program=program)
+    assert ran.stdout.split() == list(map(str, turns)), ran.stderr

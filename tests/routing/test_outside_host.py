@@ -73,3 +73,30 @@ def test_a_broken_plugin_is_reported_and_its_host_still_imports(site):
     (site / "quick_abacus.py").write_text(PLUGIN + "    1 / 0")
     with aliquot.enable(), pytest.warns(aliquot.AliquotWarning, match="could not patch abacus"):
         assert importlib.import_module("abacus").total([1]) == ("host", 1)
+
+
+def test_a_misspelt_hook_is_reported(site):
+    (site / "quick_abacus.py").write_text(PLUGIN.replace("aliquot_enable", "aliquot_enabel"))
+    with aliquot.enable(), pytest.warns(aliquot.AliquotWarning, match="no hook aliquot_enable"):
+        importlib.import_module("abacus")
+
+
+def test_a_patch_that_fails_later_does_not_fail_that_import(site):
+    (site / "beads.py").write_text("")
+    (site / "quick_abacus.py").write_text(PLUGIN + "    patches.when_imported('beads', abs)")
+    with aliquot.enable():
+        abacus = importlib.import_module("abacus")
+        with pytest.warns(aliquot.AliquotWarning, match="could not patch beads"):
+            importlib.import_module("beads")
+        assert abacus.total([1]) == ("host", 1)
+
+
+def test_a_static_method_stays_one():
+    class Abacus:
+        total = staticmethod(sum)
+
+    patches = aliquot.hosts.Patches()
+    patches.route(Abacus, "total", "Abacus.total", lambda call: -call.by_host())
+    assert Abacus().total([1, 2]) == -3
+    patches.undo()
+    assert Abacus().total([1, 2]) == 3

@@ -66,7 +66,14 @@ signal.raise_signal(signal.SIGINT)
 def test_the_exit_status_and_the_traceback_are_the_programs(python, program, status):
     ours = python(Path(sys.executable).with_name("aliquot"), "run", "job.py", program=program)
     assert ours.returncode == status
-    assert ours.stderr.removesuffix(NOTHING) == python("job.py", program=program).stderr
+    summary = "" if status == -signal.SIGTERM else NOTHING
+    assert ours.stderr == python("job.py", program=program).stderr + summary
+
+
+def test_pythons_own_flags_and_a_strict_variable_are_kept(python):
+    program = "import os; print(__debug__, os.environ['ALIQUOT_ENABLE'])"
+    ran = python("-Om", "aliquot", "run", "-c", program, ALIQUOT_ENABLE="strict")
+    assert ran.stdout == "False strict\n"
 
 
 def test_no_program_is_an_error_and_help_is_given(python):

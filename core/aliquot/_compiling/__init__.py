@@ -6,6 +6,8 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 
 from aliquot._compiling import native
+from aliquot._errors import StorageError
+from aliquot._jit.cache import not_stored, writable_folder
 from aliquot._jit.native import store_kernel
 from aliquot._jit.threads import thread_count
 
@@ -29,6 +31,8 @@ def compile_all(report: Callable[[float], None]) -> int:
 
 def _compile(number: int) -> None:
     _compilations()[number]()
+    if not_stored:
+        raise StorageError(f"cannot write kernels to {writable_folder()}; is the disk full?")
 
 
 def _compilations() -> Sequence[Callable[[], object]]:

@@ -17,6 +17,9 @@ PACKAGE = Path(__file__).parents[1]
 
 _CHECKSUM_BYTES = 4
 
+not_stored: set[str] = set()
+"""The files that no folder would take. A job goes on without them, and `aliquot compile` fails."""
+
 
 def cached(file_name: str, make: Callable[[], bytes]) -> bytes:
     """Return what `make` did in an earlier process, or else call it and keep the result."""
@@ -32,10 +35,11 @@ def cache_folders() -> list[Path]:
 
     The package's own folder comes last, since `pip uninstall` would leave our files in it.
     """
+    version = Path("aliquot", f"{_source_checksum():08x}")
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return [Path(chosen, "aliquot")]
+        return [chosen / version]
     users_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return [Path(users_cache, "aliquot", f"{_source_checksum():08x}"), PACKAGE / "__pycache__"]
+    return [users_cache / version, PACKAGE / "__pycache__"]
 
 
 def load_code(file_name: str) -> bytes | None:
@@ -57,6 +61,7 @@ def store_code(file_name: str, code: bytes) -> None:
             with atomic_write(folder / file_name) as draft:
                 draft.write_bytes(_checksum(file_name, code) + code)
             return
+    not_stored.add(file_name)
 
 
 def writable_folder() -> Path | None:

@@ -52,7 +52,7 @@ def load_kernel(name: str, takes: type[Struct]) -> Kernel:
         with _loading:
             if key not in _loaded:
                 _loaded[key] = Kernel(
-                    cached(_file_name(name, takes), partial(_for_job, name, takes))
+                    cached(_file_name(name, takes), partial(_compile_with_helpers, name, takes))
                 )
     return _loaded[key]
 
@@ -81,7 +81,7 @@ def _file_name(name: str, takes: type[Struct]) -> str:
     return f"{name}.{takes.__name__}.{_processor()}.kernel"
 
 
-def _for_job(name: str, takes: type[Struct]) -> bytes:
+def _compile_with_helpers(name: str, takes: type[Struct]) -> bytes:
     """Compile a kernel that a job waits for. That job will most likely need others too."""
     announce_compiling()
     compile_ahead()
@@ -120,6 +120,6 @@ def _processor() -> str:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    host = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    cpu = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
     overrides = [os.environ.get(f"NUMBA_{n}") for n in ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX")]
-    return hashlib.blake2b(repr((host, overrides)).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b(repr((cpu, overrides)).encode(), digest_size=8).hexdigest()

@@ -10,7 +10,7 @@ from aliquot._routing.record import Entry, current_record
 
 
 class Call:
-    """A call that counts as taken over, unless its route calls `leave` or `pass_on`.
+    """A call that counts as taken over, unless its route calls `leave` or `leave_without_error`.
 
     Attributes:
         stock: The host's own function.
@@ -39,7 +39,7 @@ class Call:
         self._is_strict = is_strict
         self._reason: str | None = None
         self._is_taken = False
-        self._n_recordings = 0
+        self._n_open_recordings = 0
 
     def named(self) -> dict[str, Any]:
         """Return the arguments that were given, by name."""
@@ -62,14 +62,15 @@ class Call:
 
         Under `strict` this raises `AliquotError`, so call it before the host has done anything.
         """
-        self.pass_on(reason)
         if self._is_strict:
+            self._reason = f"{reason}; under strict, that was an error"
             raise AliquotError(
                 f"aliquot is strict, and would have to leave {self._name} alone, because {reason}"
             )
+        self.leave_without_error(reason)
 
-    def pass_on(self, reason: str) -> None:
-        """Do as `leave` does, for a call with no work that aliquot is for. It is never an error."""
+    def leave_without_error(self, reason: str) -> None:
+        """Do as `leave` does, for a call that has nothing to speed up."""
         self._reason = self._reason or reason
         self.say(printable(f"aliquot leaves {self._name} alone, because {reason}"))
 
@@ -80,12 +81,12 @@ class Call:
         A call that fails before it is taken or left, as with a misspelt argument, is left out.
         """
         started = time.perf_counter()
-        self._n_recordings += 1
+        self._n_open_recordings += 1
         has_returned = False
         try:
             yield
             has_returned = True
         finally:
-            self._n_recordings -= 1
-            if not self._n_recordings and (has_returned or self._is_taken or self._reason):
+            self._n_open_recordings -= 1
+            if not self._n_open_recordings and (has_returned or self._is_taken or self._reason):
                 current_record().add(Entry(self._name, self._reason, time.perf_counter() - started))

@@ -15,7 +15,7 @@ RECORD = "_ALIQUOT_RECORD"
 SUMMARY = "_ALIQUOT_SUMMARY"
 """The id of the process that prints the summary as it ends."""
 
-_PASSED_ON = ENABLE, TARGETS, RECORD
+_EXPORTED = ENABLE, TARGETS, RECORD
 
 
 class Target(NamedTuple):
@@ -40,13 +40,16 @@ def is_disabled(plugin: str) -> bool:
 
 
 def inherited_targets() -> list[Target]:
-    return [Target(*each.split("=")) for each in os.environ.get(TARGETS, "").split()]
+    targets = [Target(*each.split("=")) for each in os.environ.get(TARGETS, "").split()]
+    if os.environ.get("ALIQUOT_DISABLED_PLUGINS"):  # the parent may not have had it
+        return sorted({*targets} & {*installed_targets()})
+    return targets
 
 
-def pass_on(targets: Collection[Target], is_strict: bool, record: str) -> None:
+def export(targets: Collection[Target], is_strict: bool, record: str) -> None:
     """Have the processes that start from now on patch these targets, and no others."""
     if not targets:
-        for name in _PASSED_ON:
+        for name in _EXPORTED:
             os.environ.pop(name, None)
         return
     os.environ[ENABLE] = STRICT if is_strict else "1"
@@ -54,5 +57,5 @@ def pass_on(targets: Collection[Target], is_strict: bool, record: str) -> None:
     os.environ[RECORD] = record
 
 
-def passed_on() -> dict[str, str]:
-    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+def exported() -> dict[str, str]:
+    return {name: os.environ[name] for name in _EXPORTED if name in os.environ}

@@ -24,6 +24,7 @@ def launch(arguments: Sequence[str], flags: Sequence[str] = ()) -> NoReturn:
     """Run what follows `aliquot run`. The `flags` are those that this Python was given."""
     is_strict = "--strict" in arguments[:1]
     program = arguments[1:] if is_strict else arguments
+    is_strict |= os.environ.get(environment.ENABLE, "").strip().lower() == environment.STRICT
     if not program:
         raise InvalidValueError(f"no program is given; the usage is: aliquot run {USAGE}")
     if sys.platform == "win32":
@@ -34,7 +35,7 @@ def launch(arguments: Sequence[str], flags: Sequence[str] = ()) -> NoReturn:
             f"aliquot.pth is not in the site-packages of {sys.executable}, so Python would not "
             "enable aliquot; install aliquot there, or call aliquot.enable() in the program"
         )
-    environment.pass_on(environment.installed_targets(), is_strict, record="")
+    environment.export(environment.installed_targets(), is_strict, record="")
     os.environ[environment.SUMMARY] = str(os.getpid())
     os.execv(sys.executable, [sys.executable, *flags, *program])
 
@@ -42,4 +43,6 @@ def launch(arguments: Sequence[str], flags: Sequence[str] = ()) -> NoReturn:
 def own_flags() -> list[str]:
     """Return this Python's options, such as the `-u` of `python -u -m aliquot run`."""
     flags = sys.orig_argv[1 : -len(sys.argv)]
-    return flags[:-1] if flags[-1:] == ["-m"] else flags
+    if flags and flags[-1].startswith("-") and flags[-1].endswith("m"):  # as in `-m` and `-um`
+        flags[-1] = flags[-1].removesuffix("m")
+    return [flag for flag in flags if flag != "-"]

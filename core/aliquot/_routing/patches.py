@@ -1,11 +1,13 @@
 """One plugin's changes to one host, and how they are undone."""
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
+from aliquot._errors import AliquotWarning
 from aliquot._routing.call import Call
 from aliquot._routing.imports import when_imported
 
@@ -36,7 +38,8 @@ class Patches:
 
         def start(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Route, Call]:
             call = Call(name, stock, arguments, keywords, self.options, self.is_strict, self._say)
-            return pkgutil.resolve_name(route) if isinstance(route, str) else route, call
+            function = pkgutil.resolve_name(route) if isinstance(route, str) else route
+            return function, call
 
         def run(*arguments: Any, **keywords: Any) -> Any:
             if routed not in self._routed:  # the program has kept this function past `disable`
@@ -54,22 +57,35 @@ class Patches:
 
         routed = functools.wraps(stock)(run_async if inspect.iscoroutinefunction(stock) else run)
         self._routed.add(routed)
-        self.replace(owner, attribute, routed)
+        is_static = isinstance(_stored(owner, attribute), staticmethod | classmethod)
+        self.replace(owner, attribute, staticmethod(routed) if is_static else routed)
 
     def replace(self, owner: Any, attribute: str, value: Any) -> None:
         """Set an attribute. It is put back later, unless something else has replaced it since."""
-        stock = getattr(owner, attribute)
+        stock = _stored(owner, attribute)
 
         def put_back() -> None:
-            if getattr(owner, attribute, None) is value:
+            if hasattr(owner, attribute) and _stored(owner, attribute) is value:
                 setattr(owner, attribute, stock)
 
         setattr(owner, attribute, value)
         self._undoing.callback(put_back)
 
     def when_imported(self, module: str, action: Callable[[ModuleType], None]) -> None:
-        """Call `action` with another module, now or once the program imports it."""
-        self._undoing.callback(when_imported(module, action))
+        """Call `action` with another module, now or once the program imports it.
+
+        If it fails, all these patches are undone with a warning, and the import goes on.
+        """
+
+        def guarded(imported: ModuleType) -> None:
+            try:
+                action(imported)
+            except Exception as error:
+                self.undo()
+                message = f"{self._log} could not patch {module}: {error!r}"
+                warnings.warn(message, AliquotWarning, stacklevel=1)
+
+        self._undoing.callback(when_imported(module, guarded))
 
     def undo(self) -> None:
         self._routed.clear()
@@ -81,3 +97,9 @@ class Patches:
         if message not in self._said:
             self._said.add(message)
             logging.getLogger(self._log).warning(message)
+
+
+def _stored(owner: Any, attribute: str) -> Any:
+    """Return an attribute as it is stored. `getattr` would unwrap a static or a class method."""
+    own = getattr(owner, "__dict__", {})
+    return own[attribute] if attribute in own else getattr(owner, attribute)

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 
 from aliquot._routing import environment
+from aliquot._routing.pools import is_starting_fork_server
 from aliquot._routing.summary import summary
 from aliquot._routing.switch import switch_on
 
@@ -14,8 +15,15 @@ _ON = ("1", "true", "yes", "on", environment.STRICT)
 _OFF = ("0", "false", "no", "off", "")
 
 
-@functools.cache  # Python reads the files of a virtual environment twice
 def start() -> None:
+    if is_starting_fork_server():
+        del os.environ[environment.ENABLE]  # each of its children is told by itself
+    elif environment.ENABLE in os.environ:
+        _follow_the_variable()
+
+
+@functools.cache  # Python reads the files of a virtual environment twice
+def _follow_the_variable() -> None:
     value = os.environ[environment.ENABLE].strip().lower()
     if value in _OFF:
         return
@@ -23,13 +31,14 @@ def start() -> None:
         message = f"{environment.ENABLE} must be 1, strict or 0, not {value!r}, so it is ignored"
         print(f"aliquot: warning: {message}", file=sys.stderr)
         return
-    targets = environment.inherited_targets() or environment.installed_targets()
+    is_inherited = os.environ.get(environment.TARGETS)
+    targets = environment.inherited_targets() if is_inherited else environment.installed_targets()
     switch_on(targets, is_strict=value == environment.STRICT)
     atexit.register(_print_summary)
 
 
 def _print_summary() -> None:
-    """This must define no `NamedTuple`, whose `eval` would undo the exit status of a Ctrl-C."""
+    """Import nothing here: defining a `NamedTuple` runs `eval`, which resets Ctrl-C's status."""
     if os.environ.get(environment.SUMMARY) == str(os.getpid()) and sys.__stderr__:
         with suppress(OSError, ValueError):  # the program has closed the stream
             print(summary(), file=sys.__stderr__)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from aliquot._errors import printable
-from aliquot._routing.record import current_record
+from aliquot._routing.record import Entry, current_record
 
 
 class Line(NamedTuple):
@@ -17,7 +17,7 @@ class Line(NamedTuple):
     in_workers: int
     """How many of those were made by other processes."""
     seconds: float
-    """Their sum, so with workers it can be more than the program took."""
+    """The total time of these calls. With parallel workers it can exceed the wall time."""
 
 
 class Summary:
@@ -45,13 +45,17 @@ def summary() -> Summary:
     the calls were taken over), `calls`, `in_workers` and `seconds`.
     """
     record = current_record()
-    own = defaultdict[tuple[str, str | None], list[float]](list)
-    others = defaultdict[tuple[str, str | None], list[float]](list)
-    for times, entries in (own, record.own), (others, record.of_workers()):
-        for entry in entries:
-            times[entry.call, entry.reason].append(entry.seconds)
+    own = _seconds_by_outcome(record.own)
+    others = _seconds_by_outcome(record.of_workers())
     lines = []
     for kind in sorted({*own, *others}, key=lambda kind: (kind[0], kind[1] or "")):
         seconds = own[kind] + others[kind]
         lines.append(Line(*kind, len(seconds), len(others[kind]), sum(seconds)))
     return Summary(lines)
+
+
+def _seconds_by_outcome(entries: list[Entry]) -> dict[tuple[str, str | None], list[float]]:
+    seconds = defaultdict(list)
+    for entry in entries:
+        seconds[entry.call, entry.reason].append(entry.seconds)
+    return seconds

@@ -2,24 +2,24 @@
 
 import importlib
 import threading
-import warnings
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-from aliquot._errors import AliquotWarning
+from aliquot._errors import PluginError
 from aliquot._locks import hold_over_fork
 from aliquot._routing import environment
 from aliquot._routing.environment import Target
 from aliquot._routing.patches import Patches
+from aliquot._routing.pools import patch_joblib, patch_spawn
 from aliquot._routing.record import current_record
 
 _lock = hold_over_fork(threading.RLock())
 _blocks: list["_Block"] = []
 _patches: dict[Target, Patches] = {}
-_for_joblib = Patches()
+_for_pools = Patches()
 
 
 class _Block(AbstractContextManager[None]):
@@ -104,34 +104,23 @@ def _apply() -> None:
 
 
 def _patch(target: Target, patches: Patches, host: ModuleType) -> None:
-    """Have a plugin patch its host. A plugin that fails must not fail the host's import."""
+    """Have a plugin patch its host."""
     from aliquot._plugins.loading import new_manager
 
-    try:
-        manager = new_manager()
-        manager.register(importlib.import_module(target.plugin))
-        manager.hook.aliquot_enable(host=host, patches=patches)
-    except Exception as error:
-        patches.undo()
-        message = f"plugin {target.plugin!r} could not patch {target.host}: {error!r}"
-        warnings.warn(message, AliquotWarning, stacklevel=1)
+    manager = new_manager()
+    manager.register(importlib.import_module(target.plugin))
+    if not manager.hook.aliquot_enable.get_hookimpls():
+        raise PluginError(
+            f"{target.plugin} has no hook aliquot_enable, or imports its host before it defines it"
+        )
+    manager.hook.aliquot_enable(host=host, patches=patches)
 
 
 def _tell_workers(blocks: list[_Block]) -> None:
     targets = {target for block in blocks for target in block.targets}
     is_strict = any(block.is_strict for block in blocks)
-    environment.pass_on(targets, is_strict, current_record().address)
-    _for_joblib.undo()
+    environment.export(targets, is_strict, current_record().address)
+    _for_pools.undo()
     if targets:
-        _for_joblib.when_imported("joblib", _patch_joblib)
-
-
-def _patch_joblib(joblib: Any) -> None:
-    """joblib keeps its workers for the next job, unless the variables that it gives them change."""
-    backend = joblib.parallel.LokyBackend
-    if stock := getattr(backend, "_prepare_worker_env", None):
-
-        def prepare(*arguments: Any, **keywords: Any) -> Any:
-            return stock(*arguments, **keywords) | environment.passed_on()
-
-        _for_joblib.replace(backend, "_prepare_worker_env", prepare)
+        _for_pools.when_imported("joblib", partial(patch_joblib, _for_pools))
+        _for_pools.when_imported("multiprocessing.spawn", partial(patch_spawn, _for_pools))

@@ -11,7 +11,8 @@ def inner_place(owner: Any, name: str) -> tuple[Any, str]:
 
     XGBoost wraps `train`, `cv` and `fit` in a decorator that checks for keywords. Replacing the
     function inside it reaches every name that the program has for the call, whenever it was
-    imported, and leaves other libraries' wrappers at work. Without it, only `owner`'s is reached.
+    imported, and leaves other libraries' wrappers at work. If the decorator is absent, this
+    returns `(owner, name)`, and names that were imported earlier stay unpatched.
     """
     function = getattr(owner, name)
     while hasattr(function, "__wrapped__"):

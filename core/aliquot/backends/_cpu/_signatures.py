@@ -85,7 +85,10 @@ SIGNATURES: list[tuple[Any, tuple[Any, ...]]] = [
     (_summaries.transpose, (_reads(float64, 2), _array(float64, 2), int64, *_RANGE)),
     # Rows
     (_draws.random_words, (_array(uint64), uint64, uint64, _array(uint32, 2), *_RANGE)),
-    (_draws.mark_rows, (uint64, uint64, *_RANGE, _reads(float64), _INTEGERS, _INTEGERS, *_RANGE)),
+    (
+        _draws.mark_rows,
+        (uint64, uint64, int64, int64, _reads(float64), _INTEGERS, _INTEGERS, *_RANGE),
+    ),
     (_draws.list_rows, (int64, _INTEGERS, _INTEGERS, _INTEGERS, *_RANGE)),
     (_scores.gradient_norms, (_ROWS, _ROWS, float64, _FLOATS, *_RANGE)),
     (_scores.gradient_norms, (_reads(float64, 2), _reads(float64, 2), float64, _FLOATS, *_RANGE)),

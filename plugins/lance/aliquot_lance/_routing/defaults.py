@@ -26,13 +26,13 @@ def defaults_for(call: Call, column: VectorColumn) -> dict[str, Any]:
 
 def leave_build(call: Call, reason: str) -> None:
     if reason == NOT_OF_VECTORS:
-        call.pass_on(reason)
+        call.leave_without_error(reason)
     else:
         call.leave(reason)
 
 
 def leave_refused(call: Call, refusal: aliquot.AliquotError, options: Mapping[str, Any]) -> None:
-    """Leave a refused build to the host. But raise the refusal if it would ignore an option."""
+    """Leave a refused build to the host. Raise the refusal if the host would ignore an option."""
     if any(options.get(name) is not None for name in _ALIQUOT_ONLY):
         raise refusal
     call.leave(f"aliquot refuses it: {refusal}")

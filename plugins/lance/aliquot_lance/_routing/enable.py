@@ -30,7 +30,7 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
         sampler, clusterer, seed, memory_limit, device, registry: As in `create_index`.
         queries: As in `create_index`, for each column of their width.
     """
-    return switch_on(_TARGETS, _checked(defaults))
+    return switch_on(_TARGETS, _checked(defaults) or None)
 
 
 def disable() -> None:

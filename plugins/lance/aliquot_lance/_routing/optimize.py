@@ -45,7 +45,7 @@ class Optimization:
             if self.names is None or index.name in self.names
         ]
         if not indexes:
-            self.call.pass_on("there is no vector index")
+            self.call.leave_without_error("there is no vector index")
         done = set()
         for column, index in indexes:
             with _host.lances_threads():

@@ -21,7 +21,7 @@ def cuts_if_small(
     lengths = np.diff(survey.sample_starts)
     n_rows = int(lengths.max())
     is_small = survey.has_all_rows and n_rows * len(lengths) <= _MAX_VALUES
-    has_spare_bins = n_rows < max_bin  # every value is then a cut, on either side
+    has_spare_bins = n_rows < max_bin  # XGBoost and aliquot then both make every value a cut
     if not is_small or has_spare_bins or np.isinf(survey.sample).any():
         return {}
     is_dense = survey.sample.ndim == 2
