@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import aliquot._columns
 import aliquot._indexes
 import aliquot._routing
 import aliquot._trees
@@ -43,7 +44,7 @@ def test_plugins_use_only_public_names_of_the_core_and_what_it_exports_for_them(
                 used.add(ast.unparse(node))
     names = [name for name in used if re.fullmatch(r"aliquot\.[\w.]+", name)]
     assert "aliquot.hookimpl" in names
-    shared = aliquot._indexes, aliquot._routing, aliquot._trees
+    shared = aliquot._columns, aliquot._indexes, aliquot._routing, aliquot._trees
     exported = [f"{module.__name__}.{name}" for module in shared for name in module.__all__]
     assert not [name for name in names if "._" in name and name not in exported]
 

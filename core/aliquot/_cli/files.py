@@ -23,6 +23,8 @@ _OPTIONS = [
     click.option("--text-column", "text_columns", multiple=True, help="Read it as text."),
     click.option("--skip-footer", type=int, help="Lines below the CSV table, such as a total."),
     click.option("--encoding", help="Of CSV text, such as cp1252.  [default: utf-8]"),
+    click.option("--quoted-rows", is_flag=True, default=None, help="A CSV cell may hold rows."),
+    click.option("--order", help="Of a folder's files: name or number.  [default: name]"),
 ]
 
 

@@ -133,9 +133,10 @@ def _histogram(quantiles: Any) -> list[float]:
 
 def _table(facts: dict[str, Any]) -> str:
     def cell(value: Any) -> str:
-        return (
-            "-" if value is None else f"{value:.10g}" if _is_large(value) else f"{float(value):.6g}"
-        )
+        if value is None:
+            return "-"
+        digits = 10 if _is_large(value) else 6
+        return f"{float(value):.{digits}g}"
 
     shares = [
         f"{float(s) * 100:.12g}%" for column in facts["columns"][:1] for s in column["quantiles"]

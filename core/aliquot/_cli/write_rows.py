@@ -17,6 +17,7 @@ from aliquot.sources import Batch, Source
 from aliquot.sources._csv._spellings import numbers
 from aliquot.sources._csv._table import Csv
 from aliquot.sources._files import format_of
+from aliquot.sources._structs import Flattened
 
 _FORMULA = r"(?s)^(\s*[-=+@].|[\t\r])"
 
@@ -65,6 +66,8 @@ def writer_for(
         except pa.ArrowException as error:
             raise aliquot.InvalidValueError(f"cannot write {output}: {error}") from error
 
+    if isinstance(source, Flattened) and format != "csv":
+        return source.nested, write
     return (_Text(csv, format == "csv") if csv else source), write
 
 

@@ -15,6 +15,7 @@ from aliquot.quantiles._inputs import check_weights, numeric_columns, with_weigh
 from aliquot.quantiles._protocol import Sketcher
 from aliquot.quantiles._sketch import adopted
 from aliquot.sources import Batch, Source, as_bytes, as_numbers, open_source
+from aliquot.sources._order import in_known_order
 
 _EPS = 0.002
 
@@ -51,6 +52,8 @@ def sketch(
     by_column = isinstance(weight, str)
     needs = None if filter is not None else [columns, *[weight] * by_column]
     source = open_source(data, needs=needs, registry=registry)
+    if weight is not None and not by_column:
+        source = in_known_order(source, "an array of weights")
     if isinstance(sketcher, str):
         here = "cpu" if engine else device
         on = here if here == "auto" and not source.on_disk else registry.backend(here)

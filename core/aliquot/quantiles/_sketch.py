@@ -20,6 +20,7 @@ from aliquot.quantiles._inputs import numeric_columns, with_weights
 from aliquot.quantiles._levels import EVERYTHING, MOST_ROWS, Levels, carry, size_of
 from aliquot.quantiles._pending import Pending
 from aliquot.sources import Batch, Source, open_source
+from aliquot.sources._order import in_known_order
 
 Floats = NDArray[np.float64]
 Arguments = ParamSpec("Arguments")
@@ -88,6 +89,8 @@ class QuantileSketch:
         may be the minimum or maximum, but has no part in the quantiles.
         """
         source, state = open_source(batch, registry=self._registry), self._state
+        if weights is not None:
+            source = in_known_order(source, "an array of weights")
         if source.schema is not None:
             known = state and state.names
             source = source.narrow(source.find(known) if known else numeric_columns(source, []))

@@ -82,6 +82,9 @@ def _column(backend: Backend, name: str, given: Any, n_rows: int) -> Array:
     is_converted = isinstance(given, list | tuple) and column.dtype.kind == "f"
     if name in ("label", "group") and is_converted and (abs(column) >= 2**53).any():
         column = np.array(given, object)  # NumPy has made floats of long integers
+    is_text = isinstance(given, list | tuple) and column.dtype.kind == "U"
+    if is_text and any(value != value for value in given):
+        column = np.array(given, object)  # NumPy has made text of NaN
     if column.shape[:1] != (n_rows,):
         raise InvalidValueError(f"{name} has shape {column.shape}, but n_rows is {n_rows:,}")
     return column

@@ -1,12 +1,13 @@
 """An iterable of batches, or a function that returns one, as a source."""
 
+import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
 from aliquot._errors import InvalidTypeError, InvalidValueError
-from aliquot.sources._source import Batch, Source
+from aliquot.sources._source import Batch, Source, Spelling
 from aliquot.sources._tables import READ_ONCE
 
 
@@ -22,10 +23,39 @@ class Batches(Source):
             raise InvalidValueError("there are no batches; an iterator can be read only once")
         self._opened: Iterable[Source] | None = itertools.chain([first], sources)
         self.names, self.schema, self._row_bytes = first.names, first.schema, first.row_bytes
+        self._first_spellings = first._spellings()
 
     @property
     def row_bytes(self) -> float:
         return self._row_bytes
+
+    def with_categories(self, categories: Mapping[str, Any]) -> Source:
+        if not categories:
+            return self
+        return self._with_each_part(lambda part: part.with_categories(categories))
+
+    def _spellings(self) -> Mapping[str, Spelling]:
+        return self._first_spellings
+
+    def _with_each_part(self, change: Callable[[Source], Source]) -> Source:
+        def open_part(part: Any) -> Source | None:
+            source = self._open_part(part)
+            return None if source is None else source._with_each_part(change)
+
+        sources = (source._with_each_part(change) for source in self._next_pass())
+        first = next(sources)
+        changed = copy.copy(self)
+        changed._open_part = open_part
+        changed._opened = itertools.chain([first], sources)
+        changed._first_spellings = first._spellings()
+        changed.schema = first.schema
+        return changed
+
+    def _next_pass(self) -> Iterable[Source]:
+        sources, self._opened = self._opened, None
+        if sources is None and not self.repeatable:
+            raise InvalidValueError(READ_ONCE)
+        return sources or self._sources()
 
     def _sources(self) -> Iterator[Source]:
         parts = self._parts
@@ -44,10 +74,7 @@ class Batches(Source):
             yield source
 
     def batches(self, rows: int) -> Iterator[Batch]:
-        sources, self._opened = self._opened, None
-        if sources is None and not self.repeatable:
-            raise InvalidValueError(READ_ONCE)
-        for number, source in enumerate(sources or self._sources()):
+        for number, source in enumerate(self._next_pass()):
             same_kind = (source.schema is None) == (self.schema is None)
             if not same_kind or len(source.names) != len(self.names):
                 raise InvalidValueError(

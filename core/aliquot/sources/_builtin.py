@@ -11,6 +11,7 @@ from aliquot._errors import InvalidTypeError
 from aliquot.sources._arrays import Dense, Sparse
 from aliquot.sources._file_options import Files
 from aliquot.sources._source import Source
+from aliquot.sources._structs import without_structs
 from aliquot.sources._tables import ArrowStream, Frame, LazyFrame, name_of, reading
 
 
@@ -18,6 +19,11 @@ def open_builtin(data: Any) -> Source | None:
     """Return the source of one table or array, or `None` if the core reads no such kind."""
     if isinstance(data, Source):
         return data
+    source = _open(data)
+    return None if source is None else without_structs(source)
+
+
+def _open(data: Any) -> Source | None:
     if isinstance(data, str | os.PathLike | Files):
         from aliquot.sources._files import open_files
 

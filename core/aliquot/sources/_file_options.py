@@ -33,6 +33,13 @@ class Files:
     skip_footer: int | None = None
     """Lines below the table that are not blank, such as a total."""
     encoding: str = "utf-8"
+    quoted_rows: bool = False
+    """Whether a quoted cell may hold lines that look like rows of the table."""
+    order: str | None = None
+    """For any format: `"name"` reads `part-10` before `part-2`, and `"number"` after it.
+
+    The default is by name, but where the two differ and the order matters, that is an error.
+    """
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
@@ -42,6 +49,7 @@ class Files:
         if mark is not None and (not isinstance(mark, str) or len(mark) != 1 or mark in "\r\n"):
             raise InvalidValueError(f"delimiter must be one character, not {mark!r}")
         check_choice("decimal", "." if self.decimal is None else self.decimal, ".,")
+        check_choice("order", "name" if self.order is None else self.order, ["name", "number"])
         if self.date_format is not None and "%" not in str(self.date_format):
             raise InvalidValueError(
                 f"date_format must be like '%d/%m/%Y', not {self.date_format!r}"

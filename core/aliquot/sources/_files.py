@@ -10,6 +10,7 @@ from aliquot.sources._arrays import Dense
 from aliquot.sources._csv._table import Csv
 from aliquot.sources._datasets import open_dataset
 from aliquot.sources._file_options import Files, matching
+from aliquot.sources._order import by_number, doubt_of_order
 from aliquot.sources._source import Batch, Source
 from aliquot.sources._tables import reading
 
@@ -29,7 +30,7 @@ def format_of(path: Path) -> str | None:
 
 
 def open_files(files: Files) -> Source:
-    """Return the source of a file, or of the files in a folder or of a pattern, in name order."""
+    """Return the source of a file, or of the files in a folder or of a pattern."""
     root, found = Path(files.path), matching(files.path)
     if not (found or root.exists()):
         raise InvalidValueError(f"there is no file or folder {str(root)!r}")
@@ -51,11 +52,19 @@ def open_files(files: Files) -> Source:
             )
     if not paths:
         raise InvalidValueError(f"{str(root)!r} has no {format} files")
+    if files.order == "number":
+        paths.sort(key=by_number)
+    source = _open(paths, base, format, files)
+    source._doubt_of_order = None if files.order else doubt_of_order(paths)
+    return source
+
+
+def _open(paths: list[Path], base: Path, format: str, files: Files) -> Source:
     if format == "csv":
         return Csv(paths, files)
     if format == "npy":
         return _Npy([path.absolute() for path in paths])
-    with reading(root):
+    with reading(files.path):
         return open_dataset([path.absolute() for path in paths], base.absolute(), format)
 
 

@@ -3,8 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
 from aliquot.backends._base import on_device_of
@@ -15,6 +15,16 @@ Batch: TypeAlias = Any
 _DEFAULT_LIMIT = 64 << 20
 _BATCHES_HELD = 8  # the reader's, the decoder's and the consumer's, with room to spare
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+class Spelling(NamedTuple):
+    """How a text file writes a column."""
+
+    delimiter: str
+    style: str | None
+    """The decimal mark, an order such as `"dmy"`, or a date format. `None` if it is not shown."""
+    zone: str | None
+    """For times: `"none"`, `"utc"`, or `"other"` if they have an offset from UTC."""
 
 
 class Source(ABC):
@@ -29,6 +39,8 @@ class Source(ABC):
     """Whether it can be read again. If so, it gives the same rows in the same order."""
     on_disk: bool = False
     """Whether it is read from storage, and so is as near to one device as to another."""
+    _doubt_of_order: str | None = None
+    """Names two of its files, if their names and their numbers give different orders."""
 
     @abstractmethod
     def batches(self, rows: int) -> Iterator[Batch]:
@@ -54,6 +66,18 @@ class Source(ABC):
         Only a source that guesses types from text needs that: there `"01"` or `"NA"` may be a name.
         """
         return self
+
+    def _spellings(self) -> Mapping[str, "Spelling"]:
+        """Return how the numbers and times were written, if they were read from text."""
+        return {}
+
+    def _with_spellings(self, known: Mapping[str, "Spelling"]) -> "Source":
+        """Return this source, told how an earlier file was read, for what it leaves in doubt."""
+        return self
+
+    def _with_each_part(self, change: Callable[["Source"], "Source"]) -> "Source":
+        """Return this source changed, or if it is made of others, with each of those changed."""
+        return change(self)
 
     def split(self) -> Sequence["Source"]:
         """Return parts that hold the rows in order, and can be pickled and read on any machine."""

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -161,4 +162,21 @@ def test_a_sample_keeps_an_index_without_a_name_and_rows_that_are_one_null(capsy
 def test_a_column_of_records_is_no_label(capsys):
     pq.write_table(pa.table({"x": [{"a": 1}, {"a": 2}]}), "records.parquet")
     assert main(["sample", "records.parquet", "-n", "1", "--label", "x", "-o", "out.arrow"]) != 0
-    assert "holds struct" in capsys.readouterr().err
+    assert "there is no column 'x'; there are 'x.a'" in capsys.readouterr().err
+
+
+def test_the_fields_of_records_are_columns_and_stay_nested_in_a_sample(capsys):
+    rows = [{"id": n, "size": {"width": n, "of": {"lid": 2.5 * n}}} for n in range(1, 5)]
+    pq.write_table(pa.Table.from_pylist(rows), "boxes.parquet")
+    assert main(["sketch", "boxes.parquet", "--json"]) == 0
+    columns = json.loads(capsys.readouterr().out)["columns"]
+    maxima = {column["name"]: column["max"] for column in columns}
+    assert maxima == {"id": 4, "size.width": 4, "size.of.lid": 10}
+    assert main(["sample", "boxes.parquet", "-n", "4", "-o", "out.parquet"]) == 0
+    assert pq.read_table("out.parquet").select(["id", "size"]).to_pylist() == rows
+
+
+def test_an_infinite_value_is_shown_in_the_table(capsys):
+    Path("values.csv").write_text("x\n1.5\ninf\n2.5\n")
+    assert main(["sketch", "values.csv"]) == 0
+    assert {"1.5", "2.5", "inf"} <= set(capsys.readouterr().out.split())

@@ -95,15 +95,27 @@ def test_options_are_taken_at_their_word(read):
         read(CLEAN, encoding="rot13")
 
 
-def test_between_commas_a_point_is_a_decimal_point_whatever_other_columns_hold(read):
+def test_between_commas_a_point_is_a_decimal_point_unless_the_file_has_decimal_commas(read):
     assert read("lat,phone\n48.856,612.345.678\n")["lat"] == [48.856]
-    with pytest.warns(aliquot.AliquotWarning, match="points in column 'lat'"):
-        assert read('lat,tags\n48.856,"1,2"\n')["lat"] == [48.856]
+    with pytest.raises(aliquot.InvalidValueError, match=r"'lat' .* two ways .* decimal="):
+        read('lat,tags\n48.856,"1,2"\n')
+    assert read('lat,tags\n48.856,"1,2"\n', ["lat"], decimal=".")["lat"] == [48.856]
 
 
-def test_rows_between_two_stray_quotes_are_warned_of(read):
-    with pytest.warns(aliquot.AliquotWarning, match="row 2 .* has 2 lines that look like rows"):
-        read('x,note\n0,a\n1,"5 inch\n2,b\n3,6 inch"\n4,c\n')
+@pytest.mark.parametrize("delimiter", ";,\t")
+def test_points_that_may_mark_thousands_are_an_error_that_an_option_settles(read, delimiter):
+    text = "town;people\nAu;950\nBad;1.234\nCelle;69.540\n".replace(";", delimiter)
+    with pytest.raises(aliquot.InvalidValueError, match=r"'people' .* '1\.234' .* decimal="):
+        read(text)
+    assert read(text, decimal=",")["people"] == [950, 1234, 69540]
+    assert read(text, decimal=".")["people"] == [950, 1.234, 69.54]
+
+
+def test_rows_between_two_stray_quotes_are_refused_unless_they_are_meant(read):
+    text = 'x,note\n0,a\n1,"5 inch\n2,b\n3,6 inch"\n4,c\n'
+    with pytest.raises(aliquot.InvalidValueError, match=r"row 2 .* has 2 lines .* quoted_rows="):
+        read(text)
+    assert read(text, quoted_rows=True)["x"] == [0, 1, 4]
 
 
 @pytest.mark.parametrize("text", ["the,1,161,396\nof,593\n", "the 1 161 396\nof 593\nto 7\n"])
@@ -223,13 +235,14 @@ def test_long_ids_that_come_late_keep_their_digits(tmp_path):
 
 def test_a_total_is_named_and_can_be_left_out(read, tmp_path):
     text = "item,n\na,1\nb,5\n\nTotal,6\n,\n"
-    with pytest.warns(aliquot.AliquotWarning, match="line 5 .*'Total,6'.* skip_footer=1"):
-        assert read(text)["n"] == [1, 5, 6]
+    with pytest.raises(aliquot.InvalidValueError, match=r"line 5 .*'Total,6'.* skip_footer=1"):
+        read(text)
     assert read(text, skip_footer=0)["n"] == [1, 5, 6]
     assert read(text + "Made on Monday", skip_footer=2)["n"] == [1, 5]
     (path := tmp_path / "words.csv").write_text(text.partition("\n")[2])
-    with pytest.warns(aliquot.AliquotWarning, match="line 4 .*'Total,6'.* skip_footer=1"):
-        assert aliquot.candidates.FixedUnigram.from_file(path).range_max == 3
+    with pytest.raises(aliquot.InvalidValueError, match=r"line 4 .*'Total,6'.* skip_footer=1"):
+        aliquot.candidates.FixedUnigram.from_file(path)
+    assert aliquot.candidates.FixedUnigram.from_file(path, skip_footer=0).range_max == 3
     assert aliquot.candidates.FixedUnigram.from_file(path, skip_footer=1).range_max == 2
 
 
@@ -237,8 +250,6 @@ def test_other_encodings_and_impossible_days_under_options(read):
     assert read(CLEAN.encode("utf-16"), encoding="utf-16") == VALUES
     with pytest.raises(aliquot.InvalidValueError, match="'30/02/24' in row 2"):
         read("a,b\n02/03/24,1\n30/02/24,1\n01/01/24,1\n", date_format="%d/%m/%y")
-    with pytest.warns(aliquot.AliquotWarning, match="points in column 'a'"):
-        assert read("a;b\n1.234;5\n")["a"] == [1.234]
 
 
 WORDS = st.text('ab,;|\t"\n\r é1.', max_size=8).map(lambda text: f"x{text}x")

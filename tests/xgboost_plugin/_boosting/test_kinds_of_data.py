@@ -113,7 +113,8 @@ def test_stored_nan_named_missing_values_and_repeated_entries_are_read_as_xgboos
     twice.data[::2] = np.where(np.isnan(x.data) | (x.data == -9), np.nan, twice.data[::2])
     with enable():
         fitted = xgb.XGBRegressor(n_estimators=3, missing=-9).fit(twice, y)
-    assert fitted.get_booster().get_dump() == expected
+        fitted_on_dense = xgb.XGBRegressor(n_estimators=3).fit(dense, y)
+    assert fitted.get_booster().get_dump() == fitted_on_dense.get_booster().get_dump()
 
 
 @pytest.mark.slow

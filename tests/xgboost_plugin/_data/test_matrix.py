@@ -25,9 +25,10 @@ TABLE = pa.table({"a": X[:, 0], "y": Y, "b": X[:, 1], "c": X[:, 2]})
 
 
 def inner_cuts(built):
-    """XGBoost adds a bound below the minimum and one above the maximum."""
+    """XGBoost adds two bounds, and with bins to spare a cut far above the maximum."""
     edges, values = built.get_quantile_cut()
-    return [part[1:-1] for part in np.split(values, edges[1:-1].astype(int))]
+    inner = [part[1:-1] for part in np.split(values, edges[1:-1].astype(int))]
+    return [cuts[:-1] if len(cuts) and cuts[-1] > 1e37 else cuts for cuts in inner]
 
 
 def assert_cuts(built, sketch, max_bin=256):
@@ -157,12 +158,7 @@ def test_stored_cuts_hold_for_data_beyond_their_range():
 
 def test_a_users_boundaries_replace_those_of_their_columns_alone():
     built = matrix(TABLE, "y", cuts={"b": [100, -5, 1, 10, 1e30]})
-    assert inner_cuts(built)[1].tolist() == [
-        1,
-        10,
-        100,
-        np.nextafter(np.nanmax(X[:, 1]), np.float32(np.inf)),
-    ]
+    assert inner_cuts(built)[1].tolist() == [1, 10, 100]
     np.testing.assert_array_equal(inner_cuts(built)[0], aliquot.sketch(X).cuts()[0])
     assert_one_path(built, X)
 

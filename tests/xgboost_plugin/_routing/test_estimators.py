@@ -217,14 +217,14 @@ def test_the_file_of_an_estimator_that_stopped_early_scores_as_it_does(tmp_path)
     np.testing.assert_array_equal(predict(booster, X), booster.inplace_predict(X))
 
 
-def test_weighting_the_commoner_text_label_is_warned_of():
+def test_weighting_the_commoner_text_label_is_an_error_that_names_it():
     rare, params = np.arange(len(Y)) % 9 == 0, {"objective": "binary:logistic"}
     for fit in (
         lambda y: XGBClassifier(**OPTIONS, scale_pos_weight=8).fit(X, y),
         lambda y: aliquot_xgboost.train(params | {"scale_pos_weight": 8}, X, y, 1),
     ):
         fit(np.where(rare, "yes", "no"))
-        with pytest.warns(aliquot.AliquotWarning, match="weights 'ok'"):
+        with pytest.raises(aliquot.InvalidValueError, match="would weight 'ok'"):
             fit(np.where(rare, "fraud", "ok"))
 
 

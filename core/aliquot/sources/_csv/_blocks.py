@@ -1,13 +1,12 @@
 """A file's text, in blocks of whole rows."""
 
 import re
-import warnings
 from collections.abc import Generator
 from pathlib import Path
 
 import pyarrow as pa
 
-from aliquot._errors import AliquotWarning, InvalidValueError
+from aliquot._errors import InvalidValueError
 from aliquot.sources._file_options import Files
 from aliquot.sources._tables import reading
 
@@ -48,17 +47,15 @@ def blocks(
                 raise InvalidValueError(f"the row at line {line:,} of {path} has {cause}")
 
 
-def warn_of_total(path: Path, line: int, text: bytes, delimiter: str) -> None:
-    """Warn if the last row of a file's last block looks like a spreadsheet's total."""
+def refuse_total(path: Path, line: int, text: bytes, delimiter: str) -> None:
+    """Raise an error if the last row of a file's last block looks like a spreadsheet's total."""
     text = text.rstrip(_BLANK)
     row = text[_line_start(text) :]
     if _TOTAL.fullmatch(row.lstrip(_BLANK).partition(delimiter.encode())[0]):
-        message = (
+        raise InvalidValueError(
             f"line {line + _lines(text):,} of {path}, {row[:60].decode(errors='replace')!r}, looks "
-            "like a total and is read as data; give skip_footer=1 (--skip-footer 1) to leave it "
-            "out, or 0 to keep it"
+            "like a total; give skip_footer=1 (--skip-footer 1) to leave it out, or 0 to keep it"
         )
-        warnings.warn(message, AliquotWarning, stacklevel=2)
 
 
 def _without_footer(text: bytes, rows: int) -> int:

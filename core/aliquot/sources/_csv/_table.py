@@ -1,7 +1,6 @@
 """CSV files as a source."""
 
 import copy
-import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,19 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from aliquot._errors import AliquotWarning, InvalidValueError
-from aliquot.sources._csv._blocks import ROW_BYTES, blocks, warn_of_total
+from aliquot._errors import InvalidValueError
+from aliquot.sources._csv._blocks import ROW_BYTES, blocks, refuse_total
 from aliquot.sources._csv._layout import Layout, find_layout
 from aliquot.sources._csv._values import Column, cleaned, settled
 from aliquot.sources._file_options import Files
-from aliquot.sources._source import Batch, Source, named_in, projected
+from aliquot.sources._source import Batch, Source, Spelling, named_in, projected
+
+_KEPT_CELLS = 1000
 
 
 class Csv(Source):
     """Files with the same columns. Cells are read as text, and only the wanted ones are parsed."""
 
     def __init__(self, paths: list[Path], options: Files) -> None:
-        self._paths, self._options, self._warned = paths, options, set[Path]()
+        self._paths = paths
+        self._options = options
         self.layout = find_layout(paths[0], options)
         # A column without a name is a frame's index, or what a trailing delimiter leaves.
         self.names = [name for name in self.layout.names if name]
@@ -35,17 +37,18 @@ class Csv(Source):
         """Judge each column by its first values, reading on while they settle nothing."""
         columns, head = dict.fromkeys(text, Column()), dict[str, pa.Array]()
         undecided = [name for name in self.names if name not in columns]
-        with closing(self.text(ROW_BYTES, warn=False)) as parts:
+        with closing(self.text(ROW_BYTES, checks=False)) as parts:
             while undecided and (batches := _a_block_of(parts)):
                 for name in undecided:
                     cells = pa.concat_arrays([batch[name] for batch in batches])
                     if len(cells := cleaned(cells).drop_null()) or name not in head:
-                        head[name] = pa.concat_arrays([head.get(name, cells)[:1000], cells])
+                        head[name] = pa.concat_arrays([head.get(name, cells)[:_KEPT_CELLS], cells])
                         columns[name] = Column.of(head[name], self._options)
                 undecided = [name for name in undecided if columns[name].is_open(head[name])]
         nothing = pa.array([], pa.string())
         head = {name: head.get(name, nothing) for name in self.names}
         columns = {name: columns.get(name) or Column.of(head[name], self._options) for name in head}
+        self._head = {name: cells[:_KEPT_CELLS] for name, cells in head.items()}
         return settled(columns, head, self.layout.delimiter)
 
     def narrow(self, columns: Sequence[str], filter: Any = None) -> Source:
@@ -63,6 +66,28 @@ class Csv(Source):
         for name, names in categories.items():
             if pa.types.is_string(names.type):
                 told.columns[self.find([name])[0]] = Column.of_names(names)
+        told.schema = pa.schema({name: told.columns[name].type for name in self.names})
+        return told
+
+    def _spellings(self) -> Mapping[str, Spelling]:
+        return {
+            name: column.spelling(self._head[name], self.layout.delimiter)
+            for name, column in self.columns.items()
+            if column.kind in ("number", "time")
+        }
+
+    def _with_spellings(self, known: Mapping[str, Spelling]) -> Source:
+        told = copy.copy(self)
+        told.columns = dict(self.columns)
+        names = {name.casefold(): name for name in self.names} | {name: name for name in self.names}
+        for earlier, spelling in known.items():
+            name = names.get(earlier, names.get(earlier.casefold()))
+            is_given = self._options.date_format and spelling.zone is not None
+            if name is not None and not is_given:
+                column = self.columns[name]
+                told.columns[name] = column.following(
+                    spelling, self._head[name], self.layout.delimiter
+                )
         told.schema = pa.schema({name: told.columns[name].type for name in self.names})
         return told
 
@@ -87,7 +112,7 @@ class Csv(Source):
         )
 
     def text(
-        self, size: int, warn: bool = True
+        self, size: int, checks: bool = True
     ) -> Generator[tuple[Path, int, pa.RecordBatch], None, None]:
         """Yield the cells of about `size` bytes at a time, with their file and their first row."""
         for path in self._paths:
@@ -96,13 +121,12 @@ class Csv(Source):
             where = max(size, ROW_BYTES), layout.skip_lines, mark
             for line, text in blocks(path, self._options, *where):
                 if text.strip() and len(batch := _cells(text, layout, path, line)):
-                    if warn and b'"' in text:
-                        _warn_of_quoted_rows(batch, path, first, mark)
+                    if checks and b'"' in text and not self._options.quoted_rows:
+                        _refuse_quoted_rows(batch, path, first, mark)
                     yield path, first, batch.select(places).rename_columns(self.names)
                     first, last = first + len(batch), (line, text)
-            if warn and self._options.skip_footer is None and path not in self._warned:
-                self._warned.add(path)
-                warn_of_total(path, *last, mark)
+            if checks and self._options.skip_footer is None:
+                refuse_total(path, *last, mark)
 
     def _places(self, path: Path, layout: Layout) -> list[int]:
         """Return where a file has the wanted columns. It must have all those of the first file."""
@@ -124,7 +148,7 @@ def _a_block_of(parts: Iterator[tuple[Path, int, pa.RecordBatch]]) -> list[pa.Re
     return batches
 
 
-def _warn_of_quoted_rows(batch: pa.RecordBatch, path: Path, first: int, delimiter: str) -> None:
+def _refuse_quoted_rows(batch: pa.RecordBatch, path: Path, first: int, delimiter: str) -> None:
     """Two stray quotes, as in `"5 inch` and `6 inch"`, make one cell of the rows between them."""
     for cells in batch.columns if batch.num_columns > 1 else ():
         breaks = pc.count_substring(cells, "\n")
@@ -132,11 +156,11 @@ def _warn_of_quoted_rows(batch: pa.RecordBatch, path: Path, first: int, delimite
             cuts = pc.multiply(breaks, batch.num_columns - 1)
             has_rows = pc.and_(is_long, pc.equal(pc.count_substring(cells, delimiter), cuts))
             if (row := pc.index(has_rows, True).as_py()) >= 0:
-                message = (
+                raise InvalidValueError(
                     f"a quoted cell in row {first + row + 1:,} of {path} has {breaks[row]} lines "
-                    "that look like rows of the table; if they are, remove the quotes around them"
+                    "that look like rows of the table; if they are, remove the quotes around them, "
+                    "and if not, give quoted_rows=True (--quoted-rows)"
                 )
-                warnings.warn(message, AliquotWarning, stacklevel=2)
 
 
 def _cells(text: bytes, layout: Layout, path: Path, line: int) -> pa.RecordBatch:

@@ -4,16 +4,16 @@ Arrow would quietly take as text a column of numbers with one odd cell. Here tha
 names the cell, and so is a cell that two spellings read differently.
 """
 
-import warnings
 from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aliquot._errors import AliquotWarning, InvalidValueError
+from aliquot._errors import InvalidValueError
 from aliquot.sources._csv._spellings import are_written_as, booleans, numbers, plain_numbers, times
 from aliquot.sources._file_options import Files
+from aliquot.sources._source import Spelling
 
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"])
 _MISSING_TEXT = pa.array(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"])
@@ -30,9 +30,16 @@ _DOUBTFUL = {
 }
 _DECIMAL_POINT = r"^-?(0?|\d{4,})\.|\.(\d?\d?|\d{4,})($|\D)"  # and no mark of thousands
 _DAY_AND_MONTH = r"^\d\d?[-/. ]+\d\d?[-/. ]+\d{4}"
+_ZONE = r"(?i):\d\d(\.\d+)? ?([ap]m )?(Z|UTC|GMT|[+-][\d:]+)$"
+_OFFSET = r":\d\d(\.\d+)? ?([apAP][mM] )?[+-][0:]*[1-9][\d:]*$"
 _IP_ADDRESS = r"^([12]?\d?\d\.){3}[12]?\d?\d$"
 # A column is text, such as ticket codes, if the cells that are not values pass both of these.
 _DISTINCT_STRAYS, _SHARE_OF_STRAYS = 10, 0.05
+
+USUALLY_POINT = ".", ","
+"""The spellings of numbers that show no decimal mark, if `1.234` is to be read as a fraction."""
+IN_DOUBT = ",", "."
+"""Their spellings if `1.234` is to be an error."""
 
 
 class Column(NamedTuple):
@@ -80,6 +87,28 @@ class Column(NamedTuple):
         """Return whether its cells so far are none, or do not tell days from months."""
         return not len(cells) or (len(self.spellings) > 1 and share(cells, _DAY_AND_MONTH) > 0)
 
+    def spelling(self, cells: pa.Array, delimiter: str) -> Spelling:
+        """Return how it is written, as far as its first cells show."""
+        style = self.spellings[0] if len(self.spellings) == 1 else None
+        if self.kind != "time" or not len(cells):
+            return Spelling(delimiter, style, None)
+        zone = "utc" if share(cells, _ZONE) else "none"
+        return Spelling(delimiter, style, "other" if share(cells, _OFFSET) else zone)
+
+    def following(self, known: Spelling, cells: pa.Array, delimiter: str) -> "Column":
+        """Return it with an earlier file's spelling, where its own cells leave room for that.
+
+        A file with another delimiter comes from another program, and so may spell otherwise.
+        """
+        if known.style is None:
+            return self
+        if delimiter != known.delimiter:
+            is_at_odds = known.style == "," and self.spellings == USUALLY_POINT
+            return self._replace(spellings=IN_DOUBT) if is_at_odds else self
+        if "%" in known.style and not times(cells, known.style).null_count:
+            return Column("time", (known.style,), pa.timestamp("us"))
+        return self._replace(spellings=(known.style,)) if known.style in self.spellings else self
+
     def parse(self, cells: pa.Array, place: str, first: int) -> pa.Array:
         """Return the values of some cells. An error names their `place`, and rows from `first`."""
         if self.kind == "text":
@@ -110,7 +139,7 @@ class Column(NamedTuple):
         with suppress(pa.ArrowInvalid):
             if self.kind == "time" and "%" not in self.spellings[0]:
                 return cells.cast(self.type)
-            if self.spellings[0] == ".":
+            if self.spellings[0] == "." or (self.kind == "number" and not _has_points(cells)):
                 return plain_numbers(cells)
         return None
 
@@ -120,21 +149,30 @@ def settled(columns: dict[str, Column], head: dict[str, pa.Array], mark: str) ->
     sure = {name: c.spellings[0] for name, c in columns.items() if len(c.spellings) == 1}
     shown = {s for name, s in sure.items() if s in ".," or share(head[name], _DAY_AND_MONTH)}
     commas = [head[name] for name in sure if sure[name] == ","]
+    has_commas = any(share(cells, ",") for cells in commas)
     is_grouped = any(share(cells, r"\.\d{3},") for cells in commas)
     for name, column in columns.items():
         left = tuple(shown & {*column.spellings})
-        has_points = column.spellings == (".", ",") and share(head[name], r"\.\d{3}") > 0
+        is_open = column.spellings == USUALLY_POINT
         # Points beside decimal commas are too often not thousands.
-        is_doubtful = left == (",",) and has_points and not is_grouped
-        if len(left) == 1 and not (is_doubtful and mark == ","):
-            columns[name] = column._replace(spellings=(",", ".") if is_doubtful else left)
-        elif has_points and (mark == ";" or (is_doubtful and any(share(c, ",") for c in commas))):
-            message = (
-                f"the points in column {name!r} are read as decimal points; give decimal= "
-                "(--decimal): ',' if they mark thousands, and else '.'"
-            )
-            warnings.warn(message, AliquotWarning, stacklevel=2)
+        is_doubtful = is_open and left == (",",) and not is_grouped
+        if is_doubtful:
+            is_likely_point = mark == "," and not has_commas
+            columns[name] = column if is_likely_point else column._replace(spellings=IN_DOUBT)
+        elif len(left) == 1:
+            columns[name] = column._replace(spellings=left)
+        elif is_open and (mark == ";" or look_like_thousands(head[name])):
+            columns[name] = column._replace(spellings=IN_DOUBT)
     return columns
+
+
+def look_like_thousands(cells: pa.Array) -> bool:
+    """A program that wrote 69.540 as a fraction would have written 950 as 950.000."""
+    return share(cells, r"^-?\d+$") > 0 and share(cells, r"\.\d\d0$") > 0
+
+
+def _has_points(cells: pa.Array) -> bool:
+    return bool(pc.match_substring(cells, ".").true_count)
 
 
 def cleaned(cells: pa.Array) -> pa.Array:

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from aliquot._errors import InvalidValueError
-from aliquot.sources._csv._blocks import blocks, warn_of_total
+from aliquot.sources._csv._blocks import blocks, refuse_total
 from aliquot.sources._csv._spellings import numbers
-from aliquot.sources._csv._values import Column
+from aliquot.sources._csv._values import Column, look_like_thousands
 from aliquot.sources._file_options import Files
 
 # Lines that could be read, but were hardly meant so: thousands that are not quoted.
@@ -49,7 +49,9 @@ def read_weights(options: Files) -> NDArray[np.float64]:
     weights, *rival = (numbers(cells, each).cast("double", safe=False) for each in marks)
     weights = weights.to_numpy(zero_copy_only=False)
     bad = ~((weights >= 0) & (weights < np.inf))
-    bad |= bool(rival) & pc.match_substring(cells, ",").to_numpy(zero_copy_only=False)
+    if rival:
+        doubtful = "[.,]" if mark == b";" or look_like_thousands(cells) else ","
+        bad |= pc.match_substring_regex(cells, doubtful).to_numpy(zero_copy_only=False)
     if mark in _GROUPED and not options.delimiter:
         bad |= [bool(_GROUPED[mark].search(line)) for line in lines.values()]
         bad[0] |= lines[places[0]] == _PANDAS_HEADER
@@ -61,8 +63,9 @@ def read_weights(options: Files) -> NDArray[np.float64]:
             f"or a header give skip_rows={number}, and for marks of thousands or of cells that "
             "are in doubt, decimal= or delimiter="
         )
-    if options.skip_footer is None:
-        warn_of_total(path, places[-1], lines[places[-1]], mark.decode())
+    # "sum" is a word too, but a vocabulary would not end with its commonest one.
+    if options.skip_footer is None and weights[-1] >= weights.max():
+        refuse_total(path, places[-1], lines[places[-1]], mark.decode())
     return np.asarray(weights)
 
 

@@ -19,7 +19,7 @@ from aliquot_xgboost._boosting.matrix_calls import cv_on_matrix
 from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_training
 from aliquot_xgboost._boosting.trainer import Plan
 from aliquot_xgboost._boosting.training import Training
-from aliquot_xgboost._data.prepared import DataOptions, with_defaults
+from aliquot_xgboost._data.prepared import DataOptions, Prepared, with_defaults
 
 
 def cv(
@@ -80,7 +80,8 @@ def cv(
         return cv_on_matrix(replace(call, arguments=call.arguments | splits._asdict()))
     if xgb.collective.get_world_size() > 1:
         raise aliquot.InvalidValueError("cv takes a source on one worker only; give it a DMatrix")
-    whole, binning, settings = open_training(request)
+    with_folds = request._replace(options=request.options | {"folds": folds})
+    whole, binning, settings = open_training(request if isinstance(data, Prepared) else with_folds)
     trainings = []
     samplers = []
     for rows in folds_of(splits, binning.targets):

@@ -1,6 +1,7 @@
 """From the arguments of `train` or `cv` to what is run: check them, and open the data."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from aliquot_xgboost._boosting.state import GrowerOptions
 from aliquot_xgboost._boosting.trainer import Plan
 from aliquot_xgboost._boosting.training import Training
 from aliquot_xgboost._data.binning import Binning, Inputs
-from aliquot_xgboost._data.classes import Classes, listed, warn_of_weighted_majority
+from aliquot_xgboost._data.classes import Classes, listed, refuse_weighted_majority
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.dmatrix import MatrixTable
 from aliquot_xgboost._data.matrix import check_options
@@ -76,7 +77,7 @@ def open_training(request: Request) -> tuple[Training, Binning, _host.Settings]:
         params = _with_classes(params, settings, classes)
         settings = _settings(params, model, len(classes))
         positive = dict(params).get("scale_pos_weight")
-        warn_of_weighted_majority(binning.targets.label, classes, positive)
+        refuse_weighted_majority(binning.targets.label, classes, positive)
     evals = [_eval_set(each, name, prepared) for each, name in request.evals]
 
     objective = arguments["obj"]
@@ -225,8 +226,9 @@ def _check_prepared(
             "the data was prepared among other workers; prepare it inside the CommunicatorContext"
         )
     if model is not None:
-        theirs = Schema.of(model), model.feature_names, _host.categories_of(model)
-        if theirs != (binning.schema, binning.features.names, binning.features.categories):
+        theirs = Schema.of(model).essentials, model.feature_names, _host.categories_of(model)
+        own = binning.schema if Schema.of(model).columns else replace(binning.schema, columns=None)
+        if theirs != (own.essentials, binning.features.names, binning.features.categories):
             raise aliquot.InvalidValueError(
                 "xgb_model has other columns, categories, classes or another missing value than "
                 "the prepared data; give train the source itself"

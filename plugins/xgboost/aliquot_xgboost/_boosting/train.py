@@ -12,7 +12,7 @@ from aliquot.quantiles import Sketcher
 from aliquot.rows import SamplerLike
 from aliquot_xgboost._boosting.matrix_calls import train_on_matrix
 from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_training
-from aliquot_xgboost._data.schema import SaveSchema
+from aliquot_xgboost._data.schema import SaveSchema, Schema
 
 
 def train(
@@ -107,6 +107,8 @@ def train(
     }
     request = Request(data, label, options, arguments, rate, sampler, seed, evals or ())
     if isinstance(data, xgb.DMatrix):
+        if (schema := Schema.of(data)) != Schema():
+            arguments["callbacks"] = [SaveSchema(schema), *(callbacks or ())]
         return train_on_matrix(call_on_matrix(request), saves_report=True)
     training, binning, settings = open_training(request)
     own = [SaveSchema(binning.schema), *request.sampling_callbacks(settings, binning.targets)]

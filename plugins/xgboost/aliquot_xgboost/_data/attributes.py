@@ -22,12 +22,15 @@ def dumped(version: int, **fields: Any) -> str:
 def loaded(
     booster: xgb.Booster, key: str, version: int, parse: Callable[[dict[str, Any]], Parsed]
 ) -> Parsed | None:
-    """Return what `parse` makes of the attribute, which the object or else its model holds."""
+    """Return what `parse` makes of the attribute, which the object or else its model holds.
+
+    `version` is the latest, and `parse` must take the earlier ones too.
+    """
     try:  # XGBoost asserts that an attribute is not empty
         if (text := vars(booster).get(key) or booster.attr(key)) is None:
             return None
         stored = json.loads(text)
-        if (found := stored["version"]) == version:
+        if (found := stored["version"]) in range(1, version + 1):
             if stored.pop("checksum", None) not in (None, _checksum(stored)):
                 raise ValueError("its checksum is wrong")
             return parse(stored)

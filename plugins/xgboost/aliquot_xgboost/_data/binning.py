@@ -13,6 +13,7 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._columns import CATEGORIES, Meaning, held_to, in_known_order, meanings_of
 from aliquot._trees import (
     CAN_PAGE,
     BinnedMatrix,
@@ -39,6 +40,7 @@ from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.small_tables import cuts_if_small
 from aliquot_xgboost._data.table import SPARSE_DENSITY, Table
 from aliquot_xgboost._data.targets import Targets, column_names, names_columns, on_host
+from aliquot_xgboost._data.times import check_precision
 
 Made = TypeVar("Made")
 
@@ -61,6 +63,8 @@ class Inputs:
     cuts: Any = None
     classes: Classes | None = None
     """Those that text labels must be among."""
+    by_position: bool = False
+    """Whether the user's folds choose rows by their numbers."""
 
     @property
     def is_in_memory(self) -> bool:
@@ -135,7 +139,10 @@ class Binning:
         given = inputs.targets
         like = ref.placeholder if isinstance(ref, Binning) else ref or model
         known = ref.features.categories if isinstance(ref, Binning) else _host.categories_of(like)
-        whole = _open(inputs, known, read_options.registry)
+        meanings = ref.features.meanings if isinstance(ref, Binning) else Schema.of(like).columns
+        whole = _open(inputs, known, meanings, read_options.registry)
+        found = None if whole.schema is None else meanings_of(whole)
+        whole = whole if inputs.is_in_memory else RepeatChecked(whole)
         taken = [name for names in column_names(whole, given).values() for name in names]
         owner = "xgb_model" if isinstance(model, xgb.Booster) else "ref"
         chosen = choose_features(whole, inputs.columns, taken, like, owner)
@@ -151,10 +158,16 @@ class Binning:
             missing = getattr(inputs.cuts if ref is None else like, "missing", None)
         missing = np.nan if missing is None else float(missing)
         if ref is not None and like is not None:
-            features = Features(list(like.feature_names or ()) or None, known, missing, False)
+            names = list(like.feature_names or ()) or None
+            features = Features(names, known, missing, is_checked=False, meanings=meanings)
             return cls(source, features, targets, max_bin, read_options, fixed, ref)
         names = None if source.schema is None else list(source.names)
-        features = Features(names, find_categories(source, known, read_options.limit), missing)
+        categories = find_categories(source, known, read_options.limit)
+        if found is not None and meanings is None:
+            meanings = {name: found[name] for name in chosen}
+            meanings |= dict.fromkeys(categories, Meaning(CATEGORIES))
+        check_precision(source, max_bin, read_options.limit)
+        features = Features(names, categories, missing, meanings=meanings)
         chosen_from = None if inputs.columns is None else whole.names
         origin: dict[str, Any] = {"chosen_from": chosen_from, "is_in_memory": inputs.is_in_memory}
         return cls(source, features, targets, max_bin, read_options, fixed, **origin)
@@ -255,6 +268,7 @@ class Binning:
         )
         self.targets.attach(built)
         built.missing = self.features.missing  # XGBoost was given NaN; this is for `ref=built`
+        self.schema.attach(built)
         self.features.warn_of_unseen()
         return built
 
@@ -267,7 +281,8 @@ class Binning:
     @property
     def schema(self) -> Schema:
         missing = self.features.missing
-        schema = Schema(missing if missing == missing else None, self.targets.classes)
+        missing_value = missing if missing == missing else None
+        schema = Schema(missing_value, self.targets.classes, columns=self.features.meanings)
         if self.features.names or self.chosen_from is None:
             return schema
         return replace(schema, positions=tuple(self.positions), width=len(self.chosen_from))
@@ -303,7 +318,10 @@ class Binning:
         cuts = find_cuts(survey, is_categorical, self.max_bin, by_place)
         for place in np.flatnonzero(np.isneginf(cuts.minimum) | np.isposinf(cuts.maximum)).tolist():
             check_finite(names[place], [cuts.minimum[place], cuts.maximum[place]])
-        return cuts
+        if self.one_row is not None:  # an estimator's thresholds are XGBoost's
+            return cuts
+        # In a matrix, a value above the maximum joins the last bin. So it must in a prediction.
+        return replace(cuts, last=np.maximum(cuts.last, np.finfo(np.float32).max))
 
     @cached_property
     def _n_stored(self) -> int | None:
@@ -390,7 +408,12 @@ class Binning:
         )
 
 
-def _open(inputs: Inputs, categories: Mapping[str, Any], registry: Any) -> Source:
+def _open(
+    inputs: Inputs,
+    categories: Mapping[str, Any],
+    meanings: Mapping[str, Meaning] | None,
+    registry: Any,
+) -> Source:
     named = [each for each in inputs.targets.values() if names_columns(each)]
     needs = [inputs.columns, *named] if inputs.filter is None else []
     whole = open_source(inputs.data, needs=needs, registry=registry)
@@ -399,5 +422,12 @@ def _open(inputs: Inputs, categories: Mapping[str, Any], registry: Any) -> Sourc
             "this source can be read only once, and a matrix takes several passes; give a "
             "table, a path, or a function that returns the batches anew"
         )
+    arrays = [
+        role
+        for role, given in inputs.targets.items()
+        if not (given is None or names_columns(given))
+    ]
+    if arrays or inputs.by_position:
+        whole = in_known_order(whole, f"{arrays[0]}= as an array" if arrays else "folds=")
     whole = whole.with_categories(categories)
-    return whole if inputs.is_in_memory else RepeatChecked(whole)
+    return held_to(whole, meanings) if meanings else whole

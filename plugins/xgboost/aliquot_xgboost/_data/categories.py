@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._columns import is_blank
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._lazy import pa, pc
 
@@ -113,3 +114,47 @@ def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
     if indices.null_count:
         indices = indices.cast(pa.int32()).fill_null(len(places))
     return np.asarray(np.append(places, np.float32(np.nan)).take(indices.to_numpy(), mode="clip"))
+
+
+def codes_in_any_spelling(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
+    """This is `codes_of`, but a name may be spelt otherwise if only one category can be meant."""
+    if not pa.types.is_string(categories.type):
+        return codes_of(column, categories, name)
+    if not _is_text(getattr(column.type, "value_type", column.type)) and not is_blank(column):
+        _check_could_be_names(column, categories, name)
+    codes = codes_of(column, categories, name)
+    unknown = np.flatnonzero(np.isnan(codes))
+    if len(unknown) > column.null_count:
+        known = _folded(categories)
+        counts = known.value_counts()
+        shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        known = pc.if_else(pc.is_in(known, shared), None, known)
+        texts = column.take(unknown).cast(pa.string())
+        found = pc.index_in(_folded(texts), known, skip_nulls=True)
+        codes[unknown] = found.to_numpy(zero_copy_only=False)
+    return codes
+
+
+def _folded(names: pa.Array) -> pa.Array:
+    """Return names without what differs between two spellings: case, spaces, and yes for true."""
+    names = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(names, "NFC")))
+    names = pc.replace_substring_regex(names, r"^(yes|y|t)$", "true")
+    return pc.replace_substring_regex(names, r"^(no|n|f)$", "false")
+
+
+def _check_could_be_names(column: pa.Array, categories: pa.Array, name: str) -> None:
+    """Values that are not text stand for names only if those are what they would be written as."""
+    kind = getattr(column.type, "value_type", column.type)
+    if pa.types.is_boolean(kind):
+        fits = pc.is_in(_folded(categories), pa.array(["true", "false"])).true_count
+    elif pa.types.is_temporal(kind):
+        fits = pc.is_in(column.cast(pa.string()), categories).true_count
+    else:
+        numeric = categories.filter(pc.match_substring_regex(categories, r"^[-+]?[\d.]+$"))
+        is_plain = pc.match_substring_regex(numeric, r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$")
+        fits = is_plain.true_count and not is_plain.false_count  # 7 may have been "007"
+    if not fits:
+        raise aliquot.InvalidTypeError(
+            f"column {name!r} holds {kind}, and held text such as {categories[0].as_py()!r} in "
+            "training; read it as text"
+        )

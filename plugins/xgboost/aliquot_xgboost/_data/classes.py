@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +15,17 @@ from aliquot_xgboost._lazy import pa, pc
 Classes = tuple[Any, ...]
 """The labels, sorted. A label's place is the number of its class."""
 
+_BLANKS = "", "nan", "<NA>"  # what NumPy and pandas write when they make text of a missing value
+
 
 def encode_classes(labels: pa.Array, known: Classes | None) -> tuple[NDArray[Any], Classes]:
     """Return each label's number, and the classes, which are the `known` ones if there are any."""
-    if labels.null_count:
-        row = pc.index(labels.is_null(), True)
+    is_missing = labels.is_null()
+    if pa.types.is_string(labels.type):
+        blanks = [text for text in _BLANKS if text not in (known or ())]
+        is_missing = pc.or_(is_missing, pc.is_in(labels, pa.array(blanks, pa.string())))
+    if is_missing.true_count:
+        row = pc.index(is_missing, True)
         raise aliquot.InvalidValueError(f"the label of row {row} is missing")
     found = labels.dictionary_encode()
     distinct = found.dictionary.to_pylist()
@@ -33,14 +38,15 @@ def encode_classes(labels: pa.Array, known: Classes | None) -> tuple[NDArray[Any
     return np.array([numbers[label] for label in distinct], int)[found.indices.to_numpy()], classes
 
 
-def warn_of_weighted_majority(numbers: Any, classes: Classes, scale_pos_weight: Any) -> None:
+def refuse_weighted_majority(numbers: Any, classes: Classes, scale_pos_weight: Any) -> None:
     """The positive class is the one that sorts second, which of "fraud" and "ok" is not meant."""
-    if len(classes) == 2 and float(scale_pos_weight or 1) > 1 and numbers.mean() > 0.5:
-        warnings.warn(
-            f"scale_pos_weight weights {classes[1]!r}, which sorts second and is the commoner "
-            f"label; to weight {classes[0]!r}, give the labels as 0 and 1",
-            aliquot.AliquotWarning,
-            stacklevel=4,
+    if len(classes) != 2 or float(scale_pos_weight or 1) <= 1:
+        return
+    counts = Collective.current().allreduce(np.bincount(numbers.astype(int), minlength=2))
+    if counts[1] > counts[0]:
+        raise aliquot.InvalidValueError(
+            f"scale_pos_weight would weight {classes[1]!r}, which sorts second and is the commoner "
+            "label; give the labels as 0 and 1, with 1 for the class to weight"
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -14,10 +14,11 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._columns import Meaning, check_kind
 from aliquot._trees import Values, densify
 from aliquot.sources import Batch, Source, as_numbers, holds_numbers
 from aliquot_xgboost import _host
-from aliquot_xgboost._data.categories import codes_of, is_categorical
+from aliquot_xgboost._data.categories import codes_in_any_spelling, codes_of, is_categorical
 from aliquot_xgboost._data.targets import on_host
 from aliquot_xgboost._lazy import pa
 
@@ -71,6 +72,8 @@ class Features:
     """It is compared in float32, as XGBoost does."""
     is_checked: bool = True
     """Whether the pass that finds the cuts refuses infinite values, so that no other need."""
+    meanings: Mapping[str, Meaning] | None = None
+    """What each column of a table must hold."""
     unseen: Counter[str] = field(default_factory=Counter)
     """By column, the rows of the latest pass whose category is not among `categories`."""
 
@@ -142,11 +145,17 @@ class Features:
             warnings.warn(message, aliquot.AliquotWarning, stacklevel=stacklevel)
 
     def _floats(self, name: str, column: pa.Array) -> NDArray[np.float32]:
+        meaning = self.meanings.get(name) if self.meanings else None
         if name in self.categories:
-            codes = codes_of(column, self.categories[name], name)
+            find_codes = codes_of if meaning is None else codes_in_any_spelling
+            codes = find_codes(column, self.categories[name], name)
             if n_missing := np.count_nonzero(np.isnan(codes)):
                 self.unseen[name] += int(n_missing) - column.is_null(nan_is_null=True).true_count
             return codes
+        if meaning is not None:
+            check_kind(name, column, meaning)
+        if column.null_count == len(column):  # its type is then only a guess
+            return np.full(len(column), np.nan, np.float32)
         with np.errstate(over="ignore"):
             values = as_numbers(column, name).astype(np.float32, copy=False)
             if self.missing == self.missing:

@@ -12,6 +12,7 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._columns import held_to, in_known_order
 from aliquot.sources import Batch, Source, as_numbers, open_source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.binning import ReadOptions
@@ -37,7 +38,8 @@ def predict(
     """Return what `Booster.predict` would for each row of any source, in the source's order.
 
     The model's columns are found by name, and others are ignored. Categories are matched by value.
-    One that training lacked counts as missing, and a warning says in how many rows.
+    One that training lacked counts as missing, and a warning says in how many rows. A column of
+    another kind than `train` was given, such as numbers for dates, is an error.
 
     Args:
         model: A `Booster`, a fitted estimator, or the path of a saved model.
@@ -62,13 +64,17 @@ def predict(
     margins = base_margin if names_columns(base_margin) else None
     needs = [booster.feature_names, *([margins] if margins else [])]
     whole = open_source(data, needs=needs if filter is None else [], registry=registry)
-    whole = whole.with_categories(categories := _host.categories_of(booster))
+    categories = _host.categories_of(booster)
+    whole = in_known_order(whole, "the predictions").with_categories(categories)
+    if schema.columns:
+        whole = held_to(whole, schema.columns)
     margins = whole.find(margins) if margins else []
     if both := {*margins} & {*(booster.feature_names or ())}:
         raise aliquot.InvalidValueError(f"{min(both)!r} is a feature; give base_margin as an array")
     names = _feature_columns(whole, booster, schema, margins)
     absent = np.nan if missing is None else float(missing)
-    features = Features(list(booster.feature_names or ()) or None, categories, absent)
+    known_names = list(booster.feature_names or ()) or None
+    features = Features(known_names, categories, absent, meanings=schema.columns)
     given = None if base_margin is None or margins else checked_numbers("base_margin", base_margin)
 
     options: Any = {"margin": labels or output_margin, "rounds": iteration_range or (0, 0)}

@@ -117,7 +117,8 @@ def read_for_training(
         how = replace(how, missing=schema.missing if ref is None else ref.missing)
     targets = {"label": label} | {role: options[role] for role in _ROLES}
     what = options["columns"], options["filter"], cuts, schema.classes
-    inputs = Inputs(data, targets | {"group": options["group"]}, *what)
+    by_position = options.get("folds") is not None
+    inputs = Inputs(data, targets | {"group": options["group"]}, *what, by_position)
     binning = Binning.of(inputs, how, options["max_bin"], model or ref)
     return Prepared(binning, {role: v for role, v in targets.items() if names_columns(v)})
 

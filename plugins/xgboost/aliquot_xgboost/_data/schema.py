@@ -1,14 +1,16 @@
 """What a model must remember of its data, beyond the names and categories that XGBoost keeps."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import xgboost as xgb
 
+from aliquot._columns import Meaning
 from aliquot_xgboost._data.attributes import dumped, loaded
 from aliquot_xgboost._data.classes import Classes
 
-_KEY, _VERSION = "aliquot_schema", 1
+_KEY, _VERSION = "aliquot_schema", 2
 
 
 @dataclass(frozen=True)
@@ -21,22 +23,40 @@ class Schema:
     """Of that array."""
     missing_code: bool | None = None
     """Whether the category whose code equals `missing` was missing too, as XGBoost has it."""
+    columns: Mapping[str, Meaning] | None = None
+    """What each feature of a table was. Version 1 lacks this, and so holds new data to nothing."""
 
     @classmethod
-    def of(cls, booster: xgb.Booster | None) -> "Schema":
-        found = None if booster is None else loaded(booster, _KEY, _VERSION, cls._parse)
-        return found or cls()
+    def of(cls, owner: xgb.Booster | xgb.DMatrix | None) -> "Schema":
+        """Return the schema of a model, or of a matrix that `matrix` has built."""
+        if isinstance(owner, xgb.Booster):
+            return loaded(owner, _KEY, _VERSION, cls._parse) or cls()
+        return getattr(owner, _KEY, cls())
+
+    @property
+    def essentials(self) -> "Schema":
+        """This schema without how the values were spelt, which may differ between two files."""
+        kinds = self.columns and {name: Meaning(each.kind) for name, each in self.columns.items()}
+        return replace(self, columns=kinds)
+
+    def attach(self, matrix: xgb.DMatrix) -> None:
+        setattr(matrix, _KEY, self)
 
     @classmethod
     def _parse(cls, stored: dict[str, Any]) -> "Schema":
         kinds = {"missing": float, "classes": tuple, "positions": tuple, "width": int}
         given = {n: kind(stored[n]) for n, kind in kinds.items() if stored[n] is not None}
+        if (columns := stored.get("columns")) is not None:
+            given["columns"] = {name: Meaning(*fields) for name, fields in dict(columns).items()}
         return cls(**given, missing_code=stored.get("missing_code"))
 
     def save(self, booster: xgb.Booster) -> None:
         """A model that has nothing to remember is left as XGBoost made it."""
         missing = None if self.missing is None else repr(self.missing)  # JSON has no infinity
-        text = dumped(_VERSION, **vars(self) | {"missing": missing})
+        fields = vars(self) | {"missing": missing}
+        if self.columns is None:  # earlier releases can then read it too
+            del fields["columns"]
+        text = dumped(1 if self.columns is None else _VERSION, **fields)
         booster.set_attr(**{_KEY: None if self == Schema() else text})
 
 

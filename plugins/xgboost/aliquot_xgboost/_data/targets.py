@@ -263,7 +263,10 @@ def arrow_ids(given: Any, role: str) -> pa.Array:
     is_long = isinstance(given, list | tuple) and any(
         type(id) is int and id >= 2**63 for id in given
     )
-    ids = on_host(np.array(given, object) if is_long else given).reshape(-1)
+    has_nan = isinstance(given, list | tuple) and any(
+        type(id) is float and id != id for id in given
+    )
+    ids = on_host(np.array(given, object) if is_long or has_nan else given).reshape(-1)
     try:
         return pa.array(ids.astype(ids.dtype.newbyteorder("="), copy=False), from_pandas=True)
     except OverflowError:  # whole numbers of over 64 bits, such as UUIDs

@@ -73,12 +73,14 @@ def between_ends(
 ) -> NDArray[np.float32]:
     """Return a column of `reference_rows`, for ascending cuts in `(least, greatest]`.
 
-    With bins to spare, XGBoost makes a cut of the last value too. So that is put just above the
-    maximum, where it parts no rows.
+    A split of the missing values from all the others has twice an end as its threshold. With ends
+    this far out, a later value beyond the data's goes the same way binned as raw. With bins to
+    spare, XGBoost makes a cut of the upper end too, which parts no rows.
     """
-    values = np.append(least, cuts)
-    above = np.nextafter(greatest, np.finfo(np.float32).max)
-    return values if values[-1] == greatest else np.append(values, above)
+    largest = np.finfo(np.float32).max
+    lower = min(least, -largest / 4)
+    upper = max(np.nextafter(greatest, largest), largest / 4)
+    return np.unique(np.array([lower, *cuts, upper], np.float32))
 
 
 def reference_rows(boundaries: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:

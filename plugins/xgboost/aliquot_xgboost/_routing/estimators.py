@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot_xgboost import _host
-from aliquot_xgboost._data.classes import Classes, encode_classes, listed, warn_of_weighted_majority
+from aliquot_xgboost._data.classes import Classes, encode_classes, listed, refuse_weighted_majority
 from aliquot_xgboost._data.schema import Schema
 from aliquot_xgboost._data.targets import arrow_ids, on_host
 from aliquot_xgboost._routing.fit import fit_with_aliquot
@@ -99,7 +99,7 @@ class XGBClassifier(xgb.XGBClassifier):
         numbers, classes = (y, None) if earlier is not None and not known else _numbered(y, known)
         if classes is not None:
             self._check_classes(numbers, classes)
-            warn_of_weighted_majority(numbers, classes, self.scale_pos_weight)
+            refuse_weighted_majority(numbers, classes, self.scale_pos_weight)
         if classes is not None and options.get("eval_set"):
             options["eval_set"] = [
                 (rows, numbers if labels is y else _numbered(labels, classes)[0])
