@@ -176,6 +176,12 @@ def test_the_fields_of_records_are_columns_and_stay_nested_in_a_sample(capsys):
     assert pq.read_table("out.parquet").select(["id", "size"]).to_pylist() == rows
 
 
+def test_a_row_of_units_is_not_sampled(capsys):
+    Path("units.csv").write_text("price,weight\nEUR,kg\n" + "1.5,20\n" * 30)
+    assert main(["sample", "units.csv", "-n", "31", "-o", "out.parquet"]) != 0
+    assert "words such as 'EUR'" in capsys.readouterr().err
+
+
 def test_an_infinite_value_is_shown_in_the_table(capsys):
     Path("values.csv").write_text("x\n1.5\ninf\n2.5\n")
     assert main(["sketch", "values.csv"]) == 0

@@ -125,6 +125,16 @@ def test_a_vocabularys_thousands_are_not_taken_for_part_of_the_word(tmp_path, te
         aliquot.candidates.FixedUnigram.from_file(path)
 
 
+def test_a_second_header_is_no_row_of_data(read):
+    rows = "Au,1.5,20\n" * 30
+    with pytest.raises(aliquot.InvalidValueError, match=r"words such as 'EUR' .* units"):
+        read("town,price,weight\n,EUR,kg\n" + rows)
+    grouped = "Place,Money,Size\ntown,price,weight\n" + rows
+    with pytest.raises(aliquot.InvalidValueError, match=r"words such as 'price' .* skip_rows=1"):
+        read(grouped)
+    assert read(grouped, skip_rows=1)["price"] == [1.5] * 30
+
+
 def test_a_type_is_not_fixed_by_the_first_rows(read):
     assert read("a,b\n" + "1,\n" * 500_000 + "2.5,3\n")["b"][-1] == 3
 

@@ -123,10 +123,31 @@ class Csv(Source):
                 if text.strip() and len(batch := _cells(text, layout, path, line)):
                     if checks and b'"' in text and not self._options.quoted_rows:
                         _refuse_quoted_rows(batch, path, first, mark)
-                    yield path, first, batch.select(places).rename_columns(self.names)
+                    wanted = batch.select(places).rename_columns(self.names)
+                    if checks and first == 0:
+                        self._refuse_second_header(wanted[:1], path, layout)
+                    yield path, first, wanted
                     first, last = first + len(batch), (line, text)
             if checks and self._options.skip_footer is None:
                 refuse_total(path, *last, mark)
+
+    def _refuse_second_header(self, row: pa.RecordBatch, path: Path, layout: Layout) -> None:
+        """Raise an error if a first row has words, such as units, wherever values should be."""
+        words = []
+        for name, column in self.columns.items():
+            if column.kind == "text" or name not in self.names:
+                continue
+            try:
+                if not column.parse(row[name], name, 0).null_count:
+                    return
+            except InvalidValueError:
+                words.append(row[name][0].as_py())
+        if len(words) > 1 and not any(character.isdigit() for character in "".join(words)):
+            raise InvalidValueError(
+                f"the first row of {path} has words such as {words[0][:60]!r} where values should "
+                f"be; if it is the header, give skip_rows={layout.skip_lines} (--skip-rows), and "
+                "if it holds units, delete it"
+            )
 
     def _places(self, path: Path, layout: Layout) -> list[int]:
         """Return where a file has the wanted columns. It must have all those of the first file."""
