@@ -1,27 +1,30 @@
-"""A package whose names need a library that may not be installed."""
+"""The names of a plugin's package, which need a host library that may not be installed."""
 
-import importlib
-import importlib.util
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
+
+import lazy_loader
 
 from aliquot._errors import UnavailableError
 
 
 def lazy_exports(
-    package: str, homes: Mapping[str, str], host: str, install: str
-) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """Return a package's `__getattr__` and `__dir__`, which import each name on first use.
+    package: str, file: str, host: str, install: str
+) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
+    """Return `__getattr__`, `__dir__` and `__all__` for the names in a package's `__init__.pyi`.
 
-    `homes` gives the module of the package that defines each name. While the module `host` is
-    missing, a name is an `UnavailableError` that gives the command `install`.
+    While the module `host` is missing, asking for a name is an `UnavailableError` that gives the
+    command `install`, and `dir` lists no names, so that tools which inspect the package still work.
     """
+    import_name, _, names = lazy_loader.attach_stub(package, file)
 
     def find(name: str) -> Any:
-        if name not in homes:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        if importlib.util.find_spec(host) is None:
+        if name in names and find_spec(host) is None:
             raise UnavailableError(f"{name} needs the module {host!r}; install it with: {install}")
-        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+        return import_name(name)
 
-    return find, lambda: list(homes) if importlib.util.find_spec(host) else []
+    def list_names() -> list[str]:
+        return names if find_spec(host) else []
+
+    return find, list_names, names

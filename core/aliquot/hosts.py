@@ -3,9 +3,7 @@
 from aliquot._engines import Engine
 from aliquot._errors import check_choice, check_integer, printable
 from aliquot._files import atomic_write, check_writable, spilling, stored_arrays, writing
-from aliquot._files import atomic_write as whole_or_not_at_all  # its first name
 from aliquot._jit.threads import limit_threads, parallel_map, thread_count
-from aliquot._lazy import lazy_exports
 from aliquot._routing.call import Call
 from aliquot._routing.patches import Patches
 from aliquot._scratch import temporary_folder
@@ -18,7 +16,6 @@ __all__ = [
     "check_choice",
     "check_integer",
     "check_writable",
-    "lazy_exports",
     "limit_threads",
     "parallel_map",
     "printable",
@@ -26,6 +23,5 @@ __all__ = [
     "stored_arrays",
     "temporary_folder",
     "thread_count",
-    "whole_or_not_at_all",
     "writing",
 ]

@@ -1,9 +1,7 @@
-"""What is asked of both a release and today's code. It uses only the first release's names."""
+"""What is asked of both a release and today's code. It uses only names that the manual shows."""
 
 import zlib
 
-import click
-import griffe
 import numpy as np
 
 import aliquot
@@ -17,6 +15,7 @@ COLUMNS = {
     "weight": 1.0 + _ROW % 13,
     "grad": (_ROW * 37 % 101 - 50) / 8,
 }
+FEATURES = np.column_stack([_ROW % 7, COLUMNS["weight"]])
 ROW_SAMPLERS = {
     "uniform": rows.Uniform(),
     "bernoulli": rows.Bernoulli(),
@@ -32,24 +31,9 @@ ROW_SAMPLERS = {
 }
 
 
-def load_api(*folders):
-    loader = griffe.GriffeLoader(search_paths=folders, allow_inspection=False)
-    return [loader.load(name) for name in ("aliquot", "aliquot_lance", "aliquot_xgboost")]
-
-
-def command_options():
-    from aliquot._cli import aliquot as group
-
-    context = click.Context(group, obj=aliquot.Registry.default())
-    commands = {name: group.get_command(context, name) for name in group.list_commands(context)}
-    return {
-        name: " ".join(flag for each in command.params for flag in each.opts + each.secondary_opts)
-        for name, command in commands.items()
-    }
-
-
 def candidate_samplers():
-    (learned := candidates.LearnedUnigram(N, seed=3)).update(_ROW**2 % 97)
+    learned = candidates.LearnedUnigram(N, seed=3)
+    learned.update(_ROW**2 % 97)
     return {
         "Uniform": candidates.Uniform(N, seed=3),
         "LogUniform": candidates.LogUniform(N, seed=3),
@@ -92,13 +76,17 @@ def sketch():
     return aliquot.sketch(np.column_stack([COLUMNS["grad"], _ROW]))
 
 
-PICKLED = {
-    "aliquot": lambda _: ROW_SAMPLERS | candidate_samplers() | {"sketch": sketch()},
-    "aliquot_lance": lambda package: {
-        "sampler": package.Sampler(40, "uniform", seed=5),
-        "model": package.Model(
-            index_type="IVF_FLAT", metric="l2", centroids=np.eye(2, dtype="f4"), codebook=None
-        ),
-    },
-    "aliquot_xgboost": lambda package: {"callback": package.Subsample("mvs", 0.3, seed=5)},
-}
+def estimators(package):
+    """Return a fitted estimator of each kind, with text labels and a `missing` value among them."""
+    options = {"n_estimators": 2, "max_depth": 2}
+    grades = COLUMNS["label"]
+    names = np.array(["poor", "fair", "good"])[grades]
+    return {
+        "classifier": package.XGBClassifier(**options).fit(FEATURES, names),
+        "regressor": package.XGBRegressor(**options, missing=1.0).fit(FEATURES, COLUMNS["weight"]),
+        "ranker": package.XGBRanker(**options).fit(FEATURES, grades, qid=COLUMNS["group"]),
+    }
+
+
+def predictions(estimator):
+    return estimator.predict(FEATURES[:14]).tolist()

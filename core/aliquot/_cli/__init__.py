@@ -19,6 +19,8 @@ from aliquot._plugins.registry import Registry
 
 
 class _Commands(click.Group):
+    """The built-in commands, and those that the registry in the context's `obj` offers."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*self.commands, *ctx.obj._offers("command")})
 
@@ -46,7 +48,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="aliquot")
 def aliquot() -> None:
-    """Fast, repeatable samples and sketches, and the indexes that are trained on them."""
+    """Train XGBoost models and build Lance indexes faster, and sample or sketch tables."""
 
 
 def main(arguments: Sequence[str] | None = None, registry: Registry | None = None) -> int:
@@ -68,7 +70,8 @@ def main(arguments: Sequence[str] | None = None, registry: Registry | None = Non
             return 1 if isinstance(error, OSError) else 2
         except click.Abort:
             _say("error", "interrupted")
-            return 128 + [*received, signal.SIGINT][0]
+            cause = received[0] if received else signal.SIGINT
+            return 128 + cause  # A shell gives this status to a process that a signal has ended.
     return status if isinstance(status, int) else 0
 
 
@@ -79,15 +82,24 @@ def _signals_as_interrupts() -> Iterator[list[int]]:
 
     def interrupt(number: int, frame: object) -> None:
         received.append(number)
-        if len(received) == 1:  # a second must not cut the cleaning short
+        if len(received) == 1:  # A second signal must not cut the cleaning short.
             raise KeyboardInterrupt
 
     with ExitStack() as stack:
-        for each in signal.Signals if threading.current_thread() is threading.main_thread() else ():
-            if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) == signal.SIG_DFL:
-                stack.callback(signal.signal, each, signal.signal(each, interrupt))
+        for number in _signals_to_catch():
+            previous = signal.signal(number, interrupt)
+            stack.callback(signal.signal, number, previous)
         yield received
 
 
+def _signals_to_catch() -> list[signal.Signals]:
+    """Return the requests to end that have no handler yet. Only the main thread may set one."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    requests = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    return [each for each in requests if signal.getsignal(each) == signal.SIG_DFL]
+
+
 def _say(kind: str, message: object) -> None:
-    print(f"aliquot: {kind}: {' '.join(printable(message).splitlines())}", file=sys.stderr)
+    one_line = " ".join(printable(message).splitlines())
+    print(f"aliquot: {kind}: {one_line}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""`aliquot plugins`."""
+"""The command `aliquot plugins`, which lists what is installed and what does not work."""
 
 import json
 import warnings
@@ -16,7 +16,8 @@ from aliquot._plugins.registry import OFFERS, Registry
 @click.pass_obj
 def plugins(registry: Registry, as_json: bool) -> None:
     """List the plugins, where they come from, what they offer and what is unavailable."""
-    with warnings.catch_warnings(action="ignore", category=AliquotWarning):  # listed below
+    # The faults that would be warned of are part of the list.
+    with warnings.catch_warnings(action="ignore", category=AliquotWarning):
         entries = [_describe(plugin, registry) for plugin in registry._plugins]
     if as_json:
         click.echo(json.dumps(entries))
@@ -37,9 +38,13 @@ def _describe(plugin: Plugin, registry: Registry) -> dict[str, Any]:
             if all(claim.plugin is not plugin for claim in claims):
                 continue
             offers.setdefault(noun, []).append(name)
-            try:  # only making a device shows whether it works
-                if not plugin.missing:
-                    (registry._make if noun == "device" else registry._find)(noun, name)
+            if plugin.missing:
+                continue
+            try:
+                if noun == "device":  # Only making a device shows whether it works.
+                    registry._make(noun, name)
+                else:
+                    registry._find(noun, name)
             except AliquotError as error:
                 unavailable.append(f"{noun} {name}: {error}")
     return {

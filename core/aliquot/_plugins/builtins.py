@@ -17,7 +17,7 @@ _progress_bar = ProgressBar()
 
 @hookimpl
 def aliquot_backends() -> dict[str, Callable[..., Backend]]:
-    from aliquot.backends._cpu import CpuBackend  # which imports Numba
+    from aliquot.backends._cpu import CpuBackend  # It imports Numba, which is slow.
     from aliquot.backends._cuda import CudaBackend
 
     return {"cpu": CpuBackend, "cuda": CudaBackend}

@@ -15,7 +15,7 @@ class Event:
     done: float
     """The share of the phase that is finished, from 0 to 1."""
     seconds: float
-    """Time since the phase started."""
+    """The seconds that have passed since the phase started."""
 
 
 class Phase:

@@ -3,11 +3,21 @@
 import os
 import sys
 import threading
-from typing import Any
+from typing import NamedTuple
 
 from aliquot._errors import printable
 from aliquot._locks import hold_over_fork
 from aliquot._plugins.events import Event
+
+_REDRAW_SECONDS = 0.1
+
+
+class _Sender(NamedTuple):
+    """The phase that an event belongs to, and where that phase runs."""
+
+    process: int
+    thread: int
+    phase: str
 
 
 class ProgressBar:
@@ -18,17 +28,18 @@ class ProgressBar:
 
     def __init__(self) -> None:
         self._lock = hold_over_fork(threading.RLock())
-        self._owner: tuple[int, int, str] | None = None  # a terminal has room for one live display
+        # A terminal has room for one live display, so the first phase to start owns it.
+        self._owner: _Sender | None = None
 
     def __call__(self, event: Event) -> None:
-        source = os.getpid(), threading.get_ident(), event.phase
+        sender = _Sender(os.getpid(), threading.get_ident(), event.phase)
         with self._lock:
             if event.kind == "start" and self._owner is None and sys.stderr and sys.stderr.isatty():
                 self._open(event.phase)
-                self._owner = source
-            elif source == self._owner and event.kind == "progress":
+                self._owner = sender
+            elif sender == self._owner and event.kind == "progress":
                 self._bar.update(self._task, total=1.0, completed=event.done)
-            elif source == self._owner and event.kind == "end":
+            elif sender == self._owner and event.kind == "end":
                 self._owner = None
                 self._ended.set()
                 self._bar.stop()
@@ -38,18 +49,24 @@ class ProgressBar:
         from rich.markup import escape
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-        columns = "aliquot: {task.description}", BarColumn(), TaskProgressColumn()
-        options: dict[str, Any] = {"auto_refresh": False, "redirect_stdout": False}
         self._bar = Progress(
-            *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True, **options
+            "aliquot: {task.description}",
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
         )
         self._task = self._bar.add_task(escape(printable(phase)), total=None)
         self._bar.start()
         self._ended = threading.Event()
+        # The clock must go on ticking while every thread of the pool is busy.
         threading.Thread(target=self._redraw, args=[self._ended], daemon=True).start()
 
     def _redraw(self, ended: threading.Event) -> None:
-        while not ended.wait(0.1):
+        while not ended.wait(_REDRAW_SECONDS):
             with self._lock:
                 if not ended.is_set():
                     self._bar.refresh()

@@ -38,7 +38,7 @@ OFFERS = {
     "clusterer": "aliquot_clusterers",
     "command": "aliquot_commands",
 }
-"""The hooks that register things by name."""
+"""For each kind of thing that plugins offer by name, this gives the hook that offers it."""
 
 
 class Registry:
@@ -52,13 +52,10 @@ class Registry:
     """
 
     def __init__(self, *plugins: object, installed: bool = True) -> None:
-        # By name, as any plugin is loaded, since it imports the algorithms.
-        builtin = functools.partial(importlib.import_module, "aliquot._plugins.builtins")
-        self._plugins = [
-            *(Plugin.load(_name_of(p), "given", functools.partial(_same, p)) for p in plugins),
-            *(installed_plugins() if installed else ()),
-            Plugin.load("builtin", BUILT_IN, builtin),
-        ]
+        self._plugins = [_load_given(plugin) for plugin in plugins]
+        if installed:
+            self._plugins.extend(installed_plugins())
+        self._plugins.append(Plugin.load("builtin", BUILT_IN, _import_builtins))
         self._hooks = Hooks(self._plugins)
         self._claims: dict[str, dict[str, list[Claim]]] = {}
 
@@ -83,7 +80,8 @@ class Registry:
         name, colon, index = device.partition(":")
         if colon and not index.isdecimal():
             raise InvalidValueError(f"device {device!r} must end in a number, as 'cuda:1' does")
-        backend = self._make("device", name, *([int(index)] if colon else []))
+        arguments = [int(index)] if colon else []
+        backend = self._make("device", name, *arguments)
         if not isinstance(backend, Backend):
             owner = self._find("device", name).plugin.name
             raise PluginError(f"plugin {owner!r} made {backend!r} for {name!r}, not a Backend")
@@ -109,10 +107,13 @@ class Registry:
         return Phase(name, lambda event: self._hooks.call.aliquot_on_event(event=event))
 
     def _automatic(self, data: object) -> Backend:
-        for name, kind in self._ranked_backends if data is not None else ():
-            if (index := kind.device_of(data)) is not None:
-                with _warning_if_faulty():
-                    return self.backend(f"{name}:{index}")
+        """Return the backend of the device that `data` is on, or else the best one that works."""
+        if data is not None:
+            for name, kind in self._ranked_backends:
+                index = kind.device_of(data)
+                if index is not None:
+                    with _warning_if_faulty():
+                        return self.backend(f"{name}:{index}")
         for name, kind in self._ranked_backends:
             if kind.priority == 0:
                 return self.backend(name)
@@ -123,9 +124,14 @@ class Registry:
 
     @functools.cached_property
     def _ranked_backends(self) -> list[tuple[str, type[Backend]]]:
-        offered = [(n, c.offer) for n, claims in self._offers("device").items() for c in claims]
-        kinds = [(name, kind) for name, kind in offered if hasattr(kind, "priority")]
-        return sorted(kinds, key=lambda each: -each[1].priority)
+        """List the names and classes of the backends, with the highest priority first."""
+        kinds = [
+            (name, claim.offer)
+            for name, claims in self._offers("device").items()
+            for claim in claims
+            if hasattr(claim.offer, "priority")
+        ]
+        return sorted(kinds, key=lambda named: -named[1].priority)
 
     def _offers(self, noun: str) -> dict[str, list[Claim]]:
         if noun not in self._claims:
@@ -133,29 +139,33 @@ class Registry:
         return self._claims[noun]
 
     def _find(self, noun: str, name: str) -> Claim:
+        """Return the one claim that has a name, or raise an error that says why none has."""
         offers = self._offers(noun)
         claims = offers[check_choice(noun, name, offers)]
-        if not (working := [claim for claim in claims if not claim.plugin.missing]):
+        working = [claim for claim in claims if not claim.plugin.missing]
+        if not working:
             raise UnavailableError(f"the {noun} {name!r} {claims[0].plugin.missing}")
-        if len(working) == 1:
-            return working[0]
-        first = max(claim.precedence for claim in working)
-        if len(working := [claim for claim in working if claim.precedence == first]) > 1:
-            rivals = " and ".join(f"{plugin.name!r} ({plugin.origin})" for plugin, *_ in working)
+        highest = max(claim.precedence for claim in working)
+        winners = [claim for claim in working if claim.precedence == highest]
+        if len(winners) > 1:
+            rivals = " and ".join(
+                f"{each.plugin.name!r} ({each.plugin.origin})" for each in winners
+            )
             raise PluginError(
                 f"the plugins {rivals} each claim the {noun} {name!r}; "
                 "mark one's hook tryfirst, or name an installed one in ALIQUOT_DISABLED_PLUGINS"
             )
-        return working[0]
+        return winners[0]
 
     def _make(self, noun: str, name: str, /, *arguments: Any, **keywords: Any) -> Any:
-        plugin, factory, _ = self._find(noun, name)
+        """Call the factory that is offered under a name, and blame its plugin for a failure."""
+        claim = self._find(noun, name)
         try:
-            return factory(*arguments, **keywords)
+            return claim.offer(*arguments, **keywords)
         except AliquotError:
             raise
         except Exception as error:
-            message = f"plugin {plugin.name!r} could not make the {noun} {name!r}: {error!r}"
+            message = f"plugin {claim.plugin.name!r} could not make the {noun} {name!r}: {error!r}"
             raise PluginError(message) from error
 
 
@@ -167,9 +177,11 @@ def _warning_if_faulty() -> Iterator[None]:
         warnings.warn(f"{error}; the CPU is used in its place", AliquotWarning, stacklevel=2)
 
 
-def _same(value: object) -> object:
-    return value
+def _load_given(plugin: object) -> Plugin:
+    name = str(getattr(plugin, "__name__", type(plugin).__name__))
+    return Plugin.load(name, "given", lambda: plugin)
 
 
-def _name_of(plugin: object) -> str:
-    return str(getattr(plugin, "__name__", type(plugin).__name__))
+def _import_builtins() -> object:
+    """The built-ins are loaded by name, as any plugin is, since they import the algorithms."""
+    return importlib.import_module("aliquot._plugins.builtins")

@@ -1,6 +1,9 @@
 """Libraries that are imported at their first use.
 
 They take a third of a second, which is all that a small job on a `DMatrix` takes without them.
+
+`lazy_loader.load` would not do here. It imports the parent of `pyarrow.compute` at once, and it
+puts its stand-in into `sys.modules`, where XGBoost and we look to see what a program uses.
 """
 
 import importlib
