@@ -27,7 +27,32 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Jobs: [enable.md, lance.md, upkeep.md, training.md, segments.md, boosting.md, estimators.md, subsample.md, xgboost.md, candidates.md, sketches.md, sampling.md, sources.md]
-  - Scale: [cuda.md, clusters.md]
-  - Extending: [tutorial.md, plugins.md, architecture.md]
-  - Reference: [api.md, limits.md, formats.md, benchmarks.md]
+  - Guides:
+      - guides/xgboost-quick-start.md
+      - guides/lancedb-quick-start.md
+      - guides/enable.md
+      - guides/boosting.md
+      - guides/estimators.md
+      - guides/subsample.md
+      - guides/matrices.md
+      - guides/lance.md
+      - guides/upkeep.md
+      - guides/sources.md
+      - guides/sampling.md
+      - guides/candidates.md
+      - guides/sketches.md
+      - guides/cuda.md
+      - guides/clusters.md
+      - guides/writing-a-plugin.md
+  - Methods:
+      - methods/trees.md
+      - methods/partitions.md
+      - methods/segments.md
+      - methods/architecture.md
+  - Reference:
+      - reference/api.md
+      - reference/plugins.md
+      - reference/settings.md
+      - reference/limits.md
+      - reference/formats.md
+      - reference/benchmarks.md

@@ -31,7 +31,7 @@ def test_it_is_short_and_the_tutorial_shows_all_of_it():
         for name in ("aliquot_recent.py", "test_recent.py", "pyproject.toml")
     ]
     assert sum(text.count("\n") for text in texts) < 100
-    tutorial = (PLUGIN.parents[1] / "docs" / "tutorial.md").read_text()
+    tutorial = (PLUGIN.parents[1] / "docs/guides/writing-a-plugin.md").read_text()
     assert all(text in tutorial for text in texts)
 
 
