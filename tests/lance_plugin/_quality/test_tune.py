@@ -6,7 +6,7 @@ import pytest
 
 import aliquot
 import aliquot_lance
-from aliquot_lance._quality.exact_search import Queries
+from aliquot_lance._quality.queries import Queries
 from aliquot_lance._quality.tuning import neighbours
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.reader import VectorReader
@@ -72,21 +72,21 @@ def test_a_budget_is_kept_and_a_target_out_of_reach_gets_the_best(write):
         choice = aliquot_lance.tune(dataset, "v", max_bytes=95_000, **options)
     assert (choice.build["num_sub_vectors"], choice.reaches_target) == (1, False)
     assert "cannot be assured" in str(choice)
-    with pytest.raises(aliquot.InvalidValueError, match=r"the least is [\d,]+ bytes"):
+    with pytest.raises(aliquot.InvalidValueError, match=r"the smallest takes [\d,]+ bytes"):
         aliquot_lance.tune(dataset, "v", max_bytes="1KB")
 
 
 @pytest.mark.parametrize("metric", ["l2", "dot"])
 def test_the_neighbours_are_exact_and_the_weights_add_up_to_the_table(write, monkeypatch, metric):
     monkeypatch.setattr(neighbours, "_SAMPLE_ROWS", (300, 300))
-    monkeypatch.setattr(neighbours, "_MOST_PAIRS", 10)
+    monkeypatch.setattr(neighbours, "_MAX_SPARE_PAIRS", 10)
     dataset = write(vectors := clustered(3000), max_rows_per_file=500)
     cpu = aliquot.Registry.default().backend("cpu")
     asked = Queries.drawn(
         VectorReader(VectorColumn.find(dataset, "v"), cpu, metric, 1 << 20), 20, 0
     )
     near = neighbours.find_neighbours(asked, 5, 0, lambda done: None)
-    for query, true in zip(near.queries, near.true, strict=True):
+    for query, true in zip(near.queries, near.true_positions, strict=True):
         others = vectors[(vectors != query).any(axis=1)]
         scores = -others @ query if metric == "dot" else ((others - query) ** 2).sum(axis=1)
         np.testing.assert_array_equal(near.rows[true], others[scores.argsort()[:5]])
@@ -111,7 +111,7 @@ def test_a_bad_request_names_its_fault(write, options, message):
 def test_a_tiny_table_gets_an_answer_and_multivectors_a_refusal(write, tmp_path):
     assert aliquot_lance.tune(write(clustered(12)), "v").build["num_partitions"] == 1
     dataset = lance.write_dataset(multivectors(clustered(60), [2] * 30), tmp_path / "several")
-    with pytest.raises(aliquot.InvalidValueError, match="cannot weigh multivectors"):
+    with pytest.raises(aliquot.InvalidValueError, match="does not take multivectors"):
         aliquot_lance.tune(dataset, "v")
 
 

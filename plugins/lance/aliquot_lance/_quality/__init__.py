@@ -1,1 +1,1 @@
-"""`evaluate`: exact neighbours, trials of search, drift and plots."""
+"""Measuring an index with `evaluate`, and choosing one with `tune`."""

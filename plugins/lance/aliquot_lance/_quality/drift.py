@@ -1,7 +1,8 @@
-"""How well an index's centroids fit the table as it is now, beside centroids trained afresh.
+"""How well an index's centroids fit the table as it is now, compared with fresh centroids.
 
-Rows that came together lie together, so the table is judged a tenth at a time. The fresh centroids
-show what can be had for each tenth, so that a sorted table is not taken for one that has drifted.
+Rows that were added together are stored together, so each tenth of the table is judged by itself.
+The fresh centroids show the fit that is possible for each tenth, so that a sorted table is not
+mistaken for one that has drifted.
 """
 
 from collections.abc import Iterator
@@ -20,72 +21,106 @@ from aliquot_lance import _host
 from aliquot_lance._tables.reader import VectorReader
 from aliquot_lance._tables.sample_reader import SampleReader
 
-_PARTS, _PART_ROWS = 10, 800
-_FEWEST_ROWS = 16  # of a part, for it to be judged
-_SAMPLE_RATE, _LEAST_SAMPLE = 32, 16_384  # rows for the fresh centroids
+_ROWS_PER_TENTH = 800  # the size of the sample from each tenth of the table
+_MIN_ROWS_PER_TENTH = 16  # a tenth whose sample has fewer usable vectors is not judged
+
+# The size of the sample that trains the fresh centroids.
+_TRAINING_ROWS_PER_CENTROID = 32
+_MIN_TRAINING_ROWS = 16_384
 
 
 class Fit(NamedTuple):
-    """Of some rows to some centroids."""
+    """How well centroids fit some rows, or the ratio of two such fits. Lower is better."""
 
     distance: float
-    """The mean, of a row to its centroid."""
-    share: float
-    """Of the table, in a row's partition, on average."""
+    """The mean distance from a row to its centroid."""
+    crowding: float
+    """The mean, over the rows, of the fraction of the table that is in the row's partition."""
 
 
-def sample_parts(reader: VectorReader, seed: int) -> list[Array]:
-    """Return a sample of the usable vectors of each tenth of the rows that has enough."""
-    xp, parts, edges = reader.backend.xp, [], np.linspace(0, reader.column.n_rows, _PARTS + 1)
-    for step, (start, stop) in enumerate(pairwise(map(int, edges))):
-        size = min(int(_PART_ROWS / reader.column.vectors_per_row**0.5), stop - start)
-        rows = aliquot.sample(stop - start, size, seed=seed, step=step, device="cpu").indices
-        if batches := [batch.values for batch in reader.take(start + rows)]:
-            parts.append(xp.concatenate(batches))
-    return [part for part in parts if len(part) >= _FEWEST_ROWS]
+NO_DRIFT = Fit(distance=1, crowding=1)
+"""The ratio of two fits that are equally good."""
 
 
-def fits(reader: VectorReader, parts: list[Array], points: Array) -> list[Fit]:
-    backend, xp, dot = reader.backend, reader.backend.xp, reader.metric == "dot"
-    labels = [backend.to_host(backend.nearest(rows, points, dot=dot)[:, 0]) for rows in parts]
-    shares, found = np.bincount(every := np.concatenate(labels)) / len(every), []
-    for rows, homes in zip(parts, labels, strict=True):
-        if dot:  # centroids are directions
-            lengths = xp.sqrt(backend.squared_lengths(rows)).astype(np.float32)
-            rows = rows / xp.where(lengths > 0, lengths, 1)[:, None]
-        squares = backend.to_host(backend.squared_lengths(rows - points[backend.to_device(homes)]))
-        found.append(Fit(float(np.sqrt(squares).mean()), float(shares[homes].mean())))
-    return found
+def sample_tenths(reader: VectorReader, seed: int) -> list[Array]:
+    """Return a sample of the usable vectors in each tenth of the table that has enough of them."""
+    column = reader.column
+    edges = [int(edge) for edge in np.linspace(0, column.n_rows, 11)]
+    max_size = int(_ROWS_PER_TENTH / column.vectors_per_row**0.5)
+    samples = []
+    for step, (start, stop) in enumerate(pairwise(edges)):
+        size = min(max_size, stop - start)
+        offsets = aliquot.sample(stop - start, size, seed=seed, step=step, device="cpu").indices
+        batches = [batch.values for batch in reader.take(start + offsets)]
+        if batches:
+            samples.append(reader.backend.xp.concatenate(batches))
+    return [sample for sample in samples if len(sample) >= _MIN_ROWS_PER_TENTH]
 
 
-def against_fresh(
-    reader: VectorReader, parts: list[Array], centroids: NDArray[Any], seed: int
+def measure_fits(reader: VectorReader, samples: list[Array], centroids: Array) -> list[Fit]:
+    """Return the fit of the centroids to each sample. Together the samples stand for the table."""
+    backend = reader.backend
+    is_dot = reader.metric == "dot"
+    labels_by_sample = [
+        backend.to_host(backend.nearest(rows, centroids, dot=is_dot)[:, 0]) for rows in samples
+    ]
+    all_labels = np.concatenate(labels_by_sample)
+    partition_fractions = np.bincount(all_labels) / len(all_labels)
+
+    fits = []
+    for rows, labels in zip(samples, labels_by_sample, strict=True):
+        if is_dot:  # Under dot, centroids are directions, so the rows must be too.
+            lengths = backend.xp.sqrt(backend.squared_lengths(rows)).astype(np.float32)
+            rows = rows / backend.xp.where(lengths > 0, lengths, 1)[:, None]
+        residuals = rows - centroids[backend.to_device(labels)]
+        distances = np.sqrt(backend.to_host(backend.squared_lengths(residuals)))
+        crowding = partition_fractions[labels].mean()
+        fits.append(Fit(distance=float(distances.mean()), crowding=float(crowding)))
+    return fits
+
+
+def compare_with_fresh(
+    reader: VectorReader, samples: list[Array], centroids: NDArray[Any], seed: int
 ) -> Fit:
-    """Return the worst part's fit to `centroids`, over its fit to as many that are trained now.
+    """Return the ratio of the fit of `centroids` to that of fresh ones, in the worst sample.
 
-    Those are trained in two ways, and the poorer fit counts. Even partitions lie far from outlying
-    rows, and plain k-means crowds the rest, so either alone would fault a new index of the other.
+    Fresh centroids are trained in two ways, and the poorer fit counts. Centroids of even partitions
+    lie far from outlying rows, while plain k-means crowds the other rows. So either way alone would
+    find drift in a new index that was trained the other way.
     """
-    sampler = SampleReader.in_chunks(reader, seed)
-    rows, _ = sampler.read(max(_SAMPLE_RATE * len(centroids), _LEAST_SAMPLE))
-    if len(rows) < len(centroids):
-        return Fit(1, 1)
-    old = np.array(fits(reader, parts, reader.on_device(centroids)))
-    fresh = _fresh_centroids(reader, rows, len(centroids), seed)
-    new = np.max([fits(reader, parts, points) for points in fresh], axis=0)
-    # A tenth of the usual distance is added, since duplicates can lie on a fresh centroid.
-    least = [0.1 * old[:, 0].mean() + 1e-30, 0]
-    return Fit(*((old + least) / (new + least)).max(axis=0).tolist())
+    size = max(_TRAINING_ROWS_PER_CENTROID * len(centroids), _MIN_TRAINING_ROWS)
+    training_rows, _ = SampleReader.in_chunks(reader, seed).read(size)
+    if len(training_rows) < len(centroids):
+        return NO_DRIFT
+    index_fits = measure_fits(reader, samples, reader.on_device(centroids))
+    fits_by_method = [
+        measure_fits(reader, samples, fresh)
+        for fresh in _train_fresh_centroids(reader, training_rows, len(centroids), seed)
+    ]
+
+    # Duplicate rows can lie on a fresh centroid, at distance 0. So a tenth of the usual distance
+    # is added to both sides of the ratio.
+    padding = 0.1 * float(np.mean([fit.distance for fit in index_fits])) + 1e-30
+    distance_ratios = []
+    crowding_ratios = []
+    for index_fit, *fresh_fits in zip(index_fits, *fits_by_method, strict=True):
+        fresh_distance = max(fit.distance for fit in fresh_fits)
+        fresh_crowding = max(fit.crowding for fit in fresh_fits)
+        distance_ratios.append((index_fit.distance + padding) / (fresh_distance + padding))
+        crowding_ratios.append(index_fit.crowding / fresh_crowding)
+    return Fit(distance=max(distance_ratios), crowding=max(crowding_ratios))
 
 
-def _fresh_centroids(reader: VectorReader, rows: Array, k: int, seed: int) -> Iterator[Array]:
-    """Yield centroids for the fewest rows scanned, and then those that a build starts from."""
+def _train_fresh_centroids(
+    reader: VectorReader, rows: Array, n_centroids: int, seed: int
+) -> Iterator[Array]:
+    """Yield centroids trained for the fewest rows scanned, then those that a build starts from."""
     metric: Any = "dot" if reader.metric == "dot" else "l2"
-    request = ClusterRequest(rows, k, reader.backend, metric=metric, seed=seed)
+    request = ClusterRequest(rows, n_centroids, reader.backend, metric=metric, seed=seed)
     even = IvfKMeans().fit(request).centroids
     if reader.column.binary:
         yield reader.on_device(reader.as_stored(even))
         return
     yield even
-    plain = replace(request, _probing=_host.PROBING[reader.metric])
-    yield IvfKMeans(learns=False).fit(plain).centroids
+    plain_request = replace(request, _probing=_host.PROBING[reader.metric])
+    yield IvfKMeans(learns=False).fit(plain_request).centroids

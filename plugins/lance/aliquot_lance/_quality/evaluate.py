@@ -1,7 +1,6 @@
 """Measuring an index by Lance's own search: its recall, its cost, its balance and its drift."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -11,9 +10,10 @@ from aliquot.hosts import check_choice, check_integer
 from aliquot_lance._build.options import METRICS
 from aliquot_lance._quality.evaluation import Evaluation, OperatingPoint
 from aliquot_lance._quality.history import replaced_version
-from aliquot_lance._quality.search import Exam
+from aliquot_lance._quality.retraining import measure_drift
+from aliquot_lance._quality.search import Workload
 from aliquot_lance._quality.sweep import Sweep
-from aliquot_lance._quality.verdict import MOST_SEGMENTS, judge_recall, measure_drift, verdict_of
+from aliquot_lance._quality.verdict import check_recall, verdict_of, why_update
 from aliquot_lance._tables.column import VectorColumn, open_dataset
 from aliquot_lance._tables.index import IndexRows, find_index, metric_of, require_trained
 from aliquot_lance._tables.reader import VectorReader
@@ -41,22 +41,23 @@ def evaluate(
 ) -> Evaluation:
     """Search the column's IVF index, and compare the answers with the exact `k` nearest rows.
 
-    It starts with Lance's default search. With `compare`, it runs that on the index that this one
-    replaced too. Then `nprobes` doubles from 1 until recall stops rising, unless that or
-    `search_effort` is given. With `target_recall`, whichever of `nprobes`, `refine_factor` and a
-    graph's `ef` is not given is searched for the quickest setting that reaches it.
+    Lance's default search is measured first. With `compare`, it is also measured on the index that
+    this one replaced. Then `nprobes` doubles from 1 until recall stops rising, unless `nprobes` or
+    `search_effort` is given. With `target_recall`, those of `nprobes`, `refine_factor` and a
+    graph's `ef` that are not given are varied, to find the quickest setting that reaches it.
 
-    `queries` is an `(n, dim)` array, or for multivectors a list of such. Without it, `num_queries`
-    rows of the column are drawn, and each is left out of its own answer. A row as near as the true
-    `k`-th counts as right, so duplicates cost no recall. With a `filter`, in SQL or as a pyarrow
-    expression, only the rows that pass are answers, as with Lance's `prefilter`.
+    `queries` is an `(n, dim)` array, or for multivectors a list of such arrays. Without it,
+    `num_queries` rows of the column are drawn, and each is left out of its own answer. A row as
+    near as the true `k`-th counts as right, so duplicates cost no recall. With a `filter`, in SQL
+    or as a pyarrow expression, only the rows that pass are answers, as with Lance's `prefilter`.
     """
     registry = registry or aliquot.Registry.default()
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
-    require_trained(index := find_index(vectors, "evaluate"))
+    index = find_index(vectors, "evaluate")
+    require_trained(index)
     metric = check_choice("the index's metric", metric_of(index), METRICS)
     reader = VectorReader(vectors, registry.backend(device), metric)
-    exam = Exam(
+    workload = Workload(
         queries=queries,
         num_queries=check_integer("num_queries", num_queries, 1),
         k=check_integer("k", k, 1),
@@ -65,25 +66,38 @@ def evaluate(
         registry=registry,
     )
     rows = IndexRows.of(vectors, index)
-    sweep = Sweep.checked(index, len(rows.sizes), exam.k, nprobes, search_effort, refine_factor, ef)
+    n_partitions = len(rows.sizes)
+    sweep = Sweep.checked(
+        index,
+        n_partitions,
+        workload.k,
+        nprobes=nprobes,
+        search_effort=search_effort,
+        refine_factor=refine_factor,
+        ef=ef,
+    )
     if target_recall is not None:
         check_target(target_recall)
-    earlier = _replaced_column(vectors, index) if compare else None
+    earlier_column = _column_under_replaced_index(vectors, index) if compare else None
 
     with reader.backend.active():
-        trials = exam.trials(reader, rows)
-        default = trials.at_effort(None, None)
-        replaced = _default_search(exam, replace(reader, column=earlier)) if earlier else None
+        trials = workload.prepare_trials(reader, rows)
+        default = trials.at_default()
+        replaced = None
+        if earlier_column is not None:
+            replaced = _measure_default_search(workload, earlier_column, reader.backend)
         points, recommended = sweep.run(trials, target_recall)
-        shortfall = judge_recall(trials, default, points if sweep.is_users else [], len(rows.sizes))
+        user_points = points if sweep.has_user_settings else []
+        low_recall = check_recall(trials, default, user_points, n_partitions)
         with registry.phase("drift"):
-            drift, why_retrain = measure_drift(reader, index, seed)
-    if rows.deleted > vectors.n_rows:
-        why_retrain = why_retrain or "most rows of the index are deleted, and searches pass them by"
-    verdict, reason = verdict_of(shortfall, why_retrain, _why_update(index, rows.unindexed))
+            drift, retrain_reason = measure_drift(reader, index, seed)
+
+    if retrain_reason is None and rows.deleted > vectors.n_rows:
+        retrain_reason = "most rows of the index are deleted, and searches have to skip them"
+    verdict, reason = verdict_of(low_recall, retrain_reason, why_update(index, rows.unindexed))
     return Evaluation(
         name=index.name,
-        k=exam.k,
+        k=workload.k,
         num_queries=trials.n_queries,
         n_rows=vectors.n_rows,
         default=default,
@@ -100,23 +114,8 @@ def evaluate(
     )
 
 
-def _replaced_column(column: VectorColumn, index: Any) -> VectorColumn:
-    """Return the column as it was under the index that this one replaced."""
-    if (version := replaced_version(column.dataset, index)) is None:
-        raise aliquot.InvalidValueError(
-            f"there is nothing to compare {index.name!r} with: no version that the dataset keeps "
-            f"has another index of {column.name!r}"
-        )
-    return VectorColumn.find(column.dataset.checkout_version(version), column.name)
-
-
-def _default_search(exam: Exam, reader: VectorReader) -> OperatingPoint:
-    index = find_index(reader.column, "evaluate")
-    rows = IndexRows.of(reader.column, index)
-    return exam.trials(replace(reader, metric=metric_of(index)), rows).at_effort(None, None)
-
-
 def check_target(recall: object) -> float:
+    """Return a `target_recall` as a float, or raise an error if it is out of range."""
     if not (isinstance(recall, Real) and 0 < float(recall) <= 1):
         raise aliquot.InvalidValueError(
             f"target_recall must be above 0 and at most 1, not {recall!r}"
@@ -124,9 +123,22 @@ def check_target(recall: object) -> float:
     return float(recall)
 
 
-def _why_update(index: Any, unindexed: int) -> str | None:
-    if unindexed:
-        return f"every search scans the {unindexed:,} rows that are not yet indexed"
-    if len(index.segments) > MOST_SEGMENTS:
-        return f"every search reads {len(index.segments):,} segments"
-    return None
+def _column_under_replaced_index(column: VectorColumn, index: Any) -> VectorColumn:
+    """Return the column in the last version that has the index which `index` replaced."""
+    version = replaced_version(column.dataset, index)
+    if version is None:
+        raise aliquot.InvalidValueError(
+            f"there is nothing to compare {index.name!r} with: no version that the dataset keeps "
+            f"has another index of {column.name!r}"
+        )
+    return VectorColumn.find(column.dataset.checkout_version(version), column.name)
+
+
+def _measure_default_search(
+    workload: Workload, column: VectorColumn, backend: Backend
+) -> OperatingPoint:
+    """Measure Lance's default search of the column's index, under that index's own metric."""
+    index = find_index(column, "evaluate")
+    reader = VectorReader(column, backend, metric_of(index))
+    trials = workload.prepare_trials(reader, IndexRows.of(column, index))
+    return trials.at_default()

@@ -17,38 +17,41 @@ Verdict = Literal["fine", "tune", "update", "retrain"]
 
 @dataclass(frozen=True, kw_only=True)
 class OperatingPoint:
-    """Search with one setting, averaged over the queries."""
+    """The recall and the cost of a search with one setting, averaged over the queries."""
 
     nprobes: int
-    """Where Lance chose the probes, their mean."""
+    """The number of partitions probed. If Lance chose it for each query, this is the mean."""
     refine_factor: int | None
     rows_scanned: float
     recall: float
     milliseconds: float
-    """The median query's, one at a time, with the index in Lance's cache."""
+    """The median time of a query. Queries run one at a time, with the index in Lance's cache."""
     ef: int | None = None
     """The width of the search in a graph; `None` is Lance's default."""
     p95_milliseconds: float = math.nan
     recall_interval: tuple[float, float] = (0.0, 1.0)
-    """With 95% confidence, the recall over all such queries lies here."""
+    """The 95% confidence interval of the recall over all queries like those that were run."""
     search_effort: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Drift:
-    """How the index's centroids fit the table now, beside as many that were trained afresh."""
+    """How well the index's centroids fit the table now, compared with as many fresh ones."""
 
     trained_version: int
-    """As far as the dataset's history still shows; and so is `rows_added`."""
+    """The version in which the index was trained, as far as the dataset's history still shows."""
     rows_added: int
+    """The rows that were added since training, as far as that history shows."""
     distance_ratio: float
-    """A usual row's distance to its centroid, in the tenth of the table where that is worst."""
-    crowding: float
-    """Likewise, the size of a usual row's partition. With no drift both are about 1.
+    """The mean distance from a row to its centroid, divided by that with fresh centroids.
 
-    Both are exactly 1, and not measured, if no more than 1% of the rows were added.
+    It is taken in the tenth of the table where it is highest. With no drift it is about 1. If no
+    more than 1% of the rows were added, it is not measured, and is exactly 1.
     """
+    crowding: float
+    """The same ratio as `distance_ratio`, for the mean size of a row's partition."""
     retrain: bool
+    """Whether the index's model no longer suits the table."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,91 +65,102 @@ class Evaluation:
     default: OperatingPoint | None = None
     """The search that is given no options."""
     replaced: OperatingPoint | None = None
-    """With `compare`, that search of the index that this one replaced, on the table as it was."""
+    """With `compare`, the default search of the replaced index, on the table as it then was."""
     points: tuple[OperatingPoint, ...]
-    """By `ef` and then by `nprobes` or `search_effort`, at the `refine_factor` that was given."""
+    """The searches at the given `refine_factor`, by `ef` and then `nprobes` or `search_effort`."""
     target_recall: float | None
     recommended: OperatingPoint | None
     """The quickest setting found that reaches the target, if one does."""
     partition_sizes: NDArray[np.int64]
-    """Of live rows."""
+    """The number of live vectors in each partition."""
     drift: Drift | None
-    """`None` if nothing shows that vectors were added since training."""
+    """The drift, or `None` if nothing shows that vectors were added since training."""
     rows_unindexed: int = 0
-    """Live rows that the index does not cover. Every search scans them."""
+    """The live rows that the index does not cover. Every search scans them."""
     rows_deleted: int = 0
-    """Vectors that the index still holds, of rows that are gone. No other figure counts them."""
+    """The vectors of deleted rows that the index still holds. No other figure counts them."""
     verdict: Verdict = "fine"
     reason: str | None = None
-    """For a verdict other than `"fine"`."""
+    """The reason for the verdict, or `None` if the verdict is `"fine"`."""
 
     def recall_at(self, rows_scanned: float) -> float:
         """Interpolate the recall at a cost that lies between two points; elsewhere it is NaN."""
-        costs, recalls = zip(*sorted((p.rows_scanned, p.recall) for p in self.points), strict=True)
+        by_cost = sorted(self.points, key=lambda point: (point.rows_scanned, point.recall))
+        costs = [point.rows_scanned for point in by_cost]
+        recalls = [point.recall for point in by_cost]
         return float(np.interp(rows_scanned, costs, recalls, left=np.nan, right=np.nan))
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the evaluation as JSON's types."""
+        """Return the evaluation as a dictionary that `json.dumps` accepts."""
         return asdict(self) | {"partition_sizes": self.partition_sizes.tolist()}
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """Draw recall against cost, and the partitions' sizes, in the format of the suffix."""
-        from aliquot_lance._quality.plot import draw
+        """Draw recall against cost, and the partitions' sizes, to a .png, .svg or .pdf file."""
+        from aliquot_lance._quality.plot import draw_evaluation
 
-        draw(self, path)
+        draw_evaluation(self, path)
 
     def __repr__(self) -> str:
         lines = [f"{self.name}: {self.num_queries:,} queries over {self.n_rows:,} rows"]
-        lines.append(
-            f"{'search':<16}{'nprobes':>8}{'rows scanned':>14}{'of all':>9}{'ms':>9}{'p95':>9}"
-            f"{f'recall@{self.k}':>12}  95% interval"
-        )
-        named = [("default", self.default), ("replaced index", self.replaced)]
-        named += [(_label(point), point) for point in self.points]
-        lines += [self._line(label, point) for label, point in named if point]
+        lines += self._table_lines()
         if self.target_recall is not None:
-            lines.append(f"target      {self.target_recall:g}: {_advice(self.recommended)}")
+            advice = _describe_recommended(self.recommended)
+            lines.append(f"target      {self.target_recall:g}: {advice}")
+        verdict = f"{self.verdict}: {self.reason}" if self.reason else self.verdict
         lines += [
             f"partitions  {describe_sizes(self.partition_sizes)}",
             f"rows        {self.rows_unindexed:,} not yet indexed, "
             f"{self.rows_deleted:,} deleted but still in the index",
-            f"drift       {_describe(self.drift)}",
-            f"verdict     {self.verdict}" + f": {self.reason}" * bool(self.reason),
+            f"drift       {_describe_drift(self.drift)}",
+            f"verdict     {verdict}",
         ]
         return aliquot.hosts.printable("\n".join(lines))
 
-    def _line(self, label: str, point: OperatingPoint) -> str:
-        share = min(point.rows_scanned / max(self.n_rows, int(self.partition_sizes.sum())), 1)
+    def _table_lines(self) -> list[str]:
+        """Return a line of headings, and a line for each search that was measured."""
+        recall_heading = f"recall@{self.k}"
+        lines = [
+            f"{'search':<16}{'nprobes':>8}{'rows scanned':>14}{'of all':>9}{'ms':>9}{'p95':>9}"
+            f"{recall_heading:>12}  95% interval"
+        ]
+        if self.default is not None:
+            lines.append(self._table_line("default", self.default))
+        if self.replaced is not None:
+            lines.append(self._table_line("replaced index", self.replaced))
+        for point in self.points:
+            label = format_keywords({"effort": point.search_effort, "ef": point.ef})
+            lines.append(self._table_line(label, point))
+        return lines
+
+    def _table_line(self, label: str, point: OperatingPoint) -> str:
+        n_vectors = max(self.n_rows, int(self.partition_sizes.sum()))
+        fraction = min(point.rows_scanned / n_vectors, 1)
         low, high = point.recall_interval
         return (
-            f"{label:<16}{point.nprobes:>8,}{point.rows_scanned:>14,.0f}{share:>9.1%}"
+            f"{label:<16}{point.nprobes:>8,}{point.rows_scanned:>14,.0f}{fraction:>9.1%}"
             f"{point.milliseconds:>9.2f}{point.p95_milliseconds:>9.2f}{point.recall:>12.4f}"
             f"  {low:.3f} to {high:.3f}"
         )
 
 
-def _label(point: OperatingPoint) -> str:
-    return spelt({"effort": point.search_effort, "ef": point.ef})
-
-
-def spelt(options: Mapping[str, Any]) -> str:
-    """Return keywords as a call has them, without those that are `None`."""
+def format_keywords(options: Mapping[str, Any]) -> str:
+    """Return options as they are written in a call, without those that are `None`."""
     return ", ".join(f"{name}={value!r}" for name, value in options.items() if value is not None)
 
 
-def _advice(point: OperatingPoint | None) -> str:
+def _describe_recommended(point: OperatingPoint | None) -> str:
     if point is None:
         return "no setting that was tried reaches it"
-    setting = spelt({name: getattr(point, name) for name in ("nprobes", "refine_factor", "ef")})
-    return f"{setting} gives {point.recall:.4f} in {point.milliseconds:.2f} ms"
+    setting = {"nprobes": point.nprobes, "refine_factor": point.refine_factor, "ef": point.ef}
+    return f"{format_keywords(setting)} gives {point.recall:.4f} in {point.milliseconds:.2f} ms"
 
 
-def _describe(drift: Drift | None) -> str:
+def _describe_drift(drift: Drift | None) -> str:
     if drift is None:
         return "none"
     if drift.distance_ratio == drift.crowding == 1:
         return f"not measured, since only {drift.rows_added:,} rows were added"
     return (
-        f"beside fresh centroids, rows are up to {drift.distance_ratio:.2f} times as far from "
-        f"theirs, and {drift.crowding:.2f} times as crowded"
+        f"compared with fresh centroids, rows are up to {drift.distance_ratio:.2f} times as far "
+        f"from their centroids, in partitions up to {drift.crowding:.2f} times as large"
     )

@@ -1,7 +1,10 @@
-"""Queries, and the exact search that recall is measured against."""
+"""The exact search that recall is measured against.
+
+A distance here is whatever the metric ranks rows by: the negated product under dot, and otherwise
+the squared Euclidean distance. Under cosine the reader has scaled all vectors to unit length.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,136 +13,103 @@ from numpy.typing import NDArray
 import aliquot
 from aliquot.backends import Array
 from aliquot_lance import _host
+from aliquot_lance._quality.queries import Queries, RowIds, row_starts
 from aliquot_lance._tables.index import is_among
 from aliquot_lance._tables.reader import VectorReader, Vectors
-from aliquot_lance._tables.row_filter import Population
-from aliquot_lance._tables.sample_reader import SampleReader
 
-Floats = NDArray[np.float64]
-Ids = NDArray[np.uint64]
+Distances = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
-class Queries:
-    reader: VectorReader
-    each: list[NDArray[np.float32]]
-    """Each query's vectors, as the reader gives them. Only multivectors have several rows."""
-    row_ids: Ids | None
-    """The rows that the queries were drawn from, which are no answers to them."""
-    filter: Any = None
-    """That an answer must pass."""
+def kth_distances(queries: Queries, k: int, progress: Callable[[float], None]) -> Distances:
+    """Return each query's distance to its `k`-th nearest row, in one pass over the column."""
+    reader = queries.reader
+    n_queries = len(queries.vectors)
+    if k > reader.column.n_rows or n_queries == 0:
+        raise too_few_rows(k)
+    query_matrix = reader.backend.to_device(np.concatenate(queries.vectors))
+    passing_ids = None
+    if queries.filter is not None:
+        passing_ids = _host.row_ids(reader.column.dataset, queries.filter)
+        if len(passing_ids) < k:
+            message = f"{too_few_rows(k)}: {len(passing_ids):,} pass the filter"
+            raise aliquot.InvalidValueError(message)
 
-    @classmethod
-    def drawn(cls, reader: VectorReader, count: int, seed: int) -> "Queries":
-        column, to_host = reader.column, reader.backend.to_host
-        sample_reader = SampleReader(
-            reader, Population(column.dataset), aliquot.rows.Uniform(), seed
-        )
-        if column.multivector:
-            rows = aliquot.sample(column.n_rows, min(count, column.n_rows), seed=seed).indices
-            batches = list(reader.take(rows))
-            values = np.concatenate([to_host(batch.values) for batch in batches])
-            row_ids = np.concatenate([batch.row_ids for batch in batches])
-        else:
-            on_device, row_ids = sample_reader.read(count)
-            values = to_host(on_device)
-        starts = _starts(row_ids)
-        return cls(reader, np.split(values, starts)[1:], row_ids[starts])
+    def search(batch: Vectors) -> tuple[Distances, int]:
+        """Return each query's `k` smallest distances in a batch, and the number of rows read."""
+        if passing_ids is not None:
+            kept = np.flatnonzero(is_among(batch.row_ids, passing_ids))
+            values = batch.values[reader.backend.to_device(kept)]
+            batch = batch._replace(values=values, row_ids=batch.row_ids[kept])
+        if len(batch.row_ids) == 0:
+            return np.empty((n_queries, 0)), batch.rows_read
+        # One more than `k` is asked for, since a query's own row may be among them.
+        distances, row_ids = _shortlist(queries, query_matrix, batch, k + 1)
+        if queries.row_ids is not None:
+            distances[row_ids == queries.row_ids[:, None]] = np.inf
+        return np.sort(distances, axis=1)[:, :k].copy(), batch.rows_read
 
-    @classmethod
-    def given(cls, reader: VectorReader, queries: Any) -> "Queries":
-        column = reader.column
-        try:
-            queries = queries.to_pylist() if hasattr(queries, "to_pylist") else queries
-            parts = queries if column.multivector else [queries]
-            parts = [np.array(part, np.float64, ndmin=2) for part in parts]
-        except (TypeError, ValueError) as error:
-            message = f"queries must be an array of numbers: {error}"
-            raise aliquot.InvalidTypeError(message) from error
-        for shape in {part.shape for part in parts} or {(0,)}:
-            if shape[1:] != (column.dim,) or not shape[0]:
-                name = "each query" if column.multivector else "queries"
-                raise aliquot.InvalidValueError(
-                    f"{name} must have shape (n, {column.dim}) with n > 0, not {shape}"
-                )
-        rows = np.concatenate(parts)
-        if column.binary and not np.isin(rows, np.arange(256)).all():
-            raise aliquot.InvalidValueError("queries must be bytes, from 0 to 255")
-        lengths = [len(part) for part in parts] if column.multivector else [1] * len(rows)
-        ends = np.cumsum(lengths)
-        stored = rows.astype(np.uint8) if column.binary else rows
-        values, faults = reader.keep_usable(stored, np.zeros(len(rows), bool))
-        if faults.any():
-            raise aliquot.InvalidValueError(
-                f"query {np.searchsorted(ends, np.argmax(faults > 0), 'right')} is not finite, "
-                "is too long, or is zero under cosine"
-            )
-        return cls(reader, np.split(reader.backend.to_host(values), ends[:-1]), None)
-
-    def for_lance(self, query: NDArray[np.float32]) -> NDArray[Any]:
-        column = self.reader.column
-        query = self.reader.as_stored(query) if column.binary else query
-        return query if column.multivector else query[0]
-
-    def distances(self, query: NDArray[np.float32], values: NDArray[Any], ids: Ids) -> Floats:
-        """Return what the metric ranks by, for each row among these vectors.
-
-        For multivectors it is the sum of the distances from each of the query's to its nearest.
-        """
-        if not self.reader.column.multivector:
-            return np.asarray(_distances(query, values, self.reader.metric))
-        wide, asked = values.astype(np.float64, copy=False), query.astype(np.float64)
-        squares = (wide * wide).sum(axis=1)[:, None] - 2 * wide @ asked.T + (asked * asked).sum(1)
-        return np.asarray(np.minimum.reduceat(squares, _starts(ids)).sum(axis=1))
-
-    def kth_distances(self, k: int, progress: Callable[[float], None]) -> Floats:
-        """Return each query's distance to its `k`-th nearest row, in one pass over the column."""
-        reader, n = self.reader, len(self.each)
-        too_few = aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
-        if k > reader.column.n_rows or not n:
-            raise too_few
-        together = reader.backend.to_device(np.concatenate(self.each))
-        passing = None if self.filter is None else _host.row_ids(reader.column.dataset, self.filter)
-        if passing is not None and len(passing) < k:
-            raise aliquot.InvalidValueError(f"{too_few}: {len(passing):,} pass the filter")
-
-        def search(batch: Vectors) -> tuple[Floats, int]:
-            if passing is not None:
-                kept = np.flatnonzero(is_among(batch.row_ids, passing))
-                values = batch.values[reader.backend.to_device(kept)]
-                batch = batch._replace(values=values, row_ids=batch.row_ids[kept])
-            if not len(batch.row_ids):
-                return np.empty((n, 0)), batch.rows_read
-            found, ids = self._likeliest(together, batch, k + 1)
-            if self.row_ids is not None:
-                found[ids == self.row_ids[:, None]] = np.inf
-            return np.sort(found, axis=1)[:, :k].copy(), batch.rows_read
-
-        nearest, done = np.empty((n, 0)), 0
-        for found, rows_read in reader.scan(search):
-            nearest = np.sort(np.hstack([nearest, found]), axis=1)[:, :k]
-            progress((done := done + rows_read) / reader.column.n_rows)
-        if nearest.shape[1] < k or np.isinf(nearest).any():
-            raise too_few
-        return nearest[:, -1]
-
-    def _likeliest(self, together: Array, batch: Vectors, count: int) -> tuple[Floats, Ids]:
-        """Return distances and ids of rows of a batch, with each query's nearest among them."""
-        backend, metric, ids = self.reader.backend, self.reader.metric, batch.row_ids
-        if self.reader.column.multivector:
-            values = backend.to_host(batch.values).astype(np.float64)
-            return np.stack([self.distances(q, values, ids) for q in self.each]), ids[_starts(ids)]
-        ranked = backend.nearest(together, batch.values, min(count, len(ids)), dot=metric == "dot")
-        each = [_distances(together, batch.values[rows], metric) for rows in ranked.T]
-        return backend.to_host(backend.xp.stack(each, axis=1)), ids[backend.to_host(ranked)]
+    smallest = np.empty((n_queries, 0))
+    n_read = 0
+    for smallest_in_batch, rows_read in reader.scan(search):
+        smallest = np.sort(np.hstack([smallest, smallest_in_batch]), axis=1)[:, :k]
+        n_read += rows_read
+        progress(n_read / reader.column.n_rows)
+    if smallest.shape[1] < k or np.isinf(smallest).any():
+        raise too_few_rows(k)
+    return smallest[:, -1]
 
 
-def _distances(queries: Array, rows: Array, metric: str) -> Array:
-    """Work along the last axis. Under cosine both are of unit length."""
-    wide = rows.astype(np.float64)
-    return (-wide * queries if metric == "dot" else (wide - queries) ** 2).sum(axis=-1)
+def row_distances(
+    reader: VectorReader, query: NDArray[np.float32], values: NDArray[Any], row_ids: RowIds
+) -> Distances:
+    """Return the distance from one query to each row, given the rows' vectors and each one's id.
+
+    For multivectors, it is the sum over the query's vectors of the distance to the row's nearest.
+    """
+    if not reader.column.multivector:
+        return np.asarray(_vector_distances(query, values, reader.metric))
+    values64 = values.astype(np.float64, copy=False)
+    query64 = query.astype(np.float64)
+    value_squares = (values64 * values64).sum(axis=1)
+    query_squares = (query64 * query64).sum(axis=1)
+    pair_distances = value_squares[:, None] - 2 * values64 @ query64.T + query_squares
+    nearest_in_row = np.minimum.reduceat(pair_distances, row_starts(row_ids))
+    return np.asarray(nearest_in_row.sum(axis=1))
 
 
-def _starts(row_ids: Ids) -> NDArray[np.int64]:
-    """Return where each row's vectors begin."""
-    return np.flatnonzero(np.append(len(row_ids) > 0, row_ids[1:] != row_ids[:-1]))
+def too_few_rows(k: int) -> aliquot.InvalidValueError:
+    """Return the error for a table that cannot give a query `k` answers."""
+    return aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
+
+
+def _shortlist(
+    queries: Queries, query_matrix: Array, batch: Vectors, count: int
+) -> tuple[Distances, RowIds]:
+    """Return the distances and ids of rows of a batch that include each query's `count` nearest.
+
+    The distances have a row for each query, and the ids broadcast to their shape.
+    """
+    reader = queries.reader
+    backend = reader.backend
+    row_ids = batch.row_ids
+    if reader.column.multivector:
+        values = backend.to_host(batch.values).astype(np.float64)
+        by_query = [row_distances(reader, query, values, row_ids) for query in queries.vectors]
+        return np.stack(by_query), row_ids[row_starts(row_ids)]
+
+    count = min(count, len(row_ids))
+    nearest = backend.nearest(query_matrix, batch.values, count, dot=reader.metric == "dot")
+    by_rank = [
+        _vector_distances(query_matrix, batch.values[positions], reader.metric)
+        for positions in nearest.T
+    ]
+    distances = backend.xp.stack(by_rank, axis=1)
+    return backend.to_host(distances), row_ids[backend.to_host(nearest)]
+
+
+def _vector_distances(queries: Array, vectors: Array, metric: str) -> Array:
+    """Return float64 distances along the last axis. The other axes are broadcast."""
+    vectors = vectors.astype(np.float64)
+    if metric == "dot":
+        return (-vectors * queries).sum(axis=-1)
+    return ((vectors - queries) ** 2).sum(axis=-1)

@@ -1,7 +1,8 @@
-"""What the dataset's versions still show of when an index was trained, and what came after.
+"""When an index was trained and what was added since, as far as the dataset's versions show.
 
-Lance keeps no record of training. It is taken to be the first version whose index shares a centroid
-with today's. Later rows are those of fragments that no compaction made.
+Lance keeps no record of training. The index is taken to have been trained in the first version in
+which it shares a centroid with today's index. A row counts as added if it is in a later fragment
+that no compaction made.
 """
 
 from bisect import bisect_left
@@ -12,72 +13,107 @@ import lance
 
 from aliquot_lance import _host
 
-_VectorFile = tuple[int, str | None]
-"""A fragment, and its file of vectors, which is another once they are rewritten in place."""
-
 
 class History(NamedTuple):
+    """When an index was trained, and how many rows were added to the table afterwards."""
+
     trained_version: int
     rows_added: int
-    is_whole: bool
-    """Whether the version before that one is still there, and so shows that it was the first."""
+    is_complete: bool
+    """Whether the version before `trained_version` is kept, which rules out an earlier training."""
+
+
+class _VectorFile(NamedTuple):
+    """The file that holds a fragment's vectors. Rewriting them in place changes the path."""
+
+    fragment_id: int
+    path: str | None
 
 
 def history_of(dataset: lance.LanceDataset, name: str) -> History:
-    every = sorted(v["version"] for v in dataset.versions() if v["version"] <= dataset.version)
-    today = {row.tobytes() for row in _host.centroids_of(dataset, name)}
-
-    def has_them(version: int) -> bool:
-        then = dataset.checkout_version(version)
-        trained = (i.name == name and i.num_rows_indexed for i in then.describe_indices())
-        return any(trained) and any(
-            row.tobytes() in today for row in _host.centroids_of(then, name)
-        )
-
-    versions = every[min(bisect_left(every, True, key=has_them), len(every) - 1) :]
-    trained = dataset.checkout_version(versions[0])
-    (index,) = (index for index in trained.describe_indices() if index.name == name)
-    covered = {id for part in index.segments for id in part.fragment_ids}
-    field = index.fields[0]
-    known = {file for file in _vector_files(trained, field) if file[0] in covered}
-    added = 0
-    for before, version in pairwise(versions):
-        if _host.is_compaction(dataset, version):
-            added += _rows_outside(known, dataset.checkout_version(before), field)
-            known = set(_vector_files(dataset.checkout_version(version), field))
-    is_whole = versions[0] - 1 in every
-    return History(versions[0], added + _rows_outside(known, dataset, field), is_whole)
-
-
-def _rows_outside(known: set[_VectorFile], dataset: lance.LanceDataset, field: int) -> int:
-    files = _vector_files(dataset, field)
-    return sum(files[file].count_rows() for file in files.keys() - known)
-
-
-def _vector_files(
-    dataset: lance.LanceDataset, field: int
-) -> dict[_VectorFile, lance.LanceFragment]:
-    return {
-        (
-            part.fragment_id,
-            next((f.path for f in part.data_files() if field in f.fields), None),
-        ): part
-        for part in dataset.get_fragments()
-    }
+    """Return the history of the index called `name`, up to the version that `dataset` is at."""
+    versions = [version for version in _kept_versions(dataset) if version <= dataset.version]
+    since_training = _versions_since_training(dataset, name, versions)
+    trained_version = since_training[0]
+    return History(
+        trained_version=trained_version,
+        rows_added=_count_rows_added(dataset, name, since_training),
+        is_complete=trained_version - 1 in versions,
+    )
 
 
 def replaced_version(dataset: lance.LanceDataset, index: Any) -> int | None:
     """Return the last version in which the column had another index than this, if one is kept."""
-    trained = history_of(dataset, index.name).trained_version
-    for version in sorted((each["version"] for each in dataset.versions()), reverse=True):
-        if version < dataset.version:
-            indexes = dataset.checkout_version(version).describe_indices()
-            of_column = [each for each in indexes if each.fields == index.fields]
-            is_searchable = len(of_column) == 1 and of_column[0].num_rows_indexed
-            if is_searchable and (version < trained or _kind_of(of_column[0]) != _kind_of(index)):
-                return int(version)
+    trained_version = history_of(dataset, index.name).trained_version
+    for version in reversed(_kept_versions(dataset)):
+        if version >= dataset.version:
+            continue
+        indexes = dataset.checkout_version(version).describe_indices()
+        on_column = [each for each in indexes if each.fields == index.fields]
+        is_searchable = len(on_column) == 1 and on_column[0].num_rows_indexed
+        if not is_searchable:
+            continue
+        if version < trained_version or _kind_of(on_column[0]) != _kind_of(index):
+            return int(version)
     return None
 
 
+def _kept_versions(dataset: lance.LanceDataset) -> list[int]:
+    return sorted(each["version"] for each in dataset.versions())
+
+
+def _versions_since_training(
+    dataset: lance.LanceDataset, name: str, versions: list[int]
+) -> list[int]:
+    """Return `versions` from the first whose index shares a centroid with today's, or the last."""
+    todays_centroids = {centroid.tobytes() for centroid in _host.centroids_of(dataset, name)}
+
+    def shares_a_centroid(version: int) -> bool:
+        earlier = dataset.checkout_version(version)
+        indexes = earlier.describe_indices()
+        if not any(index.name == name and index.num_rows_indexed for index in indexes):
+            return False
+        centroids = _host.centroids_of(earlier, name)
+        return any(centroid.tobytes() in todays_centroids for centroid in centroids)
+
+    first = bisect_left(versions, True, key=shares_a_centroid)
+    return versions[min(first, len(versions) - 1) :]
+
+
+def _count_rows_added(dataset: lance.LanceDataset, name: str, versions: list[int]) -> int:
+    """Count the rows that the index did not cover in the first of `versions`."""
+    trained = dataset.checkout_version(versions[0])
+    (index,) = (index for index in trained.describe_indices() if index.name == name)
+    field_id = index.fields[0]
+    covered = {id for segment in index.segments for id in segment.fragment_ids}
+    known = {file for file in _vector_files(trained, field_id) if file.fragment_id in covered}
+
+    n_added = 0
+    for previous, version in pairwise(versions):
+        if _host.is_compaction(dataset, version):
+            # A compaction mixes old rows with new ones, so the new are counted just before it.
+            n_added += _count_rows_outside(known, dataset.checkout_version(previous), field_id)
+            known = set(_vector_files(dataset.checkout_version(version), field_id))
+    return n_added + _count_rows_outside(known, dataset, field_id)
+
+
+def _count_rows_outside(known: set[_VectorFile], dataset: lance.LanceDataset, field_id: int) -> int:
+    fragments = _vector_files(dataset, field_id)
+    return sum(fragments[file].count_rows() for file in fragments.keys() - known)
+
+
+def _vector_files(
+    dataset: lance.LanceDataset, field_id: int
+) -> dict[_VectorFile, lance.LanceFragment]:
+    """Return the dataset's fragments, each under the file that holds its vectors."""
+    fragments = {}
+    for fragment in dataset.get_fragments():
+        paths = (file.path for file in fragment.data_files() if field_id in file.fields)
+        fragments[_VectorFile(fragment.fragment_id, next(paths, None))] = fragment
+    return fragments
+
+
 def _kind_of(index: Any) -> list[Any]:
-    return [index.index_type, *map(index.details.get, ("metric_type", "compression", "hnsw"))]
+    """Return the settings that tell apart two indexes with the same centroids."""
+    settings = [index.details.get(key) for key in ("metric_type", "compression", "hnsw")]
+    return [index.index_type, *settings]

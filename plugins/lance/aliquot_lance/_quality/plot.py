@@ -1,4 +1,7 @@
-"""An evaluation, or a choice of index, as a picture."""
+"""Drawing an evaluation, or the candidates of `tune`, with Matplotlib.
+
+The results are typed as `Any`, since their modules import this one.
+"""
 
 import os
 from pathlib import Path
@@ -8,61 +11,78 @@ import aliquot
 
 
 def figure_for(path: str | os.PathLike[str]) -> Any:
-    """Return an empty figure, or say now why none could be saved at `path`."""
+    """Return an empty figure, or raise an error now if none could be saved at `path`."""
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
         message = "a plot needs Matplotlib; install it with: pip install matplotlib"
         raise aliquot.UnavailableError(message) from error
-    figure = Figure(figsize=(13, 4), layout="constrained")
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise aliquot.InvalidValueError(f"a plot's name must end in .png, .svg or .pdf, not {path}")
-    if not Path(path).parent.is_dir():
-        raise aliquot.InvalidValueError(f"there is no folder {str(Path(path).parent)!r}")
+    folder = Path(path).parent
+    if not folder.is_dir():
+        raise aliquot.InvalidValueError(f"there is no folder {str(folder)!r}")
     aliquot.hosts.check_writable(path)
-    return figure
+    return Figure(figsize=(13, 4), layout="constrained")
 
 
-def draw(evaluation: Any, path: str | os.PathLike[str]) -> None:
-    figure, points, best = figure_for(path), evaluation.points, evaluation.recommended
+def draw_evaluation(evaluation: Any, path: str | os.PathLike[str]) -> None:
+    """Draw an `Evaluation`: recall against rows scanned and against time, and partition sizes."""
+    figure = figure_for(path)
     figure.suptitle(evaluation.name, parse_math=False)
-    *curves, balance = figure.subplots(1, 3)
-    for axes, cost in zip(curves, ("rows_scanned", "milliseconds"), strict=True):
-        places = [(getattr(point, cost), point.recall) for point in points]
-        axes.plot(*zip(*places, strict=True), "o-", label="by nprobes")
-        for point, place in zip(points, places, strict=True):
-            axes.annotate(point.nprobes, place, (4, -11), textcoords="offset points", size="small")
-        for label, marker in ("default", "s"), ("replaced", "x"):
-            if point := getattr(evaluation, label):
-                axes.plot(getattr(point, cost), point.recall, marker, markersize=9, label=label)
-        if evaluation.target_recall is not None:
-            axes.axhline(evaluation.target_recall, color="grey", linestyle=":", label="target")
-        if best is not None:
-            setting = f"nprobes={best.nprobes}, refine_factor={best.refine_factor}"
-            axes.plot(getattr(best, cost), best.recall, "*", markersize=14, label=setting)
-        axes.set(xlabel=cost.replace("_", " "), ylabel=f"recall@{evaluation.k}")
-    curves[0].set_xscale("log")
-    curves[0].legend()
-    balance.hist(evaluation.partition_sizes, bins=30)
-    balance.set(xlabel="rows in a partition", ylabel="partitions")
-    with aliquot.hosts.atomic_write(path) as draft:
-        figure.savefig(draft)
+    rows_axes, time_axes, size_axes = figure.subplots(1, 3)
+
+    _draw_recall(rows_axes, evaluation, "rows_scanned")
+    rows_axes.set_xscale("log")
+    rows_axes.legend()
+    _draw_recall(time_axes, evaluation, "milliseconds")
+    size_axes.hist(evaluation.partition_sizes, bins=30)
+    size_axes.set(xlabel="rows in a partition", ylabel="partitions")
+    _save(figure, path)
 
 
 def draw_frontier(choice: Any, labels: list[str], path: str | os.PathLike[str]) -> None:
+    """Draw the time and the recall of each candidate of a `Choice` against its size."""
     figure = figure_for(path)
-    times, recalls = figure.subplots(1, 2)
-    for each, label in zip(choice.frontier, labels, strict=True):
-        style = {
-            "marker": "*" if each.build == choice.build else "o",
-            "markersize": 9,
-            "linestyle": "",
-        }
-        times.plot(each.index_bytes / 1e6, each.milliseconds, **style)
-        recalls.plot(each.index_bytes / 1e6, each.recall, label=label, **style)
-    recalls.axhline(choice.target_recall, color="grey", linestyle=":", label="target")
-    times.set(xlabel="index, MB", ylabel="milliseconds", xscale="log")
-    recalls.set(xlabel="index, MB", ylabel=f"recall@{choice.k}", xscale="log")
+    time_axes, recall_axes = figure.subplots(1, 2)
+    for candidate, label in zip(choice.frontier, labels, strict=True):
+        marker = "*" if candidate.build == choice.build else "o"
+        style = {"marker": marker, "markersize": 9, "linestyle": ""}
+        megabytes = candidate.index_bytes / 1e6
+        time_axes.plot(megabytes, candidate.milliseconds, **style)
+        recall_axes.plot(megabytes, candidate.recall, label=label, **style)
+    recall_axes.axhline(choice.target_recall, color="grey", linestyle=":", label="target")
+    time_axes.set(xlabel="index, MB", ylabel="milliseconds", xscale="log")
+    recall_axes.set(xlabel="index, MB", ylabel=f"recall@{choice.k}", xscale="log")
     figure.legend(loc="outside right")
+    _save(figure, path)
+
+
+def _draw_recall(axes: Any, evaluation: Any, cost_field: str) -> None:
+    """Draw recall against the field of `OperatingPoint` that `cost_field` names."""
+    points = evaluation.points
+    costs = [getattr(point, cost_field) for point in points]
+    recalls = [point.recall for point in points]
+    axes.plot(costs, recalls, "o-", label="by nprobes")
+    for point, cost in zip(points, costs, strict=True):
+        position = (cost, point.recall)
+        axes.annotate(point.nprobes, position, (4, -11), textcoords="offset points", size="small")
+
+    def mark(point: Any, marker: str, size: int, label: str) -> None:
+        axes.plot(getattr(point, cost_field), point.recall, marker, markersize=size, label=label)
+
+    if evaluation.default is not None:
+        mark(evaluation.default, "s", 9, "default")
+    if evaluation.replaced is not None:
+        mark(evaluation.replaced, "x", 9, "replaced")
+    if evaluation.target_recall is not None:
+        axes.axhline(evaluation.target_recall, color="grey", linestyle=":", label="target")
+    best = evaluation.recommended
+    if best is not None:
+        mark(best, "*", 14, f"nprobes={best.nprobes}, refine_factor={best.refine_factor}")
+    axes.set(xlabel=cost_field.replace("_", " "), ylabel=f"recall@{evaluation.k}")
+
+
+def _save(figure: Any, path: str | os.PathLike[str]) -> None:
     with aliquot.hosts.atomic_write(path) as draft:
         figure.savefig(draft)

@@ -1,1 +1,1 @@
-"""`enable`: aliquot does the work of the hosts' own calls that build and add to indexes."""
+"""`enable`: aliquot takes over the calls of Lance and LanceDB that build and update indexes."""

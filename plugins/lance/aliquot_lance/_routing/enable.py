@@ -16,8 +16,8 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
 
     It takes over `create_index`, `create_index_async`, `optimize_indices` and `optimize`. Calls
     keep their signatures, defaults, refusals and return values. The log `aliquot_lance` says once
-    what is taken over, and why a call is left alone. This is `aliquot.enable()` for these hosts
-    alone, except that with any keyword it does not reach other processes.
+    what is taken over, and why a call is left alone. This is `aliquot.enable()` for these two hosts
+    only, except that it does not reach other processes if any keyword is given.
 
     An `optimize` adds the new rows to each index. If the table has grown or shrunk fourfold, so
     that Lance would split or join partitions, it retrains the index instead.
@@ -28,9 +28,9 @@ def enable(**defaults: Unpack[Defaults]) -> AbstractContextManager[None]:
 
     Keyword Args:
         sampler, clusterer, seed, memory_limit, device, registry: As in `create_index`.
-        queries: As in `create_index`, for each column of their width.
+        queries: As in `create_index`. They are used for each column of the same dimension.
     """
-    return switch_on(_TARGETS, _checked(defaults) or None)
+    return switch_on(_TARGETS, _check_defaults(defaults) or None)
 
 
 def disable() -> None:
@@ -38,18 +38,27 @@ def disable() -> None:
     switch_off(_TARGETS)
 
 
-def _checked(defaults: Defaults) -> dict[str, Any]:
-    """Refuse a bad default now, since later it would only send each build to the host."""
-    if unknown := defaults.keys() - Defaults.__annotations__.keys():
+def _check_defaults(defaults: Defaults) -> dict[str, Any]:
+    """Return the defaults that are not `None`.
+
+    A bad default is refused now, since later it would only send each build to the host.
+    """
+    unknown = defaults.keys() - Defaults.__annotations__.keys()
+    if unknown:
         choices = ", ".join(Defaults.__annotations__)
         raise aliquot.InvalidTypeError(f"unknown keyword {min(unknown)!r}; choose from {choices}")
+
     registry = defaults.get("registry") or aliquot.Registry.default()
     sampler = aliquot.rows.as_sampler(defaults.get("sampler", "chunked"), registry)
-    seed, device = defaults.get("seed", 0), defaults.get("device", "cpu")
+    seed = defaults.get("seed", 0)
+    device = defaults.get("device", "cpu")
+    # Drawing one row checks the seed and the device, and that the sampler needs no other column.
     aliquot.sample(1, 1, sampler, seed, device=device, registry=registry)
     as_clusterer(defaults.get("clusterer", "kmeans"), registry)
-    if (limit := defaults.get("memory_limit")) is not None:
-        aliquot.sources.as_bytes(limit)
+    memory_limit = defaults.get("memory_limit")
+    if memory_limit is not None:
+        aliquot.sources.as_bytes(memory_limit)
+
     checked: dict[str, Any] = {name: value for name, value in defaults.items() if value is not None}
     if "queries" in checked:
         checked["queries"] = check_queries(checked["queries"])

@@ -1,4 +1,4 @@
-"""Running a build beside LanceDB's event loop, and as the job that `create_index_async` gives."""
+"""Running a build without blocking LanceDB's event loop, or as a job of `create_index_async`."""
 
 import asyncio
 import threading
@@ -11,11 +11,14 @@ import lancedb.exceptions
 
 Result = TypeVar("Result")
 
-_running: set[asyncio.Task[Any]] = set()  # the loop holds its tasks only weakly
+_running: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
 
 
 async def on_thread(work: Callable[[], Result], cancelled: threading.Event) -> Result:
-    """If this task is cancelled, tell the work through `cancelled`, and let it delete its files."""
+    """Run `work` on another thread, and return its result.
+
+    If the caller is cancelled, this sets `cancelled` and waits for `work` to delete its files.
+    """
     task = asyncio.ensure_future(asyncio.to_thread(work))
     try:
         return await asyncio.shield(task)
@@ -27,7 +30,7 @@ async def on_thread(work: Callable[[], Result], cancelled: threading.Event) -> R
 
 
 class LocalJob:
-    """What LanceDB's `AsyncJob` asks of a job that runs in this process."""
+    """A job that runs in this process, with the interface that LanceDB's `AsyncJob` expects."""
 
     id = None
     job_type = None
@@ -35,7 +38,8 @@ class LocalJob:
     _description = None
 
     def __init__(self, work: Coroutine[Any, Any, Any]) -> None:
-        self.job_id = self.operation_id = str(uuid.uuid4())
+        self.job_id = str(uuid.uuid4())
+        self.operation_id = self.job_id
         self._task = asyncio.ensure_future(work)
         _running.add(self._task)
         self._task.add_done_callback(_running.discard)
@@ -52,11 +56,12 @@ class LocalJob:
         return self._state
 
     async def wait(self, progress: object = None) -> None:
-        """A wait that times out leaves the job running."""
+        """Wait for the job to end. If the wait times out, the job keeps running."""
         await asyncio.wait([self._task])
         if self._task.cancelled():
             raise lancedb.exceptions.JobCancelledError("Job was cancelled")
-        if error := self._task.exception():
+        error = self._task.exception()
+        if error is not None:
             raise lancedb.exceptions.JobFailedError(f"Job failed: {error}") from error
 
     async def cancel(self) -> None:
@@ -64,10 +69,10 @@ class LocalJob:
         await asyncio.wait([self._task])
 
     async def refresh(self) -> None:
-        """Its state is never stale."""
+        """Do nothing, since the state of a local job is never stale."""
 
     async def _only_on_servers(self, *arguments: Any, **keywords: Any) -> None:
-        raise NotImplementedError("that is only available for server-side jobs")
+        raise NotImplementedError("this method is only available for server-side jobs")
 
     retry = events = stats = timeline = stack = _only_on_servers
     capture_profile = profile_status = wait_for_profile = profile_artifact = _only_on_servers

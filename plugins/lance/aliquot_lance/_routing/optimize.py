@@ -14,7 +14,7 @@ from aliquot_lance import _host
 from aliquot_lance._build.create_index import ThisMachine, build
 from aliquot_lance._build.report import BuildLog
 from aliquot_lance._build.support import why_lance_adds
-from aliquot_lance._quality.verdict import RESIZED, partition_counts
+from aliquot_lance._quality.retraining import RESIZE_FACTOR, partition_counts
 from aliquot_lance._routing.defaults import defaults_for
 from aliquot_lance._tables.column import VectorColumn, open_dataset
 from aliquot_lance._tables.index import coverage, is_exposed, is_trained, vector_indexes
@@ -31,25 +31,28 @@ class Optimization:
     """One call of `optimize_indices` or `optimize`."""
 
     call: Call
-    names: Collection[str] | None = None
-    """The indexes that it is for, if not all."""
-    n_merged: int | None = None
-    retrains: bool = False
+    index_names: Collection[str] | None = None
+    """The indexes to optimize, or `None` for all."""
+    n_segments_to_merge: int | None = None
+    """How many of the latest segments to merge with the new rows, or `None` for the small ones."""
+    retrain: bool = False
     cancelled: Event = field(default_factory=Event)
 
     def run(self, dataset: lance.LanceDataset) -> set[str]:
-        """Optimize the vector indexes that aliquot can, and return their names."""
+        """Optimize each vector index that aliquot can handle, and return the names of those."""
         indexes = [
             (column, index)
             for column, index in vector_indexes(open_dataset(dataset, None))
-            if self.names is None or index.name in self.names
+            if self.index_names is None or index.name in self.index_names
         ]
         if not indexes:
             self.call.leave_without_error("there is no vector index")
         done = set()
         for column, index in indexes:
             with _host.lances_threads():
-                reason = self._optimize(_anew(column), index)
+                # The commit for an earlier index has moved the dataset to a new version.
+                current_column = VectorColumn.find(column.dataset, column.name)
+                reason = self._optimize(current_column, index)
             if reason:
                 self.call.leave(reason)
             else:
@@ -59,33 +62,39 @@ class Optimization:
 
     def _optimize(self, column: VectorColumn, index: Any) -> str | None:
         """Bring the index up to date and return `None`, or return why the host must do that."""
-        if self.retrains or not is_trained(index):
+        if self.retrain or not is_trained(index):
             return self._retrain(column, index)
         reader = self._reader(column, index)
         with reader.backend.active():
             reason = why_lance_adds(reader, index)
-        if reason and not is_exposed(index):
-            return reason
         if reason:
-            self._keep_from_lance(column, index)
+            if not is_exposed(index):
+                return reason
+            self._avoid_wrong_codes(column, index)
             return None
-        is_due = self.n_merged is None and _has_changed_size(column, index)
-        if is_due and self._retrain(column, index) is None:
-            return None
-        addition = plan_addition(column, index, self.n_merged)
+
+        if self.n_segments_to_merge is None and _needs_resizing(column, index):
+            refusal = self._retrain(column, index)
+            if refusal is None:
+                return None
+        addition = plan_addition(column, index, self.n_segments_to_merge)
         if addition.rows.fragment_ids:
             self._write(addition, reader)
         return None
 
-    def _keep_from_lance(self, column: VectorColumn, index: Any) -> None:
-        """Build the index anew if there are rows to add. Only then does Lance encode them right.
+    def _avoid_wrong_codes(self, column: VectorColumn, index: Any) -> None:
+        """Add new rows by retraining, since Lance encodes them correctly only in a whole build.
 
-        If that is refused too, the rows stay out of the index, where a search scans them.
+        If retraining is refused too, the rows stay out of the index, and searches scan them.
         """
-        if coverage(column, index)[1].n_rows and (reason := self._retrain(column, index)):
+        _, unindexed = coverage(column, index)
+        if not unindexed.n_rows:
+            return
+        refusal = self._retrain(column, index)
+        if refusal:
             message = (
                 f"new rows stay out of {index.name!r}, which slows its searches, since Lance would "
-                f"give them wrong codes. aliquot cannot add them, and {reason}"
+                f"give them wrong codes. aliquot cannot add them, and {refusal}"
             )
             warnings.warn(message, aliquot.AliquotWarning, stacklevel=_STACKLEVEL)
 
@@ -102,9 +111,10 @@ class Optimization:
         return None
 
     def _write(self, addition: Addition, reader: VectorReader) -> None:
+        seed = self.call.options.get("seed", 0)
         log = BuildLog(self._registry, _STACKLEVEL, self.cancelled)
         with reader.backend.active():
-            write_addition(addition, reader, self.call.options.get("seed", 0), log)
+            write_addition(addition, reader, seed, log)
 
     def _reader(self, column: VectorColumn, index: Any) -> VectorReader:
         defaults = self.call.options
@@ -116,13 +126,11 @@ class Optimization:
         return self.call.options.get("registry") or aliquot.Registry.default()
 
 
-def _has_changed_size(column: VectorColumn, index: Any) -> bool:
+def _needs_resizing(column: VectorColumn, index: Any) -> bool:
     """Return whether Lance would now split the partitions, or join them."""
-    k, suited = partition_counts(column, index)
-    may_shrink = index.details.get("target_partition_size") and k <= _host.MOST_PARTITIONS
-    return suited >= RESIZED * k or bool(may_shrink and k >= RESIZED * suited)
-
-
-def _anew(column: VectorColumn) -> VectorColumn:
-    """Return the column as its dataset now has it. The commit for another index has moved that."""
-    return VectorColumn.find(column.dataset, column.name)
+    counts = partition_counts(column, index)
+    if counts.suited >= RESIZE_FACTOR * counts.current:
+        return True
+    has_target_size = bool(index.details.get("target_partition_size"))
+    may_shrink = has_target_size and counts.current <= _host.MOST_PARTITIONS
+    return may_shrink and counts.current >= RESIZE_FACTOR * counts.suited

@@ -1,7 +1,7 @@
-"""Which methods of Lance and LanceDB are routed.
+"""Patching the methods of Lance and LanceDB that aliquot takes over.
 
-This runs inside the import of a host, which another module of this plugin may have begun. So it
-imports none of those, and names its routes by text.
+This runs inside the import of a host, which another module of this plugin may have started. So it
+imports no other module of the plugin, and names its routes by text.
 """
 
 import importlib
@@ -10,33 +10,46 @@ from typing import Any
 
 from aliquot.hosts import Call, Patches
 
-_FOR_LANCE = "aliquot_lance._routing.pylance"
-_FOR_LANCEDB = "aliquot_lance._routing.lancedb"
+_LANCE_ROUTES = "aliquot_lance._routing.pylance"
+_LANCEDB_ROUTES = "aliquot_lance._routing.lancedb"
+
+# The name of each of LanceDB's calls, and the method of `AsyncTable` that all its spellings reach.
+_LANCEDB_METHODS = {
+    "create_index": "create_index",
+    "create_index_async": "create_index_async",
+    "optimize": "_do_optimize",
+}
 
 
 def patch_lance(patches: Patches) -> None:
-    module = importlib.import_module("lance.dataset")  # as an attribute, it is a function
-    name = "LanceDataset.create_index"
-    patches.route(module.LanceDataset, "create_index", name, f"{_FOR_LANCE}:create_index")
-    name = "optimize_indices"
-    patches.route(module.DatasetOptimizer, name, name, f"{_FOR_LANCE}:{name}")
+    """Route pylance's `create_index` and `optimize_indices`."""
+    # The attribute `lance.dataset` is a function, which hides the module of that name.
+    module = importlib.import_module("lance.dataset")
+    patches.route(
+        module.LanceDataset,
+        "create_index",
+        name="LanceDataset.create_index",
+        route=f"{_LANCE_ROUTES}:create_index",
+    )
+    patches.route(
+        module.DatasetOptimizer,
+        "optimize_indices",
+        name="optimize_indices",
+        route=f"{_LANCE_ROUTES}:optimize_indices",
+    )
 
 
 def patch_lancedb(patches: Patches) -> None:
-    """Each of LanceDB's spellings of a call ends in one of these methods."""
-    table = importlib.import_module("lancedb.table").AsyncTable
-    methods = {
-        "create_index": "create_index",
-        "create_index_async": "create_index_async",
-        "optimize": "_do_optimize",
-    }
+    """Route LanceDB's `create_index`, `create_index_async` and `optimize`."""
+    table_class = importlib.import_module("lancedb.table").AsyncTable
     has_lance = importlib.util.find_spec("lance") is not None
-    for name, method in methods.items():
-        if hasattr(table, method):  # an older LanceDB may lack it
-            route = f"{_FOR_LANCEDB}:{name}" if has_lance else _without_lance
-            patches.route(table, method, f"LanceDB's {name}", route)
+    for name, method in _LANCEDB_METHODS.items():
+        if hasattr(table_class, method):  # An older LanceDB may lack it.
+            route = f"{_LANCEDB_ROUTES}:{name}" if has_lance else _without_lance
+            patches.route(table_class, method, f"LanceDB's {name}", route)
 
 
 async def _without_lance(call: Call) -> Any:
+    """Leave a call to LanceDB, since aliquot reads tables through pylance."""
     call.leave("pylance is not installed")
     return await call.by_host()

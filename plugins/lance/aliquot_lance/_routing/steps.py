@@ -1,7 +1,8 @@
 """LanceDB's `optimize` as its three steps, for a table with an index that Lance must not touch.
 
 LanceDB cannot be told to leave an index alone. Even with no rows to add it splits and joins
-partitions, and under dot the PQ codes of the rows that it moves are wrong. pylance can be told.
+partitions, and under dot it gives wrong PQ codes to the rows that it moves. pylance can be told
+which indexes to optimize, so the steps run through pylance.
 """
 
 from collections.abc import Collection
@@ -14,7 +15,7 @@ from lance.optimize import Compaction
 from aliquot.hosts import Call
 from aliquot_lance import _host
 
-_KEPT_FOR = timedelta(days=7)  # LanceDB's default age of the versions that it removes
+_DEFAULT_MAX_AGE = timedelta(days=7)  # By default, LanceDB removes versions older than this.
 
 
 class RemovalStats(NamedTuple):
@@ -40,13 +41,14 @@ def optimize_in_steps(
     options: Any = given.get("compaction_options") or {}
     compaction = Compaction.execute(dataset, options)
 
-    milliseconds = given["cleanup_since_ms"]
+    max_age_ms = given["cleanup_since_ms"]
+    max_age = _DEFAULT_MAX_AGE if max_age_ms is None else timedelta(milliseconds=max_age_ms)
     removed = dataset.cleanup_old_versions(
-        _KEPT_FOR if milliseconds is None else timedelta(milliseconds=milliseconds),
+        max_age,
         delete_unverified=given["delete_unverified"],
         error_if_tagged_old_versions=False,
     )
 
-    rest = [index.name for index in dataset.describe_indices() if index.name not in done]
-    _host.optimize_by_lance(dataset, index_names=rest)
+    remaining = [index.name for index in dataset.describe_indices() if index.name not in done]
+    _host.optimize_by_lance(dataset, index_names=remaining)
     return OptimizeStats(compaction, RemovalStats(removed.bytes_removed, removed.old_versions))

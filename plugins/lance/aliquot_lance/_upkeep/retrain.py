@@ -1,4 +1,4 @@
-"""A new model for an index that exists."""
+"""`retrain`: building an existing index again, with a new model."""
 
 import warnings
 from typing import Any
@@ -13,7 +13,10 @@ from aliquot_lance._segments.spec import QUERIES_HINT
 from aliquot_lance._tables.column import VectorColumn, open_latest
 from aliquot_lance._tables.index import find_index, is_trained, metric_of, partition_size
 
-_SHAPES = ("num_partitions", "target_partition_size", "model", "ivf_centroids", "start")
+# Each of these options sets the number of partitions.
+_PARTITION_OPTIONS = ("num_partitions", "target_partition_size", "model", "ivf_centroids", "start")
+# With one of these options, an index that was trained for queries can be built again.
+_QUERY_OPTIONS = ("queries", "model", "ivf_centroids")
 
 
 def retrain(
@@ -27,18 +30,20 @@ def retrain(
 ) -> Report:
     """Build the column's index anew, with the same name, type, metric, codes and graph settings.
 
-    Its partitions get the size that they were built with, so their number follows the table's. The
-    old index serves until the one commit. `name` chooses among several indexes of the column. The
-    other keywords are those of `create_index`, and override what the index has. Another
-    `index_type` brings its own defaults. An index that was trained for `queries` needs them again.
+    Partitions keep the size that they were built with, so their number follows the table's size.
+    The old index serves searches until one commit replaces it. `name` chooses among several indexes
+    of the column. The other keywords are those of `create_index`, and override what the index has.
+    Another `index_type` brings its own defaults. An index that was trained for `queries` needs them
+    again.
     """
     vectors = VectorColumn.find(open_latest(dataset, storage_options), column)
     index = find_index(vectors, "retrain", name)
     given = {key: value for key, value in options.items() if value is not None}
     request = request_to_retrain(dataset, vectors, index, storage_options, given)
-    if is_trained(index) and not given.keys() & _SHAPES:
+    if is_trained(index) and not given.keys() & _PARTITION_OPTIONS:
         before = len(_host.centroids_of(vectors.dataset, index.name))
-        if (after := request.options.num_partitions) > 1.5 * before:
+        after = request.options.num_partitions
+        if after > 1.5 * before:
             message = (
                 f"the partitions go from {before:,} to {after:,}, so the same nprobes will find "
                 "less; choose it anew with evaluate(target_recall=...)"
@@ -56,9 +61,12 @@ def request_to_retrain(
     *,
     is_routed: bool = False,
 ) -> IndexRequest:
-    """Return the request for an index like this one, except where the `options` say otherwise."""
+    """Return the request for an index like this one, except where the `options` say otherwise.
+
+    `handle` is the user's own dataset or table, which the build moves to the new version.
+    """
     hints = index.details.get("runtime_hints") or {}
-    if QUERIES_HINT in hints and not options.keys() & {"queries", "model", "ivf_centroids"}:
+    if QUERIES_HINT in hints and not options.keys() & _QUERY_OPTIONS:
         raise aliquot.InvalidValueError(
             f"{index.name!r} was trained for queries, which an index does not store; give them "
             "again as queries= (--queries), or build it without them by create_index(replace=True)"
@@ -67,18 +75,40 @@ def request_to_retrain(
     index_type = given.pop("index_type", index.index_type)
     kept: dict[str, Any] = {"metric": metric_of(index)}
     if str(index_type).upper() == index.index_type:
-        codes = index.details.get("compression") or {}
-        kept |= {key: codes[key] for key in ("num_bits", "num_sub_vectors") if key in codes}
-        kept |= graph_options(index) if "HNSW" in index.index_type else {}
-        kept |= {} if given.keys() & _SHAPES else _partitions(column, index)
-    where = handle, column.name, index_type, index.name
-    return check_request(*where, True, storage_options, kept | given, is_routed=is_routed)
+        kept |= _code_options(index)
+        if "HNSW" in index.index_type:
+            kept |= graph_options(index)
+        if not given.keys() & _PARTITION_OPTIONS:
+            kept |= _partition_options(column, index)
+    return check_request(
+        handle,
+        column.name,
+        index_type,
+        index.name,
+        replace=True,
+        storage_options=storage_options,
+        keywords=kept | given,
+        is_routed=is_routed,
+    )
 
 
-def _partitions(column: VectorColumn, index: Any) -> dict[str, int]:
-    """An index that was given its centroids records no size. It keeps at least their number."""
-    now = len(_host.centroids_of(column.dataset, index.name)) if is_trained(index) else 0
-    if target := partition_size(index, now):
-        return {"target_partition_size": max(round(target / column.vectors_per_row), 1)}
-    usual = _host.partitions_for(column.n_rows, _host.default_target_size(index.index_type))
-    return {"num_partitions": now} if usual < now <= column.n_rows else {}
+def _code_options(index: Any) -> dict[str, int]:
+    """Return the options that give a new index codes of the same size."""
+    compression = index.details.get("compression") or {}
+    return {key: compression[key] for key in ("num_bits", "num_sub_vectors") if key in compression}
+
+
+def _partition_options(column: VectorColumn, index: Any) -> dict[str, int]:
+    """Return the options that give a new index partitions of the same size.
+
+    An index that was given its centroids records no size, so it keeps at least their number.
+    """
+    current = len(_host.centroids_of(column.dataset, index.name)) if is_trained(index) else 0
+    target_vectors = partition_size(index, current)
+    if target_vectors:
+        target_rows = round(target_vectors / column.vectors_per_row)
+        return {"target_partition_size": max(target_rows, 1)}
+    default = _host.partitions_for(column.n_rows, _host.default_target_size(index.index_type))
+    if default < current <= column.n_rows:
+        return {"num_partitions": current}
+    return {}

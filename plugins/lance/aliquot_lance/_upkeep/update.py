@@ -10,7 +10,8 @@ from aliquot_lance import _host
 from aliquot_lance._build.check import check_memory_limit
 from aliquot_lance._build.report import BuildLog, describe_left_out, describe_seconds
 from aliquot_lance._build.support import why_lance_adds
-from aliquot_lance._quality.verdict import MOST_SEGMENTS, why_retrain_after_update
+from aliquot_lance._quality.retraining import why_retrain_after_update
+from aliquot_lance._quality.verdict import MAX_SEGMENTS
 from aliquot_lance._tables.column import VectorColumn, open_latest
 from aliquot_lance._tables.index import coverage, find_index, is_exposed, metric_of, require_trained
 from aliquot_lance._tables.reader import VectorReader
@@ -23,33 +24,39 @@ class Update:
 
     name: str
     version: int
+    """The version of the dataset after the update."""
     rows_added: int
     """The live rows that the index did not cover."""
     rows_merged: int
-    """Those of the small segments that were written again with them."""
+    """The rows of small segments that were written again, together with the added rows."""
     rows_left_out: dict[str, int]
-    """Of both, as in `Report`."""
+    """The added or merged rows that no search will find, by reason, as in `Report`."""
     num_segments: int
     seconds: dict[str, float]
+    """The time of each phase that ran."""
     why_retrain: str | None
     """Why `retrain` would now be better, if it would."""
     why_lance_wrote: str | None
-    """Why this was left to Lance's `optimize_indices`, if it was."""
+    """Why the update was left to Lance's `optimize_indices`, if it was."""
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the update as JSON's types."""
+        """Return the update as a dictionary that `json.dumps` accepts."""
         return asdict(self)
 
     def __repr__(self) -> str:
-        lines = {
-            "index": f"{self.name}, in {self.num_segments} segment{'s' * (self.num_segments > 1)}",
-            "rows": f"{self.rows_added:,} added, {self.rows_merged:,} merged with them, "
-            + describe_left_out(self.rows_left_out),
-            "seconds": self.seconds and describe_seconds(self.seconds),
-            "writer": self.why_lance_wrote and f"Lance, because {self.why_lance_wrote}",
-            "retrain": self.why_retrain,
-        }
-        return aliquot.hosts.printable("\n".join(f"{k:12}{v}" for k, v in lines.items() if v))
+        unit = "segments" if self.num_segments > 1 else "segment"
+        lines = [
+            f"index       {self.name}, in {self.num_segments} {unit}",
+            f"rows        {self.rows_added:,} added, {self.rows_merged:,} merged with them, "
+            f"{describe_left_out(self.rows_left_out)}",
+        ]
+        if self.seconds:
+            lines.append(f"seconds     {describe_seconds(self.seconds)}")
+        if self.why_lance_wrote:
+            lines.append(f"writer      Lance, because {self.why_lance_wrote}")
+        if self.why_retrain:
+            lines.append(f"retrain     {self.why_retrain}")
+        return aliquot.hosts.printable("\n".join(lines))
 
 
 def update_index(
@@ -65,65 +72,78 @@ def update_index(
 ) -> Update:
     """Index the rows that the column's index does not cover yet, and train nothing.
 
-    The new rows become a segment of the index. Segments of the same model that are not over twice
-    its size are merged into it, so that there are at most eight. If the model no longer suits the
-    table, a warning says so, and so does the result. `name` chooses among several indexes of the
-    column; the other arguments are those of `create_index`.
+    The new rows become a segment of the index. Segments with the same model and at most twice its
+    size are merged into it, and the index keeps at most eight segments. If the model no longer
+    suits the table, a warning says so, and so does the result. `name` chooses among several indexes
+    of the column; the other arguments are those of `create_index`.
     """
     registry = registry or aliquot.Registry.default()
     seed = check_integer("seed", seed, 0, 2**64 - 1)
-    whole = VectorColumn.find(open_latest(dataset, storage_options), column)
-    require_trained(index := find_index(whole, "update", name))
-    reader = reader_for(whole, index, registry.backend(device), memory_limit)
+    vectors = VectorColumn.find(open_latest(dataset, storage_options), column)
+    index = find_index(vectors, "update", name)
+    require_trained(index)
+    reader = reader_for(vectors, index, registry.backend(device), memory_limit)
     log = BuildLog(registry, depth=3)
-    new = coverage(whole, index)[1]
-    with reader.backend.active():
-        reason = why_lance_adds(reader, index)
-    addition = None if reason else plan_addition(whole, index)
-    written = addition.rows if addition else new
-    why_retrain = None
-    left_out = {}
 
-    if written.fragment_ids or (reason and len(index.segments) > MOST_SEGMENTS):
+    _, unindexed = coverage(vectors, index)
+    with reader.backend.active():
+        why_lance_wrote = why_lance_adds(reader, index)
+    if why_lance_wrote:
+        addition = None
+        rows_merged = 0
+        has_work = bool(unindexed.fragment_ids) or len(index.segments) > MAX_SEGMENTS
+    else:
+        addition = plan_addition(vectors, index)
+        rows_merged = addition.rows.n_rows - unindexed.n_rows
+        has_work = bool(addition.rows.fragment_ids)
+
+    why_retrain = None
+    rows_left_out = {}
+    if has_work:
         with reader.backend.active():
             with log.phase("drift"):
                 why_retrain = why_retrain_after_update(reader, index, seed)
             if why_retrain:
                 log.warnings.append(f"retrain would be better than an update: {why_retrain}")
-            if addition:
-                left_out = write_addition(addition, reader, seed, log)
+            if addition is None:
+                _update_by_lance(vectors, index, log)
             else:
-                _leave_to_lance(whole, index, log)
+                rows_left_out = write_addition(addition, reader, seed, log)
     if hasattr(dataset, "checkout_latest"):
         dataset.checkout_latest()
+
     return Update(
         name=index.name,
-        version=whole.dataset.version,
-        rows_added=new.n_rows,
-        rows_merged=written.n_rows - new.n_rows,
-        rows_left_out=left_out,
-        num_segments=len(find_index(whole, "update", index.name).segments),
+        version=vectors.dataset.version,
+        rows_added=unindexed.n_rows,
+        rows_merged=rows_merged,
+        rows_left_out=rows_left_out,
+        num_segments=len(find_index(vectors, "update", index.name).segments),
         seconds=log.seconds,
         why_retrain=why_retrain,
-        why_lance_wrote=reason,
+        why_lance_wrote=why_lance_wrote,
     )
 
 
-def reader_for(column: VectorColumn, index: Any, backend: Backend, limit: Any) -> VectorReader:
+def reader_for(
+    column: VectorColumn, index: Any, backend: Backend, memory_limit: int | str | None
+) -> VectorReader:
+    """Return a reader of the column under the index's metric, after checking the memory limit."""
     n_partitions = len(_host.centroids_of(column.dataset, index.name))
-    return VectorReader(
-        column, backend, metric_of(index), check_memory_limit(limit, n_partitions, column)
-    )
+    limit_bytes = check_memory_limit(memory_limit, n_partitions, column)
+    return VectorReader(column, backend, metric_of(index), limit_bytes)
 
 
-def _leave_to_lance(column: VectorColumn, index: Any, log: BuildLog) -> None:
+def _update_by_lance(column: VectorColumn, index: Any, log: BuildLog) -> None:
+    """Have Lance's `optimize_indices` add the new rows, unless it would give them wrong codes."""
     if is_exposed(index):
         raise aliquot.InvalidValueError(
             f"only Lance can add to {index.name!r}, and it gives wrong codes to rows that it adds "
             "to a PQ index under dot; call retrain"
         )
     log.warn(1)
-    count = len(index.segments)
-    merged: Any = {"num_indices_to_merge": count - 1} if count >= MOST_SEGMENTS else {}
+    options: dict[str, Any] = {"index_names": [index.name]}
+    if len(index.segments) >= MAX_SEGMENTS:
+        options["num_indices_to_merge"] = len(index.segments) - 1
     with log.phase("write"):
-        _host.optimize_by_lance(column.dataset, index_names=[index.name], **merged)
+        _host.optimize_by_lance(column.dataset, **options)

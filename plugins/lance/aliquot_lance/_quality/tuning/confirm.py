@@ -1,5 +1,6 @@
-"""Building the chosen index beside the table, to see what Lance's own search finds in it."""
+"""Building the chosen index on a copy of the table, to see what Lance's own search finds in it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,33 +12,39 @@ from aliquot.hosts import temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import create_index
 from aliquot_lance._quality.evaluation import OperatingPoint
-from aliquot_lance._quality.search import Exam, SearchTrials
+from aliquot_lance._quality.search import SearchTrials, Workload
 from aliquot_lance._quality.tuning.candidates import best_of
 from aliquot_lance._quality.tuning.choice import Candidate
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.index import IndexRows, find_index
 from aliquot_lance._tables.reader import VectorReader
 
-_AS_QUICK = 1.03  # times the quickest search, within which the smaller index is preferred
-_WIDENINGS = 2
+_TIME_SLACK = 1.03  # within this many times the shortest time, the smaller index is preferred
+_MAX_WIDENINGS = 2  # how often a search that misses the target is made wider
 
 
-def confirmed(
-    candidates: list[Candidate], reader: VectorReader, exam: Exam, target: float
+def confirm_best(
+    candidates: list[Candidate], reader: VectorReader, workload: Workload, target: float
 ) -> tuple[Candidate, list[Candidate]]:
-    """Measure the best candidate, until one stays the best. Return that, and all of them."""
+    """Measure the best candidate, and repeat until the best is one that has been measured.
+
+    Return that candidate, and all the candidates with measurements in place of their estimates.
+    """
     candidates = list(candidates)
     measured: list[Candidate] = []
-    with _copy_of(reader.column) as copy:
-        while (best := best_of(candidates, _AS_QUICK)) not in measured:
-            measured.append(_measured(best, copy, reader, exam, target))
-            candidates[candidates.index(best)] = measured[-1]
-    return best, candidates
+    with _unindexed_copy(reader.column) as copy:
+        while True:
+            best = best_of(candidates, _TIME_SLACK)
+            if best in measured:
+                return best, candidates
+            corrected = _measure(best, copy, reader, workload, target)
+            measured.append(corrected)
+            candidates[candidates.index(best)] = corrected
 
 
 @contextmanager
-def _copy_of(column: VectorColumn) -> Iterator[lance.LanceDataset]:
-    """Yield a table of the same rows and no index. It only points to rows that are on disk."""
+def _unindexed_copy(column: VectorColumn) -> Iterator[lance.LanceDataset]:
+    """Yield a temporary table with the same rows and no index. Rows on disk are not copied."""
     dataset = column.dataset
     with temporary_folder() as folder:
         path = str(folder / "copy.lance")
@@ -50,42 +57,50 @@ def _copy_of(column: VectorColumn) -> Iterator[lance.LanceDataset]:
         yield copy
 
 
-def _measured(
-    candidate: Candidate, copy: lance.LanceDataset, reader: VectorReader, exam: Exam, target: float
+def _measure(
+    candidate: Candidate,
+    copy: lance.LanceDataset,
+    reader: VectorReader,
+    workload: Workload,
+    target: float,
 ) -> Candidate:
     """Return the candidate with its real recall, and with a wider search if it needs one."""
-    options: dict[str, Any] = {"device": reader.backend, "registry": exam.registry}
-    create_index(copy, reader.column.name, replace=True, **candidate.build | options)
+    options: dict[str, Any] = {"device": reader.backend, "registry": workload.registry}
+    create_index(copy, reader.column.name, replace=True, **candidate.build, **options)
     column = VectorColumn.find(copy, reader.column.name)
     rows = IndexRows.of(column, find_index(column, "tune"))
-    trials = exam.trials(replace(reader, column=column), rows)
+    trials = workload.prepare_trials(replace(reader, column=column), rows)
     trials.map = reader.backend.map
+
     search = candidate.search
-    first = point = _point(trials, search)
-    for _ in range(_WIDENINGS if candidate.reaches_target else 0):
-        if point.recall >= target:
+    planned = _run_search(trials, search)
+    point = planned
+    for _ in range(_MAX_WIDENINGS):
+        if point.recall >= target or not candidate.reaches_target:
             break
-        search = _wider(search, candidate)
-        point = _point(trials, search)
+        search = _widen(search, candidate.build["num_partitions"])
+        point = _run_search(trials, search)
+
+    slowdown = max(point.rows_scanned / max(planned.rows_scanned, 1), 1)
     return replace(
         candidate,
         search=search,
         recall=point.recall,
-        milliseconds=candidate.milliseconds
-        * max(point.rows_scanned / max(first.rows_scanned, 1), 1),
+        milliseconds=candidate.milliseconds * slowdown,
         reaches_target=candidate.reaches_target and point.recall >= target,
     )
 
 
-def _point(trials: SearchTrials, search: dict[str, int]) -> OperatingPoint:
+def _run_search(trials: SearchTrials, search: dict[str, int]) -> OperatingPoint:
     trials.ef = search.get("ef")
     return trials.at(search["nprobes"], search.get("refine_factor"))
 
 
-def _wider(search: dict[str, int], candidate: Candidate) -> dict[str, int]:
-    wider = {name: -(-3 * value // 2) for name, value in search.items()}
-    wider["nprobes"] = min(wider["nprobes"], candidate.build["num_partitions"])
+def _widen(search: dict[str, int], n_partitions: int) -> dict[str, int]:
+    """Return the search with each of its settings raised by half."""
+    wider = {name: math.ceil(1.5 * value) for name, value in search.items()}
+    wider["nprobes"] = min(wider["nprobes"], n_partitions)
     if "ef" in wider and "refine_factor" in wider:
-        # Lance refuses a width under `k` times the factor.
+        # Lance refuses an `ef` below `k` times the factor, and the factor was rounded up.
         wider["ef"] = 2 * search["ef"]
     return wider

@@ -1,115 +1,197 @@
-"""Each query's exact neighbours, among enough other rows to stand for the whole table."""
+"""Finding each query's exact neighbours, and enough other rows to stand for the whole table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
 from aliquot_lance import _host
-from aliquot_lance._quality.exact_search import Queries
+from aliquot_lance._quality.exact_search import too_few_rows
+from aliquot_lance._quality.queries import Queries, RowIds
 from aliquot_lance._tables.index import is_among
-from aliquot_lance._tables.reader import Vectors
+from aliquot_lance._tables.reader import VectorReader, Vectors
 from aliquot_lance._tables.row_filter import Population
 from aliquot_lance._tables.sample_reader import SampleReader
 
 Floats = NDArray[np.float32]
+Positions = NDArray[np.int64]
 
-_SHARE, _SAMPLE_ROWS = 16, (32_768, 131_072)  # one row in so many, within these bounds
-_NEAR = 4  # times `k`, the rows that each query keeps
-_MOST_PAIRS = 1 << 22  # of a query and a row, before the worse ones are dropped
-_TAKEN_ROWS = 8192
+_SAMPLE_ONE_IN = 16  # the sample has one row in this many
+_SAMPLE_ROWS = (32_768, 131_072)  # the smallest and the largest size of the sample
+_NEAR_ROWS_PER_K = 4  # each query keeps this many times `k` of its nearest rows
+_MAX_SPARE_PAIRS = 1 << 22  # beyond this many pairs that will not be kept, the worst are dropped
+_ROWS_PER_READ = 8192
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    """`rows` has all the rows that are near some query, and a uniform sample of the others."""
+    """Queries, and a weighted set of rows on which a search behaves as on the whole table."""
 
     queries: Floats
     rows: Floats
+    """All the rows that are near some query, and a uniform sample of the others."""
     weights: NDArray[np.float64]
-    """How many of the table's rows each stands for."""
-    sampled: NDArray[np.int64]
-    """The places of a uniform sample of all the rows, in a random order."""
-    true: NDArray[np.int64]
-    """`(queries, k)`: the places of the nearest."""
-    own: NDArray[np.int64]
-    """The place of the row that each query was drawn from, or -1."""
+    """How many of the table's rows each of `rows` stands for."""
+    sample_positions: Positions
+    """The positions in `rows` of a uniform sample of the table, in a random order."""
+    true_positions: Positions
+    """The positions in `rows` of each query's true neighbours, with shape `(queries, k)`."""
+    own_positions: Positions
+    """The position in `rows` of the row that each query was drawn from, or -1."""
+
+    def sample(self, size: int | None = None) -> Floats:
+        """Return up to `size` rows of the uniform sample, or by default all of it."""
+        return self.rows[self.sample_positions[:size]]
+
+
+class _Pairs(NamedTuple):
+    """Pairs of a query and a row, as three arrays of the same length."""
+
+    queries: NDArray[np.int64]
+    """The number of each pair's query."""
+    scores: Floats
+    row_ids: RowIds
 
 
 def find_neighbours(
-    asked: Queries, k: int, seed: int, progress: Callable[[float], None]
+    queries: Queries, k: int, seed: int, progress: Callable[[float], None]
 ) -> Neighbours:
-    reader, queries = asked.reader, np.concatenate(asked.each)
-    column, own_ids = reader.column, asked.row_ids
+    """Sample the column, and find each query's nearest rows in one pass over it."""
+    reader = queries.reader
+    column = reader.column
     source = SampleReader(reader, Population(column.dataset), aliquot.rows.Chunked(), seed + 1)
-    sample, sample_ids = source.read(int(np.clip(column.n_rows // _SHARE, *_SAMPLE_ROWS)))
+    sample_size = int(np.clip(column.n_rows // _SAMPLE_ONE_IN, *_SAMPLE_ROWS))
+    sample, sample_ids = source.read(sample_size)
     if len(sample) <= k:
-        raise aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
-    near, n_usable = _nearest(asked, sample, min(_NEAR * k + 1, len(sample)), progress)
+        raise too_few_rows(k)
+    query_matrix = np.concatenate(queries.vectors)
+    count = min(_NEAR_ROWS_PER_K * k + 1, len(sample))
+    near_ids, n_usable = _find_nearest(reader, query_matrix, sample, count, progress)
 
-    extra = np.setdiff1d(near, sample_ids)
-    parts = np.split(extra, range(_TAKEN_ROWS, len(extra), _TAKEN_ROWS)) if len(extra) else []
-    taken = reader.backend.map(
-        lambda ids: reader.decode(_host.take_rows(column.dataset, ids, column.name)).values, parts
+    extra_ids = np.setdiff1d(near_ids, sample_ids)
+    rows = np.concatenate([sample, *_read_rows(reader, extra_ids)])
+    row_ids = np.append(sample_ids, extra_ids)
+
+    order = row_ids.argsort()
+    near_positions = order[row_ids[order].searchsorted(near_ids)]
+    own_positions = np.full(len(query_matrix), -1)
+    if queries.row_ids is not None:
+        is_own = near_ids == queries.row_ids[:, None]
+        query_numbers, ranks = np.nonzero(is_own)
+        own_positions[query_numbers] = near_positions[query_numbers, ranks]
+        # A query's own row is not one of its neighbours, so it moves to the end of the list.
+        own_last = is_own.argsort(axis=1, kind="stable")
+        near_positions = np.take_along_axis(near_positions, own_last, 1)
+    return Neighbours(
+        queries=query_matrix,
+        rows=rows,
+        weights=_weights(row_ids, near_ids, n_usable),
+        sample_positions=np.argsort(sample_ids * _HASH_MULTIPLIER),
+        true_positions=near_positions[:, :k],
+        own_positions=own_positions,
     )
-    rows, ids = np.concatenate([sample, *taken]), np.append(sample_ids, extra)
-    is_near, order = is_among(ids, np.unique(near)), ids.argsort()
+
+
+def _weights(row_ids: RowIds, near_ids: RowIds, n_usable: int) -> NDArray[np.float64]:
+    """A near row stands for itself, and the other rows share the rest of the table equally."""
+    is_near = is_among(row_ids, np.unique(near_ids))
     n_near = int(is_near.sum())
-    weights = np.where(is_near, 1, (n_usable - n_near) / max(len(ids) - n_near, 1))
-    places, own = order[ids[order].searchsorted(near)], np.full(len(queries), -1)
-    if own_ids is not None:
-        is_own = near == own_ids[:, None]
-        own = np.where(is_own.any(axis=1), (places * is_own).sum(axis=1), -1)
-        places = np.take_along_axis(places, is_own.argsort(axis=1, kind="stable"), 1)
-    sampled = np.argsort(sample_ids * np.uint64(0x9E3779B97F4A7C15))
-    return Neighbours(queries, rows, weights, sampled, places[:, :k], own)
+    far_weight = (n_usable - n_near) / max(len(row_ids) - n_near, 1)
+    return np.where(is_near, 1, far_weight)
 
 
-def _nearest(
-    asked: Queries, sample: Floats, count: int, progress: Callable[[float], None]
-) -> tuple[NDArray[np.uint64], int]:
-    """Return the ids of each query's `count` nearest, and how many rows are usable.
+def _read_rows(reader: VectorReader, row_ids: RowIds) -> Iterator[Floats]:
+    """Yield the vectors of the rows with these ids, in batches."""
+    column = reader.column
 
-    Only a row that is as near as the `count`-th of the sample can be one of them.
+    def read(start: int) -> Floats:
+        table = _host.take_rows(
+            column.dataset, row_ids[start : start + _ROWS_PER_READ], column.name
+        )
+        values: Floats = reader.decode(table).values
+        return values
+
+    return reader.backend.map(read, range(0, len(row_ids), _ROWS_PER_READ))
+
+
+class _Scorer:
+    """Scores rows for all queries at once. A query ranks rows by score as it does by distance."""
+
+    def __init__(self, reader: VectorReader, queries: Floats, sample: Floats) -> None:
+        self._backend = reader.backend
+        self._is_dot = reader.metric == "dot"
+        # Distances keep their precision in float32 if the origin lies among the rows.
+        if self._is_dot:
+            self._origin = np.zeros_like(sample[0])
+        else:
+            self._origin = np.median(sample[:: len(sample) // 512 + 1], axis=0)
+        self._scaled_queries = np.ascontiguousarray(-2 * (queries - self._origin).T)
+
+    def scores(self, rows: Floats) -> Floats:
+        """Return the scores, with shape `(rows, queries)`."""
+        centred = rows - self._origin
+        scores: Floats = self._backend.matmul(centred, self._scaled_queries)
+        if not self._is_dot:
+            scores += self._backend.squared_lengths(centred).astype(np.float32)[:, None]
+        return scores
+
+    def nth_lowest(self, rows: Floats, n: int) -> Floats:
+        """Return each query's `n`-th lowest score among the rows."""
+
+        def lowest(block: Floats) -> Floats:
+            by_query = self.scores(block).T.copy()
+            return np.partition(by_query, min(n, len(block)) - 1)[:, :n].copy()
+
+        blocks = np.array_split(rows, len(rows) // 4096 + 1)
+        lowest_by_block = list(self._backend.map(lowest, blocks))
+        return np.sort(np.hstack(lowest_by_block))[:, n - 1]
+
+
+def _find_nearest(
+    reader: VectorReader,
+    queries: Floats,
+    sample: Floats,
+    count: int,
+    progress: Callable[[float], None],
+) -> tuple[RowIds, int]:
+    """Return the ids of each query's `count` nearest rows, and the number of usable rows.
+
+    Only a row that is as near as the `count`-th nearest of the sample can be among them.
     """
-    reader, backend, dot = asked.reader, asked.reader.backend, asked.reader.metric == "dot"
-    middle = (
-        np.zeros_like(sample[0]) if dot else np.median(sample[:: len(sample) // 512 + 1], axis=0)
-    )
-    queries = np.concatenate(asked.each) - middle
-    doubled = np.ascontiguousarray(-2 * queries.T)
+    scorer = _Scorer(reader, queries, sample)
+    thresholds = scorer.nth_lowest(sample, count)
+    n_queries = len(queries)
 
-    def scores(rows: Floats) -> Floats:
-        found: Floats = backend.matmul(rows := rows - middle, doubled)
-        found += (backend.squared_lengths(rows) * (not dot)).astype(np.float32)[:, None]
-        return found
+    def search(batch: Vectors) -> tuple[_Pairs, int, int]:
+        scores = scorer.scores(batch.values)
+        rows, query_numbers = np.divmod(np.flatnonzero(scores <= thresholds), n_queries)
+        pairs = _Pairs(query_numbers, scores[rows, query_numbers], batch.row_ids[rows])
+        return pairs, len(scores), batch.rows_read
 
-    def least(rows: Floats) -> Floats:
-        return np.partition(scores(rows).T.copy(), min(count, len(rows)) - 1)[:, :count].copy()
-
-    parts = backend.map(least, np.array_split(sample, len(sample) // 4096 + 1))
-    limits = np.sort(np.hstack([*parts]))[:, count - 1]
-
-    def search(batch: Vectors) -> tuple[list[Any], int, int]:
-        found = scores(batch.values)
-        rows, whose = np.divmod(np.flatnonzero(found <= limits), len(limits))
-        return [whose, found[rows, whose], batch.row_ids[rows]], len(found), batch.rows_read
-
-    held, n_usable, done = list[list[Any]](), 0, 0
-    for pairs, usable, rows_read in reader.scan(search):
+    held: list[_Pairs] = []
+    n_usable = 0
+    n_read = 0
+    for pairs, rows_usable, rows_read in reader.scan(search):
         held.append(pairs)
-        if sum(len(each[0]) for each in held) > _MOST_PAIRS + len(limits) * count:
-            held = [_best(held, count)]
-        n_usable, done = n_usable + usable, done + rows_read
-        progress(done / reader.column.n_rows)
-    return _best(held, count)[2].reshape(len(limits), count), n_usable
+        if sum(len(part.queries) for part in held) > _MAX_SPARE_PAIRS + n_queries * count:
+            held = [_best_pairs(held, count)]
+        n_usable += rows_usable
+        n_read += rows_read
+        progress(n_read / reader.column.n_rows)
+    return _best_pairs(held, count).row_ids.reshape(n_queries, count), n_usable
 
 
-def _best(held: list[list[Any]], count: int) -> list[Any]:
-    whose, scores, _ = pairs = [np.concatenate(parts) for parts in zip(*held, strict=True)]
-    order = np.lexsort([scores, whose])
-    kept = order[np.arange(len(order)) - whose[order].searchsorted(whose[order]) < count]
-    return [each[kept] for each in pairs]
+def _best_pairs(parts: list[_Pairs], count: int) -> _Pairs:
+    """Return each query's `count` pairs of lowest score, sorted by query and then by score."""
+    queries = np.concatenate([part.queries for part in parts])
+    scores = np.concatenate([part.scores for part in parts])
+    row_ids = np.concatenate([part.row_ids for part in parts])
+    order = np.lexsort([scores, queries])
+    sorted_queries = queries[order]
+    ranks = np.arange(len(order)) - sorted_queries.searchsorted(sorted_queries)
+    kept = order[ranks < count]
+    return _Pairs(queries[kept], scores[kept], row_ids[kept])

@@ -1,40 +1,34 @@
-"""The steps of tuning."""
+"""`tune`: check the request, estimate candidates from samples, and confirm the best of them."""
 
 import shlex
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import aliquot
-from aliquot._indexes import fit_shaping
-from aliquot.hosts import check_integer, temporary_folder
-from aliquot_lance import _host
+from aliquot.hosts import check_integer
 from aliquot_lance._build.check import check_metric
 from aliquot_lance._build.sample import why_unsearchable
-from aliquot_lance._build.sq_range import sq_range
-from aliquot_lance._build.train import train
 from aliquot_lance._quality.evaluate import check_target
-from aliquot_lance._quality.exact_search import Queries
-from aliquot_lance._quality.search import Exam
+from aliquot_lance._quality.exact_search import too_few_rows
+from aliquot_lance._quality.queries import Queries
+from aliquot_lance._quality.search import Workload
 from aliquot_lance._quality.tuning import cost
-from aliquot_lance._quality.tuning.candidates import Goal, Partitions, best_of, graph_partitions
-from aliquot_lance._quality.tuning.choice import Candidate, Choice, shortfall
-from aliquot_lance._quality.tuning.codes import Codes, ranks_of_true
-from aliquot_lance._quality.tuning.confirm import confirmed
-from aliquot_lance._quality.tuning.graphs import graph_curve
+from aliquot_lance._quality.tuning.candidates import Goal
+from aliquot_lance._quality.tuning.choice import Candidate, Choice, describe_missed_target
+from aliquot_lance._quality.tuning.confirm import confirm_best
+from aliquot_lance._quality.tuning.frontier import estimate_frontier
 from aliquot_lance._quality.tuning.neighbours import Neighbours, find_neighbours
-from aliquot_lance._segments.spec import IndexSpec
+from aliquot_lance._quality.tuning.partitions import partition_counts_to_try
+from aliquot_lance._quality.tuning.quantizer import Quantizer, quantizers_for
 from aliquot_lance._tables.column import VectorColumn, open_dataset
 from aliquot_lance._tables.index import metric_of, vector_indexes
 from aliquot_lance._tables.reader import VectorReader
 
-_PARTITION_ROWS = (4096, 1024, 256)
-_RQ_BITS = (1, 3, 5, 8)
-_PQ_ROWS = 16_384
-_MOST_QUERIES, _MOST_K = 10_000, 1000
+_MAX_QUERIES = 10_000
+_MAX_K = 1000
 
 
 def tune(
@@ -53,199 +47,125 @@ def tune(
 ) -> Choice:
     """Choose an index for `column`, and its search, that find `target_recall` of the `k` nearest.
 
-    It weighs each type from samples. Then it builds the best in the temporary directory, and has
-    Lance search that. The table is never changed. `metric` is by default that of the column's
-    index.
+    Each type of index is estimated from samples. The best is then built in the temporary directory,
+    where Lance searches it. The table is never changed. By default, `metric` is the metric of the
+    column's index.
 
-    `queries` is an `(n, dim)` array of real ones. Without it, `num_queries` rows are drawn, and
+    `queries` is an `(n, dim)` array of real queries. Without it, `num_queries` rows are drawn, and
     each is left out of its own answer. `max_bytes`, such as `"2GB"`, bounds the size of the index.
     If the target is out of reach, a warning says so, and the choice is the best that can be had.
     """
-    registry, target = registry or aliquot.Registry.default(), check_target(target_recall)
-    k, seed = check_integer("k", k, 1, _MOST_K), check_integer("seed", seed, 0, 2**64 - 2)
+    registry = registry or aliquot.Registry.default()
+    target_recall = check_target(target_recall)
+    k = check_integer("k", k, 1, _MAX_K)
+    seed = check_integer("seed", seed, 0, 2**64 - 2)  # `seed + 1` is used as a seed too
     vectors = VectorColumn.find(open_dataset(dataset, storage_options), column)
     if vectors.multivector:
-        raise aliquot.InvalidValueError("tune cannot weigh multivectors; build, and then evaluate")
+        raise aliquot.InvalidValueError(
+            "tune does not take multivectors; build an index, and measure it with evaluate"
+        )
     if vectors.n_rows <= k:
-        raise aliquot.InvalidValueError(f"k={k} is more than the rows that could be an answer")
-    metric = check_metric(metric or _indexed_metric(vectors), "IVF_FLAT", vectors)
-    goal = Goal(vectors, metric, k, target, seed)
-    budget = None if max_bytes is None else aliquot.sources.as_bytes(max_bytes)
-    weighed = _codes_within(goal, budget)
+        raise too_few_rows(k)
+    goal = Goal(
+        column=vectors,
+        metric=check_metric(metric or _indexed_metric(vectors), "IVF_FLAT", vectors),
+        k=k,
+        target_recall=target_recall,
+        max_bytes=None if max_bytes is None else aliquot.sources.as_bytes(max_bytes),
+        seed=seed,
+    )
+    quantizers = _quantizers_that_fit(goal)
     reader = VectorReader(vectors, registry.backend("cpu"), goal.metric)
-
-    if queries is not None:
-        given = Queries.given(reader, queries)
-        thinned = given.each[:: len(given.each) // (_MOST_QUERIES + 1) + 1]
-        queries = np.array([given.for_lance(query) for query in thinned])
-    num_queries = check_integer("num_queries", num_queries, 1, _MOST_QUERIES)
-    exam = Exam(queries, num_queries, k, None, seed + 1, registry)
+    workload = Workload(
+        queries=None if queries is None else _thin_queries(queries, reader),
+        num_queries=check_integer("num_queries", num_queries, 1, _MAX_QUERIES),
+        k=k,
+        filter=None,
+        seed=seed + 1,
+        registry=registry,
+    )
 
     with registry.phase("exact search") as phase:
-        near = find_neighbours(exam.asked(reader), k, seed, phase.reach)
-    weighed = _searchable(weighed, near, goal.metric)
-    with warnings.catch_warnings(action="ignore", category=aliquot.AliquotWarning):  # a build's own
-        found = [*_candidates(goal, near, reader, weighed, budget or np.inf, registry)]
-        best, found = confirmed(found, reader, exam, target)
+        neighbours = find_neighbours(workload.queries_for(reader), k, seed, phase.reach)
+    quantizers = _searchable_quantizers(quantizers, neighbours, goal.metric)
+    # The warnings of trial builds are not about any index of the user's.
+    with warnings.catch_warnings(action="ignore", category=aliquot.AliquotWarning):
+        frontier = estimate_frontier(goal, neighbours, reader, quantizers, registry)
+        best, frontier = confirm_best(frontier, reader, workload, target_recall)
+
     choice = Choice(
         **vars(best),
-        target_recall=target,
+        target_recall=target_recall,
         k=k,
-        num_queries=len(near.queries),
+        num_queries=len(neighbours.queries),
         held_out=queries is None,
-        max_bytes=budget,
-        command=_command(vectors, best),
-        frontier=tuple(sorted(found, key=lambda each: each.index_bytes)),
+        max_bytes=goal.max_bytes,
+        command=_build_command(vectors, best),
+        frontier=tuple(sorted(frontier, key=lambda candidate: candidate.index_bytes)),
     )
     if not choice.reaches_target:
-        warnings.warn(shortfall(choice), aliquot.AliquotWarning, stacklevel=2)
+        warnings.warn(describe_missed_target(choice), aliquot.AliquotWarning, stacklevel=2)
     return choice
 
 
 def _indexed_metric(column: VectorColumn) -> str | None:
-    metrics = {
-        metric_of(index)
-        for _, index in vector_indexes(column.dataset)
-        if column.is_indexed_by(index)
-    }
+    """Return the metric of the column's indexes, or `None` if it has no index."""
+    indexes = [index for _, index in vector_indexes(column.dataset) if column.is_indexed_by(index)]
+    metrics = sorted({metric_of(index) for index in indexes})
     if len(metrics) > 1:
-        named = " and ".join(sorted(metrics))
+        named = " and ".join(metrics)
         raise aliquot.InvalidValueError(f"{column.name!r} has indexes under {named}; give metric=")
-    return min(metrics, default=None)
+    return metrics[0] if metrics else None
 
 
-def _command(column: VectorColumn, choice: Candidate) -> str:
-    """Return the shell's command that builds the index, in place of any that the column has."""
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in choice.build.items()]
-    for index in column.dataset.describe_indices():
-        if column.is_indexed_by(index) and "--replace" not in flags:
-            flags += ["--replace", f"--name={index.name}"]
-    return shlex.join(
-        ["aliquot", "index", *flags, "--", column.dataset.uri.partition("?")[0], column.name]
-    )
+def _thin_queries(queries: Any, reader: VectorReader) -> NDArray[Any]:
+    """Check the user's queries, and thin them evenly if there are over `_MAX_QUERIES`."""
+    given = Queries.given(reader, queries)
+    step = len(given.vectors) // (_MAX_QUERIES + 1) + 1
+    return np.array([given.for_lance(query) for query in given.vectors[::step]])
 
 
-def _codes_within(goal: Goal, budget: int | None) -> list[Codes]:
-    """Return the quantizers to weigh. PQ has its default size, or else the largest that fits."""
-    column, every = goal.column, [Codes("FLAT")]
-    if not column.binary:
-        every += [Codes("SQ"), *(Codes("RQ", bits) for bits in _RQ_BITS if column.dim % 8 == 0)]
-        sizes = [m for m in range(1, column.dim + 1) if column.dim % m == 0]
-        most = next(m for m in sizes if 8 * m >= column.dim)
-        every += [Codes("PQ", None, m) for m in sizes if m <= most and column.n_rows >= 1024]
-    size = {codes: goal.size(codes, False, _partition_counts(column)[0]) for codes in every}
-    if not (fitting := [codes for codes in every if size[codes] <= (budget or np.inf)]):
-        raise aliquot.InvalidValueError(
-            f"no index fits in max_bytes={budget:,}; the least is {min(size.values()):,} bytes"
+def _quantizers_that_fit(goal: Goal) -> list[Quantizer]:
+    """Return the quantizers that fit in `max_bytes`. Of PQ's sizes, only the largest is kept."""
+    column = goal.column
+    quantizers = quantizers_for(column)
+    n_partitions = min(partition_counts_to_try(column))
+    fitting = [each for each in quantizers if goal.allows(each, n_partitions, has_graph=False)]
+    if not fitting:
+        sizes = (
+            cost.index_bytes(column, each, n_partitions, has_graph=False) for each in quantizers
         )
-    return [c for c in fitting if c.kind != "PQ"] + [c for c in fitting if c.kind == "PQ"][-1:]
+        raise aliquot.InvalidValueError(
+            f"no index fits in max_bytes={goal.max_bytes:,}; "
+            f"the smallest takes {min(sizes):,} bytes"
+        )
+    pq_sizes = [each for each in fitting if each.kind == "PQ"]
+    others = [each for each in fitting if each.kind != "PQ"]
+    return others + pq_sizes[-1:]
 
 
-def _searchable(weighed: list[Codes], near: Neighbours, metric: str) -> list[Codes]:
-    """Leave out the types that a build would refuse, if it drew rows a fifth shorter."""
-    some = near.rows[near.sampled[:1024]]
-    reasons = [why_unsearchable(0.8 * some, f"IVF_{codes.kind}", metric) for codes in weighed]
+def _searchable_quantizers(
+    quantizers: list[Quantizer], neighbours: Neighbours, metric: str
+) -> list[Quantizer]:
+    """Leave out the types that a build would refuse because Lance cannot search such vectors.
+
+    The build draws other rows, so for a margin those that are checked here are a fifth shorter.
+    """
+    rows = 0.8 * neighbours.sample(1024)
+    reasons = [why_unsearchable(rows, f"IVF_{each.kind}", metric) for each in quantizers]
     if all(reasons):
         raise aliquot.InvalidValueError(reasons[0])
-    return [codes for codes, reason in zip(weighed, reasons, strict=True) if not reason]
+    return [each for each, reason in zip(quantizers, reasons, strict=True) if not reason]
 
 
-def _partition_counts(column: VectorColumn) -> list[int]:
-    return sorted({_host.partitions_for(column.n_rows, rows) for rows in _PARTITION_ROWS})
-
-
-def _candidates(
-    goal: Goal,
-    near: Neighbours,
-    reader: VectorReader,
-    weighed: list[Codes],
-    budget: float,
-    registry: aliquot.Registry,
-) -> Iterator[Candidate]:
-    """Yield the best search of each type and size of codes."""
-    column, ranks = goal.column, {}
-    with registry.phase("partitions") as phase:
-        layouts = _partitionings(goal, near, reader, phase.reach)
-    with registry.phase("codes") as phase:
-        for codes in weighed:
-            fitting = [p for p in layouts if goal.size(codes, False, len(p.centroids)) <= budget]
-            best, ranks[codes] = _best_scan(goal, near, reader, codes, fitting)
-            yield best
-            phase.reach(len(ranks) / len(weighed))
-    n_parts = graph_partitions(column)
-    graphs = [
-        c for c in weighed if c.kind in cost.GRAPH_CODES and goal.size(c, True, n_parts) <= budget
-    ]
-    is_small = len(_partition_counts(column)) < len(_PARTITION_ROWS)
-    if graphs and len(near.sampled) > 8 * goal.k + len(near.own) and not is_small:
-        with registry.phase("graphs"), temporary_folder() as folder:
-            curve = graph_curve(
-                near, reader, column.n_rows // n_parts, goal.recall, goal.seed, folder
-            )
-        yield from (best_of(goal.by_graph(codes, ranks[codes], curve)) for codes in graphs)
-
-
-def _partitionings(
-    goal: Goal, near: Neighbours, reader: VectorReader, progress: Callable[[float], None]
-) -> list[Partitions]:
-    """Train ever more centroids, until ranking them would take longer than a whole search."""
-    column, backend, found, quickest = goal.column, reader.backend, list[Partitions](), np.inf
-    options: Any = {"metric": goal.metric, "seed": goal.seed, "registry": aliquot.Registry()}
-    for count in (counts := _partition_counts(column)):
-        if cost.milliseconds(Codes("FLAT"), False, 0, count, 0, 0, 0) > quickest:
-            break
-        # These are the very centroids that the build will train.
-        model = train(
-            column.dataset, column.name, "IVF_FLAT", num_partitions=count, device=backend, **options
-        )
-        found.append(Partitions.of(near, model.centroids, reader))
-        exact = goal.by_scan(Codes("FLAT"), np.zeros(near.true.shape), found[-1])
-        quickest = min(quickest, best_of(exact).milliseconds)  # FLAT gains most from more
-        progress(len(found) / len(counts))
-    return found
-
-
-def _best_scan(
-    goal: Goal, near: Neighbours, reader: VectorReader, codes: Codes, layouts: list[Partitions]
-) -> tuple[Candidate, Any]:
-    """Return the best search of these codes, and the ranks that they give the true neighbours.
-
-    The fewest centroids leave the most for codes to do, so their ranks stand in for all. But RQ
-    errs alike on rows that are near, so chance counts: its choice is judged by its own centroids.
-    """
-
-    def ranks_with(parts: Partitions) -> Any:
-        spec = _spec(goal, near, codes, parts.centroids, reader)
-        return ranks_of_true(near, spec, reader.backend)
-
-    coarse, own = ranks_with(layouts[0]), dict[int, Any]()
-    every = {len(parts.centroids): parts for parts in layouts}
-    while True:
-        best = best_of(c for n in every for c in goal.by_scan(codes, own.get(n, coarse), every[n]))
-        n = best.build["num_partitions"]
-        if codes.kind != "RQ" or n in own or every[n] is layouts[0]:
-            return best, coarse
-        own[n] = ranks_with(every[n])
-
-
-def _spec(
-    goal: Goal, near: Neighbours, codes: Codes, centroids: Any, reader: VectorReader
-) -> IndexSpec:
-    spec = IndexSpec(
-        "", f"IVF_{codes.kind}", goal.metric, centroids, num_bits=codes.num_bits, seed=goal.seed
-    )
-    if codes.kind == "SQ":
-        return replace(spec, bounds=sq_range(near.rows[near.sampled], goal.metric, reader.backend))
-    if codes.num_sub_vectors:
-        by_distance, rows = goal.metric != "dot", near.rows[near.sampled[:_PQ_ROWS]]
-        options: Any = {"keep_variance": by_distance, "seed": goal.seed, "device": reader.backend}
-        found = aliquot.cluster.train_pq(
-            rows,
-            codes.num_sub_vectors,
-            centroids=centroids if by_distance else None,
-            adapt_centroids=False,
-            **options,
-        )
-        shaping = fit_shaping(reader.backend, rows, found.codebook, found.centroids)
-        return replace(spec, codebook=found.codebook, shaping=shaping)
-    return spec
+def _build_command(column: VectorColumn, candidate: Candidate) -> str:
+    """Return the shell command that builds the index, in place of any that the column has."""
+    flags = []
+    for name, value in candidate.build.items():
+        flag = name.replace("_", "-")
+        flags.append(f"--{flag}={value}")
+    existing = [index for index in column.dataset.describe_indices() if column.is_indexed_by(index)]
+    if existing:
+        flags += ["--replace", f"--name={existing[0].name}"]
+    uri, _, _ = column.dataset.uri.partition("?")
+    return shlex.join(["aliquot", "index", *flags, "--", uri, column.name])
