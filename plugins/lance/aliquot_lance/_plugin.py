@@ -1,4 +1,4 @@
-"""The entry point. It imports no host."""
+"""The hooks through which the core reaches this plugin. Importing this does not import Lance."""
 
 import os
 from pathlib import Path
@@ -26,13 +26,7 @@ def aliquot_commands() -> "list[click.Command]":
 
 @aliquot.hookimpl
 def aliquot_open_source(data: object) -> aliquot.sources.Source | None:
-    if isinstance(data, str | os.PathLike):
-        is_lance = (
-            os.fspath(data).rstrip("/").endswith(".lance") or Path(data, "_versions").is_dir()
-        )
-    else:
-        is_lance = hasattr(type(data), "to_lance") or hasattr(type(data), "lance_schema")
-    if not is_lance:
+    if not _is_lance_table(data):
         return None
     from aliquot_lance._tables.column import open_dataset
     from aliquot_lance._tables.source import LanceSource
@@ -48,3 +42,11 @@ def aliquot_enable(host: ModuleType, patches: aliquot.hosts.Patches) -> None:
         patch_lance(patches)
     else:
         patch_lancedb(patches)
+
+
+def _is_lance_table(data: object) -> bool:
+    """Return whether `data` is a Lance dataset, the path of one, or a LanceDB table."""
+    if isinstance(data, str | os.PathLike):
+        has_lance_suffix = os.fspath(data).rstrip("/").endswith(".lance")
+        return has_lance_suffix or Path(data, "_versions").is_dir()
+    return hasattr(type(data), "to_lance") or hasattr(type(data), "lance_schema")
