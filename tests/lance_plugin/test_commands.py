@@ -1,3 +1,5 @@
+"""The commands `aliquot index`, `aliquot evaluate` and `aliquot tune`."""
+
 import contextlib
 import json
 import os
@@ -14,18 +16,18 @@ from vector_data import clustered, indexed_ids, table_of
 
 
 def test_index_then_evaluate(write, tmp_path, capsys):
-    dataset = write(vectors := clustered(900))
+    vectors = clustered(900)
+    dataset = write(vectors)
     assert main(["index", dataset.uri, "v", "--num-partitions", "3", "--json"]) == 0
     out, err = capsys.readouterr()
-    assert (json.loads(out)["rows_indexed"], json.loads(out)["index_type"], err) == (
-        900,
-        "IVF_PQ",
-        "",
-    )
+    assert json.loads(out)["rows_indexed"] == 900
+    assert json.loads(out)["index_type"] == "IVF_PQ"
+    assert err == ""
     dataset.checkout_latest()
     assert indexed_ids(dataset, vectors[0]) == list(range(900))
 
-    np.save(queries := tmp_path / "q.npy", vectors[:9])
+    queries = tmp_path / "q.npy"
+    np.save(queries, vectors[:9])
     exhaustive = ["--nprobes", "3", "--refine-factor", "90"]
     assert main(["evaluate", dataset.uri, "v", "--queries", str(queries), *exhaustive]) == 0
     _, _, default, point, target, partitions, _, drift, verdict = (
@@ -35,7 +37,8 @@ def test_index_then_evaluate(write, tmp_path, capsys):
     assert default.split()[:3] == ["default", "3", "900"]
     assert "0.95: nprobes=3, refine_factor=90 gives 1.0000" in target
     assert partitions.startswith("partitions  3, of ")
-    assert (drift.split(), verdict.split()) == (["drift", "none"], ["verdict", "fine"])
+    assert drift.split() == ["drift", "none"]
+    assert verdict.split() == ["verdict", "fine"]
 
     plot = tmp_path / "curve.png"
     assert main(["evaluate", dataset.uri, "v", "--num-queries", "5", "--plot", str(plot)]) == 0
@@ -62,7 +65,8 @@ def test_a_mistake_is_one_line_and_status_2(write, capsys, arguments, cause):
     uri = write(clustered(300)).uri
     assert main([argument.format(uri) for argument in arguments]) == 2
     out, err = capsys.readouterr()
-    assert (out, err.count("\n")) == ("", 1)
+    assert out == ""
+    assert err.count("\n") == 1
     assert cause in err
 
 
@@ -96,15 +100,17 @@ def test_tune_update_retrain_and_a_replacement_of_another_kind(write, capsys):
         out, err = capsys.readouterr()
         return json.loads(out), err
 
-    dataset = write((vectors := clustered(900))[:800])
-    assert (
-        run("tune", "--metric", "cosine", "--num-queries", "50")[0]["build"]["metric"] == "cosine"
-    )
+    vectors = clustered(900)
+    dataset = write(vectors[:800])
+    choice, _ = run("tune", "--metric", "cosine", "--num-queries", "50")
+    assert choice["build"]["metric"] == "cosine"
     run("index", "--index-type", "IVF_SQ", "--metric", "cosine")
     dataset.insert(table_of(vectors)[800:])
     assert run("index", "--update")[0]["rows_added"] == 100
     report, said = run("index", "--retrain")
-    assert (report["index_type"], report["metric"], said) == ("IVF_SQ", "cosine", "")
+    assert report["index_type"] == "IVF_SQ"
+    assert report["metric"] == "cosine"
+    assert said == ""
     said = run("index", "--replace")[1]
     assert "IVF_SQ under cosine, and becomes IVF_PQ under l2; --retrain" in said
     assert not run("index", "--replace", "--index-type", "IVF_FLAT")[1]
@@ -116,13 +122,17 @@ def test_tune_takes_the_metric_of_the_index_and_prints_a_command_that_replaces_i
     assert main(["tune", dataset.uri, "v", "--num-queries", "50"]) == 0
     (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("command"))
     assert main(shlex.split(line)[2:]) == 0
-    (index,) = (rebuilt := lance.dataset(dataset.uri)).describe_indices()
-    assert (index.name, index.details["metric_type"], rebuilt.version) == ("-my index", "DOT", 3)
+    rebuilt = lance.dataset(dataset.uri)
+    (index,) = rebuilt.describe_indices()
+    assert index.name == "-my index"
+    assert index.details["metric_type"] == "DOT"
+    assert rebuilt.version == 3
 
 
 def test_an_index_is_trained_for_a_file_of_queries_and_asks_for_them_again(write, tmp_path, capsys):
     command = ["index", write(clustered(2500)).uri, "v", "--index-type", "IVF_FLAT"]
-    np.save(queries := tmp_path / "q.npy", clustered(2048, seed=1))
+    queries = tmp_path / "q.npy"
+    np.save(queries, clustered(2048, seed=1))
     assert main([*command, "--num-partitions", "8", "--queries", str(queries)]) == 0
     assert main([*command, "--retrain"]) == 2
     assert "give them again as queries= (--queries)" in capsys.readouterr().err

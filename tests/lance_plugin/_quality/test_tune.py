@@ -1,3 +1,5 @@
+"""`tune`: its estimates against real indexes, its limit on size, and its refusals."""
+
 import json
 
 import lance
@@ -15,19 +17,23 @@ from vector_data import batch_recall, bits_of, clustered, multivectors, table_of
 
 
 def measured(dataset, candidate, queries):
+    """Build a candidate's index, and return the recall of its search."""
     aliquot_lance.create_index(dataset, "v", replace=True, **candidate.build)
-    if (metric := candidate.build["metric"]) != "hamming":
+    metric = candidate.build["metric"]
+    if metric != "hamming":
         return batch_recall(dataset, queries, metric, **candidate.search)
-    found = aliquot_lance.evaluate(dataset, "v", queries, **candidate.search)  # which knows of ties
+    # Hamming distances often tie, and only `evaluate` counts a tied row as right.
+    found = aliquot_lance.evaluate(dataset, "v", queries, **candidate.search)
     return found.points[0].recall
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot", "hamming"])
 def test_each_candidate_has_the_recall_and_the_size_that_were_foretold(write, metric):
-    vectors = clustered(9300, dim=32 * (1 + (metric == "hamming")))
+    vectors = clustered(9300, dim=64 if metric == "hamming" else 32)
     queries, vectors = np.split(bits_of(vectors) if metric == "hamming" else vectors, [300])
-    before = files(dataset := write(vectors))
+    dataset = write(vectors)
+    before = files(dataset)
     choice = aliquot_lance.tune(dataset, "v", metric=metric, target_recall=0.9, queries=queries)
     assert files(dataset) == before
     assert len(choice.frontier) == (2 if metric == "hamming" else 9)
@@ -70,7 +76,8 @@ def test_a_budget_is_kept_and_a_target_out_of_reach_gets_the_best(write):
         aliquot.AliquotWarning, match=r"0.99 cannot be assured within 0.1 MB; the best"
     ):
         choice = aliquot_lance.tune(dataset, "v", max_bytes=95_000, **options)
-    assert (choice.build["num_sub_vectors"], choice.reaches_target) == (1, False)
+    assert choice.build["num_sub_vectors"] == 1
+    assert choice.reaches_target is False
     assert "cannot be assured" in str(choice)
     with pytest.raises(aliquot.InvalidValueError, match=r"the smallest takes [\d,]+ bytes"):
         aliquot_lance.tune(dataset, "v", max_bytes="1KB")
@@ -80,12 +87,12 @@ def test_a_budget_is_kept_and_a_target_out_of_reach_gets_the_best(write):
 def test_the_neighbours_are_exact_and_the_weights_add_up_to_the_table(write, monkeypatch, metric):
     monkeypatch.setattr(neighbours, "_SAMPLE_ROWS", (300, 300))
     monkeypatch.setattr(neighbours, "_MAX_SPARE_PAIRS", 10)
-    dataset = write(vectors := clustered(3000), max_rows_per_file=500)
+    vectors = clustered(3000)
+    dataset = write(vectors, max_rows_per_file=500)
     cpu = aliquot.Registry.default().backend("cpu")
-    asked = Queries.drawn(
-        VectorReader(VectorColumn.find(dataset, "v"), cpu, metric, 1 << 20), 20, 0
-    )
-    near = neighbours.find_neighbours(asked, 5, 0, lambda done: None)
+    reader = VectorReader(VectorColumn.find(dataset, "v"), cpu, metric, memory_limit=1 << 20)
+    queries = Queries.drawn(reader, count=20, seed=0)
+    near = neighbours.find_neighbours(queries, k=5, seed=0, progress=lambda done: None)
     for query, true in zip(near.queries, near.true_positions, strict=True):
         others = vectors[(vectors != query).any(axis=1)]
         scores = -others @ query if metric == "dot" else ((others - query) ** 2).sum(axis=1)
@@ -119,14 +126,15 @@ def test_a_tiny_table_gets_an_answer_and_multivectors_a_refusal(write, tmp_path)
 @pytest.mark.parametrize("awkward", ["an offset", "a large column", "in memory"])
 def test_the_choice_has_its_recall_in_lances_own_search(write, awkward):
     vectors = np.random.default_rng(0).normal(size=(3100, 32)).astype("f4")
-    vectors += 3000 * (awkward == "an offset")
-    vectors[:, 0] *= 300 if awkward == "a large column" else 1
+    if awkward == "an offset":
+        vectors += 3000
+    if awkward == "a large column":
+        vectors[:, 0] *= 300
     queries, rows = np.split(vectors, [100])
-    dataset = (
-        lance.write_dataset(table_of(rows), "memory://tuned")
-        if awkward == "in memory"
-        else write(rows)
-    )
+    if awkward == "in memory":
+        dataset = lance.write_dataset(table_of(rows), "memory://tuned")
+    else:
+        dataset = write(rows)
     choice = aliquot_lance.tune(dataset, "v", target_recall=0.9, queries=queries)
     assert not dataset.describe_indices()
     assert measured(dataset, choice, queries) == pytest.approx(choice.recall, abs=0.01)

@@ -1,3 +1,5 @@
+"""Builds under `enable`, which must behave as Lance's and LanceDB's own do."""
+
 import asyncio
 import contextlib
 import inspect
@@ -62,7 +64,8 @@ def test_a_bad_default_is_refused_at_once(bad):
 
 
 def test_the_stock_call_builds_our_model_and_returns_the_dataset(write, heard):
-    dataset = write(vectors := clustered(900))
+    vectors = clustered(900)
+    dataset = write(vectors)
     assert dataset.create_index(["V"], "ivf_pq", "i", "L2", False, 3, None, None, 4, x=1) is dataset
     assert {"cluster", "encode"} <= heard
     model = aliquot_lance.train(dataset, "v", num_partitions=3, num_sub_vectors=4, seed=3)
@@ -75,7 +78,8 @@ def test_what_is_not_ours_goes_to_lance(write, heard, options):
     dataset = write(clustered(300))
     dataset.create_index("v", "IVF_FLAT", **options)
     dataset.create_scalar_index("id", "BTREE")
-    assert (len(dataset.describe_indices()), heard) == (2, set())
+    assert len(dataset.describe_indices()) == 2
+    assert heard == set()
 
 
 def test_what_we_refuse_gets_lances_answer(write, heard):
@@ -86,7 +90,8 @@ def test_what_we_refuse_gets_lances_answer(write, heard):
         dataset.create_index("v", "BTREE")
     with pytest.warns(aliquot.AliquotWarning, match="without aliquot: .* at least 256 rows") as w:
         dataset.create_index("v", "IVF_PQ", num_sub_vectors=2)
-    assert (w[0].filename, heard) == (__file__, set())
+    assert w[0].filename == __file__
+    assert heard == set()
 
 
 @pytest.mark.parametrize(
@@ -99,7 +104,8 @@ def test_what_we_refuse_gets_lances_answer(write, heard):
     ],
 )
 def test_a_lancedb_table_gets_the_index_that_it_asked_for(tmp_path, heard, config, index_type):
-    database, data = lancedb.connect(tmp_path), table_of(clustered(900, dim=32))
+    database = lancedb.connect(tmp_path)
+    data = table_of(clustered(900, dim=32))
     ours, theirs = (database.create_table(name, data) for name in ("ours", "theirs"))
     assert ours.create_index("v", config=config) is None
     assert "cluster" in heard
@@ -156,7 +162,8 @@ def outcomes(call):
             warnings.simplefilter("always")
             warnings.simplefilter("ignore", aliquot.AliquotWarning)
             try:
-                (index,) = (dataset := call(name)).describe_indices()
+                dataset = call(name)
+                (index,) = dataset.describe_indices()
                 kind = [index.details.get(key) for key in ("metric_type", "compression", "hnsw")]
                 result = (
                     index.name,
@@ -226,7 +233,9 @@ def test_a_call_of_lancedb_has_the_same_outcome_when_it_is_routed(tmp_path, dim,
 
 def test_a_cancelled_build_commits_nothing_and_leaves_no_file(tmp_path):
     dataset = lancedb.connect(tmp_path).create_table("t", table_of(clustered(900))).to_lance()
-    before, writing, cancelled = files(dataset), threading.Event(), threading.Event()
+    before = files(dataset)
+    writing = threading.Event()
+    cancelled = threading.Event()
 
     def pause(event):
         if (event.phase, event.kind) == ("write", "progress"):
@@ -252,7 +261,8 @@ def test_a_branch_gets_its_own_index_and_a_namespace_is_left_alone(tmp_path, hea
     for name in "ab":
         managed.create_table(name, table_of(clustered(300))).create_index("v", config=IvfFlat())
     assert not heard
-    table = lancedb.connect(tmp_path / "db").create_table("t", table_of(vectors := clustered(300)))
+    vectors = clustered(300)
+    table = lancedb.connect(tmp_path / "db").create_table("t", table_of(vectors))
     branch = table.branches.create("trial")
     for _ in range(2):
         branch.create_index("v", config=IvfFlat())
@@ -288,7 +298,8 @@ def test_awkward_rows_have_the_same_outcome_when_the_call_is_routed(write, rows,
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 def test_a_routed_index_records_what_lances_would(write, heard, metric):
     options = {"metric": metric, "num_sub_vectors": 4, "max_iters": 3, "sample_rate": 99}
-    ours = write(vectors := clustered(900)).create_index("v", "IVF_PQ", num_partitions=3, **options)
+    vectors = clustered(900)
+    ours = write(vectors).create_index("v", "IVF_PQ", num_partitions=3, **options)
     theirs = write(vectors, name="theirs")
     theirs.create_index(
         "v", "IVF_PQ", ivf_centroids=ours.centroids(column="v"), num_partitions=3, **options
@@ -324,7 +335,8 @@ def test_a_compaction_during_a_build_is_the_conflict_that_each_host_raises(tmp_p
         table.add(table_of(clustered(300)))
         with pytest.raises(RuntimeError, match="Retryable commit conflict"):
             table.create_index("v", config=IvfFlat())
-        (dataset := lance.dataset(uri)).insert(table_of(clustered(300)))
+        dataset = lance.dataset(uri)
+        dataset.insert(table_of(clustered(300)))
         with pytest.raises(lance.commit.CommitConflictError) as caught:
             dataset.create_index("v", "IVF_FLAT")
     assert caught.value.retryable
@@ -335,12 +347,15 @@ def test_a_table_that_another_writer_has_appended_to_is_taken_over(tmp_path, hea
     lance.dataset(table.uri).insert(table_of(clustered(1)))
     table.create_index("v", config=IvfFlat())
     stats = table.index_stats("v_idx")
-    assert ("write" in heard, stats.num_indexed_rows, stats.num_unindexed_rows) == (True, 600, 1)
+    assert "write" in heard
+    assert stats.num_indexed_rows == 600
+    assert stats.num_unindexed_rows == 1
 
 
 def test_a_job_runs_beside_the_caller_and_can_fail_or_be_cancelled(tmp_path):
     table = lancedb.connect(tmp_path).create_table("t", table_of(clustered(600)))
-    may_go_on, faults = threading.Event(), []
+    may_go_on = threading.Event()
+    faults = []
 
     def wait(event):
         if event.phase == "encode" and may_go_on.wait(30) and faults:
@@ -357,18 +372,18 @@ def test_a_job_runs_beside_the_caller_and_can_fail_or_be_cancelled(tmp_path):
         with pytest.raises(lancedb.exceptions.JobFailedError, match="the disk is gone"):
             table.create_index_async("v", config=IvfFlat()).wait()
         assert not table.list_indices()
-        (job := table.create_index_async("v", config=IvfFlat())).wait()
-    assert (job.status(), job.lifecycle_state(), "finished" in repr(job)) == (
-        "finished",
-        "succeeded",
-        True,
-    )
+        job = table.create_index_async("v", config=IvfFlat())
+        job.wait()
+    assert job.status() == "finished"
+    assert job.lifecycle_state() == "succeeded"
+    assert "finished" in repr(job)
     assert table.index_stats("v_idx").num_indexed_rows == 600
 
 
 def test_queries_are_trained_for_where_they_have_the_columns_width(write, caplog):
     queries = clustered(2048, seed=1)
-    wide, narrow = write(clustered(2500)), write(clustered(300, dim=8), name="narrow")
+    wide = write(clustered(2500))
+    narrow = write(clustered(300, dim=8), name="narrow")
     with aliquot_lance.enable(queries=queries):
         for dataset in wide, narrow:
             dataset.create_index("v", "IVF_FLAT", num_partitions=8)

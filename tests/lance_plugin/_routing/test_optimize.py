@@ -1,4 +1,4 @@
-"""A table's life under `enable`."""
+"""`optimize_indices` and `optimize` under `enable`, as a table grows and changes."""
 
 import asyncio
 from datetime import timedelta
@@ -11,16 +11,26 @@ from lancedb.index import FTS, IvfPq
 
 import aliquot
 import aliquot_lance
-from aliquot_lance._host import INDEX_TYPES
 from test_failures import listening
 from vector_data import batch_recall, bits_of, clustered, indexed_ids, multivectors, table_of
 
+INDEX_TYPES = [
+    "IVF_PQ",
+    "IVF_FLAT",
+    "IVF_SQ",
+    "IVF_RQ",
+    "IVF_HNSW_PQ",
+    "IVF_HNSW_FLAT",
+    "IVF_HNSW_SQ",
+    "IVF_HNSW_RQ",
+]
 VECTORS = clustered(4000, dim=32)
 QUERIES = VECTORS[-300:]
 
 
 @pytest.fixture
 def heard():
+    """The phase of each event that was sent while the hosts were routed."""
     phases = []
     with aliquot_lance.enable(registry=listening(lambda event: phases.append(event.phase))):
         yield phases
@@ -31,6 +41,7 @@ def rows(start, stop, vectors=VECTORS):
 
 
 def segments(dataset, name="v_idx"):
+    """Return the number of rows in each segment of an index, and the number in none."""
     stats = lance.dataset(dataset.uri).stats.index_stats(name)
     return stats["num_indexed_rows_per_delta"], stats["num_unindexed_rows"]
 
@@ -73,20 +84,21 @@ def test_twenty_cycles_lose_no_row_and_next_to_no_recall(
             dataset.optimize.compact_files()
         heard.clear()
         dataset.optimize.optimize_indices()
-        assert ("encode" in heard, "cluster" in heard) == (True, False)
+        assert "encode" in heard
+        assert "cluster" not in heard
 
     live_through(dataset, optimize, vectors, 20)
     assert len(segments(dataset)[0]) <= 8
     assert indexed_ids(dataset, vectors[0]) == sorted(dataset.to_table(["id"])["id"].to_pylist())
-    if metric != "hamming":  # where all is probed, and nothing is lost to codes
+    if metric != "hamming":  # Under hamming every partition is probed, and FLAT loses nothing.
         lived = batch_recall(dataset, QUERIES, metric)
         in_order = dataset.to_table().sort_by("id")  # an upsert stores its rows in any order
         fresh = lance.write_dataset(in_order, tmp_path / "fresh")
         fresh.create_index("v", index_type, **options)
-        assert lived > batch_recall(fresh, QUERIES, metric) - 0.03  # 300 queries, and few rows
+        assert lived > batch_recall(fresh, QUERIES, metric) - 0.03  # noise from only 300 queries
 
 
-@pytest.mark.parametrize("partitions", [4, 30])  # of 30, LanceDB joins the small ones
+@pytest.mark.parametrize("partitions", [4, 30])  # with 30, LanceDB joins the small ones
 def test_lancedbs_optimize_keeps_the_recall_of_pq_under_dot(tmp_path, heard, partitions):
     table = lancedb.connect(tmp_path).create_table("t", rows(0, 1500))
     with pytest.warns(match="wrong codes"):
@@ -98,7 +110,7 @@ def test_lancedbs_optimize_keeps_the_recall_of_pq_under_dot(tmp_path, heard, par
     built = dataset.version
     live_through(dataset, lambda cycle: table.optimize(), VECTORS, 3)
     assert table.index_stats("v_idx").num_unindexed_rows == 0
-    for version in range(built, dataset.version + 1):  # a reader, or a crash, can stop at any
+    for version in range(built, dataset.version + 1):  # a reader may open any of these
         assert batch_recall(dataset.checkout_version(version), QUERIES, "dot") > before - 0.03
 
 
@@ -132,8 +144,11 @@ def test_an_optimize_that_is_done_in_steps_does_all_that_lancedbs_does(tmp_path)
     with aliquot_lance.enable():
         indexed, found, *rest = asyncio.run(outcome("routed"))
     stock_indexed, stock_found, *stock_rest = asyncio.run(outcome("stock"))
-    assert (indexed, len(found), rest) == (stock_indexed, len(stock_found), stock_rest)
-    assert (indexed, len(found)) == ([1800, 1800], 36)
+    assert indexed == stock_indexed
+    assert len(found) == len(stock_found)
+    assert rest == stock_rest
+    assert indexed == [1800, 1800]
+    assert len(found) == 36
 
 
 def test_rows_that_arrive_during_lancedbs_optimize_get_right_codes_too(tmp_path):
@@ -198,7 +213,8 @@ def test_an_index_that_is_not_trained_waits_for_enough_rows(write, heard):
     assert segments(dataset)[1] == 100
     dataset.insert(rows(100, 600))
     dataset.optimize.optimize_indices()
-    assert (segments(dataset), "codebook" in heard) == (([600], 0), True)
+    assert segments(dataset) == ([600], 0)
+    assert "codebook" in heard
 
 
 def test_the_partitions_of_multivectors_stay_while_the_table_does(tmp_path, heard):
@@ -207,7 +223,8 @@ def test_the_partitions_of_multivectors_stay_while_the_table_does(tmp_path, hear
     aliquot_lance.retrain(dataset, "v")
     heard.clear()
     dataset.optimize.optimize_indices()
-    assert (len(dataset.centroids(column="v")), heard) == (3, [])
+    assert len(dataset.centroids(column="v")) == 3
+    assert heard == []
 
 
 def test_pq_under_dot_keeps_its_recall_where_only_lance_can_write(heard):
@@ -223,7 +240,7 @@ def test_pq_under_dot_keeps_its_recall_where_only_lance_can_write(heard):
 def test_rows_that_neither_side_can_encode_stay_out_of_the_index_and_are_found(heard):
     dataset = lance.write_dataset(rows(0, 1500), "memory://refused")
     options = {"metric": "dot", "num_partitions": 4, "num_sub_vectors": 16}
-    dataset.create_index("v", "IVF_PQ", queries=VECTORS, **options)  # they are needed to retrain
+    dataset.create_index("v", "IVF_PQ", queries=VECTORS, **options)  # retraining will need them
     before = batch_recall(dataset, QUERIES, "dot")
     dataset.insert(rows(1500, 1900))
     with pytest.warns(aliquot.AliquotWarning, match="new rows stay out of 'v_idx'"):

@@ -1,3 +1,5 @@
+"""`update_index` and `retrain`."""
+
 from functools import partial
 
 import lance
@@ -7,7 +9,6 @@ import pytest
 
 import aliquot
 import aliquot_lance
-from aliquot_lance import _host
 from aliquot_lance._segments.read import read_spec
 from test_failures import files, listening
 from vector_data import (
@@ -21,12 +22,25 @@ from vector_data import (
     table_of,
 )
 
+INDEX_TYPES = [
+    "IVF_PQ",
+    "IVF_FLAT",
+    "IVF_SQ",
+    "IVF_RQ",
+    "IVF_HNSW_PQ",
+    "IVF_HNSW_FLAT",
+    "IVF_HNSW_SQ",
+    "IVF_HNSW_RQ",
+]
 VECTORS = clustered(2400, dim=32)
 TABLE = table_of(VECTORS)
 
 
 def shape(index_type):
-    return {"num_partitions": 4} | ({"num_sub_vectors": 16} if index_type.endswith("PQ") else {})
+    """Return the options for a small index of this type."""
+    if index_type.endswith("PQ"):
+        return {"num_partitions": 4, "num_sub_vectors": 16}
+    return {"num_partitions": 4}
 
 
 def index_of(dataset):
@@ -41,25 +55,31 @@ def evaluated(dataset, num_queries=100, **options):
 @pytest.mark.parametrize(
     ("builder", "metric"), [("lance", "l2"), ("aliquot", "dot"), ("lance", "cosine")]
 )
-@pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_new_rows_are_indexed_with_the_model_that_there_is(write, index_type, builder, metric):
-    dataset, options = write(VECTORS[:2000]), {"metric": metric, **shape(index_type)}
+    dataset = write(VECTORS[:2000])
+    options = {"metric": metric, **shape(index_type)}
     build = lance.LanceDataset.create_index if builder == "lance" else aliquot_lance.create_index
     build(dataset, "v", index_type, **options)
     recall = partial(batch_recall, dataset, VECTORS[::24], metric, nprobes=99)
-    before, details = recall(), index_of(dataset).details
+    before = recall()
+    details = index_of(dataset).details
     dataset.insert(TABLE[2000:])
     assert evaluated(dataset, 5).verdict == "update"
 
     update = aliquot_lance.update_index(dataset, "v")
-    assert (update.rows_added, update.rows_merged, update.num_segments) == (400, 0, 2)
-    assert (update.why_retrain, update.why_lance_wrote) == (None, None)
+    assert update.rows_added == 400
+    assert update.rows_merged == 0
+    assert update.num_segments == 2
+    assert update.why_retrain is None
+    assert update.why_lance_wrote is None
     assert indexed_ids(dataset, VECTORS[0]) == list(range(2400))
     index = index_of(dataset)
     old, new = (vars(read_spec(dataset, index, segment)) for segment in index.segments)
     np.testing.assert_equal(old, new)
-    assert (evaluated(dataset, 5).verdict, index.details) == ("fine", details)
-    assert recall() > before - 0.04  # a hundred queries, and other rows
+    assert evaluated(dataset, 5).verdict == "fine"
+    assert index.details == details
+    assert recall() > before - 0.04  # noise from only 100 queries, on a changed table
 
     dataset.optimize.optimize_indices(num_indices_to_merge=2)
     assert indexed_ids(dataset, VECTORS[0]) == list(range(2400))
@@ -68,7 +88,8 @@ def test_new_rows_are_indexed_with_the_model_that_there_is(write, index_type, bu
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_SQ", "IVF_RQ"])
 def test_an_updated_index_answers_as_a_whole_build_with_its_model_does(write, index_type):
     vectors = np.clip(VECTORS, -5, 5)  # so that SQ finds one range
-    parts, whole = write(vectors[:2000], name="parts"), write(vectors, name="whole")
+    parts = write(vectors[:2000], name="parts")
+    whole = write(vectors, name="whole")
     model = aliquot_lance.create_index(parts, "v", index_type, **shape(index_type)).model
     aliquot_lance.create_index(whole, "v", model=model)
     parts.insert(table_of(vectors)[2000:])
@@ -77,12 +98,13 @@ def test_an_updated_index_answers_as_a_whole_build_with_its_model_does(write, in
     found = [
         each.to_table(["id", "_distance"], nearest=nearest).sort_by("id") for each in (parts, whole)
     ]
-    np.testing.assert_allclose(*(each["_distance"] for each in found), 0.01, 1)
+    np.testing.assert_allclose(found[0]["_distance"], found[1]["_distance"], rtol=0.01, atol=1)
 
 
 @pytest.mark.parametrize("stable", [False, True])
 def test_many_updates_keep_few_segments_and_write_little_again(write, stable):
-    dataset, merged = write(VECTORS[:1500], enable_stable_row_ids=stable), 0
+    dataset = write(VECTORS[:1500], enable_stable_row_ids=stable)
+    merged = 0
     aliquot_lance.create_index(dataset, "v", "IVF_FLAT", num_partitions=4)
     for start in range(1500, 2100, 30):
         dataset.insert(TABLE[start : start + 30])
@@ -94,7 +116,8 @@ def test_many_updates_keep_few_segments_and_write_little_again(write, stable):
     assert merged < 4 * 600
     assert indexed_ids(dataset, VECTORS[0]) == sorted(dataset.to_table(["id"])["id"].to_pylist())
     idle = aliquot_lance.update_index(dataset, "v")
-    assert (idle.rows_added, idle.version) == (0, update.version)
+    assert idle.rows_added == 0
+    assert idle.version == update.version
 
 
 def test_the_segments_that_lance_has_piled_up_are_merged(write):
@@ -163,7 +186,8 @@ def test_an_interrupt_leaves_everything_as_it_was(write, scratch):
     for call in aliquot_lance.update_index, aliquot_lance.retrain:
         with pytest.raises(KeyboardInterrupt):
             call(dataset, "v", registry=listening(interrupt))
-        assert (files(dataset), [*scratch.iterdir()]) == (before, [])
+        assert files(dataset) == before
+        assert [*scratch.iterdir()] == []
 
 
 def test_lance_updates_what_aliquot_cannot_read():
@@ -183,7 +207,8 @@ def test_lance_spoils_pq_under_dot_which_is_warned_of_and_found(write):
     dataset.optimize.optimize_indices()
     spoilt = evaluated(dataset)
     assert spoilt.points[0].recall < before - 0.2, "Lance is mended: see `appends_wrong_codes`"
-    assert (spoilt.verdict, "wrong codes" in spoilt.reason) == ("retrain", True)
+    assert spoilt.verdict == "retrain"
+    assert "wrong codes" in spoilt.reason
     aliquot_lance.retrain(dataset, "v")
     assert evaluated(dataset).verdict == "fine"
 
@@ -202,12 +227,15 @@ def test_retraining_keeps_the_kind_and_follows_the_size(write, index_type, optio
     details = lances_details(dataset)
     dataset.insert(TABLE[600:])
     assert "would now have 8 partitions" in evaluated(dataset).reason
-    version, served = dataset.version, set()
+    version = dataset.version
+    served = set()
     registry = listening(lambda event: served.add(lance.dataset(dataset.uri).version))
     with pytest.warns(aliquot.AliquotWarning, match="go from 2 to 8, so the same nprobes"):
         aliquot_lance.retrain(dataset, "v", registry=registry)
-    assert (min(served), dataset.version) == (version, version + 1)
-    assert (index_of(dataset).index_type, lances_details(dataset)) == (index_type, details)
+    assert min(served) == version
+    assert dataset.version == version + 1
+    assert index_of(dataset).index_type == index_type
+    assert lances_details(dataset) == details
     assert len(partition_sizes(dataset, "mine")) == 8
     assert len(aliquot_lance.retrain(dataset, "v", num_partitions=5).partition_sizes) == 5
 
@@ -233,7 +261,8 @@ def test_a_table_in_memory_is_refused():
 
 
 def test_a_lone_partition_stays_so_while_it_is_of_a_usual_size(write):
-    aliquot_lance.create_index(dataset := write(clustered(500)), "v", "IVF_SQ", num_partitions=1)
+    dataset = write(clustered(500))
+    aliquot_lance.create_index(dataset, "v", "IVF_SQ", num_partitions=1)
     dataset.insert(table_of(clustered(2500)))
     assert len(aliquot_lance.retrain(dataset, "v").partition_sizes) == 1
 
@@ -260,7 +289,8 @@ def test_a_segment_of_another_model_keeps_its_rows_and_their_recall(write):
     dataset.commit_existing_index_segments("v_idx", "v", parts)
     dataset.insert(TABLE[2000:])
     update = aliquot_lance.update_index(dataset, "v")
-    assert (update.rows_added, update.rows_merged) == (400, 0)
+    assert update.rows_added == 400
+    assert update.rows_merged == 0
     assert {part.uuid for part in parts} < {segment.uuid for segment in index_of(dataset).segments}
 
 
@@ -281,11 +311,9 @@ def test_an_index_that_was_never_trained_is_trained_by_retrain(write):
     )
     dataset.insert(TABLE[10:])
     report = aliquot_lance.retrain(dataset, "v")
-    assert (report.rows_indexed, report.model.metric, len(report.model.codebook)) == (
-        2400,
-        "cosine",
-        4,
-    )
+    assert report.rows_indexed == 2400
+    assert report.model.metric == "cosine"
+    assert len(report.model.codebook) == 4
 
 
 def test_the_need_for_queries_outlasts_upkeep(write):
