@@ -243,7 +243,22 @@ def test_rows_that_neither_side_can_encode_stay_out_of_the_index_and_are_found(h
     dataset.create_index("v", "IVF_PQ", queries=VECTORS, **options)  # retraining will need them
     before = batch_recall(dataset, QUERIES, "dot")
     dataset.insert(rows(1500, 1900))
-    with pytest.warns(aliquot.AliquotWarning, match="new rows stay out of 'v_idx'"):
+    with pytest.warns(aliquot.AliquotWarning, match="new rows stay out of 'v_idx'") as caught:
         dataset.optimize.optimize_indices()
+    assert caught[0].filename == __file__
     assert dataset.describe_indices()[0].num_rows_indexed == 1500
     assert batch_recall(dataset, QUERIES, "dot") > before - 0.03
+
+
+@pytest.mark.parametrize("work", ["an update", "retraining", "retraining to avoid wrong codes"])
+def test_a_warning_during_optimize_indices_points_to_the_users_line(tmp_path, heard, work):
+    # Only Lance can write the index of a dataset in memory, so there aliquot cannot add the rows.
+    uri = "memory://warned" if work == "retraining to avoid wrong codes" else tmp_path
+    dataset = lance.write_dataset(rows(0, 1500), uri)
+    dataset.create_index("v", "IVF_PQ", metric="dot", num_partitions=4, num_sub_vectors=16)
+    vectors = VECTORS.copy()
+    vectors[1500] = np.nan
+    dataset.insert(rows(1500, 1600, vectors))
+    with pytest.warns(aliquot.AliquotWarning, match="not finite") as caught:
+        dataset.optimize.optimize_indices(retrain=work == "retraining")
+    assert {warning.filename for warning in caught} == {__file__}

@@ -23,7 +23,9 @@ from aliquot_lance._upkeep.retrain import request_to_retrain
 from aliquot_lance._upkeep.segments import Addition, plan_addition, write_addition
 from aliquot_lance._upkeep.update import reader_for
 
-_STACKLEVEL = 7  # at which a warning points to the user's line
+# The `stacklevel` of the user's line in a method that `Optimization._optimize` calls. The frames
+# are that method, `_optimize`, `run`, the route, the patched method, and the user's line.
+_STACKLEVEL = 6
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Optimization:
         _, unindexed = coverage(column, index)
         if not unindexed.n_rows:
             return
-        refusal = self._retrain(column, index)
+        refusal = self._retrain(column, index, stacklevel=_STACKLEVEL + 1)
         if refusal:
             message = (
                 f"new rows stay out of {index.name!r}, which slows its searches, since Lance would "
@@ -98,21 +100,25 @@ class Optimization:
             )
             warnings.warn(message, aliquot.AliquotWarning, stacklevel=_STACKLEVEL)
 
-    def _retrain(self, column: VectorColumn, index: Any) -> str | None:
+    def _retrain(
+        self, column: VectorColumn, index: Any, stacklevel: int = _STACKLEVEL
+    ) -> str | None:
         """Build the index anew and return `None`, or return why aliquot refuses to."""
         options = defaults_for(self.call, column)
         try:
             request = request_to_retrain(
                 column.dataset, column, index, None, options, is_routed=True
             )
-            build(request, ThisMachine(request), self.cancelled, _STACKLEVEL + 1)
+            # A build warns from two frames further down: `build` and `BuildLog.warn`.
+            build(request, ThisMachine(request), self.cancelled, stacklevel + 2)
         except aliquot.InvalidValueError as refusal:
             return f"it cannot train the index: {refusal}"
         return None
 
     def _write(self, addition: Addition, reader: VectorReader) -> None:
         seed = self.call.options.get("seed", 0)
-        log = BuildLog(self._registry, _STACKLEVEL, self.cancelled)
+        # `BuildLog.warn` is one frame further down. `write_addition` counts its own frame.
+        log = BuildLog(self._registry, _STACKLEVEL + 1, self.cancelled)
         with reader.backend.active():
             write_addition(addition, reader, seed, log)
 
