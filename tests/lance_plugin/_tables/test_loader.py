@@ -1,3 +1,7 @@
+import copy
+import pickle
+import pickletools
+
 import lance
 import numpy as np
 import pyarrow as pa
@@ -84,3 +88,71 @@ def test_a_filter_that_nothing_passes_yields_nothing(dataset):
 def test_a_mistake_names_its_cause(dataset, make, options, message):
     with pytest.raises(aliquot.AliquotError, match=message):
         read(make(), dataset, **options)
+
+
+class Tagged(Sampler):
+    """A user's subclass, whose attributes have the names of keys of the pickled state."""
+
+    __slots__ = ("tag",)
+
+    def __init__(self):
+        super().__init__(40, "uniform", seed=5)
+        self.tag = "mine"
+        self.version = 7
+        self.seed = "not the sampler's"
+
+
+def pickled_and_loaded(sampler):
+    return pickle.loads(pickle.dumps(sampler))
+
+
+@pytest.mark.parametrize("duplicate", [pickled_and_loaded, copy.deepcopy, copy.copy])
+def test_a_copy_yields_the_same_rows(dataset, duplicate):
+    options = {"label": "kind", "weights_as": "w", "rank": 1, "world_size": 2}
+    sampler = Sampler(rate=0.1, sampler="balanced", seed=3, **options)
+    sampler.set_epoch(4)
+    expected = read(sampler, dataset)
+    again = duplicate(sampler)
+    assert again.sample_bytes == sampler.sample_bytes
+    assert read(again, dataset) == expected
+
+
+@pytest.mark.parametrize("duplicate", [pickled_and_loaded, copy.deepcopy])
+def test_a_copy_of_a_subclass_keeps_its_own_attributes(dataset, duplicate):
+    again = duplicate(Tagged())
+    assert (again.tag, again.version, again.seed) == ("mine", 7, "not the sampler's")
+    assert read(again, dataset) == read(Sampler(40, "uniform", seed=5), dataset)
+
+
+def test_a_pickle_names_the_public_class_and_no_private_attribute():
+    operations = pickletools.genops(pickle.dumps(Sampler(40)))
+    names = [argument for _, argument, _ in operations if isinstance(argument, str)]
+    assert names[:3] == ["aliquot_lance", "Sampler", "version"]
+    assert not [name for name in names if name.startswith(("_", "aliquot_lance."))]
+
+
+def test_the_unversioned_state_of_the_releases_loads(dataset):
+    state = {
+        "_size": 40,
+        "_sampler": aliquot.rows.Uniform(),
+        "_rate": None,
+        "_seed": 5,
+        "_epoch": 0,
+        "_weights_as": None,
+        "_named": {},
+        "_rank": 0,
+        "_world_size": 1,
+        "sample_reads": 0,
+        "sample_bytes": 0,
+        "version": 7,
+    }
+    sampler = Tagged.__new__(Tagged)
+    sampler.__setstate__((state, {"tag": "mine"}))
+    assert (sampler.tag, sampler.version) == ("mine", 7)
+    assert read(sampler, dataset) == read(Sampler(40, "uniform", seed=5), dataset)
+
+
+def test_the_state_of_a_later_release_is_refused():
+    state = Sampler(40).__getstate__() | {"version": 2}
+    with pytest.raises(aliquot.InvalidValueError, match=r"version 2.*upgrade aliquot"):
+        Sampler.__new__(Sampler).__setstate__(state)

@@ -19,6 +19,22 @@ _TAKE_BYTES = 32 << 20
 _RUNS = 256  # of each worker
 _GUESSED_BYTES = 1024  # for a value whose type has no fixed size
 
+_STATE_VERSION = 1
+_STATE_ATTRIBUTES = {
+    "size": "_size",
+    "sampler": "_sampler",
+    "rate": "_rate",
+    "seed": "_seed",
+    "epoch": "_epoch",
+    "weights_as": "_weights_as",
+    "columns_by_role": "_named",
+    "rank": "_rank",
+    "world_size": "_world_size",
+    "sample_reads": "sample_reads",
+    "sample_bytes": "sample_bytes",
+}
+"""The attribute of a `Sampler` that each key of its pickled state holds. The keys never change."""
+
 
 class Sampler(lance.sampler.Sampler):
     """A `lance.sampler.Sampler` that yields a sample, in the order of the dataset's rows.
@@ -34,6 +50,8 @@ class Sampler(lance.sampler.Sampler):
 
     After a pass, `sample_reads` and `sample_bytes` say what it cost.
     """
+
+    __module__ = "aliquot_lance"  # Pickles name the public package.
 
     def __init__(
         self,
@@ -53,23 +71,39 @@ class Sampler(lance.sampler.Sampler):
         registry: aliquot.Registry | None = None,
     ) -> None:
         self._size = None if size is None else check_integer("size", size)
-        self._sampler, self._rate = as_sampler(sampler, registry), rate
-        self._seed, self._epoch, self._weights_as = (
-            check_integer("seed", seed, 0, 2**64 - 1),
-            0,
-            weights_as,
-        )
-        named = {"label": label, "group": group, "weight": weight, "grad": grad, "hess": hess}
-        self._named = {role: name for role, name in named.items() if name is not None}
-        self._rank, self._world_size = (
-            check_integer("rank", rank),
-            check_integer("world_size", world_size, 1),
-        )
+        self._sampler = as_sampler(sampler, registry)
+        self._rate = rate
+        self._seed = check_integer("seed", seed, 0, 2**64 - 1)
+        self._epoch = 0
+        self._weights_as = weights_as
+        roles = {"label": label, "group": group, "weight": weight, "grad": grad, "hess": hess}
+        self._named = {role: name for role, name in roles.items() if name is not None}
+        self._rank = check_integer("rank", rank)
+        self._world_size = check_integer("world_size", world_size, 1)
         if rank >= world_size:
             raise aliquot.InvalidValueError(
                 f"rank must be under world_size={world_size}, not {rank}"
             )
-        self.sample_reads = self.sample_bytes = 0
+        self.sample_reads = 0
+        self.sample_bytes = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"version": _STATE_VERSION}
+        attributes = _all_attributes(super().__getstate__())
+        for key, attribute in _STATE_ATTRIBUTES.items():
+            if attribute in attributes:  # A subclass need not have called `__init__`.
+                state[key] = attributes.pop(attribute)
+        state["other_attributes"] = attributes
+        return state
+
+    def __setstate__(self, state: Any) -> None:
+        attributes = _all_attributes(state)
+        # Earlier releases pickled the attributes as they were, among which a subclass may have
+        # had a `version` of its own.
+        if "version" in attributes and "_sampler" not in attributes:
+            attributes = _attributes_in_state(attributes)
+        for name, value in attributes.items():
+            object.__setattr__(self, name, value)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose which of the seed's independent samples the next pass yields."""
@@ -121,6 +155,25 @@ class Sampler(lance.sampler.Sampler):
         return aliquot.sample(
             n_rows, size, sampler, self._seed, self._epoch, rate=self._rate, **read
         )
+
+
+def _all_attributes(state: Any) -> dict[str, Any]:
+    """Return Python's default state of an object as one new dict. With slots it is two dicts."""
+    if isinstance(state, tuple):
+        in_dict, in_slots = state
+        return {**(in_dict or {}), **in_slots}
+    return dict(state or {})
+
+
+def _attributes_in_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes that the versioned state of a `Sampler` stands for."""
+    if state["version"] > _STATE_VERSION:
+        raise aliquot.InvalidValueError(
+            f"this Sampler was pickled with state version {state['version']}, and this aliquot "
+            f"reads up to version {_STATE_VERSION}; upgrade aliquot"
+        )
+    own = {attribute: state[key] for key, attribute in _STATE_ATTRIBUTES.items() if key in state}
+    return {**own, **state["other_attributes"]}
 
 
 def _shard_of(size: int, rank: int, world_size: int) -> Any:
