@@ -9,7 +9,7 @@ import inspect
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -152,15 +152,37 @@ def searchable_sizes(index_type: str, metric: str) -> tuple[float, float]:
     return (1e-3 if metric == "dot" else 1e-17), 1e18
 
 
-@contextmanager
-def refusing_checked_out() -> Iterator[str]:
-    """Give a name for LanceDB's `drop_index`, which tells of a `checkout` and does no harm."""
+def is_checked_out(table: Any) -> bool:
+    """Return whether a synchronous LanceDB table is fixed at a version by `checkout`.
+
+    LanceDB's Python wrapper records that version. A LanceDB whose wrapper has no such record gets
+    the probe that `is_checked_out_async` explains.
+    """
+    if hasattr(table, "_checkout_version"):
+        return table._checkout_version is not None
     try:
-        with suppress(RuntimeError):  # no index has the name
-            yield uuid.uuid4().hex
-    except ValueError as error:
-        message = "the table has a version checked out; call checkout_latest() first"
-        raise aliquot.InvalidValueError(message) from error
+        with suppress(RuntimeError):  # No index has the name.
+            table.drop_index(uuid.uuid4().hex)
+    except ValueError:
+        return True
+    return False
+
+
+async def is_checked_out_async(table: Any) -> bool:
+    """Return whether a LanceDB `AsyncTable` is fixed at a version by `checkout`.
+
+    No read-only call can tell. An `AsyncTable` keeps no record of its own, and the native table
+    reports only its branch and its version, which are the same for a handle that is merely stale.
+    The one difference is that a checked-out table refuses writes, with a `ValueError`. So this
+    drops an index that has a fresh random name: any other table finds no such index, raises a
+    `RuntimeError`, and commits nothing.
+    """
+    try:
+        with suppress(RuntimeError):
+            await table.drop_index(uuid.uuid4().hex)
+    except ValueError:
+        return True
+    return False
 
 
 def lances_threads() -> AbstractContextManager[None]:

@@ -143,10 +143,7 @@ async def _why_not_table(table: Any) -> str | None:
         return "the table is in memory"
     if table._inner.database().uri.startswith("namespace:"):
         return "a namespace manages the table"
-    try:
-        with _host.refusing_checked_out() as name:
-            await table.drop_index(name)
-    except aliquot.InvalidValueError:
+    if await _host.is_checked_out_async(table):
         return "a version is checked out"
     return None
 

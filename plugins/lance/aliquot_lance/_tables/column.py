@@ -44,8 +44,10 @@ def open_latest(dataset: Any, storage_options: dict[str, str] | None) -> lance.L
     """As `open_dataset`, after bringing the user's handle up to date."""
     if hasattr(dataset, "to_lance"):
         _refuse_async(dataset)
-        with _host.refusing_checked_out() as name:
-            dataset.drop_index(name)
+        if _host.is_checked_out(dataset):
+            raise aliquot.InvalidValueError(
+                "the table has a version checked out; call checkout_latest() first"
+            )
     if hasattr(dataset, "checkout_latest"):
         dataset.checkout_latest()
     return open_dataset(dataset, storage_options)
