@@ -1,8 +1,10 @@
 """The facts in `aliquot_lance._host`. The layout of codes is held by `test_create_index.py`."""
 
+import asyncio
 import inspect
 
 import lance
+import lancedb
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -13,32 +15,50 @@ import aliquot
 import aliquot_lance
 from aliquot_lance import _host
 from aliquot_lance._build.options import Training
-from vector_data import clustered, lances_details
+from test_failures import files
+from vector_data import INDEX_TYPES, clustered, lances_details, table_of
+
+
+def test_aliquot_knows_each_of_lances_index_types():
+    assert sorted(_host.INDEX_TYPES) == sorted(INDEX_TYPES)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("index_type", "options"),
-    [("IVF_PQ", {}), ("IVF_FLAT", {}), ("IVF_FLAT", {"target_partition_size": 2100})],
+    ("index_type", "options", "partition_size"),
+    [
+        ("IVF_PQ", {}, 8192),
+        ("IVF_SQ", {}, 8192),
+        ("IVF_FLAT", {}, 4096),
+        ("IVF_RQ", {}, 4096),
+        ("IVF_FLAT", {"target_partition_size": 2100}, 2100),
+    ],
 )
-def test_name_partitions_and_recorded_settings_are_lances_own(write, index_type, options):
-    vectors, described = clustered(25_000, dim=4), []
-    for build in (aliquot_lance.create_index, lance.LanceDataset.create_index):
-        dataset = write(vectors, name=build.__module__)
-        build(dataset, "v", index_type, num_sub_vectors=1, **options)
-        (index,) = dataset.describe_indices()
-        details = {"target_partition_size": _host.default_target_size(index_type)}
-        details |= lances_details(dataset)
-        described.append((index.name, details, len(dataset.centroids(column="v"))))
-    assert described[0] == described[1]
+def test_name_partitions_and_recorded_settings_are_lances_own(
+    write, index_type, options, partition_size
+):
+    vectors = clustered(25_000, dim=8)
+    ours = write(vectors, name="ours")
+    theirs = write(vectors, name="theirs")
+    aliquot_lance.create_index(ours, "v", index_type, num_sub_vectors=1, **options)
+    theirs.create_index("v", index_type, num_sub_vectors=1, **options)
+    assert ours.describe_indices()[0].name == theirs.describe_indices()[0].name
+    for dataset in ours, theirs:
+        assert len(dataset.centroids(column="v")) == 25_000 // partition_size
+    # aliquot always records the size, and Lance only if it is given one.
+    expected = {"target_partition_size": partition_size} | lances_details(theirs)
+    assert lances_details(ours) == expected
 
 
 def test_lance_does_not_read_the_column_again_to_write_codes(write):
-    dataset = write(vectors := clustered(20_000, dim=128))
+    vectors = clustered(20_000, dim=128)
+    dataset = write(vectors)
     model = aliquot_lance.train(dataset, "v")
     dataset.io_stats_incremental()
     given = {"ivf_centroids": model.centroids, "pq_codebook": model.codebook}
-    aliquot_lance.create_index(dataset, "v", num_sub_vectors=16, **given)
+    report = aliquot_lance.create_index(dataset, "v", num_sub_vectors=16, writer="lance", **given)
+    assert report.why_lance_wrote
+    # aliquot reads the column once to encode it, and Lance then reads only a tiny sample.
     assert 1 <= dataset.io_stats_incremental().read_bytes / vectors.nbytes < 1.2
 
 
@@ -80,3 +100,52 @@ def test_the_default_search_probes_as_many_partitions_as_the_rule_says(write, me
         found.append(_host.probes_in(stats))
     assert (min(found), max(found)) == (fewest, most)
     np.testing.assert_allclose(found, expected.clip(fewest, most), atol=1)
+
+
+@pytest.fixture
+def stale_table(tmp_path):
+    """A LanceDB table whose handle is at version 2, while another has written version 3."""
+    rows = table_of(clustered(10))
+    table = lancedb.connect(tmp_path).create_table("t", rows)
+    table.add(rows)
+    lancedb.connect(tmp_path).open_table("t").add(rows)
+    assert table.version == 2
+    return table
+
+
+def test_a_table_records_each_way_of_checking_out_and_needs_no_probe(
+    stale_table, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(type(stale_table), "drop_index", lambda *_: pytest.fail("it was probed"))
+    assert not _host.is_checked_out(stale_table)
+    assert _host.is_checked_out(lancedb.connect(tmp_path).open_table("t", version=3))
+    branch = stale_table.branches.create("trial")
+    assert not _host.is_checked_out(branch)
+    assert _host.is_checked_out(stale_table.branches.checkout("trial", branch.version))
+
+    stale_table.tags.create("first", 1)
+    for version in 2, "first":
+        stale_table.checkout(version)
+        assert _host.is_checked_out(stale_table)
+        stale_table.checkout_latest()
+        assert not _host.is_checked_out(stale_table)
+    stale_table.checkout(1)
+    stale_table.restore()
+    assert not _host.is_checked_out(stale_table)
+
+
+@pytest.mark.parametrize("kind", ["async", "without the record"])
+@pytest.mark.parametrize("checked_out", [False, True])
+def test_the_probe_tells_a_checkout_from_a_stale_handle_and_changes_nothing(
+    stale_table, kind, checked_out
+):
+    before = files(stale_table)
+    if checked_out:
+        stale_table.checkout(2)
+    if kind == "async":
+        found = asyncio.run(_host.is_checked_out_async(stale_table._table))
+    else:
+        del stale_table._checkout_version
+        found = _host.is_checked_out(stale_table)
+    assert found == checked_out
+    assert files(stale_table) == before

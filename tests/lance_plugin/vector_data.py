@@ -1,5 +1,19 @@
+"""Vectors, tables and searches that the tests of the Lance plugin share."""
+
 import numpy as np
 import pyarrow as pa
+
+INDEX_TYPES = (
+    "IVF_PQ",
+    "IVF_FLAT",
+    "IVF_SQ",
+    "IVF_RQ",
+    "IVF_HNSW_PQ",
+    "IVF_HNSW_FLAT",
+    "IVF_HNSW_SQ",
+    "IVF_HNSW_RQ",
+)
+"""Lance's IVF index types. They are written out so that a type which aliquot loses fails tests."""
 
 
 def clustered(n, dim=16, dtype=np.float32, seed=0):

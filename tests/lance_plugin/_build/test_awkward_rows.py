@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import aliquot_lance
-from aliquot_lance._host import INDEX_TYPES
-from vector_data import batch_recall, clustered, search
+from vector_data import INDEX_TYPES, batch_recall, clustered, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::aliquot.AliquotWarning")
 

@@ -116,9 +116,12 @@ def test_the_report_accounts_for_the_build(write):
     assert "20,000 indexed, 20,000 sampled, 0 left out" in str(report)
 
 
-def test_lances_options_pass_through(write):
-    dataset, events, uuid = write(clustered(600)), [], "0e7c6a5e-7b5f-4a44-8a38-5d1c1f4b2a10"
-    passed = {"index_uuid": uuid, "shuffle_partition_concurrency": 3}
+@pytest.mark.parametrize("writer", ["auto", "lance"])
+def test_lances_options_are_honoured_by_either_writer(write, writer):
+    dataset = write(clustered(600))
+    events = []
+    uuid = "0e7c6a5e-7b5f-4a44-8a38-5d1c1f4b2a10"
+    passed = {"index_uuid": uuid, "shuffle_partition_concurrency": 3, "writer": writer}
     aliquot_lance.create_index(
         dataset, ["v"], "ivf_pq", "mine", "Euclidean", progress_callback=events.append, **passed
     )

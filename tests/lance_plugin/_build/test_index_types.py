@@ -12,6 +12,7 @@ import aliquot_lance
 from aliquot_lance import Model, _host
 from aliquot_lance._segments.spill import Spill
 from vector_data import (
+    INDEX_TYPES,
     batch_recall,
     bits_of,
     clustered,
@@ -32,7 +33,7 @@ def recall(dataset, **options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
-@pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type, metric):
     queries, vectors = np.split(clustered(1800, dim=32), [300])
     recall = partial(batch_recall, queries=queries, metric=metric, nprobes=99)
@@ -57,7 +58,7 @@ def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type,
     assert recall(ours, refine_factor=10) > 0.95
 
 
-@pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_lance_takes_our_partitions_as_they_are(write, monkeypatch, index_type):
     honest, dataset = Spill.add, write(clustered(400))
     monkeypatch.setattr(Spill, "add", lambda self, labels, parts: honest(self, 0 * labels, parts))
@@ -105,6 +106,20 @@ def test_bits_are_indexed_by_hamming(write, tmp_path, index_type):
         dataset, "v", index_type, model=Model.load(tmp_path / "model"), replace=True
     )
     np.testing.assert_array_equal(again.partition_sizes, report.partition_sizes)
+
+
+@pytest.mark.parametrize("kind", ["bits", "multivectors"])
+def test_lances_writer_assigns_the_rows_that_it_takes_no_partitions_for(tmp_path, kind):
+    vectors = clustered(600, dim=64)
+    null = np.arange(300) % 10 == 0
+    if kind == "bits":
+        table = table_of(bits_of(vectors[:300]), null)
+    else:
+        table = multivectors(vectors, np.where(null, 0, 2), null)
+    dataset = lance.write_dataset(table, tmp_path)
+    report = aliquot_lance.create_index(dataset, "v", "IVF_FLAT", num_partitions=2, writer="lance")
+    assert (report.rows_indexed, report.rows_left_out) == (270, {"null": 30})
+    assert report.partition_sizes.sum() == (270 if kind == "bits" else 540)
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 import aliquot_lance
-from aliquot_lance import _host
 from aliquot_lance._build import self_test
 from aliquot_lance._segments import graph, messages
 from aliquot_lance._segments import write as writer
 from aliquot_lance._segments.storage import pq, rq, sq
-from vector_data import batch_recall, clustered, table_of
+from vector_data import INDEX_TYPES, batch_recall, clustered, table_of
 
 VECTORS = clustered(600, dim=32)
 LAYOUT, DESCRIBE, ENCODE = messages.layout, graph.describe, sq.Sq.encode
@@ -33,7 +32,7 @@ def why_lance_wrote(dataset, index_type, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_a_lance_with_the_same_format_gets_our_writer(write, index_type):
     assert why_lance_wrote(write(VECTORS), index_type, metric="cosine") is None
 

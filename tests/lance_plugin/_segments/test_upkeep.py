@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import aliquot_lance
-from aliquot_lance._host import INDEX_TYPES
-from vector_data import bits_of, clustered, multivectors, table_of
+from vector_data import INDEX_TYPES, bits_of, clustered, multivectors, table_of
 
 VECTORS = clustered(1200, dim=32)
 TABLES = {

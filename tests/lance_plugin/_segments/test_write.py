@@ -10,14 +10,13 @@ from lance.file import LanceFileReader
 
 import aliquot
 import aliquot_lance
-from aliquot_lance import _host
 from aliquot_lance._build import memory
 from aliquot_lance._build.sq_range import sq_range
 from aliquot_lance._segments import graph, messages, spill
 from aliquot_lance._segments.store import segment_path
 from damage import full_disk
 from test_failures import files, listening
-from vector_data import batch_recall, clustered, indexed_ids, partition_sizes, search
+from vector_data import INDEX_TYPES, batch_recall, clustered, indexed_ids, partition_sizes, search
 
 
 def stored(dataset, name="auxiliary.idx"):
@@ -40,7 +39,8 @@ def test_the_codes_are_lances_own(write, metric, index_type, bits):
     true = 1 - vectors @ vectors[0] if metric == "dot" else ((vectors - vectors[0]) ** 2).sum(1)
     options = {"metric": metric, "num_bits": bits, "ivf_centroids": vectors[:3], "replace": True}
     for writer in "auto", "lance":
-        aliquot_lance.create_index(dataset, "v", index_type, writer=writer, **options)
+        report = aliquot_lance.create_index(dataset, "v", index_type, writer=writer, **options)
+        assert bool(report.why_lance_wrote) == (writer == "lance")
         found = search(dataset, vectors[0], 600, 3)
         tables.append(stored(dataset))
         errors.append(np.std(found["_distance"].to_numpy() - true[found["id"].to_numpy()]))
@@ -57,14 +57,15 @@ def test_a_graph_is_as_good_as_lances_at_a_small_ef(write, metric):
     dataset, queries = write(vectors[300:]), vectors[:300]
     for writer in "auto", "lance":
         options = {"metric": metric, "m": 6, "writer": writer, "replace": True}
-        aliquot_lance.create_index(dataset, "v", "IVF_HNSW_FLAT", **options)
+        report = aliquot_lance.create_index(dataset, "v", "IVF_HNSW_FLAT", **options)
+        assert bool(report.why_lance_wrote) == (writer == "lance")
         recalls.append(batch_recall(dataset, queries, metric, nprobes=1, ef=20))
     assert recalls[1] < 0.97
     assert recalls[0] > recalls[1] - 0.02
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_the_files_are_the_same_with_any_threads_and_spills(write, monkeypatch, index_type):
     dataset, found = write(clustered(3000, dim=32), max_rows_per_file=700), []
     for threads in "1", "3":
@@ -76,7 +77,7 @@ def test_the_files_are_the_same_with_any_threads_and_spills(write, monkeypatch, 
     assert all(a.equals(b, check_metadata=True) for a, b in zip(*found, strict=True))
 
 
-@pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_empty_partitions_duplicates_and_zeros_lose_no_row(write, index_type):
     vectors = clustered(700, dim=16)
     vectors[100:400], vectors[400:650] = vectors[0], 0
