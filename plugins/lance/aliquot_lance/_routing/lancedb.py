@@ -1,4 +1,8 @@
-"""Routing LanceDB's `create_index` and `optimize`. Each spelling ends in one of `AsyncTable`."""
+"""Routing LanceDB's `create_index` and `optimize` to aliquot.
+
+Every way of calling them, synchronous or not, ends in a method of `AsyncTable`. The public
+functions here take the place of those methods.
+"""
 
 import threading
 from contextlib import ExitStack
@@ -27,7 +31,8 @@ from aliquot_lance._routing.steps import optimize_in_steps
 from aliquot_lance._tables.column import VectorColumn
 from aliquot_lance._tables.index import is_exposed, vector_indexes
 
-_TYPES = {
+# The type of index that each of LanceDB's config classes builds.
+_INDEX_TYPES = {
     "IvfPq": "IVF_PQ",
     "IvfFlat": "IVF_FLAT",
     "IvfSq": "IVF_SQ",
@@ -36,15 +41,18 @@ _TYPES = {
     "HnswFlat": "IVF_HNSW_FLAT",
     "HnswSq": "IVF_HNSW_SQ",
 }
-_RENAMED = {"distance_type": "metric", "max_iterations": "max_iters"}
-_EFFORT = ("max_iterations", "sample_rate")  # left at LanceDB's defaults, they become ours
+_OPTION_NAMES = {"distance_type": "metric", "max_iterations": "max_iters"}  # LanceDB's to aliquot's
+
+# Where a config leaves one of these at LanceDB's default, aliquot uses its own default.
+_TRAINING_EFFORT = ("max_iterations", "sample_rate")
 
 
 async def create_index(call: Call) -> Any:
+    """Build the index with aliquot. If aliquot refuses, LanceDB builds it, with a warning."""
     plan = await _plan(call)
     if plan is None:
         return await call.by_host()
-    refusal = await _built(call, plan) if isinstance(plan, IndexRequest) else plan
+    refusal = await _try_build(call, plan) if isinstance(plan, IndexRequest) else plan
     if refusal is None:
         return None
     result = await call.by_host()
@@ -53,26 +61,31 @@ async def create_index(call: Call) -> Any:
 
 
 async def create_index_async(call: Call) -> Any:
+    """Start aliquot's build in the background, and return it as one of LanceDB's jobs."""
     plan = await _plan(call)
     if not isinstance(plan, IndexRequest):
         return await call.by_host()
 
+    # The call is recorded until the job ends, which is after this function has returned.
     recording = ExitStack()
     recording.enter_context(call.recording())
 
     async def work() -> None:
         with recording:
-            if refusal := await _built(call, plan):
-                await (await call.by_host()).wait()
+            refusal = await _try_build(call, plan)
+            if refusal is not None:
+                lancedb_job = await call.by_host()
+                await lancedb_job.wait()
                 warn_of(refusal, "LanceDB")
 
     return lancedb.job.AsyncJob(LocalJob(work()))
 
 
 async def optimize(call: Call) -> Any:
-    """aliquot adds the new rows first, so that LanceDB finds none to add."""
+    """Add the new rows to the vector indexes first, so that LanceDB finds none to add."""
     table = call.arguments[0]
-    if reason := await _why_not_table(table):
+    reason = await _why_leave_table(table)
+    if reason:
         call.leave(reason)
         return await call.by_host()
     await table.checkout_latest()
@@ -89,24 +102,31 @@ async def optimize(call: Call) -> Any:
 
 
 async def _plan(call: Call) -> IndexRequest | aliquot.AliquotError | None:
-    """Return the build that a call asks for, or aliquot's refusal, or else log why it is left."""
+    """Decide who builds the index that a call asks for, and record the decision on the call.
+
+    Returns the request if aliquot builds it, and the error if aliquot refuses its options. Returns
+    `None` if the call is of a kind that is left to LanceDB.
+    """
     given = call.named()
     table = given["self"]
-    plan: IndexRequest | str | None = _why_not_call(given) or await _why_not_table(table)
+    reason = _why_leave_call(given) or await _why_leave_table(table)
+    if reason:
+        leave_build(call, reason)
+        return None
     try:
-        plan = plan or _request(await table.to_lance(), given["column"], given, call)
+        request = _request_or_reason(await table.to_lance(), given, call)
     except aliquot.AliquotError as refusal:
         leave_refused(call, refusal, call.options)
         return refusal
-    if isinstance(plan, str):
-        leave_build(call, plan)
+    if isinstance(request, str):
+        leave_build(call, request)
         return None
-    call.take(f"builds the {plan.options.index_type} indexes")
-    return plan
+    call.take(f"builds the {request.options.index_type} indexes")
+    return request
 
 
-async def _built(call: Call, request: IndexRequest) -> aliquot.AliquotError | None:
-    """Build the index, or else return why aliquot refuses the table's rows."""
+async def _try_build(call: Call, request: IndexRequest) -> aliquot.AliquotError | None:
+    """Build the index and return `None`, or return the error if aliquot refuses the rows."""
     cancelled = threading.Event()
 
     def work() -> None:
@@ -118,11 +138,13 @@ async def _built(call: Call, request: IndexRequest) -> aliquot.AliquotError | No
     except aliquot.InvalidValueError as refusal:
         leave_refused(call, refusal, call.options)
         return refusal
-    await call.arguments[0].checkout_latest()
+    table = call.arguments[0]
+    await table.checkout_latest()
     return None
 
 
-def _why_not_call(given: dict[str, Any]) -> str | None:
+def _why_leave_call(given: dict[str, Any]) -> str | None:
+    """Return why a call with these arguments is left to LanceDB, if it is."""
     flags = (given.get(name) for name in ("replace", "train", "exist_ok"))
     has_wrong_type = (
         not all(isinstance(flag, bool | None) for flag in flags)
@@ -131,10 +153,13 @@ def _why_not_call(given: dict[str, Any]) -> str | None:
     )
     if has_wrong_type:
         return "an argument has a wrong type"
-    return "train=False is given" if given.get("train") is False else None
+    if given.get("train") is False:
+        return "train=False is given"
+    return None
 
 
-async def _why_not_table(table: Any) -> str | None:
+async def _why_leave_table(table: Any) -> str | None:
+    """Return why calls on this table are left to LanceDB, if they are."""
     if not hasattr(table._inner, "_is_native"):
         return f"LanceDB is {lancedb.__version__}, and not 0.41 or newer"
     if not table._inner._is_native():
@@ -148,35 +173,75 @@ async def _why_not_table(table: Any) -> str | None:
     return None
 
 
-def _request(dataset: Any, column: str, keywords: dict[str, Any], call: Call) -> IndexRequest | str:
-    """Return the build that a call asks for, or why it is LanceDB's own affair."""
-    if (config := keywords.get("config")) is None:
-        try:
-            VectorColumn.find(dataset, column)
-        except aliquot.AliquotError:
+def _request_or_reason(dataset: Any, given: dict[str, Any], call: Call) -> IndexRequest | str:
+    """Return the build that a call asks for, or the reason to leave the call to LanceDB."""
+    column = given["column"]
+    config = given.get("config")
+    if config is None:
+        if not _has_vectors(dataset, column):
             return NOT_OF_VECTORS
         config = lancedb.index.IvfPq()
-    if (index_type := _TYPES.get(type(config).__name__)) is None:
+    index_type = _INDEX_TYPES.get(type(config).__name__)
+    if index_type is None:
         return NOT_OF_VECTORS
-    replace = keywords.get("replace") is not False
-    vectors, name = VectorColumn.find(dataset, column), keywords.get("name")
-    rivals = (i.name == name or vectors.is_indexed_by(i) for i in dataset.describe_indices())
-    if keywords.get("exist_ok") and any(rivals):
+
+    vectors = VectorColumn.find(dataset, column)
+    name = given.get("name")
+    if given.get("exist_ok") and _has_existing_index(vectors, name):
         return "exist_ok=True meets an index"
-    usual = vars(type(config)())
-    is_unset = any(
-        value is None and usual[name] is not None for name, value in vars(config).items()
-    )
-    if is_unset or str(config.distance_type).lower() not in METRICS:
+    if not _is_valid_for_lancedb(config):
         return "its config has a value that LanceDB does not take"
-    options = {
-        _RENAMED.get(name, name): value
-        for name, value in vars(config).items()
-        if name not in _EFFORT or value != usual[name]
-    }
-    if index_type.endswith("PQ") and options["num_sub_vectors"] is None:  # as LanceDB chooses
-        dim = vectors.dim
-        count = next((dim // width for width in (16, 8) if dim % width == 0), 1)
-        options["num_sub_vectors"] = count + count % 2 * (options["num_bits"] == 4)
+
+    options = _options_in(config)
+    if index_type.endswith("PQ") and options["num_sub_vectors"] is None:
+        options["num_sub_vectors"] = _lancedbs_sub_vectors(vectors.dim, options["num_bits"])
     options = defaults_for(call, vectors) | options
+    replace = given.get("replace") is not False
     return check_request(dataset, column, index_type, name, replace, None, options, is_routed=True)
+
+
+def _has_vectors(dataset: Any, column: str) -> bool:
+    try:
+        VectorColumn.find(dataset, column)
+    except aliquot.AliquotError:
+        return False
+    return True
+
+
+def _has_existing_index(vectors: VectorColumn, name: str | None) -> bool:
+    """Return whether an index already has this name, or already indexes this column."""
+    indexes = vectors.dataset.describe_indices()
+    return any(index.name == name or vectors.is_indexed_by(index) for index in indexes)
+
+
+def _is_valid_for_lancedb(config: Any) -> bool:
+    """Return whether a config has a known metric, and `None` only where that is the default."""
+    defaults = vars(type(config)())
+    for name, value in vars(config).items():
+        if value is None and defaults[name] is not None:
+            return False
+    return str(config.distance_type).lower() in METRICS
+
+
+def _options_in(config: Any) -> dict[str, Any]:
+    """Return the settings of one of LanceDB's configs as options of aliquot's `create_index`."""
+    defaults = vars(type(config)())
+    options = {}
+    for name, value in vars(config).items():
+        if name in _TRAINING_EFFORT and value == defaults[name]:
+            continue
+        options[_OPTION_NAMES.get(name, name)] = value
+    return options
+
+
+def _lancedbs_sub_vectors(dim: int, num_bits: int) -> int:
+    """Return the number of sub-vectors that LanceDB chooses by default."""
+    if dim % 16 == 0:
+        count = dim // 16
+    elif dim % 8 == 0:
+        count = dim // 8
+    else:
+        count = 1
+    if num_bits == 4 and count % 2:  # Codes of 4 bits are stored in pairs.
+        count += 1
+    return count

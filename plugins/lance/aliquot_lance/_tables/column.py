@@ -15,23 +15,18 @@ import pyarrow.compute as pc
 import aliquot
 from aliquot_lance import _host
 
-_PROBE_ROWS = 256  # rows that tell how many vectors a row has
+_ROWS_FOR_ESTIMATE = 256  # The rows that are read to estimate how many vectors a row has.
 
 
 def open_dataset(dataset: Any, storage_options: dict[str, str] | None) -> lance.LanceDataset:
-    """Return a handle of our own on a `LanceDataset`, a URI or a LanceDB table."""
+    """Return a separate handle, fixed at one version, on a `LanceDataset`, URI or LanceDB table."""
     if hasattr(dataset, "to_lance"):
         _refuse_async(dataset)
         if str(getattr(dataset, "uri", "")).startswith("memory:"):
             raise aliquot.InvalidValueError("only LanceDB can read a table that is in memory")
         dataset = dataset.to_lance()
     elif isinstance(dataset, str | os.PathLike):
-        try:
-            dataset = lance.dataset(os.fspath(dataset), storage_options=storage_options)
-        except (OSError, ValueError) as error:
-            cause = "none is there" if "not found" in str(error).lower() else error
-            message = f"cannot open a Lance dataset at {os.fspath(dataset)!r}: {cause}"
-            raise aliquot.InvalidValueError(message) from error
+        dataset = _open_uri(os.fspath(dataset), storage_options)
     if not isinstance(dataset, lance.LanceDataset):
         raise aliquot.InvalidTypeError(
             "dataset must be a LanceDataset, a URI or a local LanceDB table, "
@@ -41,7 +36,10 @@ def open_dataset(dataset: Any, storage_options: dict[str, str] | None) -> lance.
 
 
 def open_latest(dataset: Any, storage_options: dict[str, str] | None) -> lance.LanceDataset:
-    """As `open_dataset`, after bringing the user's handle up to date."""
+    """Bring the user's handle up to date, and return a separate handle at that latest version.
+
+    A LanceDB table that has a version checked out is refused, since LanceDB allows it no writes.
+    """
     if hasattr(dataset, "to_lance"):
         _refuse_async(dataset)
         if _host.is_checked_out(dataset):
@@ -51,6 +49,15 @@ def open_latest(dataset: Any, storage_options: dict[str, str] | None) -> lance.L
     if hasattr(dataset, "checkout_latest"):
         dataset.checkout_latest()
     return open_dataset(dataset, storage_options)
+
+
+def _open_uri(uri: str, storage_options: dict[str, str] | None) -> lance.LanceDataset:
+    try:
+        return lance.dataset(uri, storage_options=storage_options)
+    except (OSError, ValueError) as error:
+        cause = "none is there" if "not found" in str(error).lower() else error
+        message = f"cannot open a Lance dataset at {uri!r}: {cause}"
+        raise aliquot.InvalidValueError(message) from error
 
 
 def _refuse_async(table: Any) -> None:
@@ -67,28 +74,39 @@ class VectorColumn:
     dim: int
     dtype: np.dtype[Any]
     multivector: bool
+    """Whether each row holds a list of vectors."""
     n_rows: int
+    """The number of live rows in `fragments`."""
     fragment_ids: tuple[int, ...] | None = None
-    """Those that are to be scanned and indexed, if not all."""
+    """The fragments to scan and index, or `None` for all of them."""
 
     @classmethod
     def find(cls, dataset: lance.LanceDataset, name: str | list[str]) -> "VectorColumn":
         """Return the column called `name`, or raise an error that lists the vector columns."""
         if isinstance(name, list) and len(name) == 1:
             name = name[0]
-        types, vectors = dict(_leaves(dataset.schema)), vector_names(dataset)
-        choices = f"its vector columns are {', '.join(map(repr, vectors))}"
-        choices = choices if vectors else "it has no vector column"
-        if (path := _spelt(name, list(types))) is None:
-            raise aliquot.InvalidValueError(f"the dataset has no column {name!r}; {choices}")
-        if (kind := _vector_type(types[path])) is None:
+        types = dict(_paths_and_types(dataset.schema))
+        path = _matching_path(name, list(types))
+        if path is None:
+            raise aliquot.InvalidValueError(
+                f"the dataset has no column {name!r}; {_describe_choices(dataset)}"
+            )
+        vector_type = _vector_type(types[path])
+        if vector_type is None:
             raise aliquot.InvalidTypeError(
                 f"column {path!r} of the dataset holds {types[path]}, not fixed-size lists of "
-                f"float16, float32, float64 or uint8; {choices}"
+                f"float16, float32, float64 or uint8; {_describe_choices(dataset)}"
             )
-        dtype = pa.array([], kind.value_type).to_numpy().dtype  # `to_pandas_dtype` may need pandas
-        several = pa.types.is_list(types[path])
-        return cls(dataset, path, kind.list_size, dtype, several, dataset.count_rows())
+        # The dtype is taken from an empty array, since `to_pandas_dtype` may need pandas.
+        dtype = pa.array([], vector_type.value_type).to_numpy().dtype
+        return cls(
+            dataset=dataset,
+            name=path,
+            dim=vector_type.list_size,
+            dtype=dtype,
+            multivector=pa.types.is_list(types[path]),
+            n_rows=dataset.count_rows(),
+        )
 
     @property
     def fragments(self) -> list[lance.LanceFragment]:
@@ -96,11 +114,13 @@ class VectorColumn:
 
     @cached_property
     def last_fragment(self) -> int:
-        return max((part.fragment_id for part in self.fragments), default=0)
+        """The greatest id among the column's fragments."""
+        return max((fragment.fragment_id for fragment in self.fragments), default=0)
 
     def within(self, fragment_ids: tuple[int, ...]) -> "VectorColumn":
         """Return the part of the column that lies in some fragments."""
-        n_rows = sum(part.count_rows() for part in _host.fragments(self.dataset, fragment_ids))
+        fragments = _host.fragments(self.dataset, fragment_ids)
+        n_rows = sum(fragment.count_rows() for fragment in fragments)
         return replace(self, n_rows=n_rows, fragment_ids=fragment_ids)
 
     def is_indexed_by(self, index: Any) -> bool:
@@ -115,59 +135,83 @@ class VectorColumn:
 
     @property
     def width(self) -> int:
-        """The numbers in a vector as it is worked on: one for each bit, if it is binary."""
+        """The length of a vector once it is unpacked, with one number for each bit if binary."""
         return 8 * self.dim if self.binary else self.dim
 
     @cached_property
     def vectors_per_row(self) -> float:
-        """An estimate, which sizes reads."""
+        """An estimate of the mean number of vectors in a row, by which reads are sized."""
         if not self.multivector or not self.n_rows:
             return 1
-        rows = np.unique(np.linspace(0, self.n_rows - 1, _PROBE_ROWS).astype(np.int64))
-        lengths = pc.list_value_length(values_in(self.dataset.take(rows, [self.name])))
-        return max(float(pc.mean(lengths).as_py() or 1), 1)
+        rows = np.unique(np.linspace(0, self.n_rows - 1, _ROWS_FOR_ESTIMATE).astype(np.int64))
+        lists = values_in(self.dataset.take(rows, [self.name]))
+        mean_length = pc.mean(pc.list_value_length(lists)).as_py()  # `None` if all are null
+        return max(float(mean_length or 1), 1)
 
 
 def vector_names(dataset: lance.LanceDataset) -> list[str]:
     """Return the paths of the columns that could be indexed."""
-    return [path for path, kind in _leaves(dataset.schema) if _vector_type(kind) is not None]
+    columns = _paths_and_types(dataset.schema)
+    return [path for path, data_type in columns if _vector_type(data_type) is not None]
 
 
 def values_in(batch: pa.Table) -> pa.Array:
-    """Return a batch's first column, out of any structs and extension types that it came in."""
+    """Return a batch's first column as one array, unwrapped from structs and extension types."""
     chunks = batch.column(0)
     values = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-    while pa.types.is_struct(values.type):  # `take` returns a nested column in its parents
+    while pa.types.is_struct(values.type):  # `take` returns a nested column inside its parents.
         values = values.flatten()[0]
     return getattr(values, "storage", values)
 
 
-def _spelt(name: object, paths: list[str]) -> str | None:
-    """Return the one path that `name` spells: exactly, without its quotes, or in another case."""
+def _describe_choices(dataset: lance.LanceDataset) -> str:
+    """Return the part of an error message that lists the dataset's vector columns."""
+    names = vector_names(dataset)
+    if not names:
+        return "it has no vector column"
+    return f"its vector columns are {', '.join(map(repr, names))}"
+
+
+def _matching_path(name: object, paths: list[str]) -> str | None:
+    """Return the one path that `name` matches: exactly, or else ignoring backticks, or case too."""
     if not isinstance(name, str):
         return None
-    for form in str, lambda p: p.replace("`", ""), lambda p: p.replace("`", "").casefold():
-        if len(found := [path for path in paths if form(path) == form(name)]) == 1:
-            return found[0]
+    for normalize in str, _unquoted, _unquoted_in_lower_case:
+        matches = [path for path in paths if normalize(path) == normalize(name)]
+        if len(matches) == 1:
+            return matches[0]
     return None
 
 
-def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
-    """Yield each column's path, as Lance spells it, and its type."""
+def _unquoted(path: str) -> str:
+    return path.replace("`", "")
+
+
+def _unquoted_in_lower_case(path: str) -> str:
+    return _unquoted(path).casefold()
+
+
+def _paths_and_types(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
+    """Yield the path, as Lance spells it, and the type of each column, including nested ones."""
     for field in fields:
-        quoted = "`{}`".format(field.name.replace("`", "``"))
-        path = prefix + (quoted if {".", "`"} & {*field.name} else field.name)
+        name = field.name
+        if "." in name or "`" in name:
+            escaped = name.replace("`", "``")
+            name = f"`{escaped}`"
+        path = prefix + name
         yield path, field.type
         if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, f"{path}.")
+            yield from _paths_and_types(field.type, f"{path}.")
 
 
-def _vector_type(kind: pa.DataType) -> pa.FixedSizeListType | None:
-    """Return the type of one vector in a column of this type, if Lance can index it."""
-    if isinstance(kind, pa.FixedShapeTensorType) and len(kind.shape) == 1:
-        kind = kind.storage_type
-    elif pa.types.is_list(kind):
-        kind = kind.value_type
-    if not pa.types.is_fixed_size_list(kind):
+def _vector_type(data_type: pa.DataType) -> pa.FixedSizeListType | None:
+    """Return the type of one vector in such a column, or `None` if Lance cannot index it."""
+    if isinstance(data_type, pa.FixedShapeTensorType) and len(data_type.shape) == 1:
+        data_type = data_type.storage_type
+    elif pa.types.is_list(data_type):
+        data_type = data_type.value_type
+    if not pa.types.is_fixed_size_list(data_type):
         return None
-    return kind if pa.types.is_floating(kind.value_type) or kind.value_type == pa.uint8() else None
+    if pa.types.is_floating(data_type.value_type) or data_type.value_type == pa.uint8():
+        return data_type
+    return None

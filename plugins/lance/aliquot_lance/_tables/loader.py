@@ -15,9 +15,9 @@ from aliquot_lance import _host
 from aliquot_lance._tables.column import open_dataset, values_in
 from aliquot_lance._tables.row_filter import Population, check_filter, sampler_for
 
-_TAKE_BYTES = 32 << 20
-_RUNS = 256  # of each worker
-_GUESSED_BYTES = 1024  # for a value whose type has no fixed size
+_TAKE_BYTES = 32 << 20  # About this much is read from the dataset at once.
+_RUNS_PER_WORKER = 256  # A worker's share is this many runs of neighbouring rows of the sample.
+_GUESSED_BYTES = 1024  # The size assumed for a value whose type has no fixed size.
 
 _STATE_VERSION = 1
 _STATE_ATTRIBUTES = {
@@ -45,10 +45,11 @@ class Sampler(lance.sampler.Sampler):
         sampler: A name, a `RowSampler` or a function.
         label, group, weight, grad, hess: Names of columns, for a sampler that reads them.
         weights_as: Add a column of this name, with one over each row's inclusion probability.
-        rank, world_size: Yield only this worker's share, which spans the whole table. Shares are
-            of one length, so up to `world_size - 1` rows go to none. Give all the same seed.
+        rank, world_size: Yield only this worker's share, which spans the whole table. Shares have
+            equal lengths, so up to `world_size - 1` rows go to no worker. Give every worker the
+            same seed.
 
-    After a pass, `sample_reads` and `sample_bytes` say what it cost.
+    After a pass, `sample_reads` and `sample_bytes` count the reads of storage that it took.
     """
 
     __module__ = "aliquot_lance"  # Pickles name the public package.
@@ -121,39 +122,49 @@ class Sampler(lance.sampler.Sampler):
         **kwargs: Any,
     ) -> Generator[pa.RecordBatch, None, None]:
         """Yield the sample in batches of `batch_size` rows; the last may be shorter."""
-        dataset, batch_size = open_dataset(ds, None), check_integer("batch_size", batch_size, 1)
-        before, schema = _host.reads_so_far(dataset), _schema_of(dataset, columns or None)
-        row_bytes = max(sum(_width(field.type) for field in schema), 8)
+        dataset = open_dataset(ds, None)
+        batch_size = check_integer("batch_size", batch_size, 1)
+        reads_before = _host.reads_so_far(dataset)
+        schema = _schema_of(dataset, columns or None)
+        row_bytes = max(sum(_value_bytes(field.type) for field in schema), 8)
+
         population = Population(dataset, check_filter(dataset, filter))
-        drawn = self._draw(dataset, population.n_rows, filter, row_bytes)
-        own = _shard_of(len(drawn), self._rank, self._world_size)
-        rows, weights = population.positions(drawn.indices[own]), drawn.weights[own]
+        sample = self._draw(dataset, population.n_rows, filter, row_bytes)
+        share = _worker_share(len(sample), self._rank, self._world_size)
+        rows = population.positions(sample.indices[share])
+        weights = sample.weights[share]
+
         if self._weights_as in schema.names:
             raise aliquot.InvalidValueError(f"weights_as={self._weights_as!r} is a column already")
-
-        columns = dataset.schema.names if columns is None else columns
         if kwargs.get("with_row_address"):
             raise aliquot.InvalidValueError("for row addresses, name _rowaddr in columns")
-        if with_row_id and "_rowid" not in columns:
-            is_dict = isinstance(columns, dict)
-            columns = {**columns, "_rowid": "_rowid"} if is_dict else [*columns, "_rowid"]  # type: ignore[dict-item]
-        step = max(_TAKE_BYTES // row_bytes // batch_size, 1) * batch_size
-        for start in range(0, len(rows), step):
-            table = dataset.take(pa.array(rows[start : start + step]), columns)
+        if columns is None:
+            columns = dataset.schema.names
+        if with_row_id:
+            columns = _with_row_id(columns)
+
+        rows_per_take = max(_TAKE_BYTES // row_bytes // batch_size, 1) * batch_size
+        for start in range(0, len(rows), rows_per_take):
+            stop = start + rows_per_take
+            table = dataset.take(pa.array(rows[start:stop]), columns)
             if self._weights_as is not None:
-                table = table.append_column(self._weights_as, [weights[start : start + step]])
-            self.sample_reads, self.sample_bytes = (_host.reads_so_far(dataset) - before).tolist()
+                table = table.append_column(self._weights_as, [weights[start:stop]])
+            reads = _host.reads_so_far(dataset) - reads_before
+            self.sample_reads, self.sample_bytes = reads.tolist()
             yield from table.combine_chunks().to_batches(batch_size)
 
     def _draw(
         self, dataset: lance.LanceDataset, n_rows: int, filter: Any, row_bytes: int
     ) -> Sample:
+        """Draw the sample of all the workers, among the `n_rows` rows that pass the filter."""
         size = None if self._size is None else min(self._size, n_rows)
-        expected = int(self._rate * n_rows) if isinstance(self._rate, float) else size or 0
-        read = {role: _column(dataset, name, filter) for role, name in self._named.items()}
-        sampler = sampler_for(self._sampler, dataset, expected, row_bytes)
+        expected_size = size or 0
+        if isinstance(self._rate, float):
+            expected_size = int(self._rate * n_rows)
+        inputs = {role: _read_column(dataset, name, filter) for role, name in self._named.items()}
+        sampler = sampler_for(self._sampler, dataset, expected_size, row_bytes)
         return aliquot.sample(
-            n_rows, size, sampler, self._seed, self._epoch, rate=self._rate, **read
+            n_rows, size, sampler, self._seed, self._epoch, rate=self._rate, **inputs
         )
 
 
@@ -176,33 +187,52 @@ def _attributes_in_state(state: dict[str, Any]) -> dict[str, Any]:
     return {**own, **state["other_attributes"]}
 
 
-def _shard_of(size: int, rank: int, world_size: int) -> Any:
-    """Return one worker's places in the sample: a run of neighbours from each part of it."""
+def _worker_share(size: int, rank: int, world_size: int) -> Any:
+    """Return the positions, in a sample of `size` rows, of the rows that one worker gets.
+
+    The sample is cut into parts, and the workers take turns at a run of neighbours in each part.
+    """
     if world_size == 1:
         return slice(None)
-    edges = np.linspace(0, size // world_size, _RUNS + 1).astype(np.int64)
-    lengths = np.diff(edges)
-    return np.arange(edges[-1]) + np.repeat(edges[:-1] * (world_size - 1) + rank * lengths, lengths)
+    run_edges = np.linspace(0, size // world_size, _RUNS_PER_WORKER + 1).astype(np.int64)
+    run_lengths = np.diff(run_edges)
+    # Before each run lie the other workers' earlier runs, and this part's runs of lower ranks.
+    rows_of_others = run_edges[:-1] * (world_size - 1) + rank * run_lengths
+    return np.arange(run_edges[-1]) + np.repeat(rows_of_others, run_lengths)
+
+
+def _with_row_id(columns: list[str] | dict[str, str]) -> list[str] | dict[str, str]:
+    if "_rowid" in columns:
+        return columns
+    if isinstance(columns, dict):
+        return {**columns, "_rowid": "_rowid"}
+    return [*columns, "_rowid"]
 
 
 def _schema_of(dataset: lance.LanceDataset, columns: Any) -> pa.Schema:
+    """Return the schema of a scan of `columns`, or raise an error if Lance refuses them."""
     try:
         return dataset.scanner(columns=columns).projected_schema
     except (OSError, ValueError) as error:
         raise aliquot.InvalidValueError(f"bad columns: {error}") from error
 
 
-def _column(dataset: lance.LanceDataset, name: str, filter: Any) -> Any:
-    _schema_of(dataset, [name])
+def _read_column(dataset: lance.LanceDataset, name: str, filter: Any) -> Any:
+    """Return a column of the rows that pass the filter. Fixed-size lists become a matrix."""
+    _schema_of(dataset, [name])  # This refuses an unknown name with aliquot's own error.
     values = values_in(dataset.to_table(columns=[name], filter=filter))
-    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
     if pa.types.is_fixed_size_list(values.type) and not values.null_count:
         return values.flatten().to_numpy(zero_copy_only=False).reshape(-1, values.type.list_size)
     return values.to_numpy(zero_copy_only=False)
 
 
-def _width(kind: pa.DataType) -> int:
-    kind = getattr(kind, "storage_type", kind)
-    if pa.types.is_fixed_size_list(kind):
-        return int(kind.list_size * _width(kind.value_type))
-    return int(kind.bit_width // 8) if pa.types.is_primitive(kind) else _GUESSED_BYTES
+def _value_bytes(data_type: pa.DataType) -> int:
+    """Return the size of one value of this type, or a guess if it has no fixed size."""
+    data_type = getattr(data_type, "storage_type", data_type)
+    if pa.types.is_fixed_size_list(data_type):
+        return int(data_type.list_size * _value_bytes(data_type.value_type))
+    if pa.types.is_primitive(data_type):
+        return int(data_type.bit_width // 8)
+    return _GUESSED_BYTES
