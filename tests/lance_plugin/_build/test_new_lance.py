@@ -48,7 +48,7 @@ CHANGES = {
     "the packing of RQ's bits": (
         "IVF_RQ",
         rq,
-        "_blocked",
+        "_pack_extra_bits",
         lambda c, bits: np.zeros((len(c), -(-c.shape[1] // 64) * 8 * bits), "u1"),
     ),
     "SQ's zero": ("IVF_SQ", sq.Sq, "encode", lambda *given: [ENCODE(*given)[0] ^ 128]),

@@ -1,6 +1,7 @@
 """Segments that are written and not yet committed. If the commit never comes, they are deleted.
 
-A note in the temporary directory lists them, for a later build to delete if this one is killed.
+A note in the temporary directory lists them, so that if the build is killed, a later build can
+delete them.
 """
 
 import json
@@ -24,17 +25,23 @@ _NOTE = "segments.json"
 
 
 class CommitConflictError(aliquot.AliquotError, _host.CommitConflictError, RuntimeError):  # type: ignore[misc]
-    """Another writer came first. Lance and LanceDB each raise one of the last two types for it."""
+    """Another writer's commit came first, and conflicts with this one.
+
+    It is also of the types that Lance and LanceDB raise for a conflict, so their handlers catch it.
+    """
 
 
 @dataclass(frozen=True)
 class Drafts:
+    """The uncommitted segments of one build."""
+
     dataset: lance.LanceDataset
     note: Path
+    """The file that tells a later build which segments to delete."""
 
     def commit(self, name: str, column: str, segments: list[lance.Index]) -> None:
         """Add the segments to the index called `name`, and move the dataset to the new version."""
-        self.note.unlink(missing_ok=True)  # from here on, a version may depend on the files
+        self.note.unlink(missing_ok=True)  # From here on, a version may depend on the files.
         try:
             self.dataset.commit_existing_index_segments(name, column, [*segments])
         except Exception as error:
@@ -51,7 +58,10 @@ class Drafts:
 
 @contextmanager
 def drafting(dataset: lance.LanceDataset, segment_ids: Sequence[str]) -> Iterator[Drafts]:
-    """Afterwards, delete whichever of these segments were written and not committed."""
+    """On leaving the block, delete whichever of these segments were written and not committed.
+
+    On entering it, delete what killed builds of this dataset have left.
+    """
     place = _place_of(dataset)
     for abandoned in abandoned_folders(_PREFIX):
         _clear_away(abandoned, dataset, place)
@@ -61,7 +71,7 @@ def drafting(dataset: lance.LanceDataset, segment_ids: Sequence[str]) -> Iterato
         try:
             yield Drafts(dataset, folder / _NOTE)
         except BaseException:
-            # An error can follow a good commit. If we cannot find out, nothing is deleted.
+            # An error can follow a good commit. If checking that fails, nothing is deleted.
             dataset.checkout_latest()
             _delete_uncommitted(dataset, segment_ids)
             raise
@@ -74,15 +84,17 @@ def _delete_uncommitted(dataset: lance.LanceDataset, segment_ids: Sequence[str])
 
 
 def _place_of(dataset: lance.LanceDataset) -> str:
-    """Return a name for the folder of a dataset's segments. A URI could hold a credential."""
+    """Return a hash of the URI of a dataset's segments. The URI itself could hold a credential."""
     return uuid.uuid5(uuid.NAMESPACE_URL, f"{dataset.uri}/{segment_path(dataset, '')}").hex
 
 
 def _clear_away(folder: Path, dataset: lance.LanceDataset, place: str) -> None:
-    """Delete what a killed build left, unless that was a build of another dataset."""
+    """Delete a killed build's segments and its `folder`, unless it built on another dataset."""
     with suppress(FileNotFoundError):
         note = json.loads((folder / _NOTE).read_text())
         if note["place"] != place:
             return
-        _delete_uncommitted(dataset, [str(uuid.UUID(segment_id)) for segment_id in note["ids"]])
+        # Each id names a folder to delete, so it is parsed to make sure that it is a UUID.
+        segment_ids = [str(uuid.UUID(segment_id)) for segment_id in note["ids"]]
+        _delete_uncommitted(dataset, segment_ids)
     shutil.rmtree(folder, ignore_errors=True)

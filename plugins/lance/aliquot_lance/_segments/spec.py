@@ -11,41 +11,44 @@ from aliquot._indexes import Shaping
 from aliquot.backends import Backend, Stream
 
 HNSW = {"max_level": 7, "m": 20, "ef_construction": 150}
-"""Lance's defaults, in the order in which it writes them."""
+"""Lance's default settings for a graph, in the order in which Lance writes them."""
 
 QUERIES_HINT = "aliquot.trained_for_queries"
+"""The hint which records that the centroids were trained for the user's queries."""
 
 
 @dataclass(frozen=True, eq=False)
 class IndexSpec:
+    """The model and the settings that a segment is written from."""
+
     name: str
     index_type: str
     metric: str
     centroids: NDArray[Any]
-    """In the column's type, as `codebook` is."""
+    """The centroids, in the column's dtype. The codebook is in that dtype too."""
     codebook: NDArray[Any] | None = None
     shaping: Shaping | None = None
-    """Of PQ's codes, if they are not simply the nearest codewords."""
+    """How PQ's codes are chosen, or `None` if they are simply the nearest codewords."""
     num_bits: int | None = None
     bounds: tuple[float, float] | None = None
-    """Of SQ's codes."""
+    """The least and the greatest value that SQ's codes stand for."""
     flips: NDArray[np.uint8] | None = None
-    """Of RQ's rotation, if they are not the seed's."""
+    """The packed sign flips of RQ's rotation, or `None` to draw them from `seed`."""
     hnsw: dict[str, int] = field(default_factory=HNSW.copy)
     target_partition_size: int | None = None
-    """`None` records the mean size, and 0 records none."""
+    """The size of partitions to record. `None` records their mean size, and 0 records no size."""
     hints: dict[str, str] = field(default_factory=dict)
     """Settings to record for retraining, where they are not Lance's defaults."""
     seed: int = 0
 
     def has_model_of(self, other: "IndexSpec") -> bool:
-        """Return whether a row would get the same partition and the same code under both."""
+        """Return whether a row would get the same partition and the same code under both specs."""
         parts = "centroids", "codebook", "bounds", "flips"
         return all(np.array_equal(getattr(self, part), getattr(other, part)) for part in parts)
 
     @property
     def codes(self) -> str:
-        """`"FLAT"`, `"PQ"`, `"SQ"` or `"RQ"`."""
+        """The quantizer that makes the codes: `"FLAT"`, `"PQ"`, `"SQ"` or `"RQ"`."""
         return self.index_type.rpartition("_")[2]
 
     @property
@@ -54,11 +57,11 @@ class IndexSpec:
 
 
 def rotation_flips(dim: int, seed: int) -> NDArray[np.uint8]:
-    """Return the signs of RQ's rotation, for which Lance itself takes no seed."""
+    """Return the packed sign flips of RQ's rotation, for which Lance itself takes no seed."""
     stream = Stream(seed, "lance/rotation")
     return np.asarray(Backend().random_integers(stream, np.arange(dim // 2), 256), np.uint8)
 
 
 def compact(value: Any) -> str:
-    """Return JSON as Lance writes it. It compares such texts when it compacts a dataset."""
+    """Return JSON without spaces, as Lance writes it. Lance's compaction compares such texts."""
     return json.dumps(value, separators=(",", ":"))

@@ -13,7 +13,10 @@ from aliquot_lance._segments.messages import Manifest
 
 
 def check_segment_id(dataset: lance.LanceDataset, index_uuid: object) -> str:
-    """Return the id to write under. It names a folder that a failure deletes, so it must be new."""
+    """Return the id of the segment to write: the user's `index_uuid`, or else a random one.
+
+    The id names a folder that a failed build deletes, so no files may exist under it yet.
+    """
     if index_uuid is None:
         return str(uuid.uuid4())
     try:
@@ -31,14 +34,18 @@ def committed_segments(dataset: lance.LanceDataset) -> set[str]:
 
 
 def segment_path(dataset: lance.LanceDataset, segment_id: str) -> str:
-    """Return a segment's folder, from the handle's URI, which may or may not be its branch's."""
+    """Return a segment's folder, relative to the handle's URI.
+
+    The URI of a handle on a branch may be the branch's own folder, or the dataset's root.
+    """
     branch = Manifest.FromString(_host.manifest_of(dataset)).branch
-    is_above = branch and not dataset.uri.rstrip("/").endswith(f"/tree/{branch}")
-    return (f"tree/{branch}/" if is_above else "") + f"_indices/{segment_id}"
+    if branch and not dataset.uri.rstrip("/").endswith(f"/tree/{branch}"):
+        return f"tree/{branch}/_indices/{segment_id}"
+    return f"_indices/{segment_id}"
 
 
 def segment_files(dataset: lance.LanceDataset, segment_id: str) -> list[str]:
-    """Return the files that are stored under a segment's id, in any version or none."""
+    """Return the files that are stored under a segment's id, whether committed or not."""
     return file_session(dataset).list(segment_path(dataset, segment_id))
 
 
@@ -47,10 +54,12 @@ def delete_segment(dataset: lance.LanceDataset, segment_id: str) -> None:
     for file in segment_files(dataset, segment_id):
         file_session(dataset).delete_file(file)
     folder = Path(dataset.uri.removeprefix("file://"), segment_path(dataset, segment_id))
-    for empty in (folder, folder.parent):  # a local disk has folders too
+    # Unlike an object store, a local disk keeps the folders. Only empty ones are removed.
+    for empty in (folder, folder.parent):
         with suppress(OSError):
             empty.rmdir()
 
 
 def file_session(dataset: lance.LanceDataset) -> LanceFileSession:
+    """Return access to the files under the dataset's URI, with the dataset's credentials."""
     return LanceFileSession(dataset.uri, dataset.latest_storage_options())

@@ -1,4 +1,4 @@
-"""The columns of `auxiliary.idx`, which hold the rows' codes: a file for each quantizer."""
+"""The columns of `auxiliary.idx`, which hold the rows' codes. Each quantizer has a module."""
 
 from aliquot.backends import Backend
 from aliquot_lance._segments.spec import IndexSpec
@@ -12,5 +12,6 @@ __all__ = ["Storage", "storage_of"]
 
 
 def storage_of(spec: IndexSpec, backend: Backend) -> Storage:
-    kinds: dict[str, type[Storage]] = {"FLAT": Flat, "PQ": Pq, "RQ": Rq, "SQ": Sq}
-    return kinds[spec.codes](spec, backend)
+    """Return the storage for the quantizer that the index's type names."""
+    classes: dict[str, type[Storage]] = {"FLAT": Flat, "PQ": Pq, "RQ": Rq, "SQ": Sq}
+    return classes[spec.codes](spec, backend)
