@@ -19,18 +19,19 @@ from aliquot_lance._tables.sample_reader import SampleReader
 
 
 def cluster(sample: TrainingSample | None, options: Options, log: BuildLog) -> NDArray[Any]:
-    """Return the centroids in the column's type: the user's own, or else the clusterer's."""
+    """Return the centroids in the column's dtype: the user's own, or else the clusterer's."""
     if options.centroids is not None:
         return options.centroids
     assert sample is not None
-    reader, queries, k = sample.source.reader, options.queries, options.num_partitions
+    reader = sample.source.reader
+    queries = options.queries
     with log.phase("cluster") as progress:
         rows = sample.at_most(options.cluster_rows)
         if queries is not None:
             queries = _usable_queries(reader, queries)
         request = ClusterRequest(
-            _streamed(sample.source, options.cluster_rows, log) if sample.streamed else rows,
-            k,
+            _stream(sample.source, options.cluster_rows, log) if sample.streamed else rows,
+            options.num_partitions,
             options.backend,
             # Under cosine the rows are of unit length by now, and Lance probes by L2.
             metric="l2" if options.metric == "cosine" else options.metric,
@@ -43,14 +44,16 @@ def cluster(sample: TrainingSample | None, options: Options, log: BuildLog) -> N
             _probing=_host.PROBING.get(options.metric),
         )
         clustering = options.clusterer.fit(request)
-        log.has_seen_all = options.filter is None
+        log.clustered_whole_table = options.filter is None
         if not sample.streamed and not clustering.counts.all():
             _check_distinct(options.backend.to_host(rows), options, log)
     return reader.as_stored(clustering.centroids)
 
 
 def _usable_queries(reader: VectorReader, queries: NDArray[Any]) -> Array:
-    usable = reader.keep_usable(queries, np.zeros(len(queries), bool))[0]
+    """Return the queries that the metric can measure, on the device, if there are enough."""
+    is_null = np.zeros(len(queries), bool)
+    usable, _ = reader.keep_usable(queries, is_null)
     if len(usable) < FEWEST_QUERIES:
         raise aliquot.InvalidValueError(
             f"queries must be {FEWEST_QUERIES:,} or more, and only {len(usable):,} are usable: "
@@ -60,20 +63,25 @@ def _usable_queries(reader: VectorReader, queries: NDArray[Any]) -> Array:
 
 
 def _check_distinct(rows: NDArray[Any], options: Options, log: BuildLog) -> None:
-    k = options.num_partitions
-    if (distinct := len({hash(row.tobytes()) for row in rows})) < k:
-        message = (
-            f"the sample of {len(rows):,} rows has only {distinct:,} distinct vectors, so some of "
-            f"the {k:,} partitions will be empty"
-        )
-        if options.is_routed and k > _host.MOST_FLAT_CENTROIDS:
-            raise aliquot.InvalidValueError(message)
-        log.warnings.append(message)
+    """Warn if there are fewer distinct rows than partitions, or refuse that where Lance would."""
+    n_partitions = options.num_partitions
+    n_distinct = len({hash(row.tobytes()) for row in rows})
+    if n_distinct >= n_partitions:
+        return
+    message = (
+        f"the sample of {len(rows):,} rows has only {n_distinct:,} distinct vectors, so some of "
+        f"the {n_partitions:,} partitions will be empty"
+    )
+    if options.is_routed and n_partitions > _host.MOST_FLAT_CENTROIDS:
+        raise aliquot.InvalidValueError(message)
+    log.warnings.append(message)
 
 
-def _streamed(source: SampleReader, size: int, log: BuildLog) -> Iterator[Array]:
-    log.rows_sampled, before = 0, source.reader.reads_so_far()
+def _stream(source: SampleReader, size: int, log: BuildLog) -> Iterator[Array]:
+    """Yield a sample that is too large to hold, in batches, and count it in the log."""
+    log.rows_sampled = 0
+    reads_before = source.reader.reads_so_far()
     for _, batch in source.batches(size):
         log.rows_sampled += len(batch.row_ids)
         yield batch.values
-    log.reads += source.reader.reads_so_far() - before
+    log.reads += source.reader.reads_so_far() - reads_before

@@ -19,13 +19,14 @@ class Model:
     """Centroids and a codebook in the column's dtype, as `LanceDataset.create_index` takes them."""
 
     index_type: str
-    """What it was trained for, and builds unless another type is asked for."""
+    """The type that the model was trained for. It builds that type unless asked for another."""
     metric: str
     centroids: NDArray[Any]
     """`(num_partitions, dim)`; of unit length under `dot`, and packed bits under `hamming`."""
     codebook: NDArray[Any] | None
     """`(num_sub_vectors, 2**num_bits, dim // num_sub_vectors)`, or `None` without PQ."""
     _shaping: Shaping | None = None
+    """How PQ's codes are chosen, or `None` if they are simply the nearest codewords."""
 
     def __repr__(self) -> str:
         codebook = None if self.codebook is None else self.codebook.shape
@@ -35,33 +36,45 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to `path`, whole or not at all, as a NumPy `.npz` archive."""
-        arrays: dict[str, Any] = {_FORMAT: _VERSION, **vars(self)}
+        arrays: dict[str, Any] = {_FORMAT: _VERSION}
+        arrays |= {name: value for name, value in vars(self).items() if value is not None}
         with atomic_write(path) as draft, draft.open("wb") as file:
-            np.savez(file, **{name: part for name, part in arrays.items() if part is not None})
+            np.savez(file, **arrays)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         """Read a model that `save` wrote. Nothing in the file is run."""
         with stored_arrays(path, "a model", _FORMAT, _VERSION) as stored:
-            names: dict[str, Any] = {name: str(stored[name]) for name in ("index_type", "metric")}
+            shaping = None
             if "_shaping" in stored:
                 dot, bias, gain = stored["_shaping"].tolist()
-                names["_shaping"] = Shaping(bool(dot), float(bias), float(gain))
-            model = cls(**names, centroids=stored["centroids"], codebook=stored.get("codebook"))
+                shaping = Shaping(bool(dot), float(bias), float(gain))
+            model = cls(
+                index_type=str(stored["index_type"]),
+                metric=str(stored["metric"]),
+                centroids=stored["centroids"],
+                codebook=stored.get("codebook"),
+                _shaping=shaping,
+            )
             model._check()
         return model
 
     def _check(self) -> None:
-        parts = [part for part in (self.centroids, self.codebook) if part is not None]
+        """Refuse a loaded model whose parts are invalid. `stored_arrays` adds the file's name."""
         if self.metric == "hamming":
-            if self.centroids.dtype != np.uint8 or self.centroids.ndim != 2 or len(parts) > 1:
+            is_matrix_of_bytes = self.centroids.dtype == np.uint8 and self.centroids.ndim == 2
+            if not is_matrix_of_bytes or self.codebook is not None:
                 raise ValueError("its metric is hamming, but it is not just a matrix of bytes")
             return
+        parts = [part for part in (self.centroids, self.codebook) if part is not None]
         if not all(part.dtype.kind == "f" and np.isfinite(part).all() for part in parts):
             raise ValueError("it has values that are not finite floats")
-        if not np.isfinite(self._shaping or 0).all():
+        if self._shaping is not None and not np.isfinite(self._shaping).all():
             raise ValueError("its settings for encoding are not finite")
         _, dim = self.centroids.shape
-        m, words, width = (1, 16, dim) if self.codebook is None else self.codebook.shape
-        if self.metric not in ("l2", "cosine", "dot") or words not in (16, 256) or m * width != dim:
+        fits = self.metric in ("l2", "cosine", "dot")
+        if self.codebook is not None:
+            n_sub_vectors, n_codewords, sub_dim = self.codebook.shape
+            fits = fits and n_codewords in (16, 256) and n_sub_vectors * sub_dim == dim
+        if not fits:
             raise ValueError("its metric, centroids and codebook do not fit together")

@@ -17,9 +17,10 @@ from aliquot_lance._tables.reader import VectorReader
 
 METRICS = ("l2", "cosine", "dot", "hamming")
 
-RANGE_ROWS = 65_536  # as in Lance
+RANGE_ROWS = 65_536
+"""The size of the sample that sets the range of SQ's codes, as in Lance."""
 
-_CODEBOOK_ROWS = 65_536
+_CODEBOOK_ROWS = 65_536  # The size of the sample that trains a PQ codebook.
 
 
 class Defaults(TypedDict, total=False):
@@ -60,22 +61,23 @@ class Options:
     metric: str
     num_partitions: int
     target_partition_size: int | None
-    """Lance records it, and goes by it when appends have made a partition grow."""
+    """The size that the index records, by which Lance splits partitions that appends have grown."""
     num_sub_vectors: int | None
-    """`None` for an index without codes."""
+    """The number of PQ's sub-vectors, or `None` for an index without PQ."""
     num_bits: int | None
-    """`None` where the index has no codes, or Lance's own default is to hold."""
+    """The bits of a code, or `None` if the index has no codes or takes Lance's default."""
     sample_rate: int
     max_iters: int | None
     centroids: NDArray[Any] | None
-    """The user's own, which are not trained; and so is `codebook`."""
+    """Centroids that the user supplies, which are used without training."""
     codebook: NDArray[Any] | None
+    """A codebook that the user supplies, which is used without training."""
     shaping: Shaping | None
-    """What a `model` brings for its codebook."""
+    """How codes are chosen from the supplied codebook, if it came in a `model` that says."""
     start: NDArray[Any] | None
-    """Centroids to train on from."""
+    """Centroids to continue training from."""
     queries: NDArray[Any] | None
-    """Those to train for, if not the rows themselves."""
+    """The queries to train for, or `None` to train for the rows themselves."""
     filter: Any
     sampler: RowSampler
     clusterer: Clusterer
@@ -84,25 +86,27 @@ class Options:
     backend: Backend
     registry: aliquot.Registry
     hints: dict[str, str]
-    """What the index records of these options."""
+    """The hints in which the index records these options."""
     is_routed: bool
-    """Whether the call was the host's, whose limits then hold too."""
+    """Whether `enable` took the call over from Lance or LanceDB, whose limits then hold too."""
 
     @property
     def cluster_rows(self) -> int:
-        """The rows that k-means would like."""
-        return 0 if self.centroids is not None else self.num_partitions * self.sample_rate
+        """The number of rows to sample for clustering, or 0 if the centroids are supplied."""
+        if self.centroids is not None:
+            return 0
+        return self.num_partitions * self.sample_rate
 
     @property
     def codebook_rows(self) -> int:
-        """The rows that the codebook would like."""
+        """The number of rows to sample for the codebook, or 0 if none is trained."""
         if self.num_sub_vectors is None or self.codebook is not None:
             return 0
         return _CODEBOOK_ROWS
 
     @property
     def range_rows(self) -> int:
-        """The rows that the range of SQ's codes would like, if the training sample can give it."""
+        """The number of rows to sample for SQ's range, or 0 if the training sample is unfit."""
         is_sq = self.index_type.endswith("SQ")
         return RANGE_ROWS if is_sq and self.cluster_rows and self.filter is None else 0
 
@@ -110,7 +114,10 @@ class Options:
         return VectorReader(column, self.backend, self.metric, self.memory_limit)
 
     def check_rows(self, rows: int, holder: str) -> None:
-        """Refuse to train on too few rows. `holder` says where they were counted."""
+        """Refuse to train on too few rows.
+
+        `holder` is the phrase before the number in an error message, such as `"the dataset has"`.
+        """
         if self.codebook_rows and self.num_bits and rows < 2**self.num_bits:
             fewer_bits = "num_bits=4, which needs 16, or " if self.num_bits == 8 else ""
             raise aliquot.InvalidValueError(

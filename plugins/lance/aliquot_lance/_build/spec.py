@@ -1,4 +1,4 @@
-"""From a request and its model to what the segments are written from."""
+"""Turning a request and its trained model into the `IndexSpec` that segments are written from."""
 
 from typing import Any
 
@@ -27,21 +27,27 @@ def index_spec(request: IndexRequest, model: Model) -> IndexSpec:
 
 
 def _vectors_in_partition(request: IndexRequest) -> int | None:
-    """Return the size to record. A build counts a partition's rows, and upkeep its vectors."""
+    """Return the target size to record. A build takes it in rows, and Lance's upkeep in vectors."""
     rows = request.options.target_partition_size
-    return rows and max(round(rows * request.column.vectors_per_row), 1)
+    if rows is None:
+        return None
+    return max(round(rows * request.column.vectors_per_row), 1)
 
 
 def _graph_options(request: IndexRequest) -> dict[str, Any]:
-    return {name: int(request.for_lance.get(name, usual)) for name, usual in HNSW.items()}
+    return {name: int(request.for_lance.get(name, default)) for name, default in HNSW.items()}
 
 
 def check_graphs_fit(request: IndexRequest, n_shards: int) -> None:
-    """Refuse now a limit under which not even a partition of the mean size could have a graph."""
-    column, options = request.column, request.options
-    if "HNSW" in options.index_type and options.memory_limit and not request.why_lance_writes:
-        metric = "hamming" if column.binary else "l2"
-        row_bytes = Hnsw(options.backend, column.dim, metric, **_graph_options(request)).node_bytes
-        rows = int(column.n_rows * column.vectors_per_row) // options.num_partitions // n_shards
-        budget = Budget(options.memory_limit)
-        budget.check_partition(rows, row_bytes, options.num_partitions, "the graph of a partition")
+    """Refuse, before any work, a `memory_limit` too small for the graph of an average partition."""
+    column = request.column
+    options = request.options
+    if "HNSW" not in options.index_type or not options.memory_limit or request.why_lance_writes:
+        return
+    metric = "hamming" if column.binary else "l2"
+    builder = Hnsw(options.backend, column.dim, metric, **_graph_options(request))
+    n_vectors = int(column.n_rows * column.vectors_per_row)
+    mean_size = n_vectors // options.num_partitions // n_shards
+    Budget(options.memory_limit).check_partition(
+        mean_size, builder.node_bytes, options.num_partitions, "the graph of a partition"
+    )

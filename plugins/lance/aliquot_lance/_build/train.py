@@ -31,6 +31,7 @@ def train(
     log = BuildLog(checked.registry, depth=3)
     with checked.backend.active():
         sample = read_sample(checked.reader(vectors), checked, log)
-        model = train_codebook(sample, cluster(sample, checked, log), checked, log)
+        centroids = cluster(sample, checked, log)
+        model = train_codebook(sample, centroids, checked, log)
     log.warn()
     return model
