@@ -9,7 +9,8 @@ collect_ignore_glob = [] if importlib.util.find_spec("lance") else ["*"]
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):
     """The folder that temporary files go to."""
-    (folder := tmp_path / "scratch").mkdir()
+    folder = tmp_path / "scratch"
+    folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     return folder
 

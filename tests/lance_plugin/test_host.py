@@ -1,4 +1,4 @@
-"""The facts in `aliquot_lance._host`. The layout of codes is held by `test_create_index.py`."""
+"""The facts in `aliquot_lance._host`. The tests in `_segments` check the format of index files."""
 
 import asyncio
 import inspect
@@ -95,7 +95,8 @@ def test_the_default_search_probes_as_many_partitions_as_the_rule_says(write, me
     expected = (gaps <= (1 + margin) * gaps.min(axis=1, keepdims=True)).sum(axis=1)
     found = []
     for query in queries:
-        nearest, stats = {"column": "v", "q": query, "k": 10}, []
+        nearest = {"column": "v", "q": query, "k": 10}
+        stats = []
         dataset.scanner(["_distance"], nearest=nearest, scan_stats_callback=stats.append).to_table()
         found.append(_host.probes_in(stats))
     assert (min(found), max(found)) == (fewest, most)

@@ -17,12 +17,14 @@ INDEX_TYPES = (
 
 
 def clustered(n, dim=16, dtype=np.float32, seed=0):
+    """Return `n` vectors that lie around 20 random centres."""
     rng = np.random.default_rng(seed)
     centres = rng.normal(size=(20, dim)) * 2
     return (centres[rng.integers(20, size=n)] + rng.normal(size=(n, dim))).astype(dtype)
 
 
 def table_of(vectors, null=None):
+    """Return a table of the vectors as `v`, null where `null` says, and their numbers as `id`."""
     mask = None if null is None else pa.array(null)
     column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1], mask=mask)
     return pa.table({"id": np.arange(len(vectors)), "v": column})
@@ -47,7 +49,7 @@ def batch_recall(dataset, queries, metric, filter=None, **options):
 
 
 def indexed_ids(dataset, query, column="v"):
-    """Every row that the index can return."""
+    """Return the sorted `id` of every row that a search of the index can find."""
     return sorted(search(dataset, query, dataset.count_rows(), 4096, column)["id"].to_pylist())
 
 
@@ -60,7 +62,7 @@ def bits_of(vectors):
 
 
 def multivectors(vectors, lengths, null=None):
-    """A table whose rows have these numbers of the vectors."""
+    """Return a table whose rows are lists of the vectors, with these `lengths`."""
     offsets = pa.array(np.cumsum([0, *lengths]), pa.int32())
     mask = None if null is None else pa.array(null)
     column = pa.ListArray.from_arrays(offsets, table_of(vectors)["v"].chunk(0), mask=mask)
@@ -68,7 +70,7 @@ def multivectors(vectors, lengths, null=None):
 
 
 def lances_details(dataset):
-    """What the table's one index records, less the hints that only aliquot reads."""
+    """Return what the table's one index records, less the hints that only aliquot reads."""
     (index,) = dataset.describe_indices()
     hints = index.details.get("runtime_hints", {})
     kept = {name: hint for name, hint in hints.items() if not name.startswith("aliquot.")}

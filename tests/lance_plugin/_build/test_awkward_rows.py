@@ -26,7 +26,8 @@ def test_one_bad_cell_costs_the_other_rows_next_to_nothing(write, index_type):
     recalls = []
     for name, cell in ("clean", rows[777, 3]), ("bad", -999_999):
         rows[777, 3] = cell
-        aliquot_lance.create_index(dataset := write(rows, name=name), "v", index_type, **options)
+        dataset = write(rows, name=name)
+        aliquot_lance.create_index(dataset, "v", index_type, **options)
         recalls.append(batch_recall(dataset, queries, "l2"))
     assert recalls[1] > recalls[0] - 0.02 > 0.85
 
@@ -35,7 +36,8 @@ def test_one_bad_cell_costs_the_other_rows_next_to_nothing(write, index_type):
 def test_a_few_far_rows_each_find_themselves(write, index_type):
     rows = unit_vectors(20_000)
     rows[:8] = 5 * rows[:8] + 20
-    aliquot_lance.create_index(dataset := write(rows), "v", index_type)
+    dataset = write(rows)
+    aliquot_lance.create_index(dataset, "v", index_type)
     assert [search(dataset, row, 1, 9)["id"][0].as_py() for row in rows[:8]] == list(range(8))
 
 
@@ -66,7 +68,8 @@ def test_a_search_does_not_stay_among_a_knot_of_rows_in_the_middle(write):
     rows = rng.normal(size=(1500, 128)).repeat(6, axis=0) + 0.7 * rng.normal(size=(9000, 128))
     knot = 0.05 * rng.normal(size=(400, 128))
     queries, rows = np.split(rng.permutation(rows).astype("f4"), [200])
-    dataset = write(rows := np.vstack([rows, knot], dtype="f4"))
+    rows = np.vstack([rows, knot], dtype="f4")
+    dataset = write(rows)
     aliquot_lance.create_index(dataset, "v", "IVF_HNSW_FLAT")
     found = [search(dataset, query, 1, 1, ef=20)["id"][0].as_py() for query in queries]
     assert np.mean(found == cdist(queries, rows).argmin(axis=1)) > 0.5

@@ -26,12 +26,14 @@ def test_the_example_plugs_faiss_into_an_index(write):
     faiss = pytest.importorskip("faiss")
     import faiss_clusterer
 
-    registry, dataset = aliquot.Registry(faiss_clusterer), write(VECTORS)
+    registry = aliquot.Registry(faiss_clusterer)
+    dataset = write(VECTORS)
     aliquot.testing.check_clusterer("faiss", registry=registry)
     options = "--clusterer", "faiss", "--num-partitions", "12", "--seed", "5"
     assert main(["index", dataset.uri, "v", *options], registry) == 0
 
-    (expected := faiss.Kmeans(16, 12, niter=25, seed=5)).train(VECTORS)
+    expected = faiss.Kmeans(16, 12, niter=25, seed=5)
+    expected.train(VECTORS)
     dataset.checkout_latest()
     assert dataset.centroids(index_name="v_idx").to_pylist() == expected.centroids.tolist()
     assert dataset.to_table(nearest={"column": "v", "q": VECTORS[7], "k": 1})["id"][0].as_py() == 7
@@ -40,7 +42,8 @@ def test_the_example_plugs_faiss_into_an_index(write):
 
 
 def test_a_sample_past_the_memory_limit_is_thinned_for_a_clusterer_that_takes_no_batches(write):
-    dataset, clusterer = write(np.random.default_rng(0).random((150_000, 16), "f4")), FirstRows()
+    dataset = write(np.random.default_rng(0).random((150_000, 16), "f4"))
+    clusterer = FirstRows()
     options = {"num_partitions": 8, "sample_rate": 20_000, "memory_limit": "40MB"}
     aliquot_lance.train(dataset, "v", "IVF_FLAT", clusterer=clusterer, **options)
     assert clusterer.request.rows.nbytes == 40_000_000 // 5
@@ -58,8 +61,9 @@ def test_a_sample_past_the_memory_limit_is_thinned_for_a_clusterer_that_takes_no
     ],
 )
 def test_what_a_clusterer_cannot_do_or_gets_wrong_is_an_error(write, options, message):
+    dataset = write(VECTORS)
     with pytest.raises(aliquot.AliquotError, match=message):
-        aliquot_lance.create_index(dataset := write(VECTORS), "v", num_partitions=4, **options)
+        aliquot_lance.create_index(dataset, "v", num_partitions=4, **options)
     assert not dataset.describe_indices()
 
 

@@ -18,7 +18,8 @@ def test_the_index_is_the_one_that_lance_builds_from_the_same_model(
     write, dtype, metric, index_type, options
 ):
     vectors = clustered(1500, dtype=dtype)
-    ours, theirs = write(vectors), write(vectors, name="theirs")
+    ours = write(vectors)
+    theirs = write(vectors, name="theirs")
     options = {**options, "metric": metric, "num_partitions": 8, "num_sub_vectors": 4}
     report = aliquot_lance.create_index(ours, "v", index_type, **options)
     model = report.model
@@ -41,8 +42,10 @@ def test_the_index_is_the_one_that_lance_builds_from_the_same_model(
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
 def test_every_live_usable_row_is_found(write, monkeypatch, index_type, stable_ids):
     monkeypatch.setattr(aliquot.backends.Backend, "batch_bytes", lambda self: 1)
-    vectors, ids = clustered(6000), np.arange(6000)
-    null, table = ids % 11 == 0, table_of(vectors, ids % 11 == 0)
+    vectors = clustered(6000)
+    ids = np.arange(6000)
+    null = ids % 11 == 0
+    table = table_of(vectors, ids % 11 == 0)
     dataset = write(
         vectors[:3000], null[:3000], max_rows_per_file=70, enable_stable_row_ids=stable_ids
     )
@@ -65,13 +68,11 @@ def test_every_live_usable_row_is_found(write, monkeypatch, index_type, stable_i
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
 def test_rows_that_cannot_be_measured_are_counted_and_warned_of(write, index_type):
     vectors = clustered(1000, dtype=np.float64)
-    vectors[:3], vectors[3, 2], vectors[4, 0], vectors[5, 0], vectors[6] = (
-        0,
-        np.nan,
-        np.inf,
-        1e30,
-        0,
-    )
+    vectors[:3] = 0
+    vectors[3, 2] = np.nan
+    vectors[4, 0] = np.inf
+    vectors[5, 0] = 1e30
+    vectors[6] = 0
     dataset = write(vectors, np.arange(1000) == 6)
     with pytest.warns(aliquot.AliquotWarning, match="7 left out") as caught:
         report = aliquot_lance.create_index(dataset, "v", index_type, metric="cosine")
@@ -98,7 +99,8 @@ def test_too_few_distinct_vectors_give_a_working_index_and_a_warning(write, inde
 
 
 def test_the_report_accounts_for_the_build(write):
-    dataset, heard = write(clustered(20_000)), []
+    dataset = write(clustered(20_000))
+    heard = []
 
     class Listener:
         @aliquot.hookimpl
@@ -144,7 +146,8 @@ def test_replacing_leaves_one_index_that_survives_upkeep(write):
 
 
 def test_a_supplied_model_is_used_as_it_is(write):
-    first, second = write(clustered(900)), write(clustered(100, seed=1), name="second")
+    first = write(clustered(900))
+    second = write(clustered(100, seed=1), name="second")
     model = aliquot_lance.train(first, "v", num_partitions=3)
     given = {"ivf_centroids": model.centroids, "num_sub_vectors": 2}
     report = aliquot_lance.create_index(second, "v", pq_codebook=model.codebook, **given)
@@ -174,7 +177,8 @@ def test_any_way_of_holding_vectors_is_read(tmp_path, column):
 
 
 def test_a_handles_default_filter_does_not_thin_the_index(write):
-    uri = write(vectors := clustered(600)).uri
+    vectors = clustered(600)
+    uri = write(vectors).uri
     aliquot_lance.create_index(lance.dataset(uri, default_scan_options={"filter": "id < 9"}), "v")
     assert indexed_ids(lance.dataset(uri), vectors[0]) == list(range(600))
 

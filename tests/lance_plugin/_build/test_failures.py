@@ -17,6 +17,8 @@ from vector_data import clustered, indexed_ids
 
 
 def listening(listen):
+    """Return a registry that passes each event of a build to `listen`."""
+
     class Listener:
         @aliquot.hookimpl
         def aliquot_on_event(self, event):
@@ -26,6 +28,7 @@ def listening(listen):
 
 
 def files(dataset):
+    """Return the path of everything in the dataset's folder."""
     return sorted(Path(dataset.uri).rglob("*"))
 
 
@@ -66,7 +69,8 @@ def files(dataset):
     ],
 )
 def test_a_mistake_is_refused_before_any_work(write, arguments, kind, message):
-    dataset, heard = write(clustered(100)), []
+    dataset = write(clustered(100))
+    heard = []
     dataset.create_index("v", "IVF_FLAT", num_partitions=1)
     dataset.create_scalar_index("id", "BTREE")
     call = {"dataset": dataset, "column": "v", "registry": listening(heard.append), **arguments}
@@ -95,9 +99,11 @@ def interruptible():
 @pytest.mark.parametrize("index_type", ["IVF_PQ", "IVF_FLAT"])
 @pytest.mark.parametrize("moment", ["sample", "cluster", "encode", "write", "inside Lance"])
 def test_ctrl_c_leaves_everything_as_it_was(write, scratch, index_type, moment):
-    dataset = write(vectors := clustered(2000))
+    vectors = clustered(2000)
+    dataset = write(vectors)
     dataset.create_index("v", "IVF_FLAT", num_partitions=2)
-    before, sent = files(dataset), []
+    before = files(dataset)
+    sent = []
 
     def interrupt_once(now):
         if now and not sent:
@@ -120,7 +126,8 @@ def test_ctrl_c_leaves_everything_as_it_was(write, scratch, index_type, moment):
 
 
 def test_a_commit_whose_answer_is_lost_keeps_its_files(write, monkeypatch):
-    dataset = write(vectors := clustered(600))
+    vectors = clustered(600)
+    dataset = write(vectors)
     commit = lance.LanceDataset.commit_existing_index_segments
 
     def time_out(*arguments):
@@ -139,7 +146,8 @@ def test_a_commit_whose_answer_is_lost_keeps_its_files(write, monkeypatch):
 
 
 def test_a_commit_that_fails_leaves_no_files(write, scratch):
-    dataset, after = write(clustered(600)), []
+    dataset = write(clustered(600))
+    after = []
 
     def overwrite(event):
         if (event.phase, event.kind) == ("write", "start"):
@@ -191,7 +199,8 @@ def test_a_sampler_that_has_no_more_rows_to_give_is_not_asked_for_ever(write):
 @pytest.mark.slow
 def test_a_damaged_model_is_the_same_or_an_error(tmp_path):
     parts = {"centroids": np.ones((1, 1), "f2"), "codebook": np.ones((1, 16, 1), "f2")}
-    aliquot_lance.Model(index_type="IVF_PQ", metric="l2", **parts).save(path := tmp_path / "m.npz")
+    path = tmp_path / "m.npz"
+    aliquot_lance.Model(index_type="IVF_PQ", metric="l2", **parts).save(path)
 
     def load(data):
         path.write_bytes(data)
@@ -201,7 +210,8 @@ def test_a_damaged_model_is_the_same_or_an_error(tmp_path):
 
 
 def test_a_temporary_directory_that_is_missing_or_full_is_named(write, scratch, monkeypatch):
-    before = files(dataset := write(clustered(9000)))
+    dataset = write(clustered(9000))
+    before = files(dataset)
     with full_disk(5000), pytest.raises(aliquot.StorageError, match="scratch"):
         aliquot_lance.create_index(dataset, "v", writer="lance")
     monkeypatch.setattr(memory, "_MOST_HELD", 50_000)
@@ -224,7 +234,8 @@ def test_sigterm_ends_the_command_as_ctrl_c_does(write, scratch):
                 if (event.phase, event.kind) == ("encode", "progress"):
                     os.kill(os.getpid(), signal.SIGTERM)
         sys.exit(aliquot._cli.main(["index", sys.argv[1], "v"], aliquot.Registry(Listener())))"""
-    before = files(dataset := write(clustered(900)))
+    dataset = write(clustered(900))
+    before = files(dataset)
     environment = {**os.environ, "TMPDIR": str(scratch)}
     status = subprocess.call([sys.executable, "-c", code, dataset.uri], env=environment)
     assert (status, files(dataset), [*scratch.iterdir()]) == (143, before, [])
@@ -245,7 +256,8 @@ def test_a_later_build_removes_what_a_killed_one_left_and_spares_a_live_one(writ
                     input()
         registry = aliquot.Registry(Listener())
         aliquot_lance.create_index(sys.argv[1], "v", "IVF_FLAT", registry=registry)"""
-    dataset, other = write(clustered(900)), write(clustered(300), name="other")
+    dataset = write(clustered(900))
+    other = write(clustered(300), name="other")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     environment = {**os.environ, "TMPDIR": str(scratch)}
 

@@ -46,7 +46,8 @@ def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type,
     assert lances_details(ours) == lances_details(theirs) | size
     assert partition_sizes(ours) == report.partition_sizes.tolist() == partition_sizes(theirs)
     steady = "HNSW" not in index_type and "RQ" not in index_type  # Lance seeds neither
-    gain, noise = recall(ours) - recall(theirs), 0.005 if steady else 0.02
+    gain = recall(ours) - recall(theirs)
+    noise = 0.005 if steady else 0.02
     assert gain >= -noise
     has_own_codes = "SQ" in index_type or report.model._shaping is not None
     assert gain <= noise or has_own_codes
@@ -60,14 +61,17 @@ def test_each_type_searches_as_lances_own_and_survives_upkeep(write, index_type,
 
 @pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_lance_takes_our_partitions_as_they_are(write, monkeypatch, index_type):
-    honest, dataset = Spill.add, write(clustered(400))
+    honest = Spill.add
+    dataset = write(clustered(400))
     monkeypatch.setattr(Spill, "add", lambda self, labels, parts: honest(self, 0 * labels, parts))
     aliquot_lance.create_index(dataset, "v", index_type, num_partitions=2, writer="lance")
     assert partition_sizes(dataset) == [400, 0]
 
 
 def test_the_seed_fixes_the_rotation_of_rq(write):
-    dataset, found = write(vectors := clustered(900, dim=32)), []
+    vectors = clustered(900, dim=32)
+    dataset = write(vectors)
+    found = []
     for seed in 1, 1, 2:
         options = {"ivf_centroids": vectors[:3], "num_bits": 1, "seed": seed, "replace": True}
         aliquot_lance.create_index(dataset, "v", "IVF_RQ", **options)
@@ -86,7 +90,8 @@ def test_the_options_of_a_graph_are_recorded(write):
 @pytest.mark.slow
 @pytest.mark.parametrize("index_type", ["IVF_FLAT", "IVF_HNSW_FLAT"])
 def test_bits_are_indexed_by_hamming(write, tmp_path, index_type):
-    bits, null = bits_of(clustered(3000, dim=64)), np.arange(3000) % 10 == 0
+    bits = bits_of(clustered(3000, dim=64))
+    null = np.arange(3000) % 10 == 0
     dataset = write(bits, null)
     report = aliquot_lance.create_index(dataset, "v", index_type, num_partitions=20)
     assert (report.model.metric, report.rows_left_out) == ("hamming", {"null": 300})
@@ -139,7 +144,8 @@ def test_what_lance_cannot_do_with_bits_is_refused(write, options, message):
 def test_multivector_rows_are_found_by_any_usable_vector(tmp_path, index_type):
     lengths = np.tile([3, 0, 1, 8], 150)
     vectors = clustered(lengths.sum(), dim=32)
-    vectors[0], vectors[3] = np.nan, 0  # one of three, and the only one of its row
+    vectors[0] = np.nan  # This is one of its row's three vectors.
+    vectors[3] = 0  # This is the only vector of its row.
     table = multivectors(vectors, lengths, np.arange(600) == 5)
     dataset = lance.write_dataset(table, tmp_path, max_rows_per_file=250)
     with pytest.warns(aliquot.AliquotWarning) as caught:
@@ -158,7 +164,8 @@ def test_multivector_rows_are_found_by_any_usable_vector(tmp_path, index_type):
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 @pytest.mark.parametrize("power", [-30, -15, -5, -2, 9, 15, 30])
 def test_any_magnitude_gives_a_good_index_or_a_clear_error(write, index_type, metric, power):
-    dataset, cause = write(clustered(500, dim=32) * np.float32(10.0**power)), None
+    dataset = write(clustered(500, dim=32) * np.float32(10.0**power))
+    cause = None
     try:
         aliquot_lance.create_index(dataset, "v", index_type, metric=metric, **SHAPE)
     except aliquot.InvalidValueError as error:
@@ -190,7 +197,8 @@ def test_a_build_on_a_gpu_is_as_good_and_reports_its_memory(write, gpu, kind):
 
 
 def test_an_outlier_that_would_take_the_levels_of_sq_is_reported(write):
-    (vectors := clustered(600))[7] *= 100
+    vectors = clustered(600)
+    vectors[7] *= 100
     with pytest.warns(aliquot.AliquotWarning, match=r"only \d of its 256 levels"):
         aliquot_lance.create_index(write(vectors), "v", "IVF_SQ")
     vectors[7] = 1e20

@@ -13,7 +13,9 @@ from aliquot_lance._segments.storage import pq, rq, sq
 from vector_data import INDEX_TYPES, batch_recall, clustered, table_of
 
 VECTORS = clustered(600, dim=32)
-LAYOUT, DESCRIBE, ENCODE = messages.layout, graph.describe, sq.Sq.encode
+LAYOUT = messages.layout
+DESCRIBE = graph.describe
+ENCODE = sq.Sq.encode
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +77,8 @@ def test_a_changed_format_is_caught_and_left_to_lance(write, monkeypatch, change
 
 
 def test_the_answer_is_kept_for_these_versions_alone(write, monkeypatch):
-    assert why_lance_wrote(dataset := write(VECTORS), "IVF_FLAT") is None
+    dataset = write(VECTORS)
+    assert why_lance_wrote(dataset, "IVF_FLAT") is None
     self_test._passes.cache_clear()
     monkeypatch.setattr(writer, "version_of", lambda spec: 77 if spec.name == "trial" else 1)
     assert why_lance_wrote(dataset, "IVF_FLAT") is None

@@ -12,7 +12,9 @@ import aliquot
 import aliquot_lance
 from vector_data import batch_recall, bits_of, clustered, partition_sizes
 
-QUERIES, BUILDS, MARGIN = 2000, 5, 0.005
+QUERIES = 2000
+BUILDS = 5
+MARGIN = 0.005
 SPREAD = 0.015  # the usual standard deviation of the recall of Lance's builds, over 300 queries
 
 
@@ -68,12 +70,14 @@ class Judge:
 )
 def test_train_ivf_finds_no_less_than_lance_for_the_rows_scanned(write, make, metric):
     vectors = make(QUERIES + 12_000)
-    dataset, judge = write(vectors[QUERIES:]), Judge(vectors, metric)
+    dataset = write(vectors[QUERIES:])
+    judge = Judge(vectors, metric)
     options = {"metric": metric, "num_partitions": 100, "replace": True}
     rows = vectors[QUERIES:] if metric == "hamming" else judge.rows
     trained = aliquot.cluster.train_ivf(rows, 100, metric=metric.replace("cosine", "l2"))
     aliquot_lance.create_index(dataset, "v", "IVF_FLAT", ivf_centroids=trained.centroids, **options)
-    ours, largest = judge.recalls(dataset), max(partition_sizes(dataset))
+    ours = judge.recalls(dataset)
+    largest = max(partition_sizes(dataset))
     theirs = [
         judge.recalls(dataset.create_index("v", "IVF_FLAT", **options)) for _ in range(BUILDS)
     ]
@@ -122,7 +126,8 @@ def test_shaped_codes_find_more_than_the_nearest_codewords_do(write, metric):
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 def test_recall_with_codes_is_no_worse_through_lances_search(write, metric):
     queries, rows = np.split(tokens(6500, dim=32), [500])
-    dataset, recalls = write(rows), []
+    dataset = write(rows)
+    recalls = []
     for build in aliquot_lance.create_index, type(dataset).create_index:
         build(dataset, "v", "IVF_PQ", "i", metric, True, 40, num_sub_vectors=8)
         curve = aliquot_lance.evaluate(dataset, "v", queries, nprobes=[1, 3, 6])

@@ -15,7 +15,8 @@ import aliquot_lance
 from test_failures import listening
 from vector_data import clustered, indexed_ids, table_of
 
-KEY, SECRET = "key-5d1c1f4b", "secret-0e7c6a5e"
+KEY = "key-5d1c1f4b"
+SECRET = "secret-0e7c6a5e"
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,9 @@ def upload(vectors, storage):
 @pytest.mark.parametrize("given", ["uri", "handle"])
 def test_an_index_is_built_and_no_credential_is_shown(storage, index_type, given, caplog, capfd):
     caplog.set_level(logging.DEBUG)
-    uri, heard = upload(vectors := clustered(2000), storage), []
+    vectors = clustered(2000)
+    uri = upload(vectors, storage)
+    heard = []
     where = {"dataset": uri, "storage_options": storage}
     where = where if given == "uri" else {"dataset": lance.dataset(uri, storage_options=storage)}
     options = {"index_type": index_type, "num_partitions": 4, "registry": listening(heard.append)}
@@ -67,7 +70,8 @@ def test_a_failure_shows_no_credential_and_leaves_no_file(storage):
     with pytest.raises(aliquot.InvalidValueError, match="none is there") as caught:
         aliquot_lance.create_index("s3://bucket/none.lance", "v", storage_options=storage)
     assert SECRET not in f"{caught.value} {caught.value.__cause__}"
-    uri, name = upload(clustered(600), storage), str(uuid.uuid4())
+    uri = upload(clustered(600), storage)
+    name = str(uuid.uuid4())
 
     def overwrite(event):
         if (event.phase, event.kind) == ("write", "start"):
@@ -82,7 +86,8 @@ def test_a_failure_shows_no_credential_and_leaves_no_file(storage):
 
 
 def test_windows_are_long_on_an_object_store_and_short_on_a_disk(storage, write):
-    vectors, runs = clustered(60_000, dim=4), []
+    vectors = clustered(60_000, dim=4)
+    runs = []
     for dataset in lance.dataset(upload(vectors, storage), storage_options=storage), write(vectors):
         ids = pa.Table.from_batches(aliquot_lance.Sampler(9000)(dataset, columns=["id"]))["id"]
         runs.append(np.count_nonzero(np.diff(ids) > 2))
@@ -91,7 +96,8 @@ def test_windows_are_long_on_an_object_store_and_short_on_a_disk(storage, write)
 
 
 def test_a_lancedb_table_on_s3_is_routed(storage):
-    heard, database = [], lancedb.connect("s3://bucket/db", storage_options=storage)
+    heard = []
+    database = lancedb.connect("s3://bucket/db", storage_options=storage)
     table = database.create_table("t", table_of(clustered(600)))
     with aliquot_lance.enable(registry=listening(heard.append)):
         table.create_index("v", config=lancedb.index.IvfFlat())

@@ -19,7 +19,8 @@ from vector_data import clustered
 @pytest.mark.slow
 def test_the_model_depends_on_the_seed_and_not_on_threads_or_fragments(write, monkeypatch):
     vectors = clustered(90_000)
-    one, many = write(vectors), write(vectors, name="many", max_rows_per_file=7001)
+    one = write(vectors)
+    many = write(vectors, name="many", max_rows_per_file=7001)
 
     def bits(dataset, threads, seed=3):
         monkeypatch.setenv("ALIQUOT_NUM_THREADS", threads)
@@ -93,7 +94,8 @@ def test_a_model_of_format_1_loads(file, shaping):
     ],
 )
 def test_a_file_that_is_no_model_is_refused(tmp_path, change, message):
-    path, good = tmp_path / "model.npz", Path(__file__).with_name("model-v1.npz")
+    path = tmp_path / "model.npz"
+    good = Path(__file__).with_name("model-v1.npz")
     if change is None:
         path.write_bytes(good.read_bytes()[:-40])
     else:
@@ -129,7 +131,8 @@ def test_retraining_from_a_start_keeps_its_partitions_or_adds_to_them(write):
 @pytest.mark.slow
 def test_a_sample_larger_than_the_memory_limit_trains_under_it(write, scratch):
     vectors = clustered(250_000, dim=64)
-    dataset, options = write(vectors), {"num_partitions": 250, "sample_rate": 900}
+    dataset = write(vectors)
+    options = {"num_partitions": 250, "sample_rate": 900}
     free = aliquot_lance.create_index(dataset, "v", **options)
     tracemalloc.start()
     limited = aliquot_lance.create_index(dataset, "v", replace=True, memory_limit="40MB", **options)
@@ -143,8 +146,10 @@ def test_a_sample_larger_than_the_memory_limit_trains_under_it(write, scratch):
 
 
 def test_a_model_or_its_file_brings_its_kind_of_index(write, tmp_path):
-    dataset, shape = write(clustered(600)), {"num_sub_vectors": 8, "num_bits": 4}
-    aliquot_lance.train(dataset, "v", metric="cosine", **shape).save(path := tmp_path / "m.npz")
+    dataset = write(clustered(600))
+    shape = {"num_sub_vectors": 8, "num_bits": 4}
+    path = tmp_path / "m.npz"
+    aliquot_lance.train(dataset, "v", metric="cosine", **shape).save(path)
     again = aliquot_lance.train(dataset, "v", start=path)
     assert (again.index_type, again.metric, again.codebook.shape) == (
         "IVF_PQ",

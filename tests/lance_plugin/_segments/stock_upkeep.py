@@ -17,7 +17,8 @@ def check(step, indexed=True):
     rows = dataset.to_table(["v"], filter="id % 3 = 1")["v"]
     if indexed:
         assert dataset.stats.index_stats("v_idx")["num_unindexed_rows"] == 0, step
-    asked, hits = rows[:: len(rows) // 5].to_pylist(), 0
+    asked = rows[:: len(rows) // 5].to_pylist()
+    hits = 0
     batches = asked if pa.types.is_list(rows.type) else [asked]  # a multivector is one query
     for batch, filter in itertools.product(batches, (None, "id % 3 = 1")):
         nearest = {"column": "v", "q": batch, "k": 10, "nprobes": 99, "refine_factor": 10}

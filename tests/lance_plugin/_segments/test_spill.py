@@ -8,7 +8,8 @@ from aliquot_lance._segments.spill import Spill
 @given(st.lists(st.lists(st.integers(0, 5), max_size=30), max_size=6), st.data())
 def test_any_span_reads_back_by_partition_in_any_memory(tmp_path_factory, batches, data):
     columns = {"id": np.dtype("u8"), "code": np.dtype(("u1", (3,)))}
-    memory, labels = data.draw(st.sampled_from([1, 200, 10**6])), np.array(sum(batches, []), int)  # noqa: RUF017
+    memory = data.draw(st.sampled_from([1, 200, 10**6]))
+    labels = np.array([label for batch in batches for label in batch], int)
     rows = Spill(columns, 7, memory, data.draw(st.integers(0, 200)), tmp_path_factory.mktemp("s"))
     ids = np.arange(len(labels), dtype="u8")
     codes = (ids[:, None] + np.arange(3)).astype("u1")

@@ -29,15 +29,18 @@ TABLES = {
 )
 def test_each_type_survives_upkeep_without_aliquot(tmp_path, host, kind):
     table, metric, options = TABLES[kind]
-    types = [name for name in INDEX_TYPES if kind != "bits" or name.endswith("FLAT")]
-    for name in (types := [name for name in types if kind != "dot" or not name.endswith("PQ")]):
+    types = INDEX_TYPES
+    if kind == "bits":
+        types = [name for name in types if name.endswith("FLAT")]
+    if kind == "dot":  # Lance's upkeep gives wrong codes to the rows that it adds to these.
+        types = [name for name in types if not name.endswith("PQ")]
+    for name in types:
         dataset = lance.write_dataset(
             table, tmp_path / f"{name}.lance", max_rows_per_file=400, **options
         )
         shape = {"num_partitions": 3, "num_sub_vectors": 16 if name.endswith("PQ") else None}
-        assert not aliquot_lance.create_index(
-            dataset, "v", name, metric=metric, **shape
-        ).why_lance_wrote
+        report = aliquot_lance.create_index(dataset, "v", name, metric=metric, **shape)
+        assert not report.why_lance_wrote
     script = Path(__file__).with_name("stock_upkeep.py")
     done = subprocess.run([sys.executable, script, host, tmp_path], capture_output=True, text=True)
     assert (done.returncode, done.stdout.split()) == (0, sorted(types)), done.stderr[-2000:]

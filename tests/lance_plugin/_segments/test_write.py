@@ -20,6 +20,7 @@ from vector_data import INDEX_TYPES, batch_recall, clustered, indexed_ids, parti
 
 
 def stored(dataset, name="auxiliary.idx"):
+    """Return the rows of one file of the dataset's one index."""
     folder = segment_path(dataset, dataset.describe_indices()[0].segments[0].uuid)
     return LanceFileReader(f"{dataset.uri}/{folder}/{name}").read_all().to_table()
 
@@ -35,7 +36,10 @@ def values(column):
     + [("IVF_RQ", bits) for bits in range(1, 10)],
 )
 def test_the_codes_are_lances_own(write, metric, index_type, bits):
-    dataset, tables, errors = write(vectors := clustered(600, dim=72)), [], []
+    vectors = clustered(600, dim=72)
+    dataset = write(vectors)
+    tables = []
+    errors = []
     true = 1 - vectors @ vectors[0] if metric == "dot" else ((vectors - vectors[0]) ** 2).sum(1)
     options = {"metric": metric, "num_bits": bits, "ivf_centroids": vectors[:3], "replace": True}
     for writer in "auto", "lance":
@@ -53,8 +57,10 @@ def test_the_codes_are_lances_own(write, metric, index_type, bits):
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 def test_a_graph_is_as_good_as_lances_at_a_small_ef(write, metric):
-    vectors, recalls = clustered(9300, dim=48), []
-    dataset, queries = write(vectors[300:]), vectors[:300]
+    vectors = clustered(9300, dim=48)
+    recalls = []
+    dataset = write(vectors[300:])
+    queries = vectors[:300]
     for writer in "auto", "lance":
         options = {"metric": metric, "m": 6, "writer": writer, "replace": True}
         report = aliquot_lance.create_index(dataset, "v", "IVF_HNSW_FLAT", **options)
@@ -67,7 +73,8 @@ def test_a_graph_is_as_good_as_lances_at_a_small_ef(write, metric):
 @pytest.mark.slow
 @pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_the_files_are_the_same_with_any_threads_and_spills(write, monkeypatch, index_type):
-    dataset, found = write(clustered(3000, dim=32), max_rows_per_file=700), []
+    dataset = write(clustered(3000, dim=32), max_rows_per_file=700)
+    found = []
     for threads in "1", "3":
         monkeypatch.setenv("ALIQUOT_NUM_THREADS", threads)
         aliquot_lance.create_index(dataset, "v", index_type, num_partitions=5, replace=True)
@@ -80,7 +87,8 @@ def test_the_files_are_the_same_with_any_threads_and_spills(write, monkeypatch, 
 @pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_empty_partitions_duplicates_and_zeros_lose_no_row(write, index_type):
     vectors = clustered(700, dim=16)
-    vectors[100:400], vectors[400:650] = vectors[0], 0
+    vectors[100:400] = vectors[0]
+    vectors[400:650] = 0
     centroids = np.stack(
         [vectors[0] + 500, vectors[0], vectors[0] - 500, vectors[1], vectors[1] + 500]
     )
@@ -92,7 +100,9 @@ def test_empty_partitions_duplicates_and_zeros_lose_no_row(write, index_type):
 
 
 def test_an_index_on_a_branch_is_in_the_branchs_folder(write):
-    branch = (dataset := write(vectors := clustered(300))).create_branch("trial/a")
+    vectors = clustered(300)
+    dataset = write(vectors)
+    branch = dataset.create_branch("trial/a")
     aliquot_lance.create_index(branch, "v", "IVF_HNSW_SQ")
     again = dataset.checkout_version(("trial/a", None))  # whose URI is not the branch's own
     assert indexed_ids(again, vectors[0]) == list(range(300))
@@ -102,7 +112,8 @@ def test_an_index_on_a_branch_is_in_the_branchs_folder(write):
 
 
 def test_lance_writes_what_aliquot_cannot_and_the_report_says_so(write):
-    dataset = write(vectors := clustered(300))
+    vectors = clustered(300)
+    dataset = write(vectors)
 
     def reason(on=dataset, **options):
         report = aliquot_lance.create_index(on, "v", "IVF_SQ", replace=True, **options)
@@ -111,24 +122,30 @@ def test_lance_writes_what_aliquot_cannot_and_the_report_says_so(write):
         return report.why_lance_wrote
 
     assert reason() is None
-    assert reason(writer="lance") == "of writer='lance'"
+    assert reason(writer="lance") == "writer='lance' is given"
     assert reason(progress_callback=lambda _: None) is None
     assert reason(prefetch_distance=3) == "prefetch_distance= is given"
     assert "memory" in reason(lance.write_dataset(dataset.to_table(), "memory://t"))
 
 
 def with_first_changed(change):
+    """Return a `graph.batches_of` that applies `change` to a graph's lowest level."""
     honest = graph.batches_of
     return lambda levels: honest([change(levels[0]), *levels[1:]])
 
 
-READ, LAYOUT = spill.Spill.read, messages.layout
+READ = spill.Spill.read
+LAYOUT = messages.layout
+
+
+def read_with_halved_ids(rows, name, start, stop):
+    column = READ(rows, name, start, stop)
+    return column // 2 if name == "_rowid" else column
+
+
+# For a phrase of each of the check's errors, the arguments of `setattr` that cause that fault.
 FAULTS = {
-    "each row once": (
-        spill.Spill,
-        "read",
-        lambda self, name, *span: READ(self, name, *span) // (1 + (name == "_rowid")),
-    ),
+    "each row once": (spill.Spill, "read", read_with_halved_ids),
     "other sizes": (messages, "layout", lambda sizes, **rest: LAYOUT(sizes[::-1], **rest)),
     "offsets do not fit": (messages, "layout", lambda sizes, **rest: LAYOUT(sizes + 1, **rest)),
     "leads outside": (
@@ -153,7 +170,8 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_segment_that_is_wrong_is_not_committed(write, monkeypatch, fault):
-    before = files(dataset := write(clustered(500)))
+    dataset = write(clustered(500))
+    before = files(dataset)
     monkeypatch.setattr(*FAULTS[fault])
     with pytest.raises(aliquot.AliquotError, match=f"{fault}.* not committed"):
         aliquot_lance.create_index(dataset, "v", "IVF_HNSW_SQ", num_partitions=2)
@@ -162,7 +180,8 @@ def test_a_segment_that_is_wrong_is_not_committed(write, monkeypatch, fault):
 
 @pytest.mark.parametrize("index_type", ["IVF_FLAT", "IVF_HNSW_SQ"])
 def test_a_full_disk_or_ctrl_c_amid_the_write_leaves_no_file(write, index_type):
-    before = files(dataset := write(clustered(3000)))
+    dataset = write(clustered(3000))
+    before = files(dataset)
     with full_disk(100_000), pytest.raises(aliquot.StorageError, match="_indices"):
         aliquot_lance.create_index(dataset, "v", index_type)
     assert files(dataset) == before
@@ -177,7 +196,8 @@ def test_a_full_disk_or_ctrl_c_amid_the_write_leaves_no_file(write, index_type):
 
 
 def test_a_graph_that_cannot_fit_is_refused_before_the_work_with_what_would_fit(write):
-    dataset, heard = write(clustered(40_000)), []
+    dataset = write(clustered(40_000))
+    heard = []
     options = {"memory_limit": "45MB", "registry": listening(heard.append)}
     with pytest.raises(
         ValueError, match=r"40,000 rows .* at least \d+MB, or about num_partitions=5"
@@ -214,8 +234,10 @@ def test_the_memory_limit_holds_to_the_commit(write, index_type, partitions):
 @pytest.mark.parametrize("rest", [1, 0])
 def test_sq_does_not_clip_a_rare_group_into_one_point(write, rest):
     vectors = np.random.default_rng(0).normal(size=(30_000, 16)).astype("f4")
-    vectors[:25], vectors[25:] = vectors[:25] + 20, rest * vectors[25:]
-    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_SQ", num_partitions=1)
+    vectors[:25] = vectors[:25] + 20
+    vectors[25:] = rest * vectors[25:]
+    dataset = write(vectors)
+    aliquot_lance.create_index(dataset, "v", "IVF_SQ", num_partitions=1)
     assert aliquot_lance.evaluate(dataset, "v", vectors[:25]).points[0].recall > 0.9
 
 
@@ -233,8 +255,7 @@ def test_a_search_finds_its_way_between_tight_clusters(write):
     queries, vectors = np.split(
         (vectors + 0.1 * rng.normal(size=vectors.shape)).astype("f4"), [600]
     )
-    aliquot_lance.create_index(dataset := write(vectors), "v", "IVF_HNSW_FLAT")
-    assert (
-        np.mean([search(dataset, q, 1, 1, ef=20)["_distance"][0].as_py() < 9 for q in queries])
-        > 0.99
-    )
+    dataset = write(vectors)
+    aliquot_lance.create_index(dataset, "v", "IVF_HNSW_FLAT")
+    distances = [search(dataset, query, 1, 1, ef=20)["_distance"][0].as_py() for query in queries]
+    assert np.mean(np.less(distances, 9)) > 0.99
