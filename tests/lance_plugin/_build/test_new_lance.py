@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 
 import aliquot_lance
-from aliquot_lance import _host
 from aliquot_lance._build import self_test
 from aliquot_lance._segments import graph, messages
 from aliquot_lance._segments import write as writer
 from aliquot_lance._segments.storage import pq, rq, sq
-from vector_data import batch_recall, clustered, table_of
+from vector_data import INDEX_TYPES, batch_recall, clustered, table_of
 
 VECTORS = clustered(600, dim=32)
-LAYOUT, DESCRIBE, ENCODE = messages.layout, graph.describe, sq.Sq.encode
+LAYOUT = messages.layout
+DESCRIBE = graph.describe
+ENCODE = sq.Sq.encode
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +34,7 @@ def why_lance_wrote(dataset, index_type, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_a_lance_with_the_same_format_gets_our_writer(write, index_type):
     assert why_lance_wrote(write(VECTORS), index_type, metric="cosine") is None
 
@@ -49,7 +50,7 @@ CHANGES = {
     "the packing of RQ's bits": (
         "IVF_RQ",
         rq,
-        "_blocked",
+        "_pack_extra_bits",
         lambda c, bits: np.zeros((len(c), -(-c.shape[1] // 64) * 8 * bits), "u1"),
     ),
     "SQ's zero": ("IVF_SQ", sq.Sq, "encode", lambda *given: [ENCODE(*given)[0] ^ 128]),
@@ -76,7 +77,8 @@ def test_a_changed_format_is_caught_and_left_to_lance(write, monkeypatch, change
 
 
 def test_the_answer_is_kept_for_these_versions_alone(write, monkeypatch):
-    assert why_lance_wrote(dataset := write(VECTORS), "IVF_FLAT") is None
+    dataset = write(VECTORS)
+    assert why_lance_wrote(dataset, "IVF_FLAT") is None
     self_test._passes.cache_clear()
     monkeypatch.setattr(writer, "version_of", lambda spec: 77 if spec.name == "trial" else 1)
     assert why_lance_wrote(dataset, "IVF_FLAT") is None
