@@ -1,4 +1,8 @@
-"""Row samplers, and the protocol that they share."""
+"""Row samplers, and the protocol that they share.
+
+A row sampler chooses rows of a table, and weights each so that sums over the sample are unbiased.
+`aliquot.sample` runs one. To write one, start from `RowSampler`, whose docstring has an example.
+"""
 
 from aliquot.rows._api import SamplerLike, as_sampler
 from aliquot.rows._balanced import Balanced

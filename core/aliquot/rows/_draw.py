@@ -1,4 +1,4 @@
-"""Checking a request, and having a sampler plan it and select from one block."""
+"""Running a sampler on one block: checking the request, planning it, and checking the result."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -15,10 +15,11 @@ from aliquot._errors import (
 )
 from aliquot.backends import Array, Backend
 from aliquot.rows._balanced import Balanced
+from aliquot.rows._built_in import is_built_in
 from aliquot.rows._protocol import Block, Exchange, Request, RowSampler, Sample
 
 Rate: TypeAlias = float | Mapping[Any, float]
-"""A share of the rows, or for `balanced` a share of each class."""
+"""A fraction of the rows, or for the sampler `balanced` a fraction of each class."""
 
 
 def draw(
@@ -33,59 +34,65 @@ def draw(
     n_rows: int | None = None,
     exchange: Exchange = list,
 ) -> Sample:
-    """Check a request, plan it and select from `block`: `sample`, for a host.
+    """Check a request, plan it, and select from `block`. This is `aliquot.sample` for plugins.
 
-    A host that samples the same block at each step spares the sampler from reading its columns
+    A caller that passes the same block at each step spares the sampler from reading its columns
     again. Where workers share a table of `n_rows`, each calls this with its own block.
     """
-    n_rows = block.stop if n_rows is None else n_rows
+    if n_rows is None:
+        n_rows = block.stop
     seed = check_integer("seed", seed, 0, 2**64 - 1)
     step = check_integer("step", step, 0, 2**64 - 1)
     if isinstance(rate, Mapping) and sampler == Balanced():
-        sampler, rate = Balanced(rate), None
+        sampler = Balanced(rates=rate)
+        rate = None
     size, rate = _size_and_rate(n_rows, size, rate)
-    for need in sampler.needs:
-        if {"n_rows": n_rows, "rate": rate, **vars(block)}.get(need) is None:
-            wanted = "a size or rate" if need == "rate" else need
-            raise InvalidValueError(f"the sampler {type(sampler).__name__} needs {wanted}=")
+    _check_needs(sampler, {"n_rows": n_rows, "rate": rate, **vars(block)})
     with backend.active():
         request = Request(n_rows, size, rate, seed, step, backend, [block], exchange)
-        drawn = sampler.plan(request)(block)
-        if not is_built_in(sampler):
-            _check_outsider(sampler, drawn, block)
-    return drawn
-
-
-def is_built_in(sampler: RowSampler) -> bool:
-    return type(sampler).__module__.startswith(f"{__package__}.")
+        select = sampler.plan(request)
+        sample = select(block)
+        # Hosts index memory with these rows, so another author's sampler is not taken on trust.
+        if not is_built_in(sampler) and not _is_well_formed(sample, block):
+            raise PluginError(
+                f"the sampler {type(sampler).__name__} must give a Sample of int64 indices that "
+                f"ascend without repeats inside [{block.start}, {block.stop}), with a finite "
+                "weight for each"
+            )
+    return sample
 
 
 def _size_and_rate(n_rows: int, size: Any, rate: Any) -> tuple[int | None, float | None]:
-    if rate is None:
-        if size is None:
-            return None, None
-        if isinstance(size, float) and 0 < size < 1:
-            raise InvalidTypeError(f"size is a count of rows; for a fraction, pass rate={size}")
-        size = check_integer("size", size, 0, n_rows)
-        return size, size / max(n_rows, 1)
-    if size is not None:
+    """Return the sample's size and its rate, from whichever of the two the caller gave."""
+    if size is None and rate is None:
+        return None, None
+    if size is not None and rate is not None:
         raise InvalidValueError("give size or rate, not both")
-    rate = check_rate("rate", rate)
-    return round(Fraction(rate) * n_rows), rate
+    if size is None:
+        rate = check_rate("rate", rate)
+        return round(Fraction(rate) * n_rows), rate
+    if isinstance(size, float) and 0 < size < 1:
+        raise InvalidTypeError(f"size is a count of rows; for a fraction, pass rate={size}")
+    size = check_integer("size", size, 0, n_rows)
+    return size, size / max(n_rows, 1)
 
 
-def _check_outsider(sampler: RowSampler, drawn: Sample, block: Block) -> None:
-    """Hosts index memory with these rows, so another author's sampler is not taken on trust."""
-    rows: Array = getattr(drawn, "indices", None)
-    if not (
-        getattr(rows, "dtype", None) == "int64"
-        and rows.shape == getattr(drawn.weights, "shape", None) == (rows.size,)
-        and (rows[1:] > rows[:-1]).all()
-        and (rows.size == 0 or (rows[0] >= block.start and rows[-1] < block.stop))
-        and ((drawn.weights >= 0) & (drawn.weights < np.inf)).all()
-    ):
-        raise PluginError(
-            f"the sampler {type(sampler).__name__} must give a Sample of int64 indices that "
-            f"ascend without repeats inside [{block.start}, {block.stop}), with a finite "
-            "weight for each"
-        )
+def _check_needs(sampler: RowSampler, supplied: Mapping[str, Any]) -> None:
+    for need in sampler.needs:
+        if supplied.get(need) is None:
+            argument = "a size or rate" if need == "rate" else need
+            raise InvalidValueError(f"the sampler {type(sampler).__name__} needs {argument}=")
+
+
+def _is_well_formed(sample: Sample, block: Block) -> bool:
+    """Return whether a plan's result, which may be any object, is a valid sample of `block`."""
+    rows: Array = getattr(sample, "indices", None)
+    if getattr(rows, "dtype", None) != "int64" or rows.ndim != 1:
+        return False
+    if getattr(sample.weights, "shape", None) != rows.shape:
+        return False
+    if not (rows[1:] > rows[:-1]).all():
+        return False
+    if rows.size and (rows[0] < block.start or rows[-1] >= block.stop):
+        return False
+    return bool(((sample.weights >= 0) & (sample.weights < np.inf)).all())

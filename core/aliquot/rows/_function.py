@@ -1,4 +1,4 @@
-"""A plain function as a sampler."""
+"""The sampler that wraps a user's function of probabilities."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -7,12 +7,16 @@ from aliquot._errors import InvalidValueError
 from aliquot.backends import Array, Backend
 from aliquot.rows._protocol import Block, Plan, Request, RowSampler, Sample
 
-_BLOCK_ROWS = 1 << 20  # the most that the function is asked about at once
+_MAX_ROWS_PER_CALL = 1 << 20
 
 
 @dataclass(frozen=True)
 class FromProbabilities(RowSampler):
-    """Each row independently, with the probability that `function(block)` gives it."""
+    """Draws each row independently, with the probability that `function(block)` gives it.
+
+    The function may have an attribute `needs`, as a sampler has. New pickles name `as_sampler` in
+    place of this class, but those of the first releases name this module, class and field.
+    """
 
     function: Callable[[Block], Array]
 
@@ -21,31 +25,39 @@ class FromProbabilities(RowSampler):
         return getattr(self.function, "needs", ())
 
     def plan(self, request: Request) -> Plan:
-        backend, xp = request.backend, request.backend.xp
-        draw = request.independently("function", lambda block: self._chances(backend, block))
+        backend = request.backend
+        xp = backend.xp
+        select_part = request.independently(
+            "function", lambda part: self._checked_probabilities(backend, part)
+        )
 
         def select(block: Block) -> Sample:
-            starts = range(block.start, block.stop, _BLOCK_ROWS)
-            parts = [draw(block.part(at, min(at + _BLOCK_ROWS, block.stop))) for at in starts]
-            return Sample(
-                xp.concatenate([xp.empty(0, xp.int64), *(part.indices for part in parts)]),
-                xp.concatenate([xp.empty(0), *(part.weights for part in parts)]),
-            )
+            indices = [xp.empty(0, xp.int64)]
+            weights = [xp.empty(0)]
+            for start in range(block.start, block.stop, _MAX_ROWS_PER_CALL):
+                stop = min(start + _MAX_ROWS_PER_CALL, block.stop)
+                sample = select_part(block.part(start, stop))
+                indices.append(sample.indices)
+                weights.append(sample.weights)
+            return Sample(xp.concatenate(indices), xp.concatenate(weights))
 
         return select
 
-    def _chances(self, backend: Backend, block: Block) -> Array:
-        xp, name = backend.xp, getattr(self.function, "__name__", repr(self.function))
-        chances = backend.to_device(self.function(block), xp.float64)
-        if chances.shape not in ((), (len(block),)):
+    def _checked_probabilities(self, backend: Backend, block: Block) -> Array:
+        """Call the function, and return a valid probability for each row of the block."""
+        xp = backend.xp
+        name = getattr(self.function, "__name__", repr(self.function))
+        probabilities = backend.to_device(self.function(block), xp.float64)
+        if probabilities.shape not in ((), (len(block),)):
             raise InvalidValueError(
-                f"the sampler {name} gave an array of shape {chances.shape} for a block of "
+                f"the sampler {name} gave an array of shape {probabilities.shape} for a block of "
                 f"{len(block):,} rows; it must give one probability for each row"
             )
-        chances = xp.broadcast_to(chances, (len(block),))
-        if len(bad := xp.flatnonzero(~((chances >= 0) & (chances <= 1)))):
+        probabilities = xp.broadcast_to(probabilities, (len(block),))
+        invalid = xp.flatnonzero(~((probabilities >= 0) & (probabilities <= 1)))
+        if len(invalid):
             raise InvalidValueError(
-                f"the sampler {name} gave row {block.start + int(bad[0])} the probability "
-                f"{float(chances[bad[0]])}; it must lie between 0 and 1"
+                f"the sampler {name} gave row {block.start + int(invalid[0])} the probability "
+                f"{float(probabilities[invalid[0]])}; it must lie between 0 and 1"
             )
-        return chances
+        return probabilities

@@ -1,45 +1,62 @@
-"""A simple random sample."""
+"""The sampler that draws a simple random sample.
+
+Rows are drawn with replacement, in each round as many as are still lacking. So the draw stops at
+the first `size` distinct rows of a sequence that treats all rows alike. The rows so far are kept in
+a sorted list if they are sparse, and in a mask over the table if they are dense.
+"""
 
 from aliquot.backends import Array, Backend, Stream
-from aliquot.rows._protocol import Plan, Request, RowSampler, exact_size, fixed_plan
+from aliquot.rows._built_in import BuiltInSampler
+from aliquot.rows._plans import exact_size, fixed_plan
+from aliquot.rows._protocol import Plan, Request
 
-_DENSE = 16  # from one row in this many, a flag for each row takes little more than the sample
+_DENSE = 16  # from one row in this many, a mask takes little more memory than the sample does
 
 
-class Uniform(RowSampler):
-    """Exactly `size` rows, every such set being equally likely.
+class Uniform(BuiltInSampler):
+    """Draws exactly `size` rows, every such set being equally likely.
 
-    Each row's inclusion probability is `size / n_rows`. Time and memory follow the sample.
+    Each row's inclusion probability is `size / n_rows`. Time and memory follow the size of the
+    sample.
     """
+
+    __module__ = "aliquot.rows"
 
     needs = ("n_rows", "rate")
 
     def plan(self, request: Request) -> Plan:
         n_rows, size = exact_size(request)
-        draw = _flag_rows if size * _DENSE >= n_rows else _list_rows
-        return fixed_plan(request, draw(request.backend, request.stream("uniform"), n_rows, size))
+        draw = _draw_with_mask if size * _DENSE >= n_rows else _draw_with_list
+        rows = draw(request.backend, request.stream("uniform"), n_rows, size)
+        return fixed_plan(request, rows)
 
 
-# Both ways draw with replacement, each round as many rows as are still lacking. So they stop at
-# the first `size` distinct rows of a sequence that treats all rows alike.
-
-
-def _list_rows(backend: Backend, stream: Stream, n_rows: int, size: int) -> Array:
+def _draw_with_list(backend: Backend, stream: Stream, n_rows: int, size: int) -> Array:
     xp = backend.xp
-    rows, drawn = xp.empty(0, xp.int64), 0
+    rows = xp.empty(0, xp.int64)
+    n_draws = 0
     while lacking := size - len(rows):
-        more = xp.sort(backend.random_integers(stream, xp.arange(drawn, drawn + lacking), n_rows))
-        rows = xp.sort(xp.concatenate([rows, more]), kind="stable")  # merges the two runs
-        rows = xp.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])
-        drawn += lacking
+        new_rows = backend.random_integers(stream, xp.arange(n_draws, n_draws + lacking), n_rows)
+        new_rows = xp.sort(new_rows)
+        rows = xp.sort(xp.concatenate([rows, new_rows]), kind="stable")  # merges the two runs
+        rows = _without_repeats(backend, rows)
+        n_draws += lacking
     return rows
 
 
-def _flag_rows(backend: Backend, stream: Stream, n_rows: int, size: int) -> Array:
+def _without_repeats(backend: Backend, ascending: Array) -> Array:
+    later = ascending[1:]
+    return backend.xp.concatenate([ascending[:1], later[later != ascending[:-1]]])
+
+
+def _draw_with_mask(backend: Backend, stream: Stream, n_rows: int, size: int) -> Array:
     xp = backend.xp
-    fewer = min(size, n_rows - size)  # repeats abound past a half, so draw the rows left out
-    flags, drawn = xp.zeros(n_rows, bool), 0
-    while lacking := fewer - int(xp.count_nonzero(flags)):
-        flags[backend.random_integers(stream, xp.arange(drawn, drawn + lacking), n_rows)] = True
-        drawn += lacking
-    return xp.flatnonzero(flags if fewer == size else ~flags)
+    # Past a half, most draws would be repeats, so draw the rows that are left out.
+    draws_complement = 2 * size > n_rows
+    wanted = n_rows - size if draws_complement else size
+    mask = xp.zeros(n_rows, bool)
+    n_draws = 0
+    while lacking := wanted - int(xp.count_nonzero(mask)):
+        mask[backend.random_integers(stream, xp.arange(n_draws, n_draws + lacking), n_rows)] = True
+        n_draws += lacking
+    return xp.flatnonzero(~mask if draws_complement else mask)

@@ -1,3 +1,4 @@
+import doctest
 import itertools
 import tracemalloc
 
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import aliquot
+import aliquot.testing
 from aliquot.backends import Stream
 from aliquot.rows import Block, Chunked, Request, RowSampler, Sample, as_sampler
 from aliquot.rows._reservoir import ReservoirState
@@ -143,7 +145,7 @@ def test_threads_blocks_and_backends_do_not_change_the_rows(sampler, rate, plain
     np.testing.assert_array_equal(np.concatenate([p.weights for p in parts]), expected.weights)
 
 
-@pytest.mark.parametrize("sampler", NAMES)
+@pytest.mark.parametrize("sampler", [*NAMES, "reservoir"])
 def test_rates_of_zero_and_one_take_nothing_and_everything(sampler):
     assert aliquot.sample(1000, rate=0, sampler=sampler).ranges.shape == (0, 2)
     everything = aliquot.sample(1000, rate=1, sampler=sampler)
@@ -185,6 +187,22 @@ class Rarest(RowSampler):
 class Overrunning(RowSampler):
     def plan(self, request):
         return lambda block: Sample(np.array([block.stop]), np.ones(1))
+
+
+def test_the_example_in_the_docstring_of_row_sampler_runs_and_keeps_the_contract():
+    (example,) = doctest.DocTestFinder(recurse=False).find(RowSampler, globs={"__name__": __name__})
+    results = doctest.DocTestRunner().run(example, clear_globs=False)
+    assert results.attempted > 0
+    assert results.failed == 0
+    aliquot.testing.check_row_sampler(example.globs["FavourLabelled"]())
+
+
+def test_a_subclass_of_a_built_in_sampler_is_not_taken_on_trust():
+    class OverrunningChunked(Chunked):
+        plan = Overrunning.plan
+
+    with pytest.raises(aliquot.PluginError, match="OverrunningChunked"):
+        aliquot.sample(10, 5, OverrunningChunked())
 
 
 def test_a_sampler_can_plan_from_the_whole_table():

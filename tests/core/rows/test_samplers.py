@@ -10,10 +10,19 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import aliquot
+from aliquot._plugins.builtins import aliquot_row_samplers
 from aliquot.rows import GOSS, MVS, Balanced, Block, Request, as_sampler, draw
 from test_rows import assert_well_formed, rates_fit
 
-NAMES = ["weighted", "stratified", "balanced", "group", "mvs", "goss"]
+COLUMNS_READ = {
+    "weighted": ["weight"],
+    "stratified": ["label"],
+    "balanced": ["label"],
+    "group": ["group"],
+    "mvs": ["grad", "hess"],
+    "goss": ["grad", "hess"],
+}
+NAMES = list(COLUMNS_READ)
 
 
 def columns(n, seed=0):
@@ -28,8 +37,21 @@ def columns(n, seed=0):
 
 
 def read_by(name, table):
-    needs = as_sampler(name).needs
-    return {key: table[key] for key in table if key.replace("hess", "grad") in needs}
+    return {column: table[column] for column in COLUMNS_READ[name]}
+
+
+def test_the_built_in_samplers_are_those_that_these_tests_list():
+    listed = [*NAMES, "uniform", "bernoulli", "chunked", "reservoir"]
+    assert sorted(aliquot_row_samplers()) == sorted(listed)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_sampler_refuses_each_column_that_it_does_not_read(name):
+    table = columns(10)
+    for unread in table.keys() - set(COLUMNS_READ[name]):
+        given = read_by(name, table) | {unread: table[unread]}
+        with pytest.raises(aliquot.InvalidValueError, match=f"does not read {unread}="):
+            aliquot.sample(10, 5, name, **given)
 
 
 def capped(scores, size):
@@ -38,7 +60,9 @@ def capped(scores, size):
 
 
 def published_chances(name, rate, label, group, weight, grad, hess):
-    n, grad, hess = len(label), grad.astype(float), hess.astype(float)
+    n = len(label)
+    grad = grad.astype(float)
+    hess = hess.astype(float)
     if name == "goss":
         ranks = stats.rankdata(-np.abs(grad * hess).sum(axis=1))
         return np.where(ranks <= n * rate / 2, 1, (rate / 2) / (1 - rate / 2))
@@ -82,7 +106,8 @@ def test_weighted_gradient_sums_are_unbiased(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_threads_blocks_and_backends_do_not_change_the_rows(name, plain, backend, monkeypatch):
-    n, table = 300_000, columns(300_000)
+    n = 300_000
+    table = columns(300_000)
     expected = aliquot.sample(n, None, name, 5, 2, rate=0.2, device=plain, **read_by(name, table))
     assert_well_formed(expected, n)
     for threads in "127":
@@ -104,8 +129,11 @@ def test_threads_blocks_and_backends_do_not_change_the_rows(name, plain, backend
 
 @pytest.mark.parametrize("name", NAMES)
 def test_workers_that_exchange_counts_draw_the_sample_of_the_whole(name, cpu):
-    whole, edges = Block(0, 1000, **columns(1000)), [0, 300, 300, 1000]
-    posted, found, meeting = [None] * 3, [None] * 3, threading.Barrier(3, timeout=30)
+    whole = Block(0, 1000, **columns(1000))
+    edges = [0, 300, 300, 1000]
+    posted = [None] * 3
+    found = [None] * 3
+    meeting = threading.Barrier(3, timeout=30)
 
     def work(rank):
         def exchange(mine):
@@ -119,8 +147,10 @@ def test_workers_that_exchange_counts_draw_the_sample_of_the_whole(name, cpu):
         found[rank] = draw(as_sampler(name), block, cpu, rate=0.3, n_rows=1000, exchange=exchange)
 
     workers = [threading.Thread(target=work, args=[rank]) for rank in range(3)]
-    [worker.start() for worker in workers]
-    [worker.join() for worker in workers]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
     expected = draw(as_sampler(name), whole, cpu, rate=0.3)
     np.testing.assert_array_equal(np.concatenate([s.indices for s in found]), expected.indices)
 
@@ -141,7 +171,8 @@ def test_rates_of_zero_and_one_take_nothing_and_everything(name, n):
     rate=st.floats(0.01, 1),
 )
 def test_weighted_chances_add_up_to_the_size_at_any_scale(cpu, weights, rate):
-    weights, seen = np.array([*weights, 1.0]), []
+    weights = np.array([*weights, 1.0])
+    seen = []
 
     class Watching(type(cpu)):
         def draw_rows(self, stream, start, stop, chances):
@@ -163,7 +194,8 @@ def test_equal_gradients_give_an_even_sample(sampler, grad):
 
 @given(labels=st.lists(st.integers(-2, 6), min_size=1, max_size=200), share=st.floats(0, 1))
 def test_stratified_gives_each_class_its_share_to_within_a_row(backend, labels, share):
-    labels, size = np.array(labels), int(share * len(labels))
+    labels = np.array(labels)
+    size = int(share * len(labels))
     drawn = aliquot.sample(len(labels), size, "stratified", size, label=labels, device=backend)
     chosen = labels[backend.to_host(drawn.indices)]
     assert len(chosen) == size
@@ -238,7 +270,8 @@ def test_a_bad_column_is_named(sampler, arguments, message):
 def test_partition_keeps_every_index_in_order(backend, n, low, high, n_parts, threads, monkeypatch):
     monkeypatch.setenv("ALIQUOT_NUM_THREADS", threads)
     rng = np.random.default_rng(n)
-    indices, keys = rng.integers(2**40, size=n), rng.integers(low, high, n)
+    indices = rng.integers(2**40, size=n)
+    keys = rng.integers(low, high, n)
     parts = aliquot.partition(indices, keys, n_parts, device=backend)
     assert len(parts) == n_parts
     for key, part in enumerate(parts):
