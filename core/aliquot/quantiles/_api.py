@@ -1,9 +1,9 @@
-"""Sketching a whole source."""
+"""`aliquot.sketch`, which reads a whole source into a sketch, here or on a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,21 @@ from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend
 from aliquot.quantiles._inputs import check_weights, numeric_columns, with_weights
 from aliquot.quantiles._protocol import Sketcher
-from aliquot.quantiles._sketch import adopted
+from aliquot.quantiles._sketch import adopt_gpu_array
 from aliquot.sources import Batch, Source, as_bytes, as_numbers, open_source
 from aliquot.sources._order import in_known_order
 
-_EPS = 0.002
+_EPS = 0.002  # the default
+
+
+class _ReadOptions(NamedTuple):
+    """How a source is read into a sketch."""
+
+    names: list[str]
+    """The columns to sketch, which are the source's first."""
+    weight: Any
+    """The name of the column of weights, an array of weights, or `None`."""
+    memory_limit: int | None
 
 
 def sketch(
@@ -40,110 +50,140 @@ def sketch(
         data: An array, a table, a path, `sources.Files`, or batches; see `docs/sources.md`.
         columns: Names or positions. By default, every column of numbers other than `weight`.
         weight: A column's name, or an array with a weight for each row.
-        eps: The most that a quantile's rank may be out by.
+        eps: The most that a quantile's rank may be out by, as a fraction of the column's weight.
         filter: A pyarrow expression, or SQL for a Lance dataset, that chooses the rows.
         missing: A value to skip, beside NaN and null.
         sketcher: A registered name, or an instance to add the rows to.
-        memory_limit: For the batches being read, such as `"64MB"`, which is the default.
+        memory_limit: The memory for the batches being read, such as `"64MB"`, which is the default.
         engine: `"ray"` sketches each file or fragment on a worker, and merges them in order.
         device: `"auto"` is where the data is; for data on disk, a GPU if one works.
     """
     registry = registry or Registry.default()
-    by_column = isinstance(weight, str)
-    needs = None if filter is not None else [columns, *[weight] * by_column]
-    source = open_source(data, needs=needs, registry=registry)
-    if weight is not None and not by_column:
+    weight_is_column = isinstance(weight, str)
+    weight_is_array = weight is not None and not weight_is_column
+    needs = [columns, weight] if weight_is_column else [columns]
+    # A filter may read any column.
+    source = open_source(data, needs=needs if filter is None else None, registry=registry)
+    if weight_is_array:
         source = in_known_order(source, "an array of weights")
+
+    local_device = "cpu" if engine else device
+    result = _as_sketcher(sketcher, eps, missing, local_device, source, registry)
+    memory_limit = None if memory_limit is None else as_bytes(memory_limit)
+    if filter is not None and weight_is_array:
+        raise InvalidTypeError("with filter=, give weight as a column, so that it is filtered too")
+
+    weight_columns = source.find(weight) if weight_is_column else []
+    names = numeric_columns(source, weight_columns) if columns is None else source.find(columns)
+    unsketched = [name for name in weight_columns if name not in names]
+    source = source.narrow([*names, *unsketched], filter)
+    options = _ReadOptions(names, weight_columns[0] if weight_columns else weight, memory_limit)
+
+    with registry.phase("sketch") as phase:
+        result.update(_empty_batch(source, names))  # so that a source of no rows leaves its columns
+        if engine is None:
+            _add_source(result, source, options, phase.reach)
+            return result
+        if weight_is_array or not isinstance(sketcher, str) or not isinstance(device, str):
+            raise InvalidTypeError("with engine=, give sketcher, device and weight by name")
+        parts = source.split()
+        cluster = Engine(engine, gpus=device != "cpu")
+        factory = partial(registry._find("sketcher", sketcher).offer, eps=eps, missing=missing)
+        device_kind = device.partition(":")[0]  # each worker has a device of its own
+        work = partial(_sketch_on_worker, factory, options, device_kind)
+        with closing(cluster.map(work, enumerate(parts))) as sketches:
+            for n_done, part_sketch in enumerate(sketches, 1):
+                result.merge(part_sketch)
+                phase.reach(n_done / len(parts))
+    return result
+
+
+def _as_sketcher(
+    sketcher: str | Sketcher,
+    eps: float,
+    missing: float | None,
+    device: str | Backend,
+    source: Source,
+    registry: Registry,
+) -> Sketcher:
+    """Return a new sketcher of the given name, or the user's own instance once it is checked."""
+    instance: Sketcher
     if isinstance(sketcher, str):
-        here = "cpu" if engine else device
-        on = here if here == "auto" and not source.on_disk else registry.backend(here)
-        made = registry._make("sketcher", sketcher, eps=eps, missing=missing, device=on)
+        # For data in memory, "auto" is left for the first rows to decide.
+        if device != "auto" or source.on_disk:
+            device = registry.backend(device)
+        instance = registry._make("sketcher", sketcher, eps=eps, missing=missing, device=device)
     elif eps != _EPS or missing not in (None, getattr(sketcher, "missing", None)):
         raise InvalidValueError("a sketcher that is already made has its own eps and missing")
     else:
-        made = sketcher
-    if lacks := [m for m in vars(Sketcher) if m[0] != "_" and m not in dir(made)]:
-        message = f"sketcher must be a name or a Sketcher, and {sketcher!r} has no {lacks[0]}"
-        raise InvalidTypeError(message)
-    memory_limit = None if memory_limit is None else as_bytes(memory_limit)
-    if filter is not None and weight is not None and not by_column:
-        raise InvalidTypeError("with filter=, give weight as a column, so that it is filtered too")
-
-    extra = source.find(weight) if by_column else []
-    names = numeric_columns(source, extra) if columns is None else source.find(columns)
-    source = source.narrow([*names, *(name for name in extra if name not in names)], filter)
-    add = partial(_add, names=names, weight=extra[0] if extra else weight, limit=memory_limit)
-    with registry.phase("sketch") as phase:
-        made.update(_nothing(source, names))  # so that a source with no rows leaves its columns
-        if engine is None:
-            add(made, source, phase.reach)
-            return made
-        if not (isinstance(sketcher, str) and isinstance(device, str)) or not (
-            weight is None or extra
-        ):
-            raise InvalidTypeError("with engine=, give sketcher, device and weight by name")
-        parts, cluster = source.split(), Engine(engine, gpus=device != "cpu")
-        make = partial(registry._find("sketcher", sketcher).offer, eps=eps, missing=missing)
-        work = partial(_on_worker, make, add, device.partition(":")[0])
-        with closing(cluster.map(work, enumerate(parts))) as sketches:
-            for done, part in enumerate(sketches, 1):
-                made.merge(part)
-                phase.reach(done / len(parts))
-    return made
+        instance = sketcher
+    members = dir(instance)
+    for member in vars(Sketcher):
+        if not member.startswith("_") and member not in members:
+            raise InvalidTypeError(
+                f"sketcher must be a name or a Sketcher, and {sketcher!r} has no {member}"
+            )
+    return instance
 
 
-def _add(
-    made: Sketcher,
-    source: Source,
-    progress: Callable[[float], None],
-    *,
-    names: list[str],
-    weight: Any,
-    limit: int | str | None,
+def _add_source(
+    sketcher: Sketcher, source: Source, options: _ReadOptions, progress: Callable[[float], None]
 ) -> None:
-    batches, done = source.read(limit), 0
-    by_column, weight = isinstance(weight, str), adopted(weight)
-    pairs = (
-        _unpacked(batches, source, names, weight) if by_column else with_weights(batches, weight)
-    )
-    for batch, weights in pairs:
-        made.update(batch, weights)
-        done += batch.shape[0]
-        progress(done / source.n_rows if source.n_rows else 0)
+    """Add every row of the source, and tell `progress` the fraction that is done."""
+    batches = source.read(options.memory_limit)
+    if isinstance(options.weight, str):
+        weighted_batches = _split_off_weights(batches, source, options.names, options.weight)
+    else:
+        weighted_batches = with_weights(batches, adopt_gpu_array(options.weight))
+    n_rows = 0
+    for batch, weights in weighted_batches:
+        sketcher.update(batch, weights)
+        n_rows += batch.shape[0]
+        progress(n_rows / source.n_rows if source.n_rows else 0)
 
 
-def _on_worker(
-    make: Callable[..., Sketcher], add: Callable[..., None], device: str, part: tuple[int, Source]
+def _sketch_on_worker(
+    factory: Callable[..., Sketcher],
+    options: _ReadOptions,
+    device: str,
+    numbered_part: tuple[int, Source],
 ) -> Sketcher:
-    made = make(device=Registry.default().backend(device))
+    """Return the sketch of one file or fragment."""
+    number, source = numbered_part
+    sketcher = factory(device=Registry.default().backend(device))
     try:
-        add(made, part[1], lambda done: None)
+        _add_source(sketcher, source, options, progress=lambda fraction: None)
     except InvalidValueError as error:
-        raise InvalidValueError(
-            f"in file or fragment {part[0]}, counting from 0, {error}"
-        ) from error
-    return made
+        message = f"in file or fragment {number}, counting from 0, {error}"
+        raise InvalidValueError(message) from error
+    return sketcher
 
 
-def _unpacked(
-    batches: Iterator[Batch], source: Source, names: list[str], weight: str
+def _split_off_weights(
+    batches: Iterator[Batch], source: Source, names: list[str], weight_name: str
 ) -> Iterator[tuple[Batch, Array]]:
     """Yield the columns `names` of each batch, which are its first, and its column of weights."""
-    done, place = 0, list(source.names).index(weight)
+    position = list(source.names).index(weight_name)
+    first_row = 0
     for batch in batches:
         if source.schema is not None:
-            rows, weights = batch.select(names), as_numbers(batch[weight], weight)
+            rows = batch.select(names)
+            weights = as_numbers(batch[weight_name], weight_name)
         else:
-            rows, weights = batch[:, : len(names)], batch[:, place : place + 1]
-            weights = (weights.toarray() if hasattr(weights, "toarray") else weights)[:, 0]
-        yield rows, check_weights(adopted(weights), done)
-        done += batch.shape[0]
+            rows = batch[:, : len(names)]
+            weights = batch[:, position : position + 1]
+            if hasattr(weights, "toarray"):
+                weights = weights.toarray()
+            weights = weights[:, 0]
+        yield rows, check_weights(adopt_gpu_array(weights), first_row)
+        first_row += batch.shape[0]
 
 
-def _nothing(source: Source, names: list[str]) -> Any:
+def _empty_batch(source: Source, names: list[str]) -> Any:
+    """Return a batch with these columns and no rows. A column that holds no numbers is an error."""
     if source.schema is None:
         return np.empty((0, len(names)))
     table = source.schema.empty_table().select(names)
-    for name in names:  # refuses a column that was asked for and holds no numbers
+    for name in names:
         as_numbers(table[name].combine_chunks(), name)
     return table

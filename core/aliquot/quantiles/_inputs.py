@@ -1,4 +1,4 @@
-"""Checking what is to be sketched."""
+"""Checking the weights and choosing the columns that are to be sketched."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,60 +11,81 @@ from aliquot.backends import Array
 from aliquot.backends._base import on_device_of
 from aliquot.sources import Batch, Source, holds_numbers
 
-_LIGHTEST, _HEAVIEST = 1e-280, 1e280  # so that sums and their reciprocals stay finite
+# Within these limits, sums of weights and their reciprocals stay finite.
+MIN_WEIGHT = 1e-280
+MAX_WEIGHT = 1e280
 
 
 def check_weights(weights: Any, first_row: int = 0) -> Array:
-    """Return weights as float64, on their own device, or name the first row whose weight is bad."""
+    """Return weights as float64, on their own device, or name the first row whose weight is bad.
+
+    A weight under `MIN_WEIGHT` becomes 0.
+    """
     with on_device_of(weights):
-        return _checked(weights, first_row)
+        values = _as_float64(weights)
+        _check_one_axis(values)
+        invalid = (~((values >= 0) & (values <= MAX_WEIGHT))).nonzero()[0]
+        if len(invalid):
+            row = int(invalid[0])
+            raise InvalidValueError(
+                f"the weight of row {first_row + row} is {float(values[row])}; "
+                f"a weight must lie between 0 and {MAX_WEIGHT:g}"
+            )
+        return values * (values >= MIN_WEIGHT)
 
 
-def _checked(weights: Any, first_row: int) -> Array:
+def _as_float64(weights: Any) -> Array:
+    dtype = getattr(weights, "dtype", None)
+    if getattr(dtype, "kind", "f") not in "fiubO":
+        raise InvalidTypeError(f"weights must be numbers, not {dtype}")
     try:
-        if getattr(getattr(weights, "dtype", None), "kind", "f") not in "fiubO":
-            raise TypeError(f"these are {weights.dtype}")
-        on_device = hasattr(weights, "__cuda_array_interface__")
-        values = weights.astype(np.float64) if on_device else np.asarray(weights, np.float64)
+        if hasattr(weights, "__cuda_array_interface__"):
+            return weights.astype(np.float64)
+        return np.asarray(weights, np.float64)
     except (TypeError, ValueError) as error:
         raise InvalidTypeError(f"weights must be numbers: {error}") from error
-    if values.ndim != 1:
-        raise InvalidValueError(f"weights must be one number a row, not of shape {values.shape}")
-    if len(bad := (~((values >= 0) & (values <= _HEAVIEST))).nonzero()[0]):
-        raise InvalidValueError(
-            f"the weight of row {first_row + int(bad[0])} is {float(values[bad[0]])}; "
-            f"a weight must lie between 0 and {_HEAVIEST:g}"
-        )
-    return values * (values >= _LIGHTEST)
+
+
+def _check_one_axis(weights: Array) -> None:
+    if weights.ndim != 1:
+        raise InvalidValueError(f"weights must be one number a row, not of shape {weights.shape}")
 
 
 def with_weights(batches: Iterator[Batch], weights: Any) -> Iterator[tuple[Batch, Array]]:
-    """Yield each batch with its part of `weights`, which must be used up exactly."""
-    done = 0
-    if isinstance(weights, np.ma.MaskedArray):
+    """Yield each batch with its part of `weights`, which are `None` or else one for each row."""
+    if weights is None:
+        for batch in batches:
+            yield batch, None
+        return
+
+    if isinstance(weights, np.ma.MaskedArray):  # a masked weight is refused, as NaN is
         weights = np.ma.filled(weights.astype(np.float64), np.nan)
-    weights = weights if weights is None or hasattr(weights, "device") else np.asarray(weights)
-    if weights is not None and weights.ndim != 1:
-        raise InvalidValueError(f"weights must be one number a row, not of shape {weights.shape}")
+    if not hasattr(weights, "device"):
+        weights = np.asarray(weights)
+    _check_one_axis(weights)
+    start = 0
     for batch in batches:
-        start, done = done, done + batch.shape[0]
-        if weights is not None and done > len(weights):
+        stop = start + batch.shape[0]
+        if stop > len(weights):
             raise InvalidValueError(f"there are {len(weights):,} weights, but more rows than that")
-        yield batch, None if weights is None else check_weights(weights[start:done], start)
-    if weights is not None and done < len(weights):
-        raise InvalidValueError(f"there are {len(weights):,} weights, but {done:,} rows")
+        yield batch, check_weights(weights[start:stop], start)
+        start = stop
+    if start < len(weights):
+        raise InvalidValueError(f"there are {len(weights):,} weights, but {start:,} rows")
 
 
 def numeric_columns(source: Source, besides: list[str]) -> list[str]:
-    """Return the columns that can be sketched, and warn of those that are left out."""
+    """Return the columns, other than `besides`, that hold numbers, and warn of those that don't."""
     names = source.find([name for name in source.names if name not in besides])
-    others = {f.name for f in source.schema or () if not holds_numbers(f.type)} - {*besides}
-    listed = ", ".join(repr(name) for name in names if name in others)
-    if len(others) == len(names):
-        raise InvalidValueError(
-            f"no column holds numbers{'; these do not: ' * bool(others)}{listed}"
-        )
-    if others:
-        message = f"these columns do not hold numbers, and are left out: {listed}"
+    non_numeric = {field.name for field in source.schema or () if not holds_numbers(field.type)}
+    kept = [name for name in names if name not in non_numeric]
+    left_out = ", ".join(repr(name) for name in names if name in non_numeric)
+    if not kept:
+        message = "no column holds numbers"
+        if left_out:
+            message += f"; these do not: {left_out}"
+        raise InvalidValueError(message)
+    if left_out:
+        message = f"these columns do not hold numbers, and are left out: {left_out}"
         warnings.warn(message, AliquotWarning, stacklevel=3)
-    return [name for name in names if name not in others]
+    return kept

@@ -1,107 +1,167 @@
-"""The rows of the block that is not yet full."""
+"""The buffer that holds a sketch's latest rows until they fill a block."""
 
-import functools
+import math
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aliquot.backends import Array, Backend, Segments, Summary
-from aliquot.quantiles._levels import EVERYTHING, block_rows
+from aliquot.quantiles._levels import UNCOMPACTED, block_rows
 from aliquot.sources import Batch, as_numbers
+
+_GROWTH = 4  # a new dense buffer has room for this many times the rows that it must hold
+_PADDING = 16  # spare rows, without which the columns would fall on the same cache sets
+
+
+class _SparseEntries(NamedTuple):
+    """The column, value and weight of each stored entry of a sparse batch."""
+
+    columns: Array
+    values: Array
+    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Pending:
     """Rows that wait for their block to fill, so that batch boundaries leave no trace.
 
-    `add` writes only past the rows that this value holds, so an older value stays valid, and a
-    failed update can go back to it.
+    The rows are in up to three places: `exact`, `dense` and `sparse`. A missing value is NaN.
+
+    `add` shares its buffers with the value that it returns, but writes only past the rows that this
+    value holds. So an older value stays valid, and a failed update can go back to it.
     """
 
     n_columns: int
-    rows: int = 0
+    n_rows: int = 0
+    """The number of rows in all three places."""
     exact: Summary | None = None
-    """Rows that came from a stored or merged sketch."""
+    """The uncompacted summary of the rows that came from a stored or merged sketch."""
     dense: Array = None
-    """`(n_columns, capacity)`, so that a column is ready to sort."""
-    dense_rows: int = 0
-    weights: Array = None
-    sparse: tuple[tuple[Array, Array, Array], ...] = ()
-    """The column, value and weight of each entry of each sparse batch."""
+    """The rows of arrays and tables: `(n_columns, capacity)`, so that a column is ready to sort."""
+    n_dense_rows: int = 0
+    dense_weights: Array = None
+    """The weight of each row of `dense`, or `None` while no batch has had weights."""
+    sparse: tuple[_SparseEntries, ...] = ()
+    """The entries of each sparse batch."""
 
     @property
     def capacity_left(self) -> int:
-        return block_rows(self.n_columns) - self.rows
+        """The number of rows that would fill the block."""
+        return block_rows(self.n_columns) - self.n_rows
 
     def add(self, batch: Batch, weights: Array, missing: float, backend: Backend) -> "Pending":
-        """Return these rows and a batch of no more than `capacity_left` rows."""
-        xp, n = backend.xp, batch.shape[0]
+        """Return these rows together with a batch, which has no more than `capacity_left` rows."""
+        n_rows = self.n_rows + batch.shape[0]
         if hasattr(batch, "tocsr"):
-            rows = backend.to_device(np.repeat(np.arange(n), np.diff(batch.indptr)))
-            values = backend.to_device(np.array(batch.data, np.float64))
-            values[backend.to_device(_is_missing(batch.data, missing))] = np.nan
-            each = xp.ones(len(rows)) if weights is None else weights[rows]
-            entries = backend.to_device(batch.indices.copy()), values, each
-            return replace(self, rows=self.rows + n, sparse=(*self.sparse, entries))
+            entries = _sparse_entries(batch, weights, missing, backend)
+            return replace(self, n_rows=n_rows, sparse=(*self.sparse, entries))
 
-        start, stop = self.dense_rows, self.dense_rows + n
+        rows = slice(self.n_dense_rows, self.n_dense_rows + batch.shape[0])
         if hasattr(batch, "schema"):
-            columns = list(map(as_numbers, batch.columns, batch.schema.names))
-            dense = self._dense_for(stop, [column.dtype for column in columns], backend)
-            for place, column in enumerate(columns):
-                if missing == missing:
-                    column = np.where(_is_missing(column, missing), np.nan, column)
-                dense[place, start:stop] = backend.to_device(column)
+            dense = self._write_table(batch, rows, missing, backend)
         else:
-            batch = backend.to_device(batch)
-            dense = self._dense_for(stop, [batch.dtype], backend)
-            backend.transpose(batch, dense, start)
-            if missing == missing:
-                dense[:, start:stop][_is_missing(batch, missing).T] = np.nan
-        held = self.weights
-        if held is None and weights is not None:
-            held = xp.ones(block_rows(self.n_columns))
-        if held is not None:
-            held[start:stop] = 1 if weights is None else weights
-        return replace(self, rows=self.rows + n, dense=dense, dense_rows=stop, weights=held)
+            dense = self._write_array(batch, rows, missing, backend)
+        dense_weights = self._write_weights(weights, rows, backend)
+        return replace(
+            self, n_rows=n_rows, dense=dense, n_dense_rows=rows.stop, dense_weights=dense_weights
+        )
 
-    def _dense_for(self, rows: int, dtypes: list[np.dtype], backend: Backend) -> Array:
-        """Return a buffer with the rows so far, and room for `rows` of these types."""
-        held = [] if self.dense is None else [self.dense.dtype]
-        dtype = np.float32 if np.result_type(np.float32, *{*dtypes, *held}) == "f4" else np.float64
-        if held == [dtype] and self.dense.shape[1] >= rows:
-            return self.dense
-        # Sixteen spare, or the columns would fall on the same cache sets.
-        capacity = min(4 * rows, block_rows(self.n_columns)) + 16
-        dense = backend.xp.empty((self.n_columns, capacity), dtype)
-        if held:
-            dense[:, : self.dense_rows] = self.dense[:, : self.dense_rows]
+    def _write_table(self, table: Batch, rows: slice, missing: float, backend: Backend) -> Array:
+        """Return a dense buffer with an Arrow table written at `rows`."""
+        columns = list(map(as_numbers, table.columns, table.schema.names))
+        dense = self._dense_buffer(rows.stop, [column.dtype for column in columns], backend)
+        for position, column in enumerate(columns):
+            if not math.isnan(missing):
+                column = np.where(_is_missing(column, missing), np.nan, column)
+            dense[position, rows] = backend.to_device(column)
         return dense
 
-    def summary(self, size: int, backend: Backend) -> Summary:
-        """Return the summary of all these rows, compacted to `size`."""
-        with backend.active():
-            return self._summary(size, backend)
+    def _write_array(self, array: Batch, rows: slice, missing: float, backend: Backend) -> Array:
+        """Return a dense buffer with an array of `(rows, n_columns)` written at `rows`."""
+        array = backend.to_device(array)
+        dense = self._dense_buffer(rows.stop, [array.dtype], backend)
+        backend.transpose(array, dense, rows.start)
+        if not math.isnan(missing):
+            dense[:, rows][_is_missing(array, missing).T] = np.nan
+        return dense
 
-    def _summary(self, size: int, backend: Backend) -> Summary:
-        xp, nowhere = backend.xp, backend.xp.zeros(self.n_columns, np.int64)
-        parts = []
-        if self.dense_rows:
-            starts = xp.arange(self.n_columns) * self.dense.shape[1]
-            values = self.dense.reshape(-1)
-            parts.append(Segments(values, starts, starts + self.dense_rows, self.weights, nowhere))
-        if self.sparse:
-            columns, values, weights = map(xp.concatenate, zip(*self.sparse, strict=True))
-            narrow = np.min_scalar_type(self.n_columns)  # NumPy sorts up to 16 bits by radix
-            order = xp.argsort(columns.astype(narrow), kind="stable")
-            edges = xp.searchsorted(columns[order], xp.arange(self.n_columns + 1))
-            parts.append(Segments(values[order], edges[:-1], edges[1:], weights[order], edges[:-1]))
-        if len(parts) == 1 and self.exact is None:
-            return backend.summarize(parts[0], size)
-        nothing = backend.summarize(Segments(xp.empty(0), nowhere, nowhere), size)
-        exact = [self.exact or nothing, *(backend.summarize(part, EVERYTHING) for part in parts)]
-        whole = functools.reduce(lambda a, b: backend.merge_summaries(a, b, EVERYTHING), exact)
-        return backend.merge_summaries(whole, nothing, size)
+    def _write_weights(self, weights: Array, rows: slice, backend: Backend) -> Array:
+        """Return the buffer of weights with those of `rows` written, or `None` if all are 1."""
+        buffer = self.dense_weights
+        if buffer is None:
+            if weights is None:
+                return None
+            buffer = backend.xp.ones(block_rows(self.n_columns))
+        buffer[rows] = 1 if weights is None else weights
+        return buffer
+
+    def _dense_buffer(self, n_rows: int, dtypes: list[np.dtype], backend: Backend) -> Array:
+        """Return a buffer with the dense rows so far, and room for `n_rows` of these types in all.
+
+        It is float32 if that holds every type exactly, and otherwise float64.
+        """
+        old = self.dense
+        all_dtypes = set(dtypes)
+        if old is not None:
+            all_dtypes.add(old.dtype)
+        fits_float32 = np.result_type(np.float32, *all_dtypes) == np.float32
+        dtype = np.float32 if fits_float32 else np.float64
+        if old is not None and old.dtype == dtype and old.shape[1] >= n_rows:
+            return old
+        capacity = min(_GROWTH * n_rows, block_rows(self.n_columns)) + _PADDING
+        new = backend.xp.empty((self.n_columns, capacity), dtype)
+        if old is not None:
+            new[:, : self.n_dense_rows] = old[:, : self.n_dense_rows]
+        return new
+
+    def summary(self, size: int, backend: Backend) -> Summary:
+        """Return the summary of all these rows, compacted to `size` entries for each column."""
+        with backend.active():
+            xp = backend.xp
+            zeros = xp.zeros(self.n_columns, np.int64)
+            parts = []
+            if self.n_dense_rows:
+                parts.append(self._dense_segments(xp, weight_starts=zeros))
+            if self.sparse:
+                parts.append(self._sparse_segments(xp))
+            if len(parts) == 1 and self.exact is None:
+                return backend.summarize(parts[0], size)
+
+            empty = backend.summarize(Segments(xp.empty(0), zeros, zeros), size)
+            whole = empty if self.exact is None else self.exact
+            for part in parts:
+                uncompacted = backend.summarize(part, UNCOMPACTED)
+                whole = backend.merge_summaries(whole, uncompacted, UNCOMPACTED)
+            return backend.merge_summaries(whole, empty, size)  # this merge only compacts
+
+    def _dense_segments(self, xp: Any, weight_starts: Array) -> Segments:
+        """Return the dense rows as a segment for each column. All share one array of weights."""
+        starts = xp.arange(self.n_columns) * self.dense.shape[1]
+        stops = starts + self.n_dense_rows
+        return Segments(self.dense.reshape(-1), starts, stops, self.dense_weights, weight_starts)
+
+    def _sparse_segments(self, xp: Any) -> Segments:
+        """Return the entries of all the sparse batches, sorted into a segment for each column."""
+        columns = xp.concatenate([entries.columns for entries in self.sparse])
+        values = xp.concatenate([entries.values for entries in self.sparse])
+        weights = xp.concatenate([entries.weights for entries in self.sparse])
+        narrow_dtype = np.min_scalar_type(self.n_columns)  # NumPy sorts up to 16 bits by radix
+        order = xp.argsort(columns.astype(narrow_dtype), kind="stable")
+        edges = xp.searchsorted(columns[order], xp.arange(self.n_columns + 1))
+        starts = edges[:-1]
+        return Segments(values[order], starts, edges[1:], weights[order], weight_starts=starts)
+
+
+def _sparse_entries(
+    matrix: Batch, row_weights: Array, missing: float, backend: Backend
+) -> _SparseEntries:
+    """Return a copy, on the device, of the entries of a CSR matrix."""
+    rows = backend.to_device(np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)))
+    values = backend.to_device(np.array(matrix.data, np.float64))
+    values[backend.to_device(_is_missing(matrix.data, missing))] = np.nan
+    weights = backend.xp.ones(len(rows)) if row_weights is None else row_weights[rows]
+    return _SparseEntries(backend.to_device(matrix.indices.copy()), values, weights)
 
 
 def _is_missing(values: Array, missing: float) -> Array:

@@ -1,4 +1,4 @@
-"""What every sketcher offers."""
+"""The protocol that every sketcher follows."""
 
 from typing import Any, Protocol
 
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 class Sketcher(Protocol):
     """What aliquot and its hosts ask of a sketch. `QuantileSketch` documents each member.
 
-    A batch is an array or an Arrow table, and may be empty. For a cluster, a sketch must pickle.
+    A batch is an array or an Arrow table, and may be empty. To be built on a cluster, a sketch must
+    be picklable.
     """
 
     def update(self, batch: Any, weights: Any = None) -> None: ...

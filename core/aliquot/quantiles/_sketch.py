@@ -1,48 +1,53 @@
-"""The quantile sketch."""
+"""`QuantileSketch`: its checks, its lock and its answers. `_state.py` holds and adds its rows."""
 
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._errors import InvalidTypeError, InvalidValueError, check_integer
+from aliquot._pickles import pack_state, unpack_state
 from aliquot._plugins.registry import Registry
-from aliquot.backends import Array, Backend, Summary
-from aliquot.quantiles import _format
+from aliquot.backends import Backend, Summary
 from aliquot.quantiles._cuts import even_cuts
+from aliquot.quantiles._format import StoredSketch, decode, encode
 from aliquot.quantiles._inputs import numeric_columns, with_weights
-from aliquot.quantiles._levels import EVERYTHING, MOST_ROWS, Levels, carry, size_of
 from aliquot.quantiles._pending import Pending
-from aliquot.sources import Batch, Source, open_source
+from aliquot.quantiles._state import SketchState, reorder_columns, transfer_summaries
+from aliquot.sources import open_source
 from aliquot.sources._order import in_known_order
 
 Floats = NDArray[np.float64]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+# A pickle holds `to_bytes()` in place of these.
+_PRIVATE_ATTRIBUTES = ("_eps", "_missing", "_registry", "_device", "_state", "_cached", "_locks")
 
-@dataclass(frozen=True, eq=False)
-class _State:
-    """All that a sketch has seen. A change builds a new one, so a failure changes nothing."""
 
-    pending: Pending
-    names: tuple[str, ...] | None
-    levels: Levels = ()
-    n_rows: int = 0
+class _CachedSummary(NamedTuple):
+    """The one summary, in main memory, of all the rows of a state."""
+
+    state: SketchState
+    summary: Summary
 
 
 def _locked(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A forked child takes a lock of its own. It need not wait, since a state never changes."""
+    """Make a method hold the sketch's lock, of which each process has its own.
+
+    A forked child need not wait for a thread of its parent, since a `SketchState` never changes.
+    """
 
     @functools.wraps(method)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        with cast(Any, arguments[0])._locks.setdefault(os.getpid(), threading.RLock()):
+        sketch: Any = arguments[0]
+        with sketch._locks.setdefault(os.getpid(), threading.RLock()):
             return method(*arguments, **keywords)
 
     return call
@@ -62,6 +67,8 @@ class QuantileSketch:
     Threads may share a sketch. Each call takes effect whole, one after another.
     """
 
+    __module__ = "aliquot.quantiles"
+
     def __init__(
         self,
         eps: float = 0.002,
@@ -74,12 +81,13 @@ class QuantileSketch:
             raise InvalidValueError(f"eps must be a number from 0 up to 1, not {eps!r}")
         if missing is not None and not _is_number(missing):
             raise InvalidTypeError(f"missing must be a number, not {missing!r}")
-        self._eps, self._missing = float(eps), np.nan if missing is None else float(missing)
+        self._eps = float(eps)
+        self._missing = np.nan if missing is None else float(missing)
         self._registry = registry or Registry.default()
         self._device = device if device == "auto" else self._registry.backend(device)
-        self._state: _State | None = None
-        self._answers: tuple[_State, Summary] | None = None
-        self._locks: dict[int, Any] = {}
+        self._state: SketchState | None = None  # until the first update gives the columns
+        self._cached: _CachedSummary | None = None
+        self._locks: dict[int, Any] = {}  # by process id
 
     @_locked
     def update(self, batch: Any, weights: Any = None) -> None:
@@ -88,15 +96,18 @@ class QuantileSketch:
         A table's columns are matched to the sketch's by name. A row of weight 0 is counted, and
         may be the minimum or maximum, but has no part in the quantiles.
         """
-        source, state = open_source(batch, registry=self._registry), self._state
+        source = open_source(batch, registry=self._registry)
         if weights is not None:
             source = in_known_order(source, "an array of weights")
+        names = None
         if source.schema is not None:
-            known = state and state.names
-            source = source.narrow(source.find(known) if known else numeric_columns(source, []))
-        state = self._joined(len(source.names), _names_of(source))
-        for rows, row_weights in with_weights(source.read(), adopted(weights)):
-            state = self._added(state, rows, row_weights)
+            wanted = source.find(self.names) if self.names else numeric_columns(source, [])
+            source = source.narrow(wanted)
+            names = tuple(source.names)
+        state = self._state_for_columns(len(source.names), names)
+        for rows, row_weights in with_weights(source.read(), adopt_gpu_array(weights)):
+            backend = self._backend(rows if hasattr(rows, "__dlpack__") else ())
+            state = state.add_rows(rows, row_weights, self._missing, self.eps, backend)
         self._state = state
 
     def merge(self, other: "QuantileSketch") -> None:
@@ -106,41 +117,12 @@ class QuantileSketch:
         if other.eps != self.eps:
             raise InvalidValueError(f"cannot merge a sketch of eps={other.eps} into eps={self.eps}")
         if other.missing != self.missing:
-            message = (
+            raise InvalidValueError(
                 f"cannot merge a sketch of missing={other.missing} into missing={self.missing}"
             )
-            raise InvalidValueError(message)
-        theirs, summaries = other._snapshot()  # so that two locks are never held at once
-        if theirs is not None:
-            self._merge(theirs, summaries)
-
-    @_locked
-    def _snapshot(self) -> tuple[_State | None, list[Summary | None]]:
-        return self._state, self._summaries()
-
-    @_locked
-    def _merge(self, theirs: _State, given: list[Summary | None]) -> None:
-        names, order = theirs.names, np.arange(theirs.pending.n_columns)
-        if names and self.names and sorted(names) == sorted(self.names):
-            places = {name: place for place, name in enumerate(names)}
-            names, order = self.names, np.array([places[name] for name in self.names])
-        state, backend = self._joined(len(order), names), self._backend()
-        if (n_rows := state.n_rows + theirs.n_rows) > MOST_ROWS:
-            raise InvalidValueError("a sketch holds at most 2**62 rows")
-        exact, *summaries = (
-            s and _moved(Summary(*s[:2], *(field[order] for field in s[2:])), backend.to_device)
-            for s in given
-        )
-        levels = state.levels
-        for level, summary in enumerate(summaries):
-            if summary is not None:
-                levels = carry(levels, summary, level, self.eps, backend)
-        assert exact is not None
-        exact = backend.merge_summaries(
-            state.pending.summary(EVERYTHING, backend), exact, EVERYTHING
-        )
-        pending = Pending(len(exact.starts), state.pending.rows + theirs.pending.rows, exact)
-        self._state = self._settled(_State(pending, state.names, levels, n_rows))
+        other_state, summaries = other._snapshot()  # so that two locks are never held at once
+        if other_state is not None:
+            self._merge_snapshot(other_state, summaries)
 
     @_locked
     def quantiles(self, q: Any) -> Floats:
@@ -148,22 +130,22 @@ class QuantileSketch:
 
         They are NumPy's `method="inverted_cdf"`, and NaN for a column with no weight.
         """
-        shares = np.asarray(q)
-        if shares.dtype.kind not in "fiu" or not ((shares >= 0) & (shares <= 1)).all():
+        fractions = np.asarray(q)
+        if fractions.dtype.kind not in "fiu" or not ((fractions >= 0) & (fractions <= 1)).all():
             raise InvalidValueError(f"quantiles must lie between 0 and 1, not {q!r}")
-        found = np.full((*shares.shape, self.n_columns), np.nan)
+        quantiles = np.full((*fractions.shape, self.n_columns), np.nan)
         for column, (values, ranks) in enumerate(self._columns()):
             if len(values):
-                places = np.searchsorted(ranks, shares.astype(np.float64) * ranks[-1])
-                found[..., column] = values[np.where(shares == 1, -1, places)]
-        return found
+                entries = np.searchsorted(ranks, fractions.astype(np.float64) * ranks[-1])
+                quantiles[..., column] = values[np.where(fractions == 1, -1, entries)]
+        return quantiles
 
     @_locked
     def cuts(self, max_bin: int = 256) -> list[Floats]:
         """Return each column's inner boundaries: ascending, and at most `max_bin - 1` of them.
 
-        A value's bin is the number of cuts at or below it. Bins have like weight, and with no more
-        distinct values than bins, each value has its own.
+        A value's bin is the number of cuts at or below it. Bins have about equal weight. If there
+        are no more distinct values than bins, each value has a bin of its own.
         """
         max_bin = check_integer("max_bin", max_bin, 2)
         return [even_cuts(values, ranks, max_bin) for values, ranks in self._columns()]
@@ -186,9 +168,10 @@ class QuantileSketch:
     @property
     @_locked
     def rank_errors(self) -> Floats:
-        """Each column's own bound."""
+        """The bound on the rank error that holds now, for each column."""
         weights = np.array([ranks[-1] if len(ranks) else 1 for _, ranks in self._columns()])
-        return np.asarray(self._whole().error / weights * (1 + 1e-9))  # allowing for rounding
+        errors = self._whole_summary().error / weights
+        return np.asarray(errors * (1 + 1e-9))  # the factor allows for rounding
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -198,7 +181,7 @@ class QuantileSketch:
     @property
     def n_columns(self) -> int:
         """The number of columns; 0 before the first update."""
-        return self._state.pending.n_columns if self._state else 0
+        return self._state.n_columns if self._state else 0
 
     @property
     def n_rows(self) -> int:
@@ -208,7 +191,7 @@ class QuantileSketch:
     @property
     def count(self) -> NDArray[np.int64]:
         """The number of values in each column that are not missing."""
-        return np.array(self._whole().count, np.int64)
+        return np.array(self._whole_summary().count, np.int64)
 
     @property
     @_locked
@@ -219,22 +202,30 @@ class QuantileSketch:
     @property
     @_locked
     def minimum(self) -> Floats:
-        """Each column's least value, or NaN."""
-        return np.where(self.count > 0, self._whole().minimum, np.nan)
+        """Each column's least value, or NaN if it has no values."""
+        return np.where(self.count > 0, self._whole_summary().minimum, np.nan)
 
     @property
     @_locked
     def maximum(self) -> Floats:
-        """Each column's greatest value, or NaN."""
-        return np.where(self.count > 0, self._whole().maximum, np.nan)
+        """Each column's greatest value, or NaN if it has no values."""
+        return np.where(self.count > 0, self._whole_summary().maximum, np.nan)
 
-    @_locked
     def to_bytes(self) -> bytes:
         """Return the stored form, which every later release will read."""
-        pending_rows = self._state.pending.rows if self._state else 0
-        names = None if self.names is None else list(self.names)
-        shape = self.n_rows, self.n_columns or None, names, pending_rows
-        return _format.encode(_format.Stored(self.eps, self._missing, *shape, self._summaries()))
+        state, summaries = self._snapshot()
+        if state is None:
+            return encode(StoredSketch(self.eps, self._missing, 0, None, None, 0, summaries))
+        stored = StoredSketch(
+            eps=self.eps,
+            missing=self._missing,
+            n_rows=state.n_rows,
+            n_columns=state.n_columns,
+            names=None if state.names is None else list(state.names),
+            pending_rows=state.pending.n_rows,
+            summaries=summaries,
+        )
+        return encode(stored)
 
     @classmethod
     def from_bytes(
@@ -243,18 +234,19 @@ class QuantileSketch:
         """Return the sketch that `to_bytes` stored. Damaged bytes are refused, and none are run."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidTypeError(f"a stored sketch is bytes, not {type(data).__name__}")
-        stored = _format.decode(bytes(data))
+        stored = decode(bytes(data))
         sketch = cls(stored.eps, missing=stored.missing, device=device, registry=registry)
-        if stored.n_columns is not None:
-            to_device = sketch._backend().to_device
-            exact, *levels = (s and _moved(s, to_device) for s in stored.summaries)
-            pending = Pending(stored.n_columns, stored.pending_rows, exact)
-            names = None if stored.names is None else tuple(stored.names)
-            sketch._state = sketch._settled(_State(pending, names, tuple(levels), stored.n_rows))
+        sketch._load_rows(stored)
         return sketch
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_bytes, (self.to_bytes(),)
+    def __getstate__(self) -> dict[str, Any]:
+        return pack_state(self, {"bytes": self.to_bytes()}, _PRIVATE_ATTRIBUTES)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first releases pickled a call of `from_bytes`, so there is no unversioned state.
+        stored = decode(unpack_state(self, state, ["bytes"])["bytes"])
+        QuantileSketch.__init__(self, stored.eps, missing=stored.missing)
+        self._load_rows(stored)
 
     def __repr__(self) -> str:
         return (
@@ -262,80 +254,81 @@ class QuantileSketch:
         )
 
     def _backend(self, data: object = ()) -> Backend:
-        """Return the backend. `"auto"` is settled by the first rows."""
+        """Return the backend. The first call decides what `"auto"` means: the device of `data`."""
         self._device = self._registry.backend(self._device, data)
         return self._device
 
-    def _joined(self, n_columns: int, names: tuple[str, ...] | None) -> _State:
-        """Return the state, having checked that these columns are its own."""
+    def _state_for_columns(self, n_columns: int, names: tuple[str, ...] | None) -> SketchState:
+        """Return the state to add rows with these columns to, or raise if its columns differ."""
         if n_columns == 0:
             raise InvalidValueError("there are no columns to sketch")
-        state = self._state or _State(Pending(n_columns), names)
-        if n_columns != state.pending.n_columns:
-            raise InvalidValueError(f"the sketch has {self.n_columns} columns, not {n_columns}")
+        state = self._state or SketchState(Pending(n_columns), names)
+        if n_columns != state.n_columns:
+            raise InvalidValueError(f"the sketch has {state.n_columns} columns, not {n_columns}")
         if names and state.names and names != state.names:
             raise InvalidValueError(f"the sketch has the columns {state.names}, not {names}")
         return replace(state, names=state.names or names)
 
-    def _added(self, state: _State, batch: Batch, weights: Array) -> _State:
-        backend, start = self._backend(batch if hasattr(batch, "__dlpack__") else ()), 0
-        while start < batch.shape[0]:
-            rows = slice(start, min(start + state.pending.capacity_left, batch.shape[0]))
-            part = None if weights is None else backend.to_device(weights[rows])
-            with backend.active():
-                pending = state.pending.add(batch[rows], part, self._missing, backend)
-            n_rows, start = state.n_rows + rows.stop - start, rows.stop
-            state = self._settled(replace(state, pending=pending, n_rows=n_rows))
-        return state
-
-    def _settled(self, state: _State) -> _State:
-        """Return the state with a full block moved into the levels."""
-        if state.pending.capacity_left > 0:
-            return state
-        block = state.pending.summary(size_of(0, self.eps), self._backend())
-        levels = carry(state.levels, block, 0, self.eps, self._backend())
-        return replace(state, pending=Pending(state.pending.n_columns), levels=levels)
-
-    def _summaries(self) -> list[Summary | None]:
-        """Return, on the host, the summary of the pending rows and then each level."""
-        if (state := self._state) is None:
-            return [None]
+    def _load_rows(self, stored: StoredSketch) -> None:
+        """Give this new sketch the rows of a stored one."""
+        if stored.n_columns is None:
+            return
         backend = self._backend()
-        summaries = [state.pending.summary(EVERYTHING, backend), *state.levels]
-        return [summary and _moved(summary, backend.to_host) for summary in summaries]
+        exact, *levels = transfer_summaries(stored.summaries, backend.to_device)
+        pending = Pending(stored.n_columns, stored.pending_rows, exact)
+        names = None if stored.names is None else tuple(stored.names)
+        state = SketchState(pending, names, tuple(levels), stored.n_rows)
+        self._state = state.flush_full_block(self.eps, backend)
 
     @_locked
-    def _whole(self) -> Summary:
-        """Return one summary of every row, on the host. It is kept until the sketch changes."""
-        if (state := self._state) is None:
-            return Summary(*[np.empty(0, np.int64)] * len(Summary._fields))
-        if self._answers is None or self._answers[0] is not state:
+    def _snapshot(self) -> tuple[SketchState | None, list[Summary | None]]:
+        """Return the state, and its summaries in main memory."""
+        if self._state is None:
+            return None, [None]
+        backend = self._backend()
+        return self._state, transfer_summaries(self._state.summaries(backend), backend.to_host)
+
+    @_locked
+    def _merge_snapshot(self, other: SketchState, summaries: list[Summary | None]) -> None:
+        """Add another sketch's snapshot, whose named columns may be in another order."""
+        names = other.names
+        order = np.arange(other.n_columns)
+        if names and self.names and sorted(names) == sorted(self.names):
+            positions = {name: position for position, name in enumerate(names)}
+            order = np.array([positions[name] for name in self.names])
+            names = self.names
+        state = self._state_for_columns(other.n_columns, names)
+        backend = self._backend()
+        summaries = [None if each is None else reorder_columns(each, order) for each in summaries]
+        summaries = transfer_summaries(summaries, backend.to_device)
+        self._state = state.merge(other, summaries, self.eps, backend)
+
+    @_locked
+    def _whole_summary(self) -> Summary:
+        """Return one summary of every row, in main memory. It is cached until rows are added."""
+        state = self._state
+        if state is None:
+            return Summary(*(np.empty(0, np.int64) for _ in Summary._fields))
+        if self._cached is None or self._cached.state is not state:
             backend = self._backend()
-            parts = filter(None, [state.pending.summary(EVERYTHING, backend), *state.levels])
-            whole = functools.reduce(lambda a, b: backend.merge_summaries(a, b, EVERYTHING), parts)
-            self._answers = state, _moved(whole, backend.to_host)
-        return self._answers[1]
+            on_device = state.whole_summary(backend)
+            self._cached = _CachedSummary(state, Summary(*map(backend.to_host, on_device)))
+        return self._cached.summary
 
     def _columns(self) -> Iterator[tuple[Floats, Floats]]:
-        whole = self._whole()
+        """Yield each column's ascending values, and the weight at or below each value."""
+        whole = self._whole_summary()
         for start, stop in zip(whole.starts, whole.stops, strict=True):
             yield whole.values[start:stop], whole.ranks[start:stop]
 
 
-def adopted(weights: Any) -> Any:
+def adopt_gpu_array(array: Any) -> Any:
     """Return another library's GPU array as CuPy's, and anything else as it is."""
-    if hasattr(weights, "__cuda_array_interface__") and not hasattr(weights, "get"):
-        return Registry.default().backend("auto", weights).to_device(weights)
-    return weights
+    is_cupy = hasattr(array, "get")
+    if hasattr(array, "__cuda_array_interface__") and not is_cupy:
+        return Registry.default().backend("auto", array).to_device(array)
+    return array
 
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Real)
-
-
-def _names_of(source: Source) -> tuple[str, ...] | None:
-    return None if source.schema is None else tuple(source.names)
-
-
-def _moved(summary: Summary, transfer: Any) -> Summary:
-    return Summary(*map(transfer, summary))

@@ -37,7 +37,8 @@ def hard_columns(n, seed=0):
 
 
 def true_error(sketch, rows, weights=None):
-    weights, worst = np.ones(len(rows)) if weights is None else weights, []
+    weights = np.ones(len(rows)) if weights is None else weights
+    worst = []
     for column, found in zip(rows.T, sketch.quantiles(SHARES).T, strict=True):
         order = np.argsort(column)[: np.count_nonzero(column == column)]
         ranks = np.append(0, np.cumsum(weights[order])) / weights[order].sum()
@@ -86,7 +87,8 @@ def test_the_exact_sketcher_keeps_every_value():
 @pytest.mark.parametrize("eps", [0.002, 0.0003])
 @pytest.mark.parametrize("weighting", ["none", "whole", "wild"])
 def test_hard_columns_keep_within_the_reported_error(eps, weighting):
-    rows, rng = hard_columns(600_000), np.random.default_rng(1)
+    rows = hard_columns(600_000)
+    rng = np.random.default_rng(1)
     weights = {"whole": rng.integers(4, size=len(rows)), "wild": rng.lognormal(0, 4, len(rows))}
     sketch = aliquot.sketch(rows, weight=weights.get(weighting), eps=eps)
     assert (true_error(sketch, rows, weights.get(weighting)) <= sketch.rank_errors).all()
@@ -104,7 +106,8 @@ def test_the_check_of_ranks_fails_a_sketch_of_other_rows():
 @pytest.mark.slow
 @pytest.mark.parametrize("parts", [3, 200])
 def test_merging_in_any_order_keeps_the_guarantee(parts):
-    rows, rng = hard_columns(400_000), np.random.default_rng(parts)
+    rows = hard_columns(400_000)
+    rng = np.random.default_rng(parts)
     sketches = list(
         map(aliquot.sketch, np.split(rows, np.sort(rng.integers(len(rows), size=parts))))
     )
@@ -116,7 +119,8 @@ def test_merging_in_any_order_keeps_the_guarantee(parts):
 
 
 def test_counts_are_exact_up_to_the_limit_and_size_is_logarithmic():
-    rng, sketch = np.random.default_rng(0), QuantileSketch()
+    rng = np.random.default_rng(0)
+    sketch = QuantileSketch()
     sketch.update(rng.random(40_001))
     for doubling in range(1, 47):
         sketch.merge(sketch)
@@ -189,7 +193,8 @@ def test_a_missing_value_is_skipped_and_the_input_untouched(dtype, kind):
 def test_few_values_get_a_bin_each_and_a_heavy_value_takes_only_one():
     rng = np.random.default_rng(0)
     few = rng.choice(16, 50_000, p=np.append(0.985, [0.001] * 15))
-    spike, even = np.where(rng.random(50_000) < 0.9, 0, rng.normal(size=50_000)), rng.random(50_000)
+    spike = np.where(rng.random(50_000) < 0.9, 0, rng.normal(size=50_000))
+    even = rng.random(50_000)
     cuts = aliquot.sketch(np.column_stack([few, spike, even])).cuts(16)
     np.testing.assert_array_equal(cuts[0], np.arange(1, 16))
     assert len(cuts[1]) == 15
@@ -198,9 +203,11 @@ def test_few_values_get_a_bin_each_and_a_heavy_value_takes_only_one():
 
 @pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
 def test_a_bad_weight_names_its_row_and_changes_nothing(bad):
-    rows, sketch = hard_columns(200_000), QuantileSketch()
+    rows = hard_columns(200_000)
+    sketch = QuantileSketch()
     sketch.update(rows[:1000])
-    before, weights = sketch.to_bytes(), np.ones(len(rows))
+    before = sketch.to_bytes()
+    weights = np.ones(len(rows))
     weights[-1] = bad
     with pytest.raises(ValueError, match="weight of row 199999"):
         sketch.update(np.array_split(rows, 5), weights)
@@ -216,7 +223,8 @@ def test_tables_are_matched_by_name():
 
 
 def test_round_shares_fall_where_numpy_puts_them():
-    rows, shares = np.arange(100.0), np.arange(101) / 100
+    rows = np.arange(100.0)
+    shares = np.arange(101) / 100
     expected = np.quantile(rows, shares, method="inverted_cdf")
     np.testing.assert_array_equal(aliquot.sketch(rows).quantiles(shares)[:, 0], expected)
 
@@ -305,7 +313,9 @@ def test_columns_on_either_side_of_the_hash_table_s_limit_match_the_array_versio
     cpu, dtype, weighted
 ):
     """One thread takes them all, so each column meets the table as the last one left it."""
-    rng, n, columns = np.random.default_rng(0), 12_000, []
+    rng = np.random.default_rng(0)
+    n = 12_000
+    columns = []
     for distinct in 5, 999, 1000, 1001, 3, 4096, 4097, 12_000, 700:
         values = np.append([np.nan, -np.inf, 0], rng.normal(size=distinct - 3))
         columns += [np.resize(values, n), np.resize(values.repeat(2), n)]
