@@ -1,4 +1,4 @@
-"""Ids that each row's set leaves out, of which rows have different numbers."""
+"""Drawing a set of ids for each row, where each row has its own list of ids to leave out."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -11,82 +11,138 @@ from aliquot.backends import Array, Backend
 from aliquot.candidates._arrays import checked_ids
 from aliquot.candidates._draw import Draw
 
+_SHORT_LIST = 15  # lists of up to this many ids are all padded together
 
-def is_by_row(avoid: Any) -> bool:
-    """Return whether `avoid` has a list for each row, and not just ids."""
-    if isinstance(avoid, Mapping) and not hasattr(avoid, "tocsr"):
+
+def has_list_per_row(avoid: Any) -> bool:
+    """Return whether `avoid` has a list of ids for each row, and not one list for all rows."""
+    if hasattr(avoid, "tocsr"):  # a sparse matrix, which may also be a mapping
+        return True
+    if isinstance(avoid, Mapping):
         raise InvalidTypeError("avoid cannot be a mapping: give its lists in the order of the rows")
-    if hasattr(avoid, "tocsr") or len(getattr(avoid, "shape", ())) > 1:
+    if len(getattr(avoid, "shape", ())) > 1:
         return True
     return _is_list(avoid) and _is_list(next(iter(avoid), None))
 
 
 def _is_list(value: Any) -> bool:
+    """Return whether a value has a length. An array of no axes only seems to have one."""
     return hasattr(value, "__len__") and getattr(value, "shape", None) != ()
 
 
 class Exclusions(NamedTuple):
-    """Row `r` leaves out `ids[edges[r] : edges[r + 1]]`, as in a CSR matrix."""
+    """The ids that each row leaves out: `ids[edges[r] : edges[r + 1]]` for row `r`, as in CSR."""
 
     ids: NDArray[np.int64]
     edges: NDArray[np.int64]
 
-    @classmethod
-    def of(cls, avoid: Any, range_max: int) -> "Exclusions":
-        """Take the columns in which a sparse matrix is not 0, or else a list for each row."""
-        if hasattr(avoid, "tocsr"):
-            if avoid.ndim != 2:
-                raise InvalidValueError("a sparse avoid must have a row for each set")
-            matrix = avoid.tocsr()
-            matrix = matrix.get() if hasattr(matrix, "get") else matrix  # from a GPU
-            kept = matrix.data != 0
-            ids, edges = matrix.indices[kept], np.append(0, kept.cumsum())[matrix.indptr]
-            return cls(checked_ids(ids, "avoid", range_max), edges)
-        if hasattr(avoid, "columns"):  # a frame iterates over its columns
-            avoid = np.asarray(avoid)
-        rows = avoid.to_pylist() if hasattr(avoid, "to_pylist") else avoid
-        lists = [Backend().to_host(list(r) if isinstance(r, set | frozenset) else r) for r in rows]
-        if odd := [row for row, ids in enumerate(lists) if ids.ndim != 1]:
-            raise InvalidValueError(f"row {odd[0]} of avoid must be a list of ids")
-        parts = [checked_ids(ids, "avoid", range_max) for ids in lists]
-        return cls(
-            np.concatenate([np.empty(0, np.int64), *parts]), np.cumsum([0, *map(len, parts)])
-        )
+    @property
+    def n_rows(self) -> int:
+        return len(self.edges) - 1
 
-    def padded(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-        """Yield rows of like length, and their ids padded with -1. One long row pads no others."""
+    def padded_groups(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+        """Yield the numbers of a group of rows, and their ids as a matrix that is padded with -1.
+
+        The lengths in a group are within a power of two, so one long row pads no short ones.
+        """
         lengths = np.diff(self.edges)
-        octaves, ids = np.frexp(np.maximum(lengths, 15))[1], np.append(self.ids, -1)
-        for octave in np.unique(octaves):
-            rows = np.flatnonzero(octaves == octave)
-            places = self.edges[rows, None] + np.arange(max(lengths[rows].max(), 1))
-            yield rows, ids[np.where(places < self.edges[rows + 1, None], places, -1)]
+        _, length_bits = np.frexp(np.maximum(lengths, _SHORT_LIST))
+        ids_and_padding = np.append(self.ids, -1)
+        for bits in np.unique(length_bits):
+            rows = np.flatnonzero(length_bits == bits)
+            width = max(lengths[rows].max(), 1)
+            positions = self.edges[rows, None] + np.arange(width)
+            positions[positions >= self.edges[rows + 1, None]] = -1
+            yield rows, ids_and_padding[positions]
+
+
+def read_exclusions(avoid: Any, range_max: int) -> Exclusions:
+    """Return the exclusions in a user's `avoid`: a sparse matrix, or a list of ids for each row."""
+    if hasattr(avoid, "tocsr"):
+        return _from_sparse_matrix(avoid, range_max)
+    if hasattr(avoid, "columns"):  # a frame would iterate over its columns
+        avoid = np.asarray(avoid)
+    if hasattr(avoid, "to_pylist"):
+        avoid = avoid.to_pylist()
+    return _from_lists(avoid, range_max)
+
+
+def _from_sparse_matrix(avoid: Any, range_max: int) -> Exclusions:
+    """Return, as each row's ids, the columns in which the matrix is not 0."""
+    if avoid.ndim != 2:
+        raise InvalidValueError("a sparse avoid must have two axes, with a row for each set of ids")
+    matrix = avoid.tocsr()
+    if hasattr(matrix, "get"):  # CuPy's matrix, which is on a GPU
+        matrix = matrix.get()
+    is_nonzero = matrix.data != 0
+    ids = checked_ids(matrix.indices[is_nonzero], "avoid", range_max)
+    edges = np.append(0, is_nonzero.cumsum())[matrix.indptr]
+    return Exclusions(ids, edges)
+
+
+def _from_lists(lists: Any, range_max: int) -> Exclusions:
+    to_numpy = Backend().to_host
+    arrays = [np.empty(0, np.int64)]  # so that the edges start at 0, even with no rows
+    for row, ids in enumerate(lists):
+        array = to_numpy(list(ids) if isinstance(ids, set | frozenset) else ids)
+        if array.ndim != 1:
+            raise InvalidValueError(f"row {row} of avoid must be a list of ids")
+        arrays.append(checked_ids(array, "avoid", range_max))
+    edges = np.cumsum([len(array) for array in arrays])
+    return Exclusions(np.concatenate(arrays), edges)
+
+
+class _Group(NamedTuple):
+    """The numbers of some rows whose lists have similar lengths, and the draw for those rows."""
+
+    rows: Array
+    draw: Draw
 
 
 class RaggedDraw:
-    """A `Draw` for each group of rows of like length. A row's ids do not depend on its group."""
+    """A draw for rows whose exclusions differ in length, made as one `Draw` for each group of rows.
+
+    A row's ids do not depend on which group it is in.
+
+    Args:
+        make_draw: Takes the last three arguments of `Draw`: the ids that all rows avoid, the ids
+            that each row leaves out, and the rows' numbers.
+        true_ids: `(rows, num_true)` more ids that each row leaves out, or `None`.
+        count: The number of ids to draw for each row.
+    """
 
     def __init__(
         self,
         backend: Backend,
-        request: Callable[..., Draw],
-        given: Exclusions,
-        own: Array,
+        make_draw: Callable[..., Draw],
+        exclusions: Exclusions,
+        true_ids: Array | None,
         count: int,
     ) -> None:
-        self._xp, self._shape, self._parts = backend.xp, (len(given.edges) - 1, count), []
-        for rows, ids in (map(backend.to_device, part) for part in given.padded()):
-            ids = ids if own is None else self._xp.concatenate([own[rows], ids], axis=1)
-            self._parts.append((rows, request(None, ids, rows)))
+        self._xp = backend.xp
+        self._shape = (exclusions.n_rows, count)
+        self._groups: list[_Group] = []
+        for rows, excluded in exclusions.padded_groups():
+            rows = backend.to_device(rows)
+            excluded = backend.to_device(excluded)
+            if true_ids is not None:
+                excluded = self._xp.concatenate([true_ids[rows], excluded], axis=1)
+            self._groups.append(_Group(rows, make_draw(None, excluded, rows)))
 
     def run(
-        self, seed: int, step: int, true: Array | None, as_tensorflow: bool
+        self, seed: int, step: int, true_ids: Array | None, as_tensorflow: bool
     ) -> tuple[Array, Array, Array | None]:
-        ids, expected = self._xp.empty(self._shape, np.int64), self._xp.empty(self._shape)
-        of_true = None if true is None else self._xp.empty(true.shape)
-        for rows, draw in self._parts:
-            found = draw.run(seed, step, None if true is None else true[rows], as_tensorflow)
-            ids[rows], expected[rows] = found[:2]
-            if of_true is not None:
-                of_true[rows] = found[2]
-        return ids, expected, of_true
+        """Return each row's ids, their expected counts, and the expected counts of `true_ids`."""
+        ids = self._xp.empty(self._shape, np.int64)
+        expected = self._xp.empty(self._shape)
+        true_expected = None if true_ids is None else self._xp.empty(true_ids.shape)
+        for rows, draw in self._groups:
+            group_true_ids = None if true_ids is None else true_ids[rows]
+            group_ids, group_expected, group_true_expected = draw.run(
+                seed, step, group_true_ids, as_tensorflow
+            )
+            ids[rows] = group_ids
+            expected[rows] = group_expected
+            if true_expected is not None:
+                true_expected[rows] = group_true_expected
+        return ids, expected, true_expected

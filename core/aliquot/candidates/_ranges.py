@@ -1,4 +1,4 @@
-"""The samplers that need only the size of the range."""
+"""The candidate samplers that need only the size of the range of ids."""
 
 import functools
 
@@ -12,8 +12,10 @@ from aliquot.candidates._sampler import CandidateSamplerBase
 from aliquot.candidates._series import log_ratio
 
 
-class _OfRange(CandidateSamplerBase):
-    _largest = 2**62
+class _RangeSampler(CandidateSamplerBase):
+    """A sampler whose probabilities follow from `range_max` by a formula."""
+
+    _MAX_RANGE = 2**62
 
     def __init__(
         self,
@@ -23,46 +25,57 @@ class _OfRange(CandidateSamplerBase):
         device: str | Backend = "auto",
         registry: Registry | None = None,
     ) -> None:
-        size = check_integer("range_max", range_max, 1, self._largest)
-        super().__init__(size, seed, device, registry)
+        range_max = check_integer("range_max", range_max, 1, self._MAX_RANGE)
+        super().__init__(range_max, seed, device, registry)
 
 
-class Uniform(_OfRange):
-    """Each of up to 2**62 ids with the same probability, exactly."""
+class Uniform(_RangeSampler):
+    """Draws each of up to 2**62 ids with exactly the same probability."""
+
+    __module__ = "aliquot.candidates"
 
     def _distribution_on(self, backend: Backend) -> Distribution:
-        return _even(backend, self.range_max)
+        return _uniform_distribution(backend, self.range_max)
 
 
-class All(_OfRange):
-    """Up to 2**30 ids, all in order, with expected counts of 1: the full softmax, for checking.
+class All(_RangeSampler):
+    """Gives all of up to 2**30 ids, in order, with expected counts of 1.
 
-    `num_sampled` must be the number of ids that are not avoided or left out.
+    This is the full softmax, to check a sampled one against. `num_sampled` must be the number of
+    ids that are not avoided or left out.
     """
 
-    _largest, _request = MOST_WEIGHTS, Everything
+    __module__ = "aliquot.candidates"
+
+    _MAX_RANGE = MOST_WEIGHTS
+    _DRAW_CLASS = Everything
 
     def _distribution_on(self, backend: Backend) -> Distribution:
-        return _even(backend, self.range_max)
+        return _uniform_distribution(backend, self.range_max)
 
 
-def _even(backend: Backend, size: int) -> Distribution:
-    xp, table = backend.xp, IdTable("uniform", size)
+def _uniform_distribution(backend: Backend, size: int) -> Distribution:
+    xp = backend.xp
     tree = functools.cache(lambda: _sum_tree.build(xp, xp.ones(size)))
-    return Distribution(backend, table, size, tree)
+    return Distribution(backend, IdTable("uniform", size), size, tree)
 
 
-class LogUniform(_OfRange):
-    """Zipf's law, for ids in falling order of frequency: `ln((id + 2) / (id + 1)) / ln(n + 1)`.
+class LogUniform(_RangeSampler):
+    """Draws by Zipf's law, for ids in falling order of frequency.
 
-    Each of up to 2**62 ids is drawn with that probability, to within a part in 10**7 of it.
+    Each of up to 2**62 ids has the probability `ln((id + 2) / (id + 1)) / ln(range_max + 1)`, to
+    within a part in 10**7 of that value.
     """
 
+    __module__ = "aliquot.candidates"
+
     def _distribution_on(self, backend: Backend) -> Distribution:
-        xp, size = backend.xp, self.range_max
+        xp = backend.xp
+        size = self.range_max
 
         @functools.cache
         def tree() -> Array:
+            # With z = 1 / (2 * id + 3), the ratio (1 + z) / (1 - z) is (id + 2) / (id + 1).
             return _sum_tree.build(xp, log_ratio(1 / (2.0 * xp.arange(size) + 3)))
 
         return Distribution(backend, IdTable("log_uniform", size), size, tree)

@@ -21,7 +21,8 @@ def as_csr(lists, width):
 
 @given(SEEN, st.booleans())
 def test_every_form_of_exclusions_draws_as_true_ids_that_are_padded_do(seen, unique):
-    sampler, true = LogUniform(61, seed=3), np.full(len(seen), 60)
+    sampler = LogUniform(61, seed=3)
+    true = np.full(len(seen), 60)
     padded = [[60, *row, *[60] * (50 - len(row))] for row in seen]
     expected = sampler.sample(9, padded, unique, step=0, per_row=True)
     forms = seen, [*map(set, seen)], as_csr(seen, 60), as_csr(seen, 61).tocsc(), pa.array(seen)
@@ -35,7 +36,8 @@ def test_every_form_of_exclusions_draws_as_true_ids_that_are_padded_do(seen, uni
 
 @pytest.mark.parametrize("unique", [False, True])
 def test_counts_are_unbiased_for_what_each_row_has_not_seen(backend, unique):
-    seen, rows = [[], [0, 1], [*range(3, 20)]], 6000
+    seen = [[], [0, 1], [*range(3, 20)]]
+    rows = 6000
     sampler = FixedUnigram(np.arange(24, 0, -1), device=backend)
     drawn = sampler.sample(4, unique=unique, avoid=seen * rows, per_row=True)
     ids, counts = (backend.to_host(array) for array in drawn[:2])
@@ -45,7 +47,8 @@ def test_counts_are_unbiased_for_what_each_row_has_not_seen(backend, unique):
 
 
 def test_one_long_list_does_not_lengthen_the_others():
-    sampler, seen = Uniform(10**6), [[row] for row in range(5000)] + [range(100_000)]
+    sampler = Uniform(10**6)
+    seen = [[row] for row in range(5000)] + [range(100_000)]
     sampler.sample(5, avoid=[[1]], per_row=True)
     tracemalloc.start()
     drawn = sampler.sample(5, avoid=seen, per_row=True)
