@@ -14,8 +14,12 @@ from aliquot.quantiles import Sketcher
 from aliquot.quantiles._api import sketch
 from aliquot.testing._assertions import require
 
-_ROWS, _BINS, _MISSING = 100_000, 16, 1e9
-_SHARES = np.linspace(0, 1, 101)
+_ROWS = 100_000
+_BINS = 16
+_MISSING = 1e9
+_FRACTIONS = np.linspace(0, 1, 101)
+
+Floats = NDArray[np.float64]
 
 
 def check_sketcher(
@@ -23,61 +27,108 @@ def check_sketcher(
 ) -> None:
     """Check the error bound, the extremes, the cuts and repeatability: with weights and merges too.
 
-    `sketcher` is a registered name, or a factory as `aliquot_sketchers` gives.
+    `sketcher` is a registered name, or a factory such as the hook `aliquot_sketchers` gives.
     """
     registry = registry or Registry.default()
-    factory = (
-        partial(registry._make, "sketcher", sketcher) if isinstance(sketcher, str) else sketcher
-    )
-    rng, ramp = np.random.default_rng(0), np.arange(_ROWS, dtype=np.float64)
-    columns = {
+    if isinstance(sketcher, str):
+        sketcher = partial(registry._make, "sketcher", sketcher)
+    make = partial(sketcher, eps=eps, missing=_MISSING, device=registry.backend("cpu"))
+
+    rng = np.random.default_rng(0)
+    columns = _hard_columns(rng)
+    array = _with_missing_marker(columns)
+    table = pa.table(dict(zip(columns, array.T, strict=True)))
+    skewed_weights = np.arange(_ROWS) * rng.lognormal(size=_ROWS)
+
+    for data, weights, n_parts in (array, None, 1), (array, None, 5), (table, skewed_weights, 2):
+        result = _sketch_in_parts(make, data, weights, n_parts, registry)
+        quantiles = result.quantiles(_FRACTIONS)
+        require(
+            quantiles.shape == (len(_FRACTIONS), len(columns)),
+            "quantiles must have the shape (len(q), n_columns)",
+        )
+        again = _sketch_in_parts(make, data, weights, n_parts, registry).quantiles(_FRACTIONS)
+        require(np.array_equal(quantiles, again), "the same rows must give the same quantiles")
+        _check_extremes(result, columns)
+        for position, (name, values) in enumerate(columns.items()):
+            error = _rank_error(values, weights, quantiles[:, position], _FRACTIONS)
+            require(error <= eps + 1e-9, f"the {name} column has a rank error of {error:.4f}")
+        _check_cuts(result.cuts(_BINS), columns, weights, eps)
+
+
+def _hard_columns(rng: np.random.Generator) -> dict[str, Floats]:
+    """Return the test data, by the names that messages use. The first column has no repeats."""
+    ramp = np.arange(_ROWS, dtype=np.float64)
+    return {
         "sorted": ramp,
         "reversed": -ramp,
-        "constant": 0 * ramp,
-        "two-valued": 1.0 * (ramp % 7 == 0),
+        "constant": np.zeros(_ROWS),
+        "two-valued": np.where(ramp % 7 == 0, 1.0, 0.0),
         "heavy-tailed": rng.standard_cauchy(_ROWS),
         "partly missing": np.where(ramp % 3, rng.normal(size=_ROWS), np.nan),
     }
-    rows = np.column_stack(list(columns.values()))
 
-    stored = np.where(np.isnan(rows) & (ramp % 2 == 0)[:, None], _MISSING, rows)
-    table = pa.table(dict(zip(columns, stored.T, strict=True)))
 
-    def sketched(weights: NDArray[np.float64] | None, n_parts: int) -> Sketcher:
-        parts: list[Sketcher] = []
-        for some in np.array_split(np.arange(_ROWS), n_parts):
-            made = factory(eps=eps, missing=_MISSING, device=registry.backend("cpu"))
-            data = table.take(some) if n_parts == 2 else stored[some]
-            weight = None if weights is None else weights[some]
-            sketch(data, weight=weight, sketcher=made, memory_limit="4MB", registry=registry)
-            parts.append(pickle.loads(pickle.dumps(made)) if parts else made)
-        for part in parts[1:]:
-            parts[0].merge(part)
-        return parts[0]
+def _with_missing_marker(columns: dict[str, Floats]) -> Floats:
+    """Return the columns as one array, in whose even rows `_MISSING` stands for NaN."""
+    array = np.column_stack(list(columns.values()))
+    even_rows = array[::2]
+    even_rows[np.isnan(even_rows)] = _MISSING
+    return array
 
-    for weights, n_parts in (None, 1), (None, 5), (ramp * rng.lognormal(size=_ROWS), 2):
-        made = sketched(weights, n_parts)
-        found, cuts = made.quantiles(_SHARES), made.cuts(_BINS)
-        require(found.shape == (len(_SHARES), len(columns)), "quantiles must be (shares, columns)")
-        again = sketched(weights, n_parts).quantiles(_SHARES)
-        require(np.array_equal(found, again), "the same rows must give the same quantiles")
-        ends = np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
-        require(np.array_equal((made.minimum, made.maximum), ends), "the extremes must be exact")
-        for place, (name, values) in enumerate(columns.items()):
-            error = _rank_error(values, weights, found[:, place], _SHARES)
-            require(error <= eps + 1e-9, f"the {name} column has a rank error of {error:.4f}")
-            ascends = (np.diff(cuts[place]) > 0).all()
-            require(ascends and len(cuts[place]) < _BINS, "cuts must ascend, and be under max_bin")
-        require(len(cuts[0]) == _BINS - 1, "a column of distinct values must fill every bin")
-        error = _rank_error(ramp, weights, cuts[0], np.arange(1, _BINS) / _BINS)
-        require(error <= 2 * eps + 1e-3, f"cuts must give like bins, and one is out by {error:.4f}")
+
+def _sketch_in_parts(
+    make: Callable[[], Sketcher],
+    data: Any,
+    weights: Floats | None,
+    n_parts: int,
+    registry: Registry,
+) -> Sketcher:
+    """Sketch each part of the rows, and merge the later parts into the first through a pickle."""
+    parts = []
+    for rows in np.array_split(np.arange(_ROWS), n_parts):
+        part = make()
+        part_data = data.take(rows) if isinstance(data, pa.Table) else data[rows]
+        part_weights = None if weights is None else weights[rows]
+        sketch(part_data, weight=part_weights, sketcher=part, memory_limit="4MB", registry=registry)
+        parts.append(part)
+    first, *later = parts
+    for part in later:
+        first.merge(pickle.loads(pickle.dumps(part)))
+    return first
+
+
+def _check_extremes(result: Sketcher, columns: dict[str, Floats]) -> None:
+    minima = [np.nanmin(values) for values in columns.values()]
+    maxima = [np.nanmax(values) for values in columns.values()]
+    are_exact = np.array_equal(result.minimum, minima) and np.array_equal(result.maximum, maxima)
+    require(are_exact, "the extremes must be exact")
+
+
+def _check_cuts(
+    cuts: list[Floats], columns: dict[str, Floats], weights: Floats | None, eps: float
+) -> None:
+    for position in range(len(columns)):
+        ascend = (np.diff(cuts[position]) > 0).all()
+        require(ascend and len(cuts[position]) < _BINS, "cuts must ascend, and be under max_bin")
+    sorted_cuts = cuts[0]
+    require(len(sorted_cuts) == _BINS - 1, "a column of distinct values must fill every bin")
+    error = _rank_error(columns["sorted"], weights, sorted_cuts, np.arange(1, _BINS) / _BINS)
+    require(
+        error <= 2 * eps + 1e-3,
+        f"cuts must give bins of about equal weight, and one is out by {error:.4f}",
+    )
 
 
 def _rank_error(
-    values: NDArray[Any], weights: NDArray[Any] | None, found: NDArray[Any], shares: NDArray[Any]
+    values: Floats, weights: Floats | None, quantiles: Floats, fractions: Floats
 ) -> float:
-    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    ranks = np.append(0, np.cumsum(np.ones(len(order)) if weights is None else weights[order]))
-    below = ranks[np.searchsorted(values[order], found, "left")] / ranks[-1]
-    through = ranks[np.searchsorted(values[order], found, "right")] / ranks[-1]
-    return float(np.maximum(below - shares, shares - through).max())
+    """Return how far, at most, a fraction lies outside the true ranks of its quantile."""
+    n_present = np.count_nonzero(~np.isnan(values))
+    order = np.argsort(values)[:n_present]  # NaN sorts last
+    ascending = values[order]
+    ordered_weights = np.ones(n_present) if weights is None else weights[order]
+    ranks = np.append(0, np.cumsum(ordered_weights))
+    below = ranks[np.searchsorted(ascending, quantiles, "left")] / ranks[-1]
+    at_or_below = ranks[np.searchsorted(ascending, quantiles, "right")] / ranks[-1]
+    return float(np.maximum(below - fractions, fractions - at_or_below).max())
