@@ -98,6 +98,11 @@ def _rates_by_key(rates: Mapping[Any, float], label_dtype: np.dtype[Any]) -> dic
     dtype = label_dtype if label_dtype.kind in "fM" else None
     rate_by_key = {}
     for label, rate in rates.items():
-        keys = keys_of(Backend(), np.array([label], dtype), "class")
+        try:
+            as_label = np.array([label], dtype)
+        except (TypeError, ValueError) as error:
+            message = f"the labels are {label_dtype}, but the class {label!r} is not"
+            raise InvalidValueError(message) from error
+        keys = keys_of(Backend(), as_label, "class")
         rate_by_key[int(keys[0])] = rate
     return rate_by_key

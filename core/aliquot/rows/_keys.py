@@ -88,6 +88,8 @@ def keys_of(backend: Backend, column: Array, name: str, first_row: int = 0) -> A
 def _mixed_keys(backend: Backend, column: Array, name: str, first_row: int) -> Array:
     """Return one key for each row of a column that has several values in a row."""
     width = int(np.prod(column.shape[1:]))
+    if width == 0:
+        raise InvalidValueError(f"{name} has shape {column.shape}; give a value for each row")
     parts = column.reshape(len(column), width).T
     keys = (keys_of(backend, part, name, first_row) for part in parts)
     return functools.reduce(lambda mixed, key: mixed * _MIXER + key, keys)

@@ -256,6 +256,8 @@ def test_a_group_is_in_or_out_whole_in_every_table_that_has_it():
         ("group", {"group": np.ma.array([1, 2, 3], mask=[0, 1, 0])}, "row 1 is missing"),
         (Balanced({2: 0.5}), {"label": [0, 1, 1]}, "no row has any of the labels"),
         (Balanced({"0": 0.5, 1: 1}), {"label": [0, 1, 1]}, "the class '0' is text"),
+        (Balanced({"a": 0.5}), {"label": np.arange(3).astype("M8[D]")}, "the class 'a' is not"),
+        ("stratified", {"label": np.ones((3, 0))}, r"label has shape \(3, 0\)"),
         ("uniform", {"weight": [0, 1, 1]}, "Uniform does not read weight="),
     ],
 )
