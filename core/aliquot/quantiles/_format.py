@@ -99,6 +99,7 @@ def _check_header(header: StoredSketch) -> None:
     _require(type(header.n_rows) is int and type(header.pending_rows) is int, fault)
     _require(0 <= header.pending_rows <= header.n_rows <= MAX_ROWS, fault)
     _require(0 <= header.eps < 1, fault)
+    _require(isinstance(header.summaries, list), fault)
     _require(0 < len(header.summaries) <= _MAX_SUMMARIES, fault)
     if header.n_columns is None:
         _require(header.n_rows == 0 and not any(header.summaries), fault)

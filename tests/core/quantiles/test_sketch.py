@@ -284,6 +284,13 @@ def test_damaged_bytes_are_refused_or_harmless(data):
     assert (np.diff(sketch.quantiles([0, 0.5, 1]), axis=0) >= 0).all()
 
 
+def test_a_header_whose_summaries_are_no_list_is_refused():
+    stored = aliquot.sketch([1.0]).to_bytes()
+    body = stored[:-4].replace(b'"summaries": [true]', b'"summaries":{"a":1}')
+    with pytest.raises(aliquot.InvalidValueError, match="header is not consistent"):
+        QuantileSketch.from_bytes(body + zlib.crc32(body).to_bytes(4, "little"))
+
+
 @pytest.mark.parametrize("as_table", [False, True])
 def test_a_column_of_weights_weights_the_rows(as_table):
     rows = np.array([[1.0, 1], [2, 1], [3, 9]])
