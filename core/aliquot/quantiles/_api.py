@@ -74,7 +74,10 @@ def sketch(
         raise InvalidTypeError("with filter=, give weight as a column, so that it is filtered too")
 
     weight_columns = source.find(weight) if weight_is_column else []
-    names = numeric_columns(source, weight_columns) if columns is None else source.find(columns)
+    if columns is None:
+        names = numeric_columns(source, weight_columns, stacklevel=3)
+    else:
+        names = source.find(columns)
     unsketched = [name for name in weight_columns if name not in names]
     source = source.narrow([*names, *unsketched], filter)
     options = _ReadOptions(names, weight_columns[0] if weight_columns else weight, memory_limit)

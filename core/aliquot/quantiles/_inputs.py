@@ -74,8 +74,11 @@ def with_weights(batches: Iterator[Batch], weights: Any) -> Iterator[tuple[Batch
         raise InvalidValueError(f"there are {len(weights):,} weights, but {start:,} rows")
 
 
-def numeric_columns(source: Source, besides: list[str]) -> list[str]:
-    """Return the columns, other than `besides`, that hold numbers, and warn of those that don't."""
+def numeric_columns(source: Source, besides: list[str], *, stacklevel: int) -> list[str]:
+    """Return the columns, other than `besides`, that hold numbers, and warn of those that don't.
+
+    `stacklevel` is that of the user's call, as `warnings.warn` counts it from this function.
+    """
     names = source.find([name for name in source.names if name not in besides])
     non_numeric = {field.name for field in source.schema or () if not holds_numbers(field.type)}
     kept = [name for name in names if name not in non_numeric]
@@ -87,5 +90,5 @@ def numeric_columns(source: Source, besides: list[str]) -> list[str]:
         raise InvalidValueError(message)
     if left_out:
         message = f"these columns do not hold numbers, and are left out: {left_out}"
-        warnings.warn(message, AliquotWarning, stacklevel=3)
+        warnings.warn(message, AliquotWarning, stacklevel=stacklevel)
     return kept

@@ -101,7 +101,10 @@ class QuantileSketch:
             source = in_known_order(source, "an array of weights")
         names = None
         if source.schema is not None:
-            wanted = source.find(self.names) if self.names else numeric_columns(source, [])
+            if self.names:
+                wanted = source.find(self.names)
+            else:
+                wanted = numeric_columns(source, [], stacklevel=4)  # `_locked` adds a frame
             source = source.narrow(wanted)
             names = tuple(source.names)
         state = self._state_for_columns(len(source.names), names)

@@ -222,6 +222,13 @@ def test_tables_are_matched_by_name():
     assert (sketch.minimum.tolist(), sketch.maximum.tolist()) == ([1, 0], [3, 20])
 
 
+@pytest.mark.parametrize("add", [aliquot.sketch, lambda table: QuantileSketch().update(table)])
+def test_the_warning_of_a_column_that_is_left_out_points_at_the_caller(add):
+    with pytest.warns(aliquot.AliquotWarning, match="left out: 'text'") as caught:
+        add({"number": [1], "text": ["x"]})
+    assert caught[0].filename == __file__
+
+
 def test_round_shares_fall_where_numpy_puts_them():
     rows = np.arange(100.0)
     shares = np.arange(101) / 100
