@@ -1,4 +1,4 @@
-"""`aliquot compile`."""
+"""The command `aliquot compile`, which fills the cache of compiled kernels."""
 
 import click
 

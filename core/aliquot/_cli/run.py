@@ -1,4 +1,4 @@
-"""`aliquot run`."""
+"""The command `aliquot run`, which runs a Python program with aliquot switched on."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`aliquot sample`."""
+"""The command `aliquot sample`, which writes a random sample of a table's rows."""
 
 import json
 from collections.abc import Callable
@@ -8,29 +8,49 @@ from typing import Any
 import click
 
 import aliquot
-from aliquot._cli.files import check_output, file_options
+from aliquot._cli.files import check_output, file_options, memory_limit_option
 from aliquot._errors import printable
 from aliquot._files import atomic_write
 
 
 @click.command()
 @click.argument("file")
-@click.option("-n", "--size", type=click.IntRange(0), help="The number of rows.")
-@click.option("--rate", type=click.FloatRange(0, 1), help="Or the share of the rows.")
+@click.option("-n", "--size", type=click.IntRange(0), help="Draw this many rows.")
+@click.option(
+    "--rate", type=click.FloatRange(0, 1), help="Draw this fraction of the rows, in place of -n."
+)
 @click.option(
     "-o",
     "--output",
     type=click.Path(path_type=Path),
     required=True,
-    help="A .parquet, .arrow, .csv or .tsv file.",
+    help="Write the sample to this .parquet, .arrow, .csv or .tsv file.",
 )
-@click.option("--sampler", help="[default: uniform, or reservoir if the length is not known]")
-@click.option("--label", help="A column whose classes keep their shares: sampler stratified.")
-@click.option("--group", help="A column of ids whose rows stay together: sampler group.")
-@click.option("--weight", help="A column that rows are drawn in proportion to: sampler weighted.")
-@click.option("--escape-formulas", is_flag=True, help="Put ' before CSV cells such as =1+1.")
-@click.option("--seed", type=click.IntRange(0, 2**64 - 1), default=0, show_default=True)
-@click.option("--memory-limit", help="For reading.  [default: 64MB]")
+@click.option(
+    "--sampler",
+    help="Draw with this row sampler.  "
+    "[default: uniform, or reservoir if the number of rows is not known]",
+)
+@click.option(
+    "--label", help="Keep the proportions of this column's classes, with the stratified sampler."
+)
+@click.option(
+    "--group", help="Keep rows with the same id in this column together, with the group sampler."
+)
+@click.option("--weight", help="Draw rows in proportion to this column, with the weighted sampler.")
+@click.option(
+    "--escape-formulas",
+    is_flag=True,
+    help="Put ' before each CSV cell that a spreadsheet would run, such as =1+1.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**64 - 1),
+    default=0,
+    show_default=True,
+    help="The same seed draws the same rows.",
+)
+@memory_limit_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @file_options
 @click.pass_obj
@@ -38,26 +58,35 @@ def sample(
     registry: aliquot.Registry,
     /,
     file: str,
+    size: int | None,
+    rate: float | None,
     output: Path,
-    as_json: bool,
+    sampler: str | None,
+    label: str | None,
+    group: str | None,
+    weight: str | None,
     escape_formulas: bool,
+    seed: int,
+    memory_limit: str | None,
+    as_json: bool,
     as_data: Callable[[str], Any],
-    **options: Any,
 ) -> None:
     """Write a random sample of the rows of FILE, in their order."""
-    from aliquot._cli.draw_rows import draw, read_columns  # these import pyarrow, which is slow
-    from aliquot._cli.write_rows import writer_for
+    from aliquot._cli.draw_rows import Request, draw, read_columns  # these import pyarrow, slowly
+    from aliquot._cli.write_rows import Writer
 
-    if (options["size"] is None) == (options["rate"] is None):
+    if (size is None) == (rate is None):
         raise click.UsageError("give one of --size and --rate")
     check_output(output, [file])
     source = aliquot.sources.open_source(as_data(file), registry=registry)
-    as_written, write = writer_for(output, source, escape_formulas)
-    named = {role: options.pop(role) for role in ("label", "group", "weight")}
-    columns = read_columns(source, named, options["memory_limit"])
-    table, n_rows = draw(as_written, columns, registry=registry, **options)
+    writer = Writer(source, output, escape_formulas)
+    columns = read_columns(source, {"label": label, "group": group, "weight": weight}, memory_limit)
+    request = Request(size, rate, sampler, seed, memory_limit, registry)
+    table, n_rows = draw(writer.source_as_stored(), columns, request)
     with atomic_write(output) as draft:
-        write(table, draft)
-    facts = {"rows_read": n_rows, "rows_written": len(table), "output": str(output)}
-    line = printable(f"{len(table):,} of {n_rows:,} rows -> {output}")
-    click.echo(json.dumps(facts) if as_json else line)
+        writer.write(table, draft)
+    if as_json:
+        facts = {"rows_read": n_rows, "rows_written": len(table), "output": str(output)}
+        click.echo(json.dumps(facts))
+    else:
+        click.echo(printable(f"{len(table):,} of {n_rows:,} rows -> {output}"))

@@ -1,7 +1,6 @@
-"""From what a user holds to a `Source`."""
+"""Turning whatever data a user holds into a `Source`."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 from aliquot._errors import InvalidTypeError, PluginError
@@ -18,25 +17,27 @@ def open_source(
 ) -> Source:
     """Return the `Source` that the first willing plugin makes of `data`, narrowed to `columns`.
 
-    A caller that narrows it later can list as `needs` all that it will read: names, or lists of
-    them. If there is nothing else among these, such as a position, plugins are told the names.
+    A caller that narrows the source later can list in `needs` every column that it will read, as
+    names or lists of names. Plugins are told these names, unless `needs` also holds something
+    else, such as a position.
     """
-    wanted = _names_in(needs or [columns])
+    needed_names = _names_in(needs or [columns])
 
-    def open_one(part: Any) -> Source | None:
-        if not isinstance(part, Source):
-            hooks = (registry or Registry.default())._hooks
-            part = hooks.call.aliquot_open_source(data=part, columns=wanted)
-        if not isinstance(part, Source | None):
-            kind = f"{type(part).__module__}.{type(part).__qualname__}"
-            raise PluginError(f"aliquot_open_source gave a {kind}, which does not subclass Source")
-        return part
+    def open_part(part: Any) -> Source | None:
+        if isinstance(part, Source):
+            return part
+        hooks = (registry or Registry.default())._hooks
+        opened = hooks.call.aliquot_open_source(data=part, columns=needed_names)
+        if opened is None or isinstance(opened, Source):
+            return opened
+        kind = f"{type(opened).__module__}.{type(opened).__qualname__}"
+        raise PluginError(f"aliquot_open_source gave a {kind}, which does not subclass Source")
 
-    source = open_one(data)
+    source = open_part(data)
     if source is None and (isinstance(data, Iterable) or callable(data)):
-        from aliquot.sources._batches import Batches  # which imports pyarrow
+        from aliquot.sources._batches import Batches  # it imports pyarrow, which is slow
 
-        source = Batches(data, open_one)
+        source = Batches(data, open_part)
     if source is None:
         raise InvalidTypeError(
             f"cannot read rows from a {type(data).__name__}; give an array, a table, a path, "
@@ -46,7 +47,10 @@ def open_source(
 
 
 def _names_in(needs: Sequence[Any]) -> list[str] | None:
-    lists = (each if isinstance(each, list | tuple) else [each] for each in needs)
-    names = list(chain.from_iterable(lists))
-    by_name = names and all(isinstance(name, str) for name in names)
-    return list(dict.fromkeys(names)) if by_name else None
+    """Return the distinct names in `needs`, or `None` if it has none, or has anything else."""
+    columns: list[Any] = []
+    for need in needs:
+        columns.extend(need if isinstance(need, list | tuple) else [need])
+    if columns and all(isinstance(column, str) for column in columns):
+        return list(dict.fromkeys(columns))
+    return None

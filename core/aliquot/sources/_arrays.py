@@ -8,24 +8,21 @@ import numpy as np
 from aliquot._errors import InvalidTypeError, InvalidValueError
 from aliquot.sources._source import Batch, Source
 
-_DLPACK_HOST = (1, 3)  # ordinary memory, and pinned
+_DLPACK_MAIN_MEMORY = (1, 3)  # DLPack's codes for ordinary and for pinned main memory
 
 
 class Dense(Source):
-    """Views of an array, in whatever layout and on whatever device it is."""
+    """An array, read as views, in whatever layout and on whatever device it is.
+
+    The masked entries of a masked array become NaN.
+    """
 
     def __init__(self, array: Any) -> None:
+        self._mask: Any = None
         if isinstance(array, np.ma.MaskedArray):
-            self._mask, array = np.ma.getmaskarray(array), array.data
-        else:
-            self._mask = None  # type: ignore[assignment]
-        if isinstance(array, np.ndarray | list | tuple) or not hasattr(array, "__dlpack__"):
-            try:
-                array = np.asarray(array)
-            except ValueError as error:
-                raise InvalidValueError(f"a list must hold rows of one length: {error}") from error
-        elif array.__dlpack_device__()[0] in _DLPACK_HOST:
-            array = np.from_dlpack(array)
+            self._mask = np.ma.getmaskarray(array)
+            array = array.data
+        array = _as_numpy_unless_on_device(array)
         if len(array.shape) not in (1, 2):
             raise InvalidValueError(f"an array of rows has 1 or 2 axes, not shape {array.shape}")
         if getattr(array.dtype, "kind", "f") not in "fiub":
@@ -38,9 +35,8 @@ class Dense(Source):
         for start in range(0, self._array.shape[0], rows):
             batch = self._array[start : start + rows]
             if self._mask is not None:
-                batch = np.where(
-                    self._mask[start : start + rows].reshape(batch.shape), np.nan, batch
-                )
+                is_masked = self._mask[start : start + rows].reshape(batch.shape)
+                batch = np.where(is_masked, np.nan, batch)
             yield batch
 
 
@@ -57,6 +53,7 @@ class Sparse(Source):
 
     @property
     def row_bytes(self) -> float:
+        # An entry has a value and a column index, and a row has an offset: 8 bytes each.
         return float(16 * self._matrix.nnz / max(self._matrix.shape[0], 1) + 8)
 
     def batches(self, rows: int) -> Iterator[Batch]:
@@ -64,3 +61,14 @@ class Sparse(Source):
             batch = self._matrix[start : start + rows].copy()
             batch.sum_duplicates()
             yield batch
+
+
+def _as_numpy_unless_on_device(array: Any) -> Any:
+    """Return a NumPy array for data in main memory, and any other DLPack array as it is."""
+    if isinstance(array, np.ndarray | list | tuple) or not hasattr(array, "__dlpack__"):
+        try:
+            return np.asarray(array)
+        except ValueError as error:
+            raise InvalidValueError(f"a list must hold rows of one length: {error}") from error
+    device_type = array.__dlpack_device__()[0]
+    return np.from_dlpack(array) if device_type in _DLPACK_MAIN_MEMORY else array

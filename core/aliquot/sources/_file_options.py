@@ -19,24 +19,29 @@ class Files:
     path: str | os.PathLike[str]
     _: KW_ONLY
     format: str | None = None
-    """`"parquet"`, `"arrow"`, `"csv"` or `"npy"`. The rest of the options are for CSV."""
+    """The format: `"parquet"`, `"arrow"`, `"csv"` or `"npy"`.
+
+    The other options, except `order`, are for CSV.
+    """
     delimiter: str | None = None
+    """The character between the cells of a row."""
     decimal: str | None = None
-    """`"."` or `","`."""
+    """The decimal mark: `"."` or `","`."""
     date_format: str | None = None
-    """As for `strptime`, if the dates do not show which is the day and which the month."""
+    """A `strptime` format, for dates that do not show which is the day and which the month."""
     skip_rows: int | None = None
-    """Lines above the header."""
+    """The number of lines above the header."""
     header: bool | None = None
+    """Whether the first row holds the columns' names."""
     text_columns: Sequence[str] = ()
-    """Columns to read as text, whatever they look like."""
+    """The columns to read as text, whatever they look like."""
     skip_footer: int | None = None
-    """Lines below the table that are not blank, such as a total."""
+    """The number of lines below the table, such as a total. Blank lines do not count."""
     encoding: str = "utf-8"
     quoted_rows: bool = False
     """Whether a quoted cell may hold lines that look like rows of the table."""
     order: str | None = None
-    """For any format: `"name"` reads `part-10` before `part-2`, and `"number"` after it.
+    """The order of the files: `"name"` reads `part-10` before `part-2`, and `"number"` after it.
 
     The default is by name, but where the two differ and the order matters, that is an error.
     """
@@ -44,12 +49,14 @@ class Files:
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
             raise InvalidTypeError(f"path must be text or a Path, not {self.path!r}")
-        mark = "\t" if self.delimiter == "\\t" else self.delimiter  # as a shell passes it
-        object.__setattr__(self, "delimiter", mark)
-        if mark is not None and (not isinstance(mark, str) or len(mark) != 1 or mark in "\r\n"):
-            raise InvalidValueError(f"delimiter must be one character, not {mark!r}")
-        check_choice("decimal", "." if self.decimal is None else self.decimal, ".,")
-        check_choice("order", "name" if self.order is None else self.order, ["name", "number"])
+        if self.delimiter == "\\t":  # a shell passes a tab as these two characters
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and not _is_one_character(self.delimiter):
+            raise InvalidValueError(f"delimiter must be one character, not {self.delimiter!r}")
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, [".", ","])
+        if self.order is not None:
+            check_choice("order", self.order, ["name", "number"])
         if self.date_format is not None and "%" not in str(self.date_format):
             raise InvalidValueError(
                 f"date_format must be like '%d/%m/%Y', not {self.date_format!r}"
@@ -62,7 +69,13 @@ class Files:
             raise InvalidValueError(f"unknown encoding {self.encoding!r}") from error
 
 
-def matching(pattern: str | os.PathLike[str]) -> list[Path]:
-    """Return the paths that a pattern matches, in order; none if it is a path that exists."""
-    found = [] if Path(pattern).exists() else glob.glob(os.fspath(pattern), recursive=True)  # noqa: PTH207
-    return sorted(map(Path, found))
+def expand_pattern(pattern: str | os.PathLike[str]) -> list[Path]:
+    """Return the paths that a pattern matches, in order. A path that exists is not a pattern."""
+    if Path(pattern).exists():
+        return []
+    matches = glob.glob(os.fspath(pattern), recursive=True)  # noqa: PTH207
+    return sorted(map(Path, matches))
+
+
+def _is_one_character(delimiter: object) -> bool:
+    return isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in "\r\n"

@@ -9,8 +9,8 @@ from aliquot._errors import InvalidValueError, check_choice
 from aliquot.sources._arrays import Dense
 from aliquot.sources._csv._table import Csv
 from aliquot.sources._datasets import open_dataset
-from aliquot.sources._file_options import Files, matching
-from aliquot.sources._order import by_number, doubt_of_order
+from aliquot.sources._file_options import Files, expand_pattern
+from aliquot.sources._order import find_disputed_pair, number_order_key
 from aliquot.sources._source import Batch, Source
 from aliquot.sources._tables import reading
 
@@ -24,39 +24,57 @@ _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 
 
 def format_of(path: Path) -> str | None:
-    """Return the format that a file's name tells."""
-    suffix = (path.with_suffix("") if path.suffix in _COMPRESSED else path).suffix.lower()
-    return next((name for name, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
+    """Return the format that a file's suffix stands for, which is CSV for `a.csv.gz` too."""
+    if path.suffix in _COMPRESSED:
+        path = path.with_suffix("")
+    for format, suffixes in _SUFFIXES.items():
+        if path.suffix.lower() in suffixes:
+            return format
+    return None
 
 
 def open_files(files: Files) -> Source:
     """Return the source of a file, or of the files in a folder or of a pattern."""
-    root, found = Path(files.path), matching(files.path)
-    if not (found or root.exists()):
-        raise InvalidValueError(f"there is no file or folder {str(root)!r}")
-    base = next(folder for folder in (root, *root.parents) if folder.exists())
-    paths = [path for each in found or [root] for path in _contents(each)]
-    paths = [
-        path for path in sorted(set(paths)) if path == root or _is_data(path.relative_to(base))
-    ]
-    if files.format is not None:
-        format = check_choice("format", files.format, _SUFFIXES)
-        paths = [path for path in paths if path == root or format_of(path) in (format, None)]
+    given = Path(files.path)
+    base, paths = _find_files(files)
+    if files.format is None:
+        format = _common_format(paths, given)
     else:
-        formats = {format_of(path) or path.suffix or "no suffix" for path in paths}
-        if len(formats) != 1 or (format := formats.pop()) not in _SUFFIXES:
-            listed = ", ".join(sorted({path.suffix or "no suffix" for path in paths})) or "no files"
-            raise InvalidValueError(
-                f"cannot tell the format of {str(root)!r} ({listed}); give format= (--format), "
-                f"one of {', '.join(_SUFFIXES)}"
-            )
+        format = check_choice("format", files.format, _SUFFIXES)
+        paths = [path for path in paths if path == given or format_of(path) in (format, None)]
     if not paths:
-        raise InvalidValueError(f"{str(root)!r} has no {format} files")
+        raise InvalidValueError(f"{str(given)!r} has no {format} files")
     if files.order == "number":
-        paths.sort(key=by_number)
+        paths.sort(key=number_order_key)
     source = _open(paths, base, format, files)
-    source._doubt_of_order = None if files.order else doubt_of_order(paths)
+    if files.order is None:
+        source._disputed_files = find_disputed_pair(paths)
     return source
+
+
+def _find_files(files: Files) -> tuple[Path, list[Path]]:
+    """Return the longest part of the path that exists, and the data files, sorted by name."""
+    given = Path(files.path)
+    matches = expand_pattern(files.path)
+    if not (matches or given.exists()):
+        raise InvalidValueError(f"there is no file or folder {str(given)!r}")
+    base = next(path for path in (given, *given.parents) if path.exists())
+    found = {path for match in matches or [given] for path in _files_in(match)}
+    data = [path for path in found if path == given or _is_data(path.relative_to(base))]
+    return base, sorted(data)
+
+
+def _common_format(paths: list[Path], given: Path) -> str:
+    """Return the one format that all the files' suffixes stand for, or raise an error."""
+    formats = {format_of(path) for path in paths}
+    format = formats.pop() if len(formats) == 1 else None
+    if format is None:
+        suffixes = sorted({path.suffix or "no suffix" for path in paths})
+        raise InvalidValueError(
+            f"cannot tell the format of {str(given)!r} ({', '.join(suffixes) or 'no files'}); "
+            f"give format= (--format), one of {', '.join(_SUFFIXES)}"
+        )
+    return format
 
 
 def _open(paths: list[Path], base: Path, format: str, files: Files) -> Source:
@@ -68,12 +86,12 @@ def _open(paths: list[Path], base: Path, format: str, files: Files) -> Source:
         return open_dataset([path.absolute() for path in paths], base.absolute(), format)
 
 
-def _contents(path: Path) -> list[Path]:
+def _files_in(path: Path) -> list[Path]:
     return [each for each in path.rglob("*") if each.is_file()] if path.is_dir() else [path]
 
 
 def _is_data(path: Path) -> bool:
-    """Tell data from hidden files, and from markers such as `_SUCCESS`."""
+    """Return whether a file is neither hidden nor a marker such as `_SUCCESS`."""
     return not any(part[0] in "._" for part in path.parts)
 
 
@@ -81,11 +99,15 @@ class _Npy(Source):
     """Files of arrays with the same columns. Each is mapped only while it is read."""
 
     def __init__(self, paths: list[Path]) -> None:
-        self._paths, self.names, self.n_rows = paths, _open_npy(paths[0]).names, 0
+        self._paths = paths
+        self.names = _open_npy(paths[0]).names
+        self.n_rows = 0
         for path in paths:
-            if len((part := _open_npy(path)).names) != len(self.names):
-                message = f"{path} has {len(part.names)} columns, but {paths[0]} {len(self.names)}"
-                raise InvalidValueError(message)
+            part = _open_npy(path)
+            if len(part.names) != len(self.names):
+                raise InvalidValueError(
+                    f"{path} has {len(part.names)} columns, but {paths[0]} has {len(self.names)}"
+                )
             self.n_rows += part.n_rows or 0
 
     def split(self) -> list[Source]:

@@ -1,60 +1,63 @@
-"""What a column meant in training, so that later data can be held to it.
+"""What each column meant in training, so that later data can be held to the same meaning.
 
 Dates, timestamps, durations and times of day all become seconds, whatever their unit, and a
-spreadsheet's serial dates are plain numbers. So the values alone do not show a change of kind.
+spreadsheet's serial dates are plain numbers. So the values alone do not show that a column now
+holds another kind of thing. Nor does a file for scoring always show whether `01/02/2024` is in
+January, or `1,250` above a thousand, though the file for training did.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from aliquot._errors import InvalidTypeError
 from aliquot.sources._source import Source, Spelling
 
+# The kinds of column. Saved models hold these words, and error messages show them.
 NUMBERS = "numbers"
 CATEGORIES = "categories"
 TIMESTAMPS = "dates or timestamps"
-_UTC = "UTC", "Etc/UTC", "+00:00", "Z", "GMT"
+DURATIONS = "durations"
+TIMES_OF_DAY = "times of day"
+
+_NAMES_OF_UTC = "UTC", "Etc/UTC", "+00:00", "Z", "GMT"
 
 
 class Meaning(NamedTuple):
+    """What a column holds, and how it was written. Saved models hold the fields in this order."""
+
     kind: str
-    """`"numbers"`, `"categories"`, `"dates or timestamps"`, `"durations"` or `"times of day"`."""
+    """`NUMBERS`, `CATEGORIES`, `TIMESTAMPS`, `DURATIONS` or `TIMES_OF_DAY`."""
     zone: str | None = None
-    """For timestamps: `"none"`, `"utc"` or `"other"`."""
+    """The time zone of timestamps: `"none"`, `"utc"` or `"other"`. Other columns have `None`."""
     delimiter: str | None = None
-    """That of the text file which the values were read from."""
+    """The delimiter of the CSV file that the column was read from, or `None` for other data."""
     style: str | None = None
-    """The decimal mark, the order of a date's parts, or the date format that they were read by."""
+    """The decimal mark, the order of a date's parts or the date format, if the file showed one."""
 
 
-def kind_of(arrow_type: Any) -> str:
-    """Return what a type holds, for a column that is not taken as categories."""
-    from pyarrow import types
+def meanings_of(source: Source) -> dict[str, Meaning]:
+    """Return the meaning of each column of a table.
 
-    plain = arrow_type.value_type if types.is_dictionary(arrow_type) else arrow_type
-    if types.is_timestamp(plain) or types.is_date(plain):
-        return TIMESTAMPS
-    if types.is_duration(plain):
-        return "durations"
-    return "times of day" if types.is_time(plain) else NUMBERS
-
-
-def meanings_of(source: Source, categorical: Collection[str] = ()) -> dict[str, Meaning]:
-    """Return the meaning of each column of a table."""
+    No column comes out as `CATEGORIES`. The caller decides which columns are categorical.
+    """
     spellings = source._spellings()
     meanings = {}
     for field in source.schema:
-        if field.name in categorical:
-            meanings[field.name] = Meaning(CATEGORIES)
-        elif spelling := spellings.get(field.name):
-            meanings[field.name] = Meaning(kind_of(field.type), **spelling._asdict())
+        kind = _kind_of(field.type)
+        spelling = spellings.get(field.name)
+        if spelling is None:
+            meanings[field.name] = Meaning(kind, _zone_of(field.type))
         else:
-            meanings[field.name] = Meaning(kind_of(field.type), _zone_of(field.type))
+            meanings[field.name] = Meaning(kind, spelling.zone, spelling.delimiter, spelling.style)
     return meanings
 
 
 def held_to(source: Source, meanings: Mapping[str, Meaning]) -> Source:
-    """Return a source that settles its doubts as training did. Kinds are for `check_kind`."""
+    """Return a source that reads doubtful text as training did, and refuses a clash of time zones.
+
+    The kinds are not compared here, since a column without values has only a guess of a type. Call
+    `check_kind` on each batch for that.
+    """
     spellings = {
         name: Spelling(meaning.delimiter, meaning.style, meaning.zone)
         for name, meaning in meanings.items()
@@ -72,8 +75,8 @@ def held_to(source: Source, meanings: Mapping[str, Meaning]) -> Source:
 
 
 def check_kind(name: str, column: Any, meaning: Meaning) -> None:
-    """Refuse an Arrow array whose values would be misread as those of training."""
-    kind = kind_of(column.type)
+    """Refuse an Arrow array that holds another kind of value than the column did in training."""
+    kind = _kind_of(column.type)
     if kind != meaning.kind and not is_blank(column):
         raise InvalidTypeError(
             f"column {name!r} holds {kind}, and held {meaning.kind} in training; convert it, or "
@@ -83,7 +86,23 @@ def check_kind(name: str, column: Any, meaning: Meaning) -> None:
 
 def is_blank(column: Any) -> bool:
     """Return whether an Arrow array has no values, in which case its type is only a guess."""
-    return not column.is_null(nan_is_null=True).false_count
+    n_values = column.is_null(nan_is_null=True).false_count
+    return not n_values
+
+
+def _kind_of(arrow_type: Any) -> str:
+    """Return the kind of time that an Arrow type holds, or `NUMBERS` for every other type."""
+    from pyarrow import types
+
+    if types.is_dictionary(arrow_type):
+        arrow_type = arrow_type.value_type
+    if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
+        return TIMESTAMPS
+    if types.is_duration(arrow_type):
+        return DURATIONS
+    if types.is_time(arrow_type):
+        return TIMES_OF_DAY
+    return NUMBERS
 
 
 def _zone_of(arrow_type: Any) -> str | None:
@@ -91,15 +110,21 @@ def _zone_of(arrow_type: Any) -> str | None:
         return None
     if arrow_type.tz is None:
         return "none"
-    return "utc" if arrow_type.tz in _UTC else "other"
+    return "utc" if arrow_type.tz in _NAMES_OF_UTC else "other"
 
 
-def _check_zones(source: Source, zones: Mapping[str, str]) -> None:
-    """A time without a zone is read as UTC, which it hardly is beside times of another zone."""
+def _check_zones(source: Source, trained_zones: Mapping[str, str]) -> None:
+    """Refuse timestamps that have no zone on one side, and a zone other than UTC on the other.
+
+    A time without a zone is read as UTC. But if the other side has local times, it is probably a
+    local time too, and would be hours off. The keys of `trained_zones` are case-folded names.
+    """
     for name, meaning in meanings_of(source).items():
-        if {meaning.zone, zones.get(name.casefold())} == {"none", "other"}:
-            own, theirs = ("no", "one") if meaning.zone == "none" else ("a", "none")
-            raise InvalidTypeError(
-                f"column {name!r} has {own} time zone, and had {theirs} in training; "
-                "give both a zone, or neither"
-            )
+        trained_zone = trained_zones.get(name.casefold())
+        if meaning.zone == "none" and trained_zone == "other":
+            clash = "has no time zone, and had one in training"
+        elif meaning.zone == "other" and trained_zone == "none":
+            clash = "has a time zone, and had none in training"
+        else:
+            continue
+        raise InvalidTypeError(f"column {name!r} {clash}; give both a zone, or neither")

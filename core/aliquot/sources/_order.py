@@ -3,44 +3,62 @@
 import re
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeAlias
 
 from aliquot._errors import InvalidValueError
 from aliquot.sources._source import Source
 
-_NUMBER = re.compile(r"([0-9]+)")
+_DIGITS = re.compile(r"([0-9]+)")
+
+_Pieces: TypeAlias = list[str | int]
+"""A name's text and numbers in turn, from text to text: `["part-", 10, ".csv"]`."""
 
 
-def by_number(path: Path) -> list[list[str | int]]:
-    """Return a key under which the numbers in names sort as numbers."""
-    return list(map(_pieces, path.parts))
+def number_order_key(path: Path) -> list[_Pieces]:
+    """Return a sort key under which `part-2` comes before `part-10`."""
+    return [_split_name(name) for name in path.parts]
 
 
-def doubt_of_order(paths: list[Path]) -> str | None:
-    """Return two of these files, which are in name order, that their numbers would swap."""
+def find_disputed_pair(paths: list[Path]) -> tuple[Path, Path] | None:
+    """Return two of these files, which are sorted by name, that sorting by number would swap."""
     for earlier, later in pairwise(paths):
-        pairs = zip(by_number(earlier), by_number(later), strict=False)
-        one, other = next(((a, b) for a, b in pairs if a != b), ([], []))
-        differ_in_numbers_alone = one[::2] == other[::2]
-        if differ_in_numbers_alone and one > other:
-            return f"{earlier} comes before or after {later}"
+        if _numbers_disagree(earlier, later):
+            return earlier, later
     return None
 
 
 def in_known_order(source: Source, needed_for: str) -> Source:
-    """Return a source whose rows are to be matched by position, unless their order is in doubt."""
+    """Return the source, for matching its rows by position, or raise if their order is in doubt.
+
+    `needed_for` tells the user what the rows are matched with. A later part of a series of batches
+    is checked when it is reached, so the returned source is the one to read.
+    """
 
     def checked(part: Source) -> Source:
-        if part._doubt_of_order:
+        if part._disputed_files is not None:
+            earlier, later = part._disputed_files
             raise InvalidValueError(
                 f"the order of the rows matters for {needed_for}, and it is unclear whether "
-                f"{part._doubt_of_order}; give aliquot.sources.Files(path, order='name') for "
-                "before, or order='number' for after"
+                f"{earlier} comes before or after {later}; give "
+                "aliquot.sources.Files(path, order='name') for before, or order='number' for after"
             )
         return part
 
     return source._with_each_part(checked)
 
 
-def _pieces(name: str) -> list[str | int]:
-    """Return the text and the numbers of a name in turn, starting and ending with text."""
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(_NUMBER.split(name))]
+def _numbers_disagree(earlier: Path, later: Path) -> bool:
+    """Return whether two paths first differ in numbers alone, and those of `earlier` are greater.
+
+    Names that differ in their text too, as random ids do, are not taken for a numbered series.
+    """
+    for first, second in zip(number_order_key(earlier), number_order_key(later), strict=False):
+        if first != second:
+            has_same_text = first[::2] == second[::2]
+            return has_same_text and first > second
+    return False
+
+
+def _split_name(name: str) -> _Pieces:
+    pieces = _DIGITS.split(name)  # the runs of digits are at the odd positions
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]

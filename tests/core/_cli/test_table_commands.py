@@ -44,19 +44,8 @@ def test_saved_sketches_merge_with_each_other_and_with_tables(capsys):
 def test_a_csv_sample_is_the_reservoirs_and_keeps_each_cell_as_written(capsys, tmp_path):
     rows = aliquot.sample(20_000, 50, "reservoir", seed=3).indices
     for output in ("s.csv", "s.parquet"):
-        facts = run(
-            capsys,
-            "sample",
-            "t.csv",
-            "--size",
-            "50",
-            "--seed",
-            "3",
-            "-o",
-            output,
-            "--memory-limit",
-            "50kB",
-        )
+        command = f"sample t.csv --size 50 --seed 3 -o {output} --memory-limit 50kB"
+        facts = run(capsys, *command.split())
         assert (facts["rows_read"], facts["rows_written"]) == (20_000, 50)
     expected = [f'"{i:05}";"{2**60 + i}";"{i % 10},50";"a;{i}"' for i in rows]
     assert (tmp_path / "s.csv").read_text().splitlines()[1:] == expected
@@ -77,7 +66,8 @@ def test_a_table_of_known_length_takes_any_sampler(capsys, sampler):
 def test_a_size_past_the_end_takes_every_row_and_says_so(capsys):
     assert main(["sample", "t.csv", "-n", "99999", "-o", "s.tsv"]) == 0
     out, err = capsys.readouterr()
-    assert ("20,000 of 20,000" in out, "only 20,000 rows" in err) == (True, True)
+    assert "20,000 of 20,000" in out
+    assert "only 20,000 rows" in err
 
 
 @pytest.mark.parametrize(
@@ -137,7 +127,8 @@ def test_terminal_escapes_are_shown_and_not_obeyed(capsys, tmp_path, arguments):
     (tmp_path / "\x1b[2J.csv").write_text("\x1b[2Ja,b\n1,2\n\x1b[2J\n3,4\n")
     main(arguments.split(" "))
     shown = "".join(capsys.readouterr())
-    assert ("\x1b" in shown, r"\x1b" in shown) == (False, True)
+    assert "\x1b" not in shown
+    assert r"\x1b" in shown
 
 
 def test_a_parquet_footer_that_miscounts_is_not_trusted(capsys, tmp_path):

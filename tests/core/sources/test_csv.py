@@ -30,9 +30,8 @@ DAY_FIRST = (
 @pytest.fixture
 def read(tmp_path):
     def read(text, columns=None, **options):
-        (path := tmp_path / "table.CSV").write_bytes(
-            text.encode() if isinstance(text, str) else text
-        )
+        path = tmp_path / "table.CSV"
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
         source = open_source(Files(path, **options), columns)
         return pa.Table.from_batches(source.read(), source.schema).to_pydict()
 
@@ -120,7 +119,8 @@ def test_rows_between_two_stray_quotes_are_refused_unless_they_are_meant(read):
 
 @pytest.mark.parametrize("text", ["the,1,161,396\nof,593\n", "the 1 161 396\nof 593\nto 7\n"])
 def test_a_vocabularys_thousands_are_not_taken_for_part_of_the_word(tmp_path, text):
-    (path := tmp_path / "words.txt").write_text(text)
+    path = tmp_path / "words.txt"
+    path.write_text(text)
     with pytest.raises(aliquot.InvalidValueError, match=r"line 1 .* thousands"):
         aliquot.candidates.FixedUnigram.from_file(path)
 
@@ -226,7 +226,8 @@ def test_a_spelling_that_leaves_no_doubt_is_read(read, cells, values):
     ids=lambda cells: cells[0][:20],
 )
 def test_text_that_resembles_a_value_is_text(read, cells):
-    csv.writer(text := io.StringIO()).writerows([("x", "n"), *((cell, 1) for cell in cells)])
+    text = io.StringIO()
+    csv.writer(text).writerows([("x", "n"), *((cell, 1) for cell in cells)])
     assert read(text.getvalue())["x"] == cells
 
 
@@ -238,7 +239,8 @@ def test_rows_that_say_nothing_of_a_spelling_do_not_fix_it(read):
 
 def test_long_ids_that_come_late_keep_their_digits(tmp_path):
     ids = [*range(300_000), 2**60, 2**60 + 1]
-    (path := tmp_path / "t.csv").write_text("id\n" + "\n".join(map(str, ids)))
+    path = tmp_path / "t.csv"
+    path.write_text("id\n" + "\n".join(map(str, ids)))
     parts = [batch["id"] for batch in open_source(path).read("1MB")]
     assert aliquot.sources.as_ids(parts, "id").tolist() == ids
 
@@ -249,7 +251,8 @@ def test_a_total_is_named_and_can_be_left_out(read, tmp_path):
         read(text)
     assert read(text, skip_footer=0)["n"] == [1, 5, 6]
     assert read(text + "Made on Monday", skip_footer=2)["n"] == [1, 5]
-    (path := tmp_path / "words.csv").write_text(text.partition("\n")[2])
+    path = tmp_path / "words.csv"
+    path.write_text(text.partition("\n")[2])
     with pytest.raises(aliquot.InvalidValueError, match=r"line 4 .*'Total,6'.* skip_footer=1"):
         aliquot.candidates.FixedUnigram.from_file(path)
     assert aliquot.candidates.FixedUnigram.from_file(path, skip_footer=0).range_max == 3
@@ -280,7 +283,8 @@ CELLS = [
 def test_any_table_reads_back_whole_however_it_is_written_and_split(tmp_path_factory, data):
     kinds = data.draw(st.lists(st.sampled_from(CELLS), min_size=1, max_size=4))
     rows = data.draw(st.lists(st.tuples(st.integers(0, 99), *kinds), min_size=1, max_size=12))
-    names, folder = [f"c{i}" for i in range(len(kinds) + 1)], tmp_path_factory.mktemp("csv")
+    names = [f"c{i}" for i in range(len(kinds) + 1)]
+    folder = tmp_path_factory.mktemp("csv")
     dialect = {
         "delimiter": data.draw(st.sampled_from(",;|\t")),
         "quoting": data.draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])),
@@ -289,7 +293,7 @@ def test_any_table_reads_back_whole_however_it_is_written_and_split(tmp_path_fac
     for name, part in ("a.csv", rows[:cut]), ("b.csv", rows[cut:]):
         with (folder / name).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file, **dialect).writerows([names, *part])
-    with warnings.catch_warnings(action="ignore"):  # of points beside semicolons
+    with warnings.catch_warnings(action="ignore"):
         batches = open_source(folder).read(data.draw(st.integers(1, 2000)))
         assert [tuple(row.values()) for batch in batches for row in batch.to_pylist()] == rows
 

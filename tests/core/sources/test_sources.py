@@ -114,7 +114,8 @@ def test_arrays_are_not_copied(data):
 
 def test_an_array_on_a_device_stays_there():
     class OnCard:
-        shape, dtype = (10, 2), np.dtype("f4")
+        shape = (10, 2)
+        dtype = np.dtype("f4")
         __dlpack__ = None
 
         def __dlpack_device__(self):
@@ -244,7 +245,8 @@ def test_sizes_have_their_decimal_and_binary_units():
     [(253402214400 * 10**6, "us", 253402214400), (1, "ns", 1e-9), (-(10**16), "us", -(10**10))],
 )
 def test_old_parquet_timestamps_do_not_wrap_around(tmp_path, moment, unit, seconds):
-    table, path = pa.table({"t": pa.array([moment, None], f"timestamp[{unit}]")}), tmp_path / "t.pq"
+    table = pa.table({"t": pa.array([moment, None], f"timestamp[{unit}]")})
+    path = tmp_path / "t.pq"
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
     assert aliquot.sketch(path).maximum[0] == seconds
     if unit == "us":  # a user's own dataset has settled on nanoseconds
