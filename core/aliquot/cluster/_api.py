@@ -8,15 +8,16 @@ import numpy as np
 
 from aliquot._errors import InvalidValueError, check_choice, check_integer
 from aliquot._plugins.registry import Registry
-from aliquot.backends import Backend
+from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import as_matrix, check_vectors
 from aliquot.cluster._ivf import IvfKMeans
 from aliquot.cluster._kmeans import squared_error_kmeans
 from aliquot.cluster._protocol import Clustering, ClusterRequest
-from aliquot.cluster._quantizer import MOST_ADAPTED, Quantizer, fit_codewords, stretched
-from aliquot.cluster._rows import open_rows
+from aliquot.cluster._quantizer import MAX_ADAPTED, Quantizer, fit_codewords, stretched
+from aliquot.cluster._rows import Rows, open_rows
 
-_CODEBOOK_COPIES = 6  # which count towards `memory_limit`, beside four of the rows
+# Training holds up to this many copies of the codebook, which count towards `memory_limit`.
+_CODEBOOK_COPIES = 6
 
 
 def kmeans(
@@ -41,15 +42,25 @@ def kmeans(
     moves to split a cluster of large error. `progress` is called with the share of the work done.
     Sizes can be very uneven; for the partitions of an index, use `train_ivf`.
 
-    Above 256 centroids, a row is tried mostly against those near it. Rows that take over a quarter
-    of `memory_limit` are read in chunks, and those of an iterator are then spilled to the temporary
-    directory. On a GPU the default limit is its memory.
+    Above 256 centroids, a row is compared mostly with the centroids near it. Rows that take over a
+    quarter of `memory_limit` are read in chunks, and those of an iterator are then spilled to the
+    temporary directory. On a GPU the default limit is its memory.
     """
     registry = registry or Registry.default()
     backend = registry.backend(device, None if isinstance(rows, Iterator) else rows)
     metric = check_choice("metric", metric, ("l2", "cosine", "dot"))
-    options = max_iters, start, None, seed, memory_limit, progress
-    return squared_error_kmeans(ClusterRequest(rows, k, backend, metric, *options))
+    request = ClusterRequest(
+        rows,
+        k,
+        backend,
+        metric,
+        max_iters=max_iters,
+        start=start,
+        seed=seed,
+        memory_limit=memory_limit,
+        progress=progress,
+    )
+    return squared_error_kmeans(request)
 
 
 def train_ivf(
@@ -65,19 +76,32 @@ def train_ivf(
     device: str | Backend = "auto",
     progress: Callable[[float], None] = lambda done: None,
 ) -> Clustering:
-    """Train `k` centroids for search. The arguments that `kmeans` has too mean the same.
+    """Train `k` centroids for search. The arguments shared with `kmeans` mean the same as there.
 
-    They suit an index that puts a row in the partition of its nearest centroid, and probes those
-    nearest to a query. They are not means: up to 8,192 of them are trained on for recall against
-    rows scanned, on 2,048 or more `queries`, or else on rows. `counts` are those before that step.
+    The centroids suit an index that puts a row in the partition of its nearest centroid, and probes
+    the partitions nearest to a query. They are not means. If `k` is at most 8,192, they are trained
+    further for the most recall per row scanned, on 2,048 or more `queries`, or else on the rows.
+    `counts` are the sizes from before that step.
 
     `metric` is `"l2"`; `"dot"`, for which centroids have unit length; or `"hamming"`, for bits
-    packed into uint8, of which as many rows are used as fit. For cosine, give `"l2"` unit vectors.
+    packed into uint8. Under `"hamming"`, only as many rows are used as fit the memory limit. For
+    cosine, use `"l2"` on unit vectors.
     """
     backend = Registry.default().backend(device, None if isinstance(rows, Iterator) else rows)
     metric = check_choice("metric", metric, ("l2", "dot", "hamming"))
-    options = max_iters, start, queries, seed, memory_limit, progress
-    return IvfKMeans().fit(ClusterRequest(rows, k, backend, metric, *options))
+    request = ClusterRequest(
+        rows,
+        k,
+        backend,
+        metric,
+        max_iters=max_iters,
+        start=start,
+        queries=queries,
+        seed=seed,
+        memory_limit=memory_limit,
+        progress=progress,
+    )
+    return IvfKMeans().fit(request)
 
 
 def train_pq(
@@ -110,7 +134,8 @@ def train_pq(
     The work takes twelve times the codebook's size at least, whatever the limit.
     """
     backend = (registry or Registry.default()).backend(device, rows)
-    n_rows, dim = (rows := as_matrix("rows", rows)).shape
+    rows = as_matrix("rows", rows)
+    dim = rows.shape[1]
     seed = check_integer("seed", seed, 0, 2**64 - 1)
     m = check_integer("num_sub_vectors", num_sub_vectors, 1)
     if check_integer("num_bits", num_bits) not in (4, 8):
@@ -118,19 +143,33 @@ def train_pq(
     if dim % m:
         raise InvalidValueError(f"num_sub_vectors must divide the dimension, {dim}; {m} does not")
     with backend.active(), open_rows(rows, backend, memory_limit) as opened:
-        if (n := min(n_rows, opened.most_rows)) < (k := 2**num_bits):
-            held = "not" if n == n_rows else "and memory_limit leaves room for"
-            raise InvalidValueError(f"a codebook of {num_bits} bits needs {k} rows, {held} {n}")
-        spare = opened.budget - _CODEBOOK_COPIES * k * opened.row_bytes // 4
-        opened = replace(opened, budget=max(spare, k * opened.row_bytes))
-        rows, origins = opened.held(seed), backend.xp.zeros((1, dim), np.float32)
-        if centroids is not None:
-            origins = check_vectors("centroids", centroids, backend)
-        if origins.shape[1] != dim:
-            raise InvalidValueError(f"centroids have {origins.shape[1]} columns, and rows {dim}")
-        adapts = adapt_centroids and centroids is not None and len(origins) <= MOST_ADAPTED
-        clusters, origins, even = fit_codewords(
-            backend, rows, m, k, origins, adapts, seed, progress
-        )
-        codebook = stretched(backend, clusters, even) if keep_variance else clusters.means
-    return Quantizer(codebook, None if centroids is None else origins)
+        held = _rows_for_codebook(opened, num_bits, seed)
+        origins = _origins_of_residuals(centroids, dim, backend)
+        adapt = adapt_centroids and centroids is not None and len(origins) <= MAX_ADAPTED
+        codewords = fit_codewords(backend, held, m, 2**num_bits, origins, adapt, seed, progress)
+        codebook = stretched(backend, codewords) if keep_variance else codewords.clusters.means
+    return Quantizer(codebook, None if centroids is None else codewords.centroids)
+
+
+def _rows_for_codebook(rows: Rows, num_bits: int, seed: int) -> Array:
+    """Return as many rows as fit in memory beside the codebook, and one for each word at least."""
+    n_words = 2**num_bits
+    if min(rows.n_rows, rows.max_held) < n_words:
+        if rows.n_rows <= rows.max_held:
+            shortfall = f"not {rows.n_rows}"
+        else:
+            shortfall = f"and memory_limit leaves room for {rows.max_held}"
+        raise InvalidValueError(f"a codebook of {num_bits} bits needs {n_words} rows, {shortfall}")
+    codebook_bytes = n_words * rows.row_bytes
+    spare = rows.budget - _CODEBOOK_COPIES * codebook_bytes // 4  # a budget is a quarter of a limit
+    return replace(rows, budget=max(spare, codebook_bytes)).held(seed)
+
+
+def _origins_of_residuals(centroids: Any, dim: int, backend: Backend) -> Array:
+    """Return the checked centroids, or one centroid at zero if the rows themselves are encoded."""
+    if centroids is None:
+        return backend.xp.zeros((1, dim), np.float32)
+    checked = check_vectors("centroids", centroids, backend)
+    if checked.shape[1] != dim:
+        raise InvalidValueError(f"centroids have {checked.shape[1]} columns, but rows have {dim}")
+    return checked

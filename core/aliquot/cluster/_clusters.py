@@ -1,4 +1,7 @@
-"""The two steps that move centroids, on `m` sub-spaces at once: taking means, and splitting."""
+"""The two steps that move centroids: taking means, and splitting clusters.
+
+Both work on `m` sub-spaces of `k` clusters at once. Plain k-means is the case `m = 1`.
+"""
 
 from typing import NamedTuple
 
@@ -6,53 +9,73 @@ import numpy as np
 
 from aliquot.backends import Array, Backend, ClusterSums
 
-STRIDE = 1.6  # of the way to the mean: over-relaxation, which converges faster
-UNEVEN = 3  # a cluster is split with the centroid of one that is this many times smaller
-_PARTING = 0.1  # how far each half starts from the cut, as a share of the cluster's radius
+# Over-relaxation: a centroid moves this many times the way to its mean, which converges faster.
+STRIDE = 1.6
+# To even out sizes, a centroid moves to split a cluster this many times as large as its own.
+UNEVEN = 3
+# Each half of a split cluster starts this fraction of the cluster's radius away from the cut.
+_SPLIT_OFFSET = 0.1
+# An error below this fraction of the sum that it was taken from is only rounding.
+_ROUNDING = 1e-4
 
 
 class Clusters(NamedTuple):
-    """The outcome of one pass. Each field is `(m, k, ...)`."""
+    """The outcome of one pass over the rows. Each field has the shape `(m, k, ...)`."""
 
     means: Array
     count: Array
     error: Array
-    """The sum of squared distances to the mean; 0 where the rows are all alike."""
+    """The sum of squared distances to the mean. It is 0 where the rows are all alike."""
     farthest: Array
     """A row at the cluster's edge."""
 
 
+class Splits(NamedTuple):
+    """Pairs of clusters. Each donor gives up its centroid, to take half of its parent's rows."""
+
+    subspace: Array
+    donor: Array
+    parent: Array
+
+
 def clusters_of(backend: Backend, centroids: Array, sums: ClusterSums, farthest: Array) -> Clusters:
-    """Return the clusters whose rows add up to `sums`, measured from `centroids`."""
+    """Return the clusters whose rows add up to `sums`, which are measured from `centroids`."""
     xp = backend.xp
     shift = sums.offset / xp.maximum(sums.count, 1).astype(np.float32)[..., None]
-    squares = backend.squared_lengths(shift.reshape(-1, shift.shape[2])).reshape(sums.count.shape)
-    error = sums.error - sums.count * squares
-    error = xp.where(error > 1e-4 * sums.error, error, 0)  # what is less is rounding
+    squared_shift = backend.squared_lengths(shift.reshape(-1, shift.shape[2]))
+    error = sums.error - sums.count * squared_shift.reshape(sums.count.shape)
+    error = xp.where(error > _ROUNDING * sums.error, error, 0)
     return Clusters(centroids + shift, sums.count, error, farthest)
 
 
-def pair_up(backend: Backend, cost: Array, gain: Array) -> tuple[Array, Array, Array]:
+def choose_splits(backend: Backend, cost: Array, gain: Array) -> Splits:
     """Pair the centroid that costs least to remove with the cluster that gains most by a split.
 
-    So on, while the gain is the greater. Return each pair's sub-space, donor and parent.
+    The next cheapest is paired with the next best, and so on, while the gain exceeds the cost.
+    `cost` and `gain` have the shape `(m, k)`.
     """
-    xp, parts = backend.xp, backend.xp.arange(len(cost))[:, None]
+    xp = backend.xp
+    subspaces = xp.arange(len(cost))[:, None]
     parents = xp.argsort(-gain, axis=1, kind="stable")
     donors = xp.argsort(cost, axis=1, kind="stable")
-    pays = cost[parts, donors] < gain[parts, parents]
-    turn = xp.argsort(parents, axis=1, kind="stable")[parts, donors]  # of a donor, as a parent
-    part, pair = xp.nonzero(pays & ~pays[parts, turn])
-    return part, donors[part, pair], parents[part, pair]
+    pays = cost[subspaces, donors] < gain[subspaces, parents]
+    # A cluster that is split cannot also give up its centroid.
+    donors_rank_as_parent = xp.argsort(parents, axis=1, kind="stable")[subspaces, donors]
+    is_donor_split = pays[subspaces, donors_rank_as_parent]
+    subspace, rank = xp.nonzero(pays & ~is_donor_split)
+    return Splits(subspace, donors[subspace, rank], parents[subspace, rank])
 
 
-def split(backend: Backend, clusters: Clusters, pairs: tuple[Array, Array, Array]) -> Array:
+def split(backend: Backend, clusters: Clusters, splits: Splits) -> Array:
     """Return the means, with each donor moved so that it and its parent halve the parent's rows."""
-    xp, means = backend.xp, clusters.means.copy()
-    donor, parent = (pairs[0], pairs[1]), (pairs[0], pairs[2])
-    axis = clusters.farthest[parent] - means[parent]  # which leans to the cluster's longest
+    xp = backend.xp
+    means = clusters.means.copy()
+    donor = splits.subspace, splits.donor
+    parent = splits.subspace, splits.parent
+    # The farthest row tends to lie along the cluster's longest axis.
+    axis = clusters.farthest[parent] - means[parent]
     variance = clusters.error[parent] / clusters.count[parent]
-    scale = _PARTING * xp.sqrt(variance / xp.maximum(backend.squared_lengths(axis), variance))
+    scale = _SPLIT_OFFSET * xp.sqrt(variance / xp.maximum(backend.squared_lengths(axis), variance))
     axis *= scale.astype(np.float32)[:, None]
     means[donor] = means[parent] + axis
     means[parent] -= axis
@@ -60,5 +83,5 @@ def split(backend: Backend, clusters: Clusters, pairs: tuple[Array, Array, Array
 
 
 def evenness(squares: Array) -> float:
-    """Return 1 if these squared lengths are equal, and towards 0 as a few outweigh the rest."""
+    """Return 1 if these squared lengths are equal, and nearer to 0 as a few outweigh the rest."""
     return float(squares.mean()) ** 2 / (float((squares**2).mean()) or 1)

@@ -18,11 +18,14 @@ from aliquot.cluster._ranking import learn_ranking
 from aliquot.cluster._repair import without_empty, without_outliers
 from aliquot.cluster._rows import Rows, open_rows
 
-_MOST_LEARNT = 8192  # centroids; more would get too few queries each
-_FEWEST_LEARNT = 25  # with fewer, a search that chooses its probes finds nearly all without it
-_MOST_CONVERGED = 256  # centroids that get twice the passes
-# Under dot, a few of more centroids than this can draw most rows. A search with a fixed number of
-# probes then scans nearly all of them: on a token table, three times as many as in even partitions.
+# *Learning* is the step after k-means that trains the centroids to rank the partitions.
+_MOST_LEARNT = 8192  # More centroids than this would each get too few queries to learn from.
+# With fewer centroids, a search that chooses its probes finds nearly everything without learning.
+_FEWEST_LEARNT = 25
+_MOST_CONVERGED = 256  # Up to this many centroids get twice the passes.
+# Under dot, with more centroids than this, a few of them can draw most of the rows. A search with a
+# fixed number of probes then scans nearly all the rows: on a token table, three times as many as in
+# even partitions.
 _MOST_UNEVEN = 256
 FEWEST_QUERIES = 2048
 
@@ -30,7 +33,8 @@ FEWEST_QUERIES = 2048
 class IvfKMeans(Clusterer):
     """k-means, whose centroids then learn to rank the partitions.
 
-    It trains for the probes that a request names, or else for the fewest rows scanned.
+    If a request says how a search chooses its probes, the centroids are trained for that search.
+    Otherwise they are trained for the fewest rows scanned. `learns=False` stops after k-means.
     """
 
     supports = "start", "queries", "hamming", "batches"
@@ -50,39 +54,47 @@ class IvfKMeans(Clusterer):
             backend.active(),
             open_rows(request.rows, backend, request.memory_limit, request.metric) as rows,
         ):
-            job = Lloyd.checked(rows, request, lambda done: request.progress(done / 2))
+            # The job's progress runs from 0 to 1 in k-means, and from 1 to 2 in learning.
+            job = Lloyd.from_request(rows, request, lambda done: request.progress(done / 2))
             queries = _checked_queries(request.queries, rows)
             held = rows.held(job.seed)
             if request.metric == "hamming":
-                found, counts = k_majority(job, held)
+                centroids, counts = k_majority(job, held)
             else:
-                found, counts = self._train(request, job, held, queries)
+                centroids, counts = self._train(request, job, held, queries)
         request.progress(1)
-        return Clustering(found, counts)
+        return Clustering(centroids, counts)
 
     def _train(
         self, request: ClusterRequest, job: Lloyd, held: Array, queries: Array
     ) -> tuple[Array, Array]:
+        """Return the centroids of float rows, and the clusters' sizes in k-means' last pass."""
         backend = request.backend
         dot = request.metric == "dot"
+        probing = request._probing
         learns = self._learns and job.k <= min(_MOST_LEARNT, job.rows.budget // BYTES_PER_CENTROID)
-        if (probing := request._probing) is None:
-            found, counts = job.run(held, _Balanced(backend, dot))
-            if learns:
-                asked = held if queries is None else queries
-                found = learn_ranking(
-                    backend, held, asked, found, dot, job.seed, lambda d: job.progress(1 + d)
-                )
+
+        if probing is None or (dot and job.k > _MOST_UNEVEN):
+            centroids, counts = job.run(held, _Balanced(backend, dot))
         else:
-            if dot and job.k > _MOST_UNEVEN:
-                found, counts = job.run(held, _Balanced(backend, dot))
-            else:
-                found, counts = _converging(job, request).run(held, _Means(backend, dot))
+            centroids, counts = _converging(job, request).run(held, _Means(backend, dot))
             if not dot:
-                found = without_outliers(backend, held, found)
-            if learns and (job.k >= _FEWEST_LEARNT or queries is not None):
-                found = learn_for_probing(backend, held, queries, found, dot, probing, job.seed)
-        return without_empty(backend, held, found, dot), counts
+                centroids = without_outliers(backend, held, centroids)
+
+        if learns and probing is None:
+            queries = held if queries is None else queries
+            centroids = learn_ranking(
+                backend,
+                held,
+                queries,
+                centroids,
+                dot,
+                job.seed,
+                lambda done: job.progress(1 + done),
+            )
+        elif learns and probing is not None and (job.k >= _FEWEST_LEARNT or queries is not None):
+            centroids = learn_for_probing(backend, held, queries, centroids, dot, probing, job.seed)
+        return without_empty(backend, held, centroids, dot), counts
 
 
 def _converging(job: Lloyd, request: ClusterRequest) -> Lloyd:
@@ -91,7 +103,8 @@ def _converging(job: Lloyd, request: ClusterRequest) -> Lloyd:
     Clusters reach their full sizes slowly, and those sizes set the budget of rows to scan.
     """
     is_cheap = request.max_iters is None and _FEWEST_LEARNT <= job.k <= _MOST_CONVERGED
-    return replace(job, stride=STRIDE, passes=job.passes * (2 if is_cheap else 1))
+    passes = 2 * job.passes if is_cheap else job.passes
+    return replace(job, stride=STRIDE, passes=passes)
 
 
 def _checked_queries(given: Any, rows: Rows) -> Array:
@@ -108,7 +121,7 @@ def _checked_queries(given: Any, rows: Rows) -> Array:
 
 @dataclass(frozen=True)
 class _Means:
-    """Lloyd's algorithm as it is. Only a centroid that has no rows moves to split a cluster."""
+    """The `Objective` of plain k-means. Only a centroid without rows moves to split a cluster."""
 
     backend: Backend
     dot: bool
@@ -116,14 +129,14 @@ class _Means:
     def place(self, points: Array, clusters: Clusters | None) -> Array:
         return unit_length(points, self.backend) if self.dot else points
 
-    def worth(self, clusters: Clusters) -> tuple[Array, Array]:
+    def cost_and_gain(self, clusters: Clusters) -> tuple[Array, Array]:
         """No centroid that has rows is given up, and the cluster of most error is split first."""
         return np.inf, clusters.error
 
 
 @dataclass(frozen=True)
 class _Balanced:
-    """Partitions of like size, none of which draws rows just by being near the middle."""
+    """The `Objective` of partitions of like size, none of which draws rows by being central."""
 
     backend: Backend
     dot: bool
@@ -134,19 +147,30 @@ class _Balanced:
         Where clusters explain little of the variance, the mean nearest the middle is near every
         row, and swallows them. Where they explain much, the means are right as they are. So the
         points go as far towards the sphere as the share of the variance that is unexplained.
-        Where they are of every length, no one sphere suits, and they go less far.
+        Where the means lie at very different distances from the middle, no one sphere suits them,
+        and the points go less far.
         """
-        backend, xp = self.backend, self.backend.xp
-        if self.dot or clusters is None:
-            return unit_length(points, backend) if self.dot else points
-        count, means = clusters.count[0], clusters.means[0]
+        backend = self.backend
+        xp = backend.xp
+        if self.dot:
+            return unit_length(points, backend)
+        if clusters is None:
+            return points
+        count = clusters.count[0]
+        means = clusters.means[0]
         middle = ((means * count[:, None]).sum(axis=0) / count.sum()).astype(np.float32)
         within = clusters.error[0] / xp.maximum(count, 1)
         between = backend.squared_lengths(means - middle)
-        share = float(xp.median(within / xp.maximum(within + between, 1e-100))) * evenness(between)
-        squares = backend.squared_lengths(offsets := points - middle)
-        ratios = xp.where(squares > 0, xp.median(squares) / xp.maximum(squares, 1e-100), 1)
-        return points + offsets * (ratios ** (share / 2) - 1).astype(np.float32)[:, None]
+        unexplained = float(xp.median(within / xp.maximum(within + between, 1e-100)))
+        pull = unexplained * evenness(between)
 
-    def worth(self, clusters: Clusters) -> tuple[Array, Array]:
+        offsets = points - middle
+        squares = backend.squared_lengths(offsets)
+        # The sphere's squared radius is the median of the squares. A pull of 1 would reach it.
+        ratios = xp.where(squares > 0, xp.median(squares) / xp.maximum(squares, 1e-100), 1)
+        growth = ratios ** (pull / 2) - 1
+        return points + offsets * growth.astype(np.float32)[:, None]
+
+    def cost_and_gain(self, clusters: Clusters) -> tuple[Array, Array]:
+        """The centroid of a small cluster is given up to split one that is many times larger."""
         return UNEVEN * clusters.count, clusters.count

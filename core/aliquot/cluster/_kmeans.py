@@ -11,22 +11,31 @@ from aliquot.cluster._lloyd import Lloyd
 from aliquot.cluster._protocol import Clustering, ClusterRequest
 from aliquot.cluster._rows import open_rows
 
-_MOST_COMPARED = 8192  # centroids that are all tried against each other
-_BATCHES = (8,) * 12 + (16, 32, 64)  # many, since each splits only one cluster off a group of them
-_MARGIN = 0.6  # of what a split should gain, since it takes passes to gain it all
+# Up to this many centroids are all compared with each other, to find what merging them costs.
+_MAX_COMPARED = 8192
+# The rows for each centroid in each warm-up batch. There are many batches, because each splits only
+# one cluster off a group of clusters that share a centroid.
+_BATCHES = (8,) * 12 + (16, 32, 64)
+# A split is credited with this fraction of its expected gain, since it takes passes to gain it all.
+_GAIN_DISCOUNT = 0.6
 
 
 def squared_error_kmeans(request: ClusterRequest) -> Clustering:
-    backend, spherical = request.backend, request.metric != "l2"
+    """Run k-means, which is spherical under every metric but `"l2"`."""
+    backend = request.backend
+    spherical = request.metric != "l2"
     metric = "cosine" if spherical else "l2"
     with backend.active(), open_rows(request.rows, backend, request.memory_limit, metric) as rows:
-        job = Lloyd.checked(rows, request, request.progress)
+        job = Lloyd.from_request(rows, request, request.progress)
         job = replace(job, batches=_BATCHES, stride=1 if spherical else STRIDE)
-        return Clustering(*job.run(rows.held(job.seed), _SquaredError(backend, spherical)))
+        centroids, counts = job.run(rows.held(job.seed), _SquaredError(backend, spherical))
+    return Clustering(centroids, counts)
 
 
 @dataclass(frozen=True)
 class _SquaredError:
+    """The `Objective` under which a centroid moves to where it lowers the squared error most."""
+
     backend: Backend
     spherical: bool
     dot = False
@@ -34,19 +43,25 @@ class _SquaredError:
     def place(self, points: Array, clusters: Clusters | None) -> Array:
         return unit_length(points, self.backend) if self.spherical else points
 
-    def worth(self, clusters: Clusters) -> tuple[Array, Array]:
+    def cost_and_gain(self, clusters: Clusters) -> tuple[Array, Array]:
         """A centroid costs what merging it with the nearest would add to the error (Ward, 1963).
 
-        A split is a merge undone, so it gains the share of a cluster's error that merges cost.
+        A split is a merge undone, so it gains the fraction of a cluster's error that merges cost.
         """
-        backend, xp = self.backend, self.backend.xp
-        means, count, error = clusters.means[0], clusters.count[0], clusters.error[0]
-        if not 1 < len(means) <= _MOST_COMPARED:
+        backend = self.backend
+        xp = backend.xp
+        means = clusters.means[0]
+        count = clusters.count[0]
+        error = clusters.error[0]
+        if not 1 < len(means) <= _MAX_COMPARED:
             return clusters.error, clusters.error / 4
-        own, near = xp.arange(len(means)), backend.nearest(means, means, 2)
-        other = xp.where(near[:, 0] == own, near[:, 1], near[:, 0])
-        pair = count * count[other] / xp.maximum(count + count[other], 1)
-        cost = pair * backend.squared_lengths(means - means[other])
-        share = float(xp.median(cost / xp.maximum(error + error[other], 1e-100)))
-        stays = (cost[other] < cost) | ((cost[other] == cost) & (other < own))  # as the other goes
-        return xp.where(stays, np.inf, cost)[None], _MARGIN * min(share, 0.5) * clusters.error
+        own = xp.arange(len(means))
+        nearest = backend.nearest(means, means, 2)
+        other = xp.where(nearest[:, 0] == own, nearest[:, 1], nearest[:, 0])
+        pair_weight = count * count[other] / xp.maximum(count + count[other], 1)
+        cost = pair_weight * backend.squared_lengths(means - means[other])
+        error_fraction = float(xp.median(cost / xp.maximum(error + error[other], 1e-100)))
+        gain = _GAIN_DISCOUNT * min(error_fraction, 0.5) * clusters.error
+        # Of two neighbours, only the cheaper may go. The other must stay to take its rows.
+        must_stay = (cost[other] < cost) | ((cost[other] == cost) & (other < own))
+        return xp.where(must_stay, np.inf, cost)[None], gain

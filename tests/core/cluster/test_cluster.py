@@ -127,9 +127,11 @@ def test_very_many_centroids_take_far_less_than_quadratic_work(cpu):
             self.pairs += len(rows) * (len(points) if among is None else among[1].shape[1])
             return super().nearest(rows, points, count, dot=dot, among=among)
 
-    rows, work = np.random.default_rng(0).normal(size=(16 * 36_000, 4)).astype("f4"), []
+    rows = np.random.default_rng(0).normal(size=(16 * 36_000, 4)).astype("f4")
+    work = []
     for k in 9000, 36_000:
-        clustering = kmeans(rows[: 16 * k], k, device=(backend := Counting()))
+        backend = Counting()
+        clustering = kmeans(rows[: 16 * k], k, device=backend)
         assert clustering.centroids.shape == (k, 4)
         assert np.mean(clustering.counts == 0) < 0.001
         work.append(backend.pairs)
