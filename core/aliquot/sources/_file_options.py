@@ -56,7 +56,8 @@ class Files:
         if self.decimal is not None:
             check_choice("decimal", self.decimal, [".", ","])
         if self.order is not None:
-            check_choice("order", self.order, ["name", "number"])
+            order = check_choice("order", self.order, ["name", "number"])  # in any letter case
+            object.__setattr__(self, "order", order)
         if self.date_format is not None and "%" not in str(self.date_format):
             raise InvalidValueError(
                 f"date_format must be like '%d/%m/%Y', not {self.date_format!r}"

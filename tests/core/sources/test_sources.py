@@ -252,3 +252,17 @@ def test_old_parquet_timestamps_do_not_wrap_around(tmp_path, moment, unit, secon
     if unit == "us":  # a user's own dataset has settled on nanoseconds
         with pytest.raises(aliquot.InvalidValueError, match="out of bounds"):
             aliquot.sketch(pyarrow.dataset.dataset(path))
+
+
+def write_numbered_parts(folder, format):
+    """Write `part-2` and `part-10`, each with one row that holds its number."""
+    write = {"parquet": pq.write_table, "csv": pyarrow.csv.write_csv}[format]
+    for number in 2, 10:
+        write(pa.table({"x": [number], "y": [0]}), folder / f"part-{number}.{format}")
+
+
+@pytest.mark.parametrize(("order", "expected"), [("Number", [2, 10]), ("NAME", [10, 2])])
+def test_the_order_of_files_may_be_given_in_any_letter_case(tmp_path, order, expected):
+    write_numbered_parts(tmp_path, "parquet")
+    source = open_source(aliquot.sources.Files(tmp_path, order=order))
+    assert pa.Table.from_batches(source.read())["x"].to_pylist() == expected
