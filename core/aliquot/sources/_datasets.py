@@ -61,7 +61,9 @@ class Dataset(Source):
             check_filter(self.schema, filter)
             if self._filter is not None:
                 filter = filter & self._filter
-        return Dataset(self._dataset, columns, filter, self._to_encode)
+        narrowed = Dataset(self._dataset, columns, filter, self._to_encode)
+        narrowed._disputed_files = self._disputed_files
+        return narrowed
 
     def split(self) -> Sequence[Source]:
         whole = self._dataset
@@ -123,7 +125,9 @@ class _HiveFolder(Dataset):
             partitioning=ds.partitioning(_with_text(keys, misread), flavor="hive"),
             partition_base_dir=str(self._root),
         )
-        return _HiveFolder(corrected, self._root, self._to_encode)
+        folder = _HiveFolder(corrected, self._root, self._to_encode)
+        folder._disputed_files = self._disputed_files
+        return folder
 
 
 def _categoricals_stored_plain(schemas: list[pa.Schema]) -> set[str]:

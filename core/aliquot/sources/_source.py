@@ -142,6 +142,7 @@ class _Narrowed(Source):
         self.n_rows = whole.n_rows if filter is None else None
         self.repeatable = whole.repeatable
         self.on_disk = whole.on_disk
+        self._disputed_files = whole._disputed_files
         if whole.schema is not None:
             self.schema = select_fields(whole.schema, columns)
         if filter is not None:

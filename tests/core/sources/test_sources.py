@@ -266,3 +266,12 @@ def test_the_order_of_files_may_be_given_in_any_letter_case(tmp_path, order, exp
     write_numbered_parts(tmp_path, "parquet")
     source = open_source(aliquot.sources.Files(tmp_path, order=order))
     assert pa.Table.from_batches(source.read())["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+@pytest.mark.parametrize("filter", [None, pc.field("y") == 0])
+def test_the_order_of_files_stays_in_doubt_when_a_source_is_narrowed(tmp_path, format, filter):
+    write_numbered_parts(tmp_path, format)
+    narrowed = open_source(tmp_path).narrow(["x"], filter)
+    with pytest.raises(aliquot.InvalidValueError, match=r"part-10.*part-2.* order='number'"):
+        aliquot.sketch(narrowed, weight=np.ones(2))
