@@ -114,7 +114,8 @@ def test_arrays_are_not_copied(data):
 
 def test_an_array_on_a_device_stays_there():
     class OnCard:
-        shape, dtype = (10, 2), np.dtype("f4")
+        shape = (10, 2)
+        dtype = np.dtype("f4")
         __dlpack__ = None
 
         def __dlpack_device__(self):
@@ -244,9 +245,33 @@ def test_sizes_have_their_decimal_and_binary_units():
     [(253402214400 * 10**6, "us", 253402214400), (1, "ns", 1e-9), (-(10**16), "us", -(10**10))],
 )
 def test_old_parquet_timestamps_do_not_wrap_around(tmp_path, moment, unit, seconds):
-    table, path = pa.table({"t": pa.array([moment, None], f"timestamp[{unit}]")}), tmp_path / "t.pq"
+    table = pa.table({"t": pa.array([moment, None], f"timestamp[{unit}]")})
+    path = tmp_path / "t.pq"
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
     assert aliquot.sketch(path).maximum[0] == seconds
     if unit == "us":  # a user's own dataset has settled on nanoseconds
         with pytest.raises(aliquot.InvalidValueError, match="out of bounds"):
             aliquot.sketch(pyarrow.dataset.dataset(path))
+
+
+def write_numbered_parts(folder, format):
+    """Write `part-2` and `part-10`, each with one row that holds its number."""
+    write = {"parquet": pq.write_table, "csv": pyarrow.csv.write_csv}[format]
+    for number in 2, 10:
+        write(pa.table({"x": [number], "y": [0]}), folder / f"part-{number}.{format}")
+
+
+@pytest.mark.parametrize(("order", "expected"), [("Number", [2, 10]), ("NAME", [10, 2])])
+def test_the_order_of_files_may_be_given_in_any_letter_case(tmp_path, order, expected):
+    write_numbered_parts(tmp_path, "parquet")
+    source = open_source(aliquot.sources.Files(tmp_path, order=order))
+    assert pa.Table.from_batches(source.read())["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+@pytest.mark.parametrize("filter", [None, pc.field("y") == 0])
+def test_the_order_of_files_stays_in_doubt_when_a_source_is_narrowed(tmp_path, format, filter):
+    write_numbered_parts(tmp_path, format)
+    narrowed = open_source(tmp_path).narrow(["x"], filter)
+    with pytest.raises(aliquot.InvalidValueError, match=r"part-10.*part-2.* order='number'"):
+        aliquot.sketch(narrowed, weight=np.ones(2))
