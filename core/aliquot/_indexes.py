@@ -2,7 +2,7 @@
 
 from aliquot._jit.cache import cached
 from aliquot._scratch import abandoned_folders, owned_folder
-from aliquot.backends._quantizers import Shaping
+from aliquot.backends._reference.codes import Shaping
 from aliquot.cluster._ivf import FEWEST_QUERIES, IvfKMeans
 from aliquot.cluster._probing import Probing
 from aliquot.codes._anisotropic import fit_shaping

@@ -50,7 +50,7 @@ print(densify(scipy.sparse.csr_array([[0, 2.0]]))[0, 1], "numba" in sys.modules)
 """
 WITH_ARRAYS = """
 import numpy, aliquot
-from aliquot.backends._cpu._sums import squared_lengths as kernel
+from aliquot.backends._cpu.kernels.sums import squared_lengths as kernel
 lengths = aliquot.Registry.default().backend("cpu").squared_lengths(numpy.ones((1, 2)))
 print(lengths[0], not kernel.stats.cache_hits)
 """

@@ -31,7 +31,8 @@ class ndarray:
     def __init__(self, data, device=None):
         if data.dtype.kind not in "biuf":
             raise TypeError(f"CuPy has no arrays of {data.dtype}")
-        self.host, self.device = data, device or runtime.Device(current.devices[-1])
+        self.host = data
+        self.device = device or runtime.Device(current.devices[-1])
 
     def __array__(self, *arguments, **keywords):
         raise TypeError("a silent copy to NumPy")
@@ -149,7 +150,8 @@ for _kind in bool, int, float:
 
 class _Function:
     def __init__(self, name):
-        self._name, self._numpy = name, getattr(np, name)
+        self._name = name
+        self._numpy = getattr(np, name)
         real = getattr(real_cupy(), name)
         self._signature = inspect.signature(real) if inspect.isfunction(real) else None
 

@@ -25,7 +25,8 @@ def _build(code):
         pytest.skip("needs g++")
     launchers = "".join(f"LAUNCHER({name})" for name in _parameters(code))
     with tempfile.TemporaryDirectory() as folder:
-        header, out = Path(__file__).with_name("cuda_on_host.h"), Path(folder, "kernels.so")
+        header = Path(__file__).with_name("cuda_on_host.h")
+        out = Path(folder, "kernels.so")
         command = [compiler, *_FLAGS.split(), "-shared", "-fPIC", "-include", header, "-xc++", "-"]
         subprocess.run([*command, "-o", out], input=code + launchers, text=True, check=True)
         return ctypes.CDLL(str(out))
@@ -41,7 +42,8 @@ def _parameters(code):
 class Module:
     def __init__(self, code, options, on_device):
         assert "--fmad=false" in options
-        self._code, self._on_device = code, on_device
+        self._code = code
+        self._on_device = on_device
 
     def get_function(self, name):
         launcher = getattr(_build(self._code), f"launch_{name}")
@@ -56,7 +58,8 @@ class Module:
         assert not diverged, "some threads missed a barrier that others waited at"
 
     def _word(self, parameter, argument):
-        kind, name = parameter[0], parameter[-1]
+        kind = parameter[0]
+        name = parameter[-1]
         if not kind.endswith("*"):
             assert type(argument) is (np.float64 if kind == "double" else np.uint64), name
             assert kind in ("i64", "u64", "double"), name

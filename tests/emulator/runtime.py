@@ -19,11 +19,15 @@ class Machine:
     """What tests set and read."""
 
     def __init__(self):
-        self.used, self.lock = 0, threading.RLock()
+        self.used = 0
+        self.lock = threading.RLock()
         self.reset()
 
     def reset(self):
-        self.capacity, self.peak, self.downloaded, self.launches = 1 << 34, self.used, 0, set()
+        self.capacity = 1 << 34
+        self.peak = self.used
+        self.downloaded = 0
+        self.launches = set()
 
     def hold(self, data):
         with self.lock:
@@ -40,10 +44,12 @@ class Machine:
 
 class Current(threading.local):
     def __init__(self):
-        self.devices, self.streams = [0], ([], [])
+        self.devices = [0]
+        self.streams = [], []
 
 
-machine, current = Machine(), Current()
+machine = Machine()
+current = Current()
 
 
 class Device:
@@ -71,7 +77,8 @@ class Stream:
     """A copy that is put in a stream happens only once something waits for it."""
 
     def __init__(self, non_blocking=False, ptr=None):
-        self.ptr, self.waiting = id(self) if ptr is None else ptr, []
+        self.ptr = id(self) if ptr is None else ptr
+        self.waiting = []
 
     def __enter__(self):
         current.streams[current.devices[-1]].append(self)
@@ -92,7 +99,8 @@ class Stream:
         event.synchronize()
 
 
-Stream.null, Stream.ptds = Stream(ptr=0), Stream(ptr=2)
+Stream.null = Stream(ptr=0)
+Stream.ptds = Stream(ptr=2)
 
 
 def current_stream():

@@ -30,13 +30,16 @@ def compile_all(report: Callable[[float], None]) -> int:
 
 
 def _compile(number: int) -> None:
+    """Compile one kernel, in a worker. It is named by number, since kernels are not pickled."""
     _compilations()[number]()
     if not_stored:
         raise StorageError(f"cannot write kernels to {writable_folder()}; is the disk full?")
 
 
 def _compilations() -> Sequence[Callable[[], object]]:
+    """Return a call that compiles each kernel, in an order that is the same in every process."""
     from aliquot.backends._cpu._signatures import SIGNATURES  # it imports Numba, which is slow
 
-    of_arrays = [partial(kernel.compile, signature) for kernel, signature in SIGNATURES]
-    return of_arrays + [partial(store_kernel, *kernel) for kernel in native.ALL]
+    array_kernels = [partial(kernel.compile, signature) for kernel, signature in SIGNATURES]
+    native_kernels = [partial(store_kernel, *kernel) for kernel in native.ALL]
+    return array_kernels + native_kernels

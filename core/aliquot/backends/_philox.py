@@ -8,7 +8,7 @@ from typing import Any
 MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 ROUNDS = 10
-LOW = 0xFFFFFFFF
+LOW_HALF = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Stream:
 
     @property
     def key(self) -> int:
-        """The 64-bit Philox key. It is the same for every `step`, so it is no draw."""
+        """The 64-bit Philox key. It is the same for every `step`, so do not use it as a draw."""
         return _key(self.seed, self.purpose)
 
 
@@ -42,11 +42,19 @@ def _key(seed: int, purpose: str) -> int:
 def philox(xp: Any, positions: Any, step: int, key: int) -> Any:
     """Return the four words, uint32 `(n, 4)`, at each of `n` positions."""
     positions = positions.astype(xp.uint64)
-    a, b = positions & LOW, positions >> 32
-    c, d = xp.full_like(a, step & LOW), xp.full_like(a, step >> 32)
-    key_low, key_high = key & LOW, key >> 32
+    a = positions & LOW_HALF
+    b = positions >> 32
+    c = xp.full_like(a, step & LOW_HALF)
+    d = xp.full_like(a, step >> 32)
+    key_low = key & LOW_HALF
+    key_high = key >> 32
     for _ in range(ROUNDS):
-        p, q = a * MULTIPLIERS[0], c * MULTIPLIERS[1]
-        a, b, c, d = (q >> 32) ^ b ^ key_low, q & LOW, (p >> 32) ^ d ^ key_high, p & LOW
-        key_low, key_high = (key_low + KEY_STEPS[0]) & LOW, (key_high + KEY_STEPS[1]) & LOW
+        p = a * MULTIPLIERS[0]
+        q = c * MULTIPLIERS[1]
+        a = (q >> 32) ^ b ^ key_low
+        b = q & LOW_HALF
+        c = (p >> 32) ^ d ^ key_high
+        d = p & LOW_HALF
+        key_low = (key_low + KEY_STEPS[0]) & LOW_HALF
+        key_high = (key_high + KEY_STEPS[1]) & LOW_HALF
     return xp.stack([a, b, c, d], axis=1).astype(xp.uint32)

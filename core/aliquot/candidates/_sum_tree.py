@@ -4,7 +4,7 @@ Weight is taken out by adding up what is left, never by subtracting. So an id of
 exact share when a neighbour of weight 1e30 is gone.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from aliquot.backends import Array
 from aliquot.backends._ids import descend
@@ -17,12 +17,13 @@ def build(xp: Any, weights: Array) -> Array:
     sums[width : width + len(weights)] = weights
     while width > 1:
         level = sums[width : 2 * width]
-        sums[width // 2 : width], width = level[::2] + level[1::2], width // 2
+        sums[width // 2 : width] = level[::2] + level[1::2]
+        width //= 2
     return sums
 
 
 def leaves(sums: Array) -> Array:
-    """Return a view of the ids' weights, which zeros follow up to a power of two."""
+    """Return a view of the ids' weights, padded with zeros to a power of two."""
     return sums[len(sums) // 2 :]
 
 
@@ -33,37 +34,55 @@ def without(xp: Any, sums: Array, ids: Array) -> Array:
     return build(xp, weights)
 
 
-class Remainder:
-    """A tree for each row of `gone`, less the ids in that row, where -1 is no id.
+class _Level(NamedTuple):
+    """The nodes of one level whose sums differ from those of the whole tree."""
 
-    It holds only the nodes that differ, a level at a time, keyed by `row * len(sums) + node`.
+    keys: Array
+    """`row * len(tree) + node`, ascending."""
+    sums: Array
+
+
+class Remainder:
+    """A tree for each row of `removed`, without the ids in that row. An id of -1 is padding.
+
+    Only the nodes that differ from the whole tree are held. `totals` has each row's weight.
     """
 
-    def __init__(self, xp: Any, sums: Array, gone: Array) -> None:
-        self._xp, self._sums = xp, sums
-        self._bases = xp.arange(len(gone))[:, None] * len(sums)
-        keys = xp.unique((self._bases + len(sums) // 2 + gone)[gone >= 0])
-        self._levels = [(keys, xp.zeros(len(keys)))]
-        for _ in range(len(sums).bit_length() - 2):
-            keys = keys - keys % len(sums) + keys % len(sums) // 2
-            keys = xp.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
-            left, right = self._children(-1, keys - keys % len(sums), keys % len(sums))
-            self._levels.append((keys, left + right))
-        self.totals = self._weights(-1, self._bases, xp.ones_like(self._bases))[:, 0]
+    def __init__(self, xp: Any, sums: Array, removed: Array) -> None:
+        self._xp = xp
+        self._sums = sums
+        n_nodes = len(sums)
+        self._row_offsets = xp.arange(len(removed))[:, None] * n_nodes
+        keys = xp.unique((self._row_offsets + n_nodes // 2 + removed)[removed >= 0])
+        self._levels = [_Level(keys, xp.zeros(len(keys)))]  # from the leaves to the root
+        for _ in range(n_nodes.bit_length() - 2):
+            parents = keys - keys % n_nodes + keys % n_nodes // 2
+            keys = xp.concatenate([parents[:1], parents[1:][parents[1:] != parents[:-1]]])
+            nodes = keys % n_nodes
+            left, right = self._child_sums(self._levels[-1], keys - nodes, nodes)
+            self._levels.append(_Level(keys, left + right))
+        roots = xp.ones_like(self._row_offsets)
+        self.totals = self._node_sums(self._levels[-1], self._row_offsets, roots)[:, 0]
 
     def draw(self, fractions: Array) -> Array:
         """Return the id that lies at each fraction of its row's weight."""
-        nodes, rest = self._xp.ones(fractions.shape, "i8"), fractions * self.totals[:, None]
-        for level in reversed(range(len(self._levels) - 1)):
-            nodes, rest = descend(nodes, rest, *self._children(level, self._bases, nodes))
+        nodes = self._xp.ones(fractions.shape, "i8")
+        mass = fractions * self.totals[:, None]
+        for level in reversed(self._levels[:-1]):
+            left, right = self._child_sums(level, self._row_offsets, nodes)
+            nodes, mass = descend(nodes, mass, left, right)
         return nodes - len(self._sums) // 2
 
-    def _children(self, level: int, bases: Array, nodes: Array) -> tuple[Array, Array]:
-        return self._weights(level, bases, 2 * nodes), self._weights(level, bases, 2 * nodes + 1)
+    def _child_sums(self, level: _Level, row_offsets: Array, nodes: Array) -> tuple[Array, Array]:
+        """Return the sums of the nodes' left and right children, which are on `level`."""
+        left = self._node_sums(level, row_offsets, 2 * nodes)
+        right = self._node_sums(level, row_offsets, 2 * nodes + 1)
+        return left, right
 
-    def _weights(self, level: int, bases: Array, nodes: Array) -> Array:
-        xp, (keys, changed) = self._xp, self._levels[level]
-        if not len(keys):
+    def _node_sums(self, level: _Level, row_offsets: Array, nodes: Array) -> Array:
+        if not len(level.keys):
             return self._sums[nodes]
-        places = xp.minimum(xp.searchsorted(keys, bases + nodes), len(keys) - 1)
-        return xp.where(keys[places] == bases + nodes, changed[places], self._sums[nodes])
+        xp = self._xp
+        keys = row_offsets + nodes
+        places = xp.minimum(xp.searchsorted(level.keys, keys), len(level.keys) - 1)
+        return xp.where(level.keys[places] == keys, level.sums[places], self._sums[nodes])

@@ -12,38 +12,41 @@ from aliquot.backends import Array, Backend, Stream
 from aliquot.backends._ranking import Partitions
 from aliquot.cluster._inputs import unit_length
 
-NEIGHBOURS = 10  # that a query has
-BYTES_PER_CENTROID = 6 << 10  # a step's scores
+NEIGHBOURS = 10  # the neighbours of each query
+BYTES_PER_CENTROID = 6 << 10  # the memory of a step's scores
 
-_DRAWN = 2  # of a query's neighbours, in one step
-_BATCH = 256  # queries of a step
-_STEP = 0.1  # of the gap to the nearest centroid
-_MEMORY = 10  # steps that running means last for
-_PART_VALUES = 1 << 21
+_DRAWN_NEIGHBOURS = 2  # the neighbours of a query that one step uses
+_BATCH_QUERIES = 256  # the queries of one step
+_STEP_SIZE = 0.1  # the first step's length, as a share of the gap to the nearest centroid
+_MEMORY_STEPS = 10  # steps that running means last for
+_PART_VALUES = 1 << 21  # the values that are labelled at once
 
 
 @dataclass(frozen=True)
 class Space:
-    """Rows and queries, which are given by number and measured from `middle`, as `points` are."""
+    """Rows and queries, picked by number. They and all `points` are measured from `middle`."""
 
     backend: Backend
     rows: Array
     queries: Array
-    """It may be `rows` itself."""
+    """The queries may be `rows` itself."""
     middle: Array
     dot: bool
     counted: Array
     """The rows that the partitions' sizes are estimated from."""
 
     def vectors(self, matrix: Array, picks: Array) -> Array:
+        """Return the picked rows of `matrix`, measured from the middle."""
         zeros = self.backend.xp.zeros((picks.size, 1), np.int32)
         return self.backend.residuals(matrix, picks.reshape(-1), zeros, self.middle[None, None])
 
     def bias(self, points: Array) -> Array:
         """Return what is taken from an inner product to give the score of a partition."""
-        return (self.backend.squared_lengths(points) * (0 if self.dot else 0.5)).astype(np.float32)
+        factor = 0 if self.dot else 0.5
+        return (self.backend.squared_lengths(points) * factor).astype(np.float32)
 
     def labels(self, picks: Array, points: Array) -> Array:
+        """Return the partition of each picked row."""
         step = max(_PART_VALUES // self.rows.shape[1], 256)
         parts = (self.vectors(self.rows, picks[i : i + step]) for i in range(0, len(picks), step))
         found = [self.backend.nearest(part, points, dot=self.dot)[:, 0] for part in parts]
@@ -60,7 +63,7 @@ class Examples(NamedTuple):
 
     queries: Array
     neighbours: Array
-    """`(len(queries), NEIGHBOURS)`"""
+    """The rows nearest each query: `(len(queries), NEIGHBOURS)`."""
     others: Array
     """Rows that stand for all the rest."""
 
@@ -86,10 +89,11 @@ def descend(
     steps: int,
     stream: Stream,
 ) -> Array:
-    """Take steps of RMSProp, with one scale for each centroid, that shrink to nothing."""
+    """Return the points after RMSProp, with one scale for each, in steps that shrink to zero."""
     backend = space.backend
     xp = backend.xp
-    gaps = backend.squared_lengths(points - points[backend.nearest(points, points, 2)[:, 1]])
+    nearest_others = backend.nearest(points, points, 2)[:, 1]
+    gaps = backend.squared_lengths(points - points[nearest_others])
     shares = space.shares(points)
     prices = xp.zeros(len(points))
     squares = xp.zeros(len(points))
@@ -98,11 +102,13 @@ def descend(
         costs = cost_model.costs(shares).astype(np.float32)
         partitions = Partitions(points, space.bias(points), costs, prices.astype(np.float32))
         gradient, new_shares, cost_gradient = _gradient(space, batch, partitions)
-        memory = min(step + 1, _MEMORY)
-        shares += (new_shares - shares) / _MEMORY  # these alone start from a good estimate
+        memory = min(step + 1, _MEMORY_STEPS)
+        shares += (new_shares - shares) / _MEMORY_STEPS  # these alone start from a good estimate
         prices += (cost_model.share_gradient(cost_gradient, shares) - prices) / memory
         squares += (backend.squared_lengths(gradient) - squares) / memory
-        rates = _STEP * (1 - step / steps) * xp.sqrt(gaps / xp.where(squares > 0, squares, np.inf))
+        rates = (
+            _STEP_SIZE * (1 - step / steps) * xp.sqrt(gaps / xp.where(squares > 0, squares, np.inf))
+        )
         points = points - gradient * rates.astype(np.float32)[:, None]
         if space.dot:
             points = unit_length(points, backend)
@@ -111,12 +117,12 @@ def descend(
 
 
 def _draw_batch(space: Space, examples: Examples, stream: Stream, step: int) -> Array:
-    """Return `(groups, _BATCH, dim)`: queries, then some neighbours of each, then any rows."""
+    """Return `(groups, n, dim)`: `n` queries, then some neighbours of each, then random rows."""
     backend = space.backend
-    counts = len(examples.queries), *[NEIGHBOURS] * _DRAWN, len(examples.others)
-    bounds = backend.to_device(np.repeat(counts, _BATCH))
+    counts = [len(examples.queries)] + [NEIGHBOURS] * _DRAWN_NEIGHBOURS + [len(examples.others)]
+    bounds = backend.to_device(np.repeat(counts, _BATCH_QUERIES))
     positions = step * len(bounds) + backend.xp.arange(len(bounds))
-    drawn = backend.random_integers(stream, positions, bounds).reshape(-1, _BATCH)
+    drawn = backend.random_integers(stream, positions, bounds).reshape(-1, _BATCH_QUERIES)
     parts = [
         space.vectors(space.queries, examples.queries[drawn[:1]]),
         space.vectors(space.rows, examples.neighbours[drawn[:1], drawn[1:-1]]),
@@ -133,8 +139,10 @@ def _gradient(space: Space, batch: Array, partitions: Partitions) -> tuple[Array
         # A centroid is a direction. Infinite lengths turn off the loss's term for distance.
         lengths += np.inf
     gradient, by_bias, shares, cost_gradient = backend._ranking_gradient(
-        batch, lengths, partitions, _DRAWN, space.queries is space.rows
+        batch, lengths, partitions, _DRAWN_NEIGHBOURS, space.queries is space.rows
     )
+    # Under dot a point keeps its length, so the gradient along it is removed. Otherwise the bias is
+    # half the point's squared length, so the gradient by the bias acts along the point.
     along = -backend.xp.einsum("kd,kd->k", gradient, partitions.points) if space.dot else by_bias
     gradient += along[:, None] * partitions.points
     return gradient, shares, cost_gradient

@@ -5,9 +5,9 @@ import numpy as np
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import unit_length
 
-_OUTLYING = 64  # times the mean squared distance in a row's cluster
-_MOST_ROUNDS = 8
-_CHECKED_RATE = 32  # rows for each centroid, among which nearly every partition has one
+_OUTLIER_FACTOR = 64  # an outlier's squared distance is this many times its cluster's mean
+_MAX_ROUNDS = 8
+_CHECKED_PER_CENTROID = 32  # in a sample of this rate, nearly every partition has a row
 
 
 def without_outliers(backend: Backend, rows: Array, centroids: Array) -> Array:
@@ -18,10 +18,10 @@ def without_outliers(backend: Backend, rows: Array, centroids: Array) -> Array:
     xp = backend.xp
     k = len(centroids)
     labels = backend.nearest(rows, centroids)[:, 0]
-    for _ in range(_MOST_ROUNDS):
-        squares = backend._quantizers.squared_errors(xp, rows, labels, centroids)
+    for _ in range(_MAX_ROUNDS):
+        squares = backend._squared_errors(rows, labels, centroids)
         sums = backend.cluster_sums(rows, labels[:, None], centroids[None])
-        is_outlier = squares * sums.count[0][labels] > _OUTLYING * sums.error[0][labels]
+        is_outlier = squares * sums.count[0][labels] > _OUTLIER_FACTOR * sums.error[0][labels]
         if not is_outlier.any():
             break
         has_outliers = xp.bincount(labels[is_outlier], minlength=k) > 0
@@ -38,18 +38,21 @@ def without_empty(backend: Backend, rows: Array, centroids: Array, dot: bool) ->
     """Move each centroid that has no row onto one, as long as there are distinct rows to spare."""
     xp = backend.xp
     k = len(centroids)
-    some = xp.ascontiguousarray(rows[:: len(rows) // (_CHECKED_RATE * k) + 1])
-    if xp.bincount(backend.nearest(some, centroids, dot=dot)[:, 0], minlength=k).all():
+    sample = xp.ascontiguousarray(rows[:: len(rows) // (_CHECKED_PER_CENTROID * k) + 1])
+    sample_labels = backend.nearest(sample, centroids, dot=dot)[:, 0]
+    if xp.bincount(sample_labels, minlength=k).all():
         return centroids
     centroids = centroids.copy()
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         labels = backend.nearest(rows, centroids, dot=dot)[:, 0]
         empty = xp.flatnonzero(xp.bincount(labels, minlength=k) == 0)
         if not len(empty):
             break
         places = unit_length(rows, backend) if dot else rows
-        gaps = backend._quantizers.squared_errors(xp, places, labels, centroids)
-        gaps, firsts = xp.unique(gaps * places.any(axis=1) if dot else gaps, return_index=True)
+        gaps = backend._squared_errors(places, labels, centroids)
+        if dot:
+            gaps = gaps * places.any(axis=1)  # a row of zeros has no direction to offer
+        gaps, firsts = xp.unique(gaps, return_index=True)
         farthest = firsts[gaps > 0][::-1][: len(empty)]  # rows of unequal gaps are distinct
         if not len(farthest):
             break

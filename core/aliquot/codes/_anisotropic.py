@@ -9,18 +9,18 @@ rows which Lance has can share an index.
 import numpy as np
 
 from aliquot.backends import Array, Backend
-from aliquot.backends._quantizers import Shaping
+from aliquot.backends._reference.codes import Shaping
 
-_MOST_GAIN = 4
-_SUB_VECTORS_A_GAIN = 8
-_FEWEST_SUB_VECTORS = 4  # with so few, the later cannot make up for the earlier
+_MAX_GAIN = 4
+_SUB_VECTORS_PER_GAIN = 8
+_MIN_SUB_VECTORS = 4  # with so few, later sub-vectors cannot make up for earlier ones
 _FITTED_ROWS = 2048
 
 
 def fit_shaping(backend: Backend, rows: Array, codebook: Array, centroids: Array) -> Shaping:
     """Return the shaping for these rows' residuals, or with no `centroids`, for inner products.
 
-    It fades as the lengths grow uneven, since short and long rows then have no error in common.
+    The gain fades as lengths grow uneven, since short and long rows then have no error in common.
     """
     xp = backend.xp
     rows = xp.ascontiguousarray(rows[:: len(rows) // _FITTED_ROWS + 1])
@@ -28,12 +28,14 @@ def fit_shaping(backend: Backend, rows: Array, codebook: Array, centroids: Array
     if centroids is not None:
         centroids = backend.to_device(centroids, np.float32)
         rows = rows - centroids[backend.nearest(rows, centroids)[:, 0]]
-    decoded = codebook[xp.arange(len(codebook)), backend.codes(rows, codebook)].reshape(rows.shape)
+    codes = backend.codes(rows, codebook)
+    decoded = codebook[xp.arange(len(codebook)), codes].reshape(rows.shape)
     squares = backend.squared_lengths(rows)
     shaping = Shaping(dot=centroids is None)
     if not squares.any():
         return shaping
     errors = shaping.errors(rows.astype(np.float64), decoded)
     evenness = float(squares.mean() ** 2 / (squares**2).mean())
-    gain = np.clip((len(codebook) - _FEWEST_SUB_VECTORS) / _SUB_VECTORS_A_GAIN, 0, _MOST_GAIN)
-    return shaping._replace(bias=float(errors.sum() / squares.sum()), gain=float(gain) * evenness)
+    gain = np.clip((len(codebook) - _MIN_SUB_VECTORS) / _SUB_VECTORS_PER_GAIN, 0, _MAX_GAIN)
+    bias = float(errors.sum() / squares.sum())
+    return shaping._replace(bias=bias, gain=float(gain) * evenness)

@@ -11,5 +11,6 @@ def scalar_codes(backend: Backend, rows: Array, low: float, high: float) -> Arra
     if not (math.isfinite(high - low) and low <= high):
         raise InvalidValueError(f"a range must be finite and ascend, not {low} to {high}")
     with backend.active():
-        rows, factor = backend.to_device(rows, "f4"), 255 / (high - low) if high > low else 0.0
-        return backend._quantizers.scalar_codes(backend.xp, rows, float(low), factor)
+        rows = backend.to_device(rows, "f4")
+        factor = 255 / (high - low) if high > low else 0.0
+        return backend._scalar_codes(rows, float(low), factor)

@@ -7,7 +7,6 @@ links lead only to each other: so an upper level is a copy of those.
 """
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,34 +17,40 @@ from numpy.typing import NDArray
 from aliquot._errors import check_choice, check_integer
 from aliquot._jit.threads import thread_count
 from aliquot.backends import Backend, Stream
-from aliquot.backends._graphs import Nodes
+from aliquot.backends._reference.graphs import ROUNDED_LENGTH, Nodes, all_links
 from aliquot.graphs._nodes import METRICS, Packing, reorder
 from aliquot.graphs._search import Effort, Ids, InvertedFile, plan
 
-_BATCHES, _BATCH_NODES = 24, (512, 2048)  # that threads share, and the bounds of their size
-_BATCH_KEYS = 1 << 19  # of such a batch, at most
-_KEYS_A_NODE = 4  # of a large graph, that all threads together hold
-_CHOSEN = 1.5  # links that a node chooses itself, in units of `m`
-_CENTRAL = 0.1  # of the rows; a half did about as well
-_TRIED = 256  # rows
-_ROUNDING = 32_000**-2  # twelve times the variance of a packed value, over the squared length
-_MOST_BLURRED = 0.05
+_N_BATCHES = 24  # the usual number of batches that the threads share
+_MIN_BATCH_NODES = 512
+_MAX_BATCH_NODES = 2048
+_MAX_BATCH_KEYS = 1 << 19  # in a batch of the usual size
+_KEYS_PER_NODE = 4  # in a large graph, what all threads together may hold
+
+_CHOSEN_LINKS = 1.5  # links that a node chooses itself, in units of `m`
+_CENTRAL_SHARE = 0.1  # rows nearest the middle, kept off upper levels; a half did about as well
 _MISSED = 7.5  # over `ef_construction`, the share of its `m` nearest that a node's search may miss
-_MOST_SCANNED = 64  # nodes, in units of `ef_construction`; in a large graph, more
+_MAX_SCANNED = 64  # nodes that a search scans, in units of `ef_construction`; more in a large graph
+
+_TRIAL_ROWS = 256  # rows on which the error of packing is measured
+_ROUNDING = ROUNDED_LENGTH**-2  # twelve times a packed value's variance, over the squared length
+_MAX_BLURRED_SHARE = 0.05  # rows whose neighbours may be within the error of packing
+
+_RENUMBERED_AT_ONCE = 1 << 14  # nodes
 
 
 class Level(NamedTuple):
-    """The links of row `nodes[i]` are `neighbors[offsets[i] : offsets[i + 1]]`. All are rows."""
+    """In a level, row `nodes[i]` links to rows `neighbors[offsets[i] : offsets[i + 1]]`."""
 
     nodes: NDArray[np.int32]
-    """Ascending."""
+    """The rows on this level, ascending."""
     offsets: NDArray[np.int64]
     neighbors: NDArray[np.int32]
 
 
 @dataclass(frozen=True)
 class Hnsw:
-    """How to build a graph, on the host. For cosine, give `"l2"` vectors of unit length.
+    """How to build a graph, on the CPU. For cosine, give `"l2"` vectors of unit length.
 
     A node has up to `2 * m` links on the lowest level and `m` above it, and each level has one in
     `m` of the nodes below. Up to two more links make sure that on the lowest level every node can
@@ -59,7 +64,7 @@ class Hnsw:
 
     backend: Backend
     dim: int
-    """Under `"hamming"`, in bytes."""
+    """The number of values in a row, or under `"hamming"` the number of bytes."""
     metric: str = "l2"
     m: int = 20
     ef_construction: int = 150
@@ -76,20 +81,20 @@ class Hnsw:
 
     @property
     def packed_bytes(self) -> int:
-        """The width of what `pack` gives."""
+        """The bytes of each row that `pack` gives."""
         return self._packing.row_bytes
 
     @property
     def node_bytes(self) -> int:
         """The most memory that `build` takes for each row."""
-        links = 4 * (2 * self.m + 3)
-        return max(self.packed_bytes + 2 * links, 3 * links) + 64
+        link_bytes = 4 * (1 + self._max_links)
+        return max(self.packed_bytes + 2 * link_bytes, 3 * link_bytes) + 64
 
     def pack(self, rows: Any, origins: tuple[Any, Any] | None = None) -> NDArray[np.uint8]:
         """Return finite rows as `build` takes them: at 16 bits a value, to one part in 32,000.
 
-        That part is of a row's length, so under `"l2"` give `origins=(centroids, labels)` near
-        them. Rows of one graph must have one origin.
+        The error is relative to a row's length, so under `"l2"` give `origins=(centroids, labels)`
+        near the rows. Rows of one graph must have one origin.
         """
         return self._packing.pack(rows, origins)
 
@@ -98,14 +103,14 @@ class Hnsw:
         if self.metric == "hamming" or len(rows) <= self.m:
             return True
         backend = self.backend
-        tried = rows[:: len(rows) // _TRIED + 1]
-        gaps = backend.squared_lengths(
-            tried - rows[backend.nearest(tried, rows, self.m // 2)[:, -1]]
-        )
+        tried = rows[:: len(rows) // _TRIAL_ROWS + 1]
+        neighbours = backend.nearest(tried, rows, self.m // 2)[:, -1]
+        gaps = backend.squared_lengths(tried - rows[neighbours])
         if self.metric == "l2":
             tried = tried - origins[backend.nearest(tried, origins)[:, 0]]
         errors = backend.squared_lengths(tried) * self.dim * _ROUNDING
-        return bool(((gaps > 0) & (gaps < errors)).mean() <= _MOST_BLURRED)
+        is_blurred = (gaps > 0) & (gaps < errors)
+        return bool(is_blurred.mean() <= _MAX_BLURRED_SHARE)
 
     def build(
         self,
@@ -115,10 +120,12 @@ class Hnsw:
     ) -> list[Level]:
         """Return the levels, lowest first, of the `n_rows` in `parts`, which `pack` gave.
 
-        A search starts from any node of the last.
+        A search starts from any node of the last level.
         """
-        nodes = self._packing.nodes(parts, check_integer("n_rows", n_rows, 0, 2**30 - 1))
-        reorder(nodes, rows := self._order(nodes))
+        n_rows = check_integer("n_rows", n_rows, 0, 2**30 - 1)
+        nodes = self._packing.nodes(parts, n_rows)
+        rows = self._insertion_order(nodes)
+        reorder(nodes, rows)
         levels = self._link(nodes, progress)
         del nodes
         return [_by_row(links, rows) for links in levels]
@@ -127,8 +134,13 @@ class Hnsw:
     def _packing(self) -> Packing:
         return Packing(self.backend, self.dim, self.metric)
 
-    def _order(self, nodes: Nodes) -> Ids:
-        """Return the rows at random, but for what their lengths tell of the answers to queries.
+    @property
+    def _max_links(self) -> int:
+        """The most links of a node on the lowest level, with the two that repairs may add."""
+        return 2 * self.m + 2
+
+    def _insertion_order(self, nodes: Nodes) -> Ids:
+        """Return the rows in a random order, which is then adjusted by their lengths.
 
         Under dot long rows are the answers, so they come early. Under l2 the rows near the middle
         are near every query. A search that enters among them stays there, so none is on an upper
@@ -140,10 +152,11 @@ class Hnsw:
         n_upper = len(rows) // self.m
         if self.metric == "dot":
             rest = rows[n_upper:]
-            rest[:] = rest[np.argsort(-nodes.terms[rest, 0], kind="stable")]
+            scales = nodes.terms[rest, 0]
+            rest[:] = rest[np.argsort(-scales, kind="stable")]
         elif self.metric == "l2" and n_upper:
             squares = nodes.terms[rows, 1]
-            upper = np.flatnonzero(squares >= np.quantile(squares, _CENTRAL))[:n_upper]
+            upper = np.flatnonzero(squares >= np.quantile(squares, _CENTRAL_SHARE))[:n_upper]
             rows = np.append(rows[upper], np.delete(rows, upper))
         return rows
 
@@ -153,26 +166,32 @@ class Hnsw:
         effort = Effort(
             k=self.m,
             recall=max(1 - _MISSED / self.ef_construction, 0.5),
-            most=self.ef_construction * max(_MOST_SCANNED, math.isqrt(n) // 6),
+            max_scanned=self.ef_construction * max(_MAX_SCANNED, math.isqrt(n) // 6),
         )
         file = plan(self._packing, nodes, effort, self.seed)
-        links = np.zeros((n, 2 * self.m + 3), np.int32)
-        jobs = [
-            (batch, stage.n_probes)
-            for stage in file.stages
-            for batch in self._batches(file, stage.start, stage.stop)
-        ]
-        chosen = self.backend.map(lambda job: self._choose(nodes, file, links, *job), jobs)
-        for done, _ in enumerate(chosen, 1):
-            progress(done / len(jobs))
+        links = np.zeros((n, 1 + self._max_links), np.int32)
+        self._choose_all_links(nodes, file, links, progress)
 
         sizes = [n // self.m**level for level in range(1, min(self.max_level, 32))]
         upper = [links[:size].copy() for size in sizes if size]
         for level in upper:
             self._make_mutual(nodes, file, level, self.m)
         self._make_mutual(nodes, file, links, 2 * self.m)
-        self.backend._graphs.repair(links, 2 * self.m + 2, len(upper[0]) if upper else n)
+        n_starts = len(upper[0]) if upper else n  # a search may enter the lowest level at these
+        self.backend._repair_links(links, self._max_links, n_starts)
         return [links, *upper]
+
+    def _choose_all_links(
+        self, nodes: Nodes, file: InvertedFile, links: Ids, progress: Callable[[float], None]
+    ) -> None:
+        jobs = [
+            (batch, stage.n_probes)
+            for stage in file.stages
+            for batch in self._batches(file, stage.start, stage.stop)
+        ]
+        finished = self.backend.map(lambda job: self._choose_links(nodes, file, links, *job), jobs)
+        for n_done, _ in enumerate(finished, 1):
+            progress(n_done / len(jobs))
 
     def _batches(self, file: InvertedFile, start: int, stop: int) -> list[Ids]:
         """Cut the nodes `[start, stop)`, in the order of their lists, into batches.
@@ -181,38 +200,43 @@ class Hnsw:
         graph has batches as large as a small share of its memory allows.
         """
         n = len(file.labels)
-        usual = min(int(np.clip(n // _BATCHES, *_BATCH_NODES)), _BATCH_KEYS // self.ef_construction)
-        affordable = n * _KEYS_A_NODE // (self.ef_construction * thread_count())
+        usual = int(np.clip(n // _N_BATCHES, _MIN_BATCH_NODES, _MAX_BATCH_NODES))
+        usual = min(usual, _MAX_BATCH_KEYS // self.ef_construction)
+        affordable = n * _KEYS_PER_NODE // (self.ef_construction * thread_count())
         size = max(usual, affordable, 1)
         order = start + np.argsort(file.labels[start:stop], kind="stable").astype(np.int32)
         return [order[at : at + size] for at in range(0, len(order), size)]
 
-    def _choose(
+    def _choose_links(
         self, nodes: Nodes, file: InvertedFile, links: Ids, batch: Ids, n_probes: int | None
     ) -> None:
         """Write the links of a batch of nodes, each to nodes before it."""
         n = len(nodes.values)
-        degree = int(_CHOSEN * self.m)
+        degree = int(_CHOSEN_LINKS * self.m)
         ascending = np.sort(batch)
         # The long links are those of early nodes, so these look further.
-        count = self.ef_construction // (1 if 4 * ascending[0] < n else 2)
+        is_early = 4 * ascending[0] < n
+        count = self.ef_construction if is_early else self.ef_construction // 2
         keys = file.search(ascending, min(max(count, degree), n), n_probes)
-        self.backend._graphs.select(nodes, links, ascending, keys, degree)
+        self.backend._select_links(nodes, links, ascending, keys, degree)
 
     def _make_mutual(self, nodes: Nodes, file: InvertedFile, level: Ids, degree: int) -> None:
-        kernels = self.backend._graphs
-        reverse = kernels.reverse(level)
+        """Give each link of a level its reverse, as far as `degree` allows."""
+        reverse = self.backend._reverse_links(level)
 
         def reciprocate(batch: Ids) -> None:
-            kernels.reciprocate(nodes, level, batch, reverse, degree)
+            self.backend._reciprocate_links(nodes, level, batch, reverse, degree)
 
-        deque(self.backend.map(reciprocate, self._batches(file, 0, len(level))), 0)
+        for _ in self.backend.map(reciprocate, self._batches(file, 0, len(level))):
+            pass
 
 
 def _by_row(links: NDArray[np.int32], rows: NDArray[np.int32]) -> Level:
     """Return a level in which nodes are numbered as their rows are."""
-    order, parts = np.argsort(rows[: len(links)]), [np.empty(0, np.int32)]
-    for start in range(0, len(order), 1 << 14):
-        some = links[order[start : start + (1 << 14)]]
-        parts.append(rows[some[:, 1:][np.arange(links.shape[1] - 1) < some[:, :1]]])
-    return Level(rows[order], np.append(0, links[order, 0].cumsum()), np.concatenate(parts))
+    order = np.argsort(rows[: len(links)])
+    neighbours = [np.empty(0, np.int32)]
+    for start in range(0, len(order), _RENUMBERED_AT_ONCE):
+        batch = order[start : start + _RENUMBERED_AT_ONCE]
+        neighbours.append(rows[all_links(links[batch])])
+    offsets = np.append(0, links[order, 0].cumsum())
+    return Level(rows[order], offsets, np.concatenate(neighbours))

@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from aliquot._errors import InvalidValueError
 from aliquot.backends import Backend
-from aliquot.backends._graphs import Nodes
+from aliquot.backends._reference.graphs import Nodes
 
 METRICS = ("l2", "dot", "hamming")
-_LINE = 64  # bytes
-_TERMS = 16  # bytes
+_LINE_BYTES = 64  # a cache line
+_TERM_BYTES = 16  # a node's scale and bias
 
 
 @dataclass(frozen=True)
 class Packing:
-    """A packed row is its values, padded to whole cache lines, and then its two terms."""
+    """A packed row is its values, padded to whole cache lines, and then its scale and bias."""
 
     backend: Backend
     dim: int
@@ -26,9 +26,11 @@ class Packing:
 
     @property
     def row_bytes(self) -> int:
-        return -(-self.dim * (1 if self.metric == "hamming" else 2) // _LINE) * _LINE + _TERMS
+        value_bytes = self.dim if self.metric == "hamming" else 2 * self.dim
+        return -(-value_bytes // _LINE_BYTES) * _LINE_BYTES + _TERM_BYTES
 
     def pack(self, rows: Any, origins: tuple[Any, Any] | None = None) -> NDArray[np.uint8]:
+        """Return the packed rows. `Hnsw.pack` describes `origins`."""
         rows = self.backend.to_host(rows)
         if rows.shape[1:] != (self.dim,):
             raise InvalidValueError(f"rows must have {self.dim} values, not the shape {rows.shape}")
@@ -38,41 +40,57 @@ class Packing:
                 raise InvalidValueError(f"under hamming, rows must be uint8, not {rows.dtype}")
             packed[:, : self.dim] = rows
             return packed
-        if origins is None or self.metric == "dot":
-            origins = np.zeros((1, self.dim), np.float32), np.zeros(len(rows), np.int32)
-        centroids, labels = map(self.backend.to_host, origins)
-        fits = centroids.shape[1:] == (self.dim,) and labels.shape == (len(rows),)
-        if not (fits and ((labels >= 0) & (labels < len(centroids))).all()):
-            raise InvalidValueError("origins must be centroids like the rows, and a label for each")
-        terms = self.backend._graphs.round(rows, centroids, labels, packed.view(np.int16))
+
+        centroids, labels = self._checked_origins(origins, len(rows))
+        terms = self.backend._round_nodes(rows, centroids, labels, packed.view(np.int16))
         if not np.isfinite(terms).all():
             raise InvalidValueError("the rows of a graph must be finite")
-        packed[:, -_TERMS:] = (terms * [1, self.metric == "l2"]).view(np.uint8)
+        if self.metric == "dot":
+            terms[:, 1] = 0  # an inner product has no bias
+        packed[:, -_TERM_BYTES:] = terms.view(np.uint8)
         return packed
 
+    def _checked_origins(self, origins: tuple[Any, Any] | None, n_rows: int) -> tuple[Any, Any]:
+        """Return the centroids that rows are measured from, and each row's label."""
+        if origins is None or self.metric == "dot":
+            return np.zeros((1, self.dim), np.float32), np.zeros(n_rows, np.int32)
+        centroids, labels = map(self.backend.to_host, origins)
+        shapes_fit = centroids.shape[1:] == (self.dim,) and labels.shape == (n_rows,)
+        if not (shapes_fit and ((labels >= 0) & (labels < len(centroids))).all()):
+            raise InvalidValueError(
+                "origins must be centroids as wide as the rows, and a label for each row"
+            )
+        return centroids, labels
+
     def nodes(self, parts: Iterable[NDArray[np.uint8]], n: int) -> Nodes:
-        """Join what `pack` gave for `n` rows."""
-        width, done = self.row_bytes - _TERMS, 0
-        block, terms = np.empty(n * width + _LINE, np.uint8), np.empty((n, _TERMS), np.uint8)
-        values = block[-block.ctypes.data % _LINE :][: n * width].reshape(n, width)
+        """Join what `pack` gave for `n` rows. Each node's values start on a cache line."""
+        width = self.row_bytes - _TERM_BYTES
+        memory = np.empty(n * width + _LINE_BYTES, np.uint8)
+        aligned = memory[-memory.ctypes.data % _LINE_BYTES :]
+        values = aligned[: n * width].reshape(n, width)
+        terms = np.empty((n, _TERM_BYTES), np.uint8)
+        start = 0
         for part in parts:
-            own, done = slice(done, done + len(part)), done + len(part)
-            if done > n or part.shape[1:] != (self.row_bytes,) or part.dtype != np.uint8:
+            stop = start + len(part)
+            if stop > n or part.shape[1:] != (self.row_bytes,) or part.dtype != np.uint8:
                 raise InvalidValueError(f"parts must be what `pack` gave for {n:,} rows")
-            values[own], terms[own] = part[:, :width], part[:, width:]
-        if done != n:
-            raise InvalidValueError(f"parts have {done:,} rows, not {n:,}")
+            values[start:stop] = part[:, :width]
+            terms[start:stop] = part[:, width:]
+            start = stop
+        if start != n:
+            raise InvalidValueError(f"parts have {start:,} rows, not {n:,}")
         return Nodes(values.view(np.int32), terms.view(np.float64), METRICS.index(self.metric))
 
-    def unpack(self, nodes: Nodes, some: slice) -> NDArray[Any]:
+    def unpack(self, nodes: Nodes, picks: slice) -> NDArray[Any]:
+        """Return some nodes as rows again: bits, or float32 offsets from their origin."""
         if self.metric == "hamming":
-            return nodes.values[some].view(np.uint8)[:, : self.dim]
-        scales = nodes.terms[some, :1].astype(np.float32)
-        return np.asarray(nodes.values[some].view(np.int16)[:, : self.dim] * scales)
+            return nodes.values[picks].view(np.uint8)[:, : self.dim]
+        scales = nodes.terms[picks, :1].astype(np.float32)
+        return np.asarray(nodes.values[picks].view(np.int16)[:, : self.dim] * scales)
 
 
 def reorder(nodes: Nodes, order: NDArray[np.int32]) -> None:
-    """Move the nodes in place, a cache line of each at a time."""
-    for lines in nodes.values.view(f"V{_LINE}").T:
+    """Move the nodes in place, a cache line of each at a time, which takes little extra memory."""
+    for lines in nodes.values.view(f"V{_LINE_BYTES}").T:
         lines[:] = lines[order]
     nodes.terms[:] = nodes.terms[order]

@@ -10,7 +10,11 @@ import pytest
 import aliquot
 from aliquot.backends import Backend, Stream, _checks, _self_check
 
-CALLS = [call[:2] for call in _self_check._calls(Backend()) if call[0] in _checks._CHECKS]
+CALLS = [
+    (call.kernel, call.arguments)
+    for call in _self_check.example_calls()
+    if call.kernel in _checks._CHECKS
+]
 
 
 def spoilt(value):
@@ -41,7 +45,8 @@ def test_every_kernel_refuses_each_wrong_argument(kernels, name, arguments):
                 getattr(kernels, name)(*arguments[:at], each, *arguments[at + 1 :])
 
 
-X, STARTS = np.ones((4, 8), np.float32), np.array([0, 4])
+X = np.ones((4, 8), np.float32)
+STARTS = np.array([0, 4])
 
 
 @pytest.mark.parametrize(
@@ -66,13 +71,28 @@ def test_shapes_and_ranges_are_checked_on_every_backend(kernels, call):
         call(kernels)
 
 
+def test_a_kernel_of_an_outside_subclass_is_checked_and_serves_the_other_kernels():
+    class Outside(Backend):
+        calls = 0
+
+        def nearest(self, rows, points, count=1, **options):
+            self.calls += 1
+            return np.zeros((len(rows), count), np.int32)
+
+    backend = Outside()
+    with pytest.raises(aliquot.InvalidValueError, match=r"Backend\.nearest"):
+        backend.nearest(X, X[:, :3])
+    assert backend.calls == 0
+    backend.codes(X, np.ones((2, 3, 4), np.float32))
+    assert backend.calls == 2
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
 def test_a_cache_that_is_damaged_or_full_costs_only_time(tmp_path):
     def run(before=""):
-        code = (
-            "import numpy, aliquot; from aliquot.backends._cpu._sums import squared_lengths as k;"
-        )
+        code = "import numpy, aliquot;"
+        code += "from aliquot.backends._cpu.kernels.sums import squared_lengths as k;"
         code += "b = aliquot.Registry.default().backend('cpu');" + before
         code += "print(b.squared_lengths(numpy.ones((1, 3))), len(k.stats.cache_hits))"
         environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}

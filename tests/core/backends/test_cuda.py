@@ -38,7 +38,8 @@ def test_every_kernel_compiles_with_no_warning_and_no_spill(file, architecture):
 
 
 def test_the_emulator_refuses_what_cupy_would_not_do(emulated):
-    xp, ones = emulated.xp, emulated.to_device(np.ones(3))
+    xp = emulated.xp
+    ones = emulated.to_device(np.ones(3))
     with pytest.raises(ValueError, match="device 1 used on 0"):
         ones + 1
     with emulated.active():
@@ -98,7 +99,8 @@ def test_a_sketch_has_the_cpus_bytes(gpu, form, weighted):
     }.get(form, rows)
     expected = aliquot.sketch(data, weight=weight, missing=2, device="cpu")
     if form == "device":
-        data, weight = gpu.to_device(data), None if weight is None else gpu.to_device(weight)
+        data = gpu.to_device(data)
+        weight = None if weight is None else gpu.to_device(weight)
     ours = aliquot.sketch(data, weight=weight, missing=2, device=gpu)
     assert ours.to_bytes() == expected.to_bytes()
     ours = aliquot.QuantileSketch.from_bytes(ours.to_bytes(), device=gpu)
@@ -118,7 +120,9 @@ def test_kmeans_and_codebooks_are_as_close_as_the_cpus_and_repeat(gpu, cpu):
         found = train_pq(rows, 2, num_bits=4, centroids=centroids, **options)
         return type(found)(backend.to_host(found.codebook), backend.to_host(found.centroids))
 
-    ours, again, expected = fit(gpu), fit(gpu), fit(cpu)
+    ours = fit(gpu)
+    again = fit(gpu)
+    expected = fit(cpu)
     for field in "centroids", "codebook":
         np.testing.assert_array_equal(getattr(ours, field), getattr(again, field))
     errors = [np.linalg.norm(decode(rows, each) - rows, axis=1).mean() for each in (ours, expected)]
@@ -152,7 +156,8 @@ def test_a_callers_stream_gives_the_same_rows(gpu):
 
 
 def test_offsets_past_two_to_the_31(cuda):
-    xp, n = cuda.xp, 2**24 + 100
+    xp = cuda.xp
+    n = 2**24 + 100
     if cuda.memory().free < 20 << 30:
         pytest.skip("needs 20 GiB")
     rows = xp.zeros((n, 128), np.float32)
@@ -190,7 +195,8 @@ def test_device_rows_are_sketched_and_clustered_where_they_are(machine):
 
 def test_kernels_run_in_the_callers_stream_on_every_thread(machine, monkeypatch):
     monkeypatch.setenv("ALIQUOT_NUM_THREADS", "3")
-    backend, cuda = aliquot.Registry.default().backend("cuda:1"), emulator.cupy.cuda
+    backend = aliquot.Registry.default().backend("cuda:1")
+    cuda = emulator.cupy.cuda
     with cuda.Device(1), (stream := cuda.Stream()):
         rows = backend.to_device(np.ones((9, 2), np.float32))
         list(backend.map(backend.squared_lengths, [rows] * 9))
@@ -291,8 +297,9 @@ def test_the_cpu_takes_device_arrays_when_asked(gpu):
 
 
 def test_a_wrong_kernel_is_refused_by_name_and_auto_takes_the_cpu(machine, monkeypatch, cpu):
-    right, registry = _device.source_of, aliquot.Registry.default()
-    monkeypatch.setattr(_device, "_tried", functools.cache(_device.Device))
+    right = _device.source_of
+    registry = aliquot.Registry.default()
+    monkeypatch.setattr(_device, "_working_device", functools.cache(_device.Device))
     monkeypatch.setattr(
         _device, "source_of", lambda f: right(f).replace("0xD2511F53", "0xD2511F51")
     )
@@ -301,7 +308,8 @@ def test_a_wrong_kernel_is_refused_by_name_and_auto_takes_the_cpu(machine, monke
         aliquot.sample(9, 3, device="cuda")
     with pytest.warns(aliquot.AliquotWarning, match="random_words must agree.* CPU is used"):
         assert type(registry.backend("auto")) is type(cpu)
-    weight, ids = np.linspace(0, 1, 500), np.arange(3)
+    weight = np.linspace(0, 1, 500)
+    ids = np.arange(3)
     with pytest.warns(aliquot.AliquotWarning, match="CPU is used"):
         drawn = aliquot.sample(500, 50, "weighted", weight=on_card(0, weight))
     np.testing.assert_array_equal(

@@ -56,8 +56,11 @@ def scores(rows, points, dot=False):
     dot=st.booleans(),
 )
 def test_nearest_is_exact(kernels, kind, n, k, dim, count, dot):
-    rows, points, count = vectors(kind, n, n, dim), vectors(kind, 100 + k, k, dim), min(count, k)
-    found, exact = kernels.nearest(rows, points, count, dot=dot), scores(rows, points, dot)
+    rows = vectors(kind, n, n, dim)
+    points = vectors(kind, 100 + k, k, dim)
+    count = min(count, k)
+    found = kernels.nearest(rows, points, count, dot=dot)
+    exact = scores(rows, points, dot)
     assert found.dtype == np.int32
     np.testing.assert_allclose(
         np.take_along_axis(exact, found, axis=1), np.sort(exact, axis=1)[:, :count], rtol=1e-12
@@ -78,7 +81,8 @@ def test_nearest_settles_gaps_far_finer_than_sixteen_bits(kernels):
 @given(n=st.integers(1, 200), groups=st.integers(1, 9), choices=st.integers(1, 40))
 def test_nearest_keeps_to_each_groups_candidates(kernels, n, groups, choices):
     rng = np.random.default_rng(n)
-    rows, points = vectors("normal", 1, n, 20), vectors("normal", 2, 50, 20)
+    rows = vectors("normal", 1, n, 20)
+    points = vectors("normal", 2, 50, 20)
     lists = np.sort([rng.choice(50, choices, replace=False) for _ in range(groups)]).astype("i4")
     group = rng.integers(groups, size=n, dtype=np.int32)
     ranks = np.take_along_axis(scores(rows, points), lists[group], axis=1).argmin(axis=1)
@@ -96,7 +100,8 @@ def test_nearest_keeps_to_each_groups_candidates(kernels, n, groups, choices):
 )
 def test_codes_are_the_nearest_codewords(kernels, kind, n, m, k, width, residual):
     rows = given_rows = vectors(kind, 1, n, m * width)
-    codebook, origins = vectors(kind, 2, m * k, width).reshape(m, k, width), None
+    codebook = vectors(kind, 2, m * k, width).reshape(m, k, width)
+    origins = None
     if residual:
         origins = vectors("normal", 3, 5, m * width), np.arange(n, dtype=np.int32) % 5
         rows = rows - origins[0][origins[1]]
@@ -111,7 +116,8 @@ def test_codes_are_the_nearest_codewords(kernels, kind, n, m, k, width, residual
 @given(n=st.integers(1, 60), m=st.integers(1, 5), k=st.integers(1, 9), width=st.integers(1, 40))
 def test_residuals_and_their_sums_are_those_of_a_loop(kernels, n, m, k, width):
     rng = np.random.default_rng(n)
-    rows, labels = vectors("normal", 1, n, m * width), rng.integers(k, size=(n, m))
+    rows = vectors("normal", 1, n, m * width)
+    labels = rng.integers(k, size=(n, m))
     centroids = vectors("normal", 2, m * k, width).reshape(m, k, width)
     picks = rng.permutation(n)
     residuals = kernels.residuals(rows, picks, labels[picks], centroids)[np.argsort(picks)]
@@ -129,7 +135,10 @@ def test_residuals_and_their_sums_are_those_of_a_loop(kernels, n, m, k, width):
 
 def test_squared_lengths_do_not_overflow_and_show_bad_values(kernels):
     rows = np.ones((5, 19), np.float32)
-    rows[1], rows[2, 0], rows[3, 18], rows[4] = 2.0**100, np.nan, -np.inf, 0
+    rows[1] = 2.0**100
+    rows[2, 0] = np.nan
+    rows[3, 18] = -np.inf
+    rows[4] = 0
     np.testing.assert_array_equal(
         kernels.squared_lengths(rows), [19, 19 * 2.0**200, np.nan, np.inf, 0]
     )
@@ -143,7 +152,8 @@ def test_strided_input_gives_the_same_answer(backend):
 
 @pytest.mark.parametrize("dot", [False, True])
 def test_nearest_and_codes_cross_the_edges_of_tiles(kernels, dot):
-    rows, points = vectors("normal", 1, 261, 70), vectors("normal", 2, 300, 70)
+    rows = vectors("normal", 1, 261, 70)
+    points = vectors("normal", 2, 300, 70)
     found = kernels.nearest(rows, points, dot=dot)[:, 0]
     np.testing.assert_array_equal(found, scores(rows, points, dot).argmin(axis=1))
     codes = kernels.codes(np.tile(points[:256], 2), np.stack([points[:256], points[255::-1]]))
@@ -153,8 +163,10 @@ def test_nearest_and_codes_cross_the_edges_of_tiles(kernels, dot):
 @pytest.mark.parametrize("kind", ["normal", "ties", "every length"])
 @pytest.mark.parametrize("dot", [False, True])
 def test_the_best_few_of_very_many_points_are_exact(kernels, kind, dot):
-    rows, points = vectors(kind, 1, 5, 6), vectors(kind, 2, 2100, 6)
-    found, exact = kernels.nearest(rows, points, 11, dot=dot), scores(rows, points, dot)
+    rows = vectors(kind, 1, 5, 6)
+    points = vectors(kind, 2, 2100, 6)
+    found = kernels.nearest(rows, points, 11, dot=dot)
+    exact = scores(rows, points, dot)
     np.testing.assert_allclose(np.take_along_axis(exact, found, 1), np.sort(exact)[:, :11], 1e-12)
     if kind == "ties":
         np.testing.assert_array_equal(found, np.argsort(exact, kind="stable")[:, :11])
@@ -164,7 +176,8 @@ def test_the_best_few_of_very_many_points_are_exact(kernels, kind, dot):
 def test_bits_are_compared_and_counted_as_if_unpacked(kernels, n, k, width):
     rng = np.random.default_rng([n, k])
     rows, points = (rng.integers(256, size=(size, width), dtype=np.uint8) for size in (n, k))
-    bits, labels = np.unpackbits(rows, axis=1), kernels.nearest_bits(rows, points)
+    bits = np.unpackbits(rows, axis=1)
+    labels = kernels.nearest_bits(rows, points)
     expected = cdist(bits, np.unpackbits(points, axis=1), "hamming").argmin(axis=1)
     np.testing.assert_array_equal(labels, expected)
     np.testing.assert_array_equal(kernels.bit_counts(rows, labels, k), np.eye(k)[labels].T @ bits)
@@ -184,8 +197,10 @@ def test_matmul_multiplies_any_layout(kernels, shape, orders):
 
 @given(k=st.integers(2, 70), dim=st.integers(2, 40), dot=st.booleans(), are_rows=st.booleans())
 def test_the_tuned_ranking_gradient_is_the_plain_one(cpu, plain, k, dim, dot, are_rows):
-    rng, given = np.random.default_rng(k), vectors("normal", 1, 4, 9, dim)
-    points, squares = vectors("normal", 2, k, dim), (given**2).sum(axis=2) + (np.inf if dot else 0)
+    rng = np.random.default_rng(k)
+    given = vectors("normal", 1, 4, 9, dim)
+    points = vectors("normal", 2, k, dim)
+    squares = (given**2).sum(axis=2) + (np.inf if dot else 0)
     state = (1 - dot) * (points**2).sum(axis=1) / 2, rng.dirichlet(np.ones(k)), rng.random(k)
     arguments = given, squares, Partitions(points, *np.float32(state)), 2, are_rows
     pairs = zip(*(each._ranking_gradient(*arguments) for each in (cpu, plain)), strict=True)

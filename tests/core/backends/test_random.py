@@ -55,7 +55,8 @@ def test_integers_are_uniform_where_a_remainder_would_not_be(kernels):
     threshold=st.sampled_from([0, 1, 2**31, 2**32 - 1, 2**32, "each"]),
 )
 def test_a_row_is_drawn_when_its_word_is_below_its_threshold(kernels, start, length, threshold):
-    stream, rows = Stream(7, "test", 3), np.arange(start, start + length)
+    stream = Stream(7, "test", 3)
+    rows = np.arange(start, start + length)
     if threshold == "each":
         threshold = np.random.default_rng(0).integers(0, 2**32, length, endpoint=True)
     words = kernels.random_words(stream, rows // 4)[np.arange(length), rows % 4].astype(np.int64)

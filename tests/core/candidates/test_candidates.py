@@ -16,7 +16,7 @@ from scipy import stats
 import aliquot
 import emulator
 from aliquot.backends import IdTable, Stream
-from aliquot.backends._cpu._candidates import CpuCandidateKernels
+from aliquot.backends._cpu.candidates import CpuCandidateKernels
 from aliquot.candidates import All, FixedUnigram, LearnedUnigram, LogUniform, Uniform
 from aliquot.candidates._alias import alias_entries
 
@@ -320,13 +320,13 @@ def test_a_fork_in_the_midst_of_an_update_gives_a_child_that_can_draw():
 
 
 def test_an_interrupted_update_is_undone(monkeypatch):
-    sampler, add = taught(4, [1]), CpuCandidateKernels.add_weights
+    sampler, add = taught(4, [1]), CpuCandidateKernels._add_weights
 
-    def interrupted(self, ids, amounts):
-        add(self, ids[:1], amounts[:1])
+    def interrupted(self, table, ids, amounts):
+        add(self, table, ids[:1], amounts[:1])
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(CpuCandidateKernels, "add_weights", interrupted)
+    monkeypatch.setattr(CpuCandidateKernels, "_add_weights", interrupted)
     with pytest.raises(KeyboardInterrupt):
         sampler.update([3, 3, 0])
     np.testing.assert_array_equal(sampler._sums, [0, 5, 3, 2, 1, 2, 1, 1])

@@ -5,13 +5,14 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import aliquot
-from aliquot.backends._quantizers import Shaping
+from aliquot.backends._reference.codes import Shaping
 from aliquot.codes import RaBitQ, scalar_codes
 
 
 def encoded(backend, rows, bits):
     rng = np.random.default_rng(1)
-    centroids, labels = rng.normal(size=(3, rows.shape[1])).astype("f4"), np.arange(len(rows)) % 3
+    centroids = rng.normal(size=(3, rows.shape[1])).astype("f4")
+    labels = np.arange(len(rows)) % 3
     quantizer = RaBitQ(backend, centroids, rng.integers(256, size=rows.shape[1] // 2), bits)
     codes, *products = quantizer.encode(rows + centroids[labels], labels)
     flat = [*products[:2], *products[2], *products[3]]
@@ -83,7 +84,7 @@ def test_shaped_codes_agree_with_their_plain_version(cpu, plain, dot, n_words, w
 def test_ranges_and_squared_errors_of_rows_are_exact(cpu, rows):
     labels = (np.arange(len(rows)) % 2).astype(np.int32)
     centroids = np.array([rows[0], rows[-1] + 1])
-    least, greatest = cpu._quantizers.row_ranges(np, rows)
+    least, greatest = cpu._row_ranges(rows)
     np.testing.assert_array_equal([least, greatest], [rows.min(axis=1), rows.max(axis=1)])
-    errors = cpu._quantizers.squared_errors(np, rows, labels, centroids)
+    errors = cpu._squared_errors(rows, labels, centroids)
     np.testing.assert_array_equal(errors, ((rows - centroids[labels]) ** 2).sum(axis=1))

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 import aliquot
-from aliquot.backends._graphs import NO_KEY
+from aliquot.backends._reference.graphs import NO_KEY
 from aliquot.graphs import Hnsw, _search
 from aliquot.graphs._nodes import Packing
 from aliquot.hosts import limit_threads
@@ -58,7 +58,8 @@ def test_the_tuned_kernels_build_the_graph_of_the_plain_ones(plain, cpu, metric,
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", METRICS)
 def test_they_also_agree_on_a_scan_of_some_lists(plain, cpu, metric):
-    rows, found = vectors(1500, 40, metric), []
+    rows = vectors(1500, 40, metric)
+    found = []
     for backend in plain, cpu:
         packing = Packing(backend, rows.shape[1], metric)
         nodes = packing.nodes([packing.pack(rows)], 1500)
@@ -98,10 +99,12 @@ def test_a_large_graph_is_sound_and_the_same_with_any_threads(cpu, metric, monke
 @pytest.mark.slow
 @pytest.mark.parametrize("recall", [0.7, 0.95])
 def test_a_search_finds_the_share_that_was_asked_for(cpu, recall):
-    packing, rows = Packing(cpu, 32, "l2"), vectors(20_000, 32, "l2")
+    packing = Packing(cpu, 32, "l2")
+    rows = vectors(20_000, 32, "l2")
     nodes = packing.nodes([packing.pack(rows)], len(rows))
     file = _search.plan(packing, nodes, _search.Effort(10, recall, 10**6), 0)
-    last, batch = file.stages[-1], np.arange(10_001, 20_000, 11, dtype=np.int32)
+    last = file.stages[-1]
+    batch = np.arange(10_001, 20_000, 11, dtype=np.int32)
     found, exact = (file.search(batch, 10, n_probes) for n_probes in (last.n_probes, None))
     hits = (found[:, :, None] == exact[:, None]).any(axis=2).mean()
     assert recall - 0.02 < hits < recall + 0.08

@@ -149,10 +149,9 @@ def spoilt(value):
     return value
 
 
-NO_KERNELS = {"active", "batch_bytes", "memory", "to_device", "to_host", "_sum_by"}
-KERNELS = {
-    name for name, member in vars(Backend).items() if inspect.isfunction(member)
-} - NO_KERNELS
+NO_KERNELS = {"active", "batch_bytes", "device_of", "memory", "to_device", "to_host"}
+PUBLIC = {name for name, _ in inspect.getmembers(Backend, inspect.isfunction) if name[0] != "_"}
+KERNELS = (PUBLIC - NO_KERNELS) | {"_shaped_codes", "_ranking_gradient"}
 
 
 @pytest.mark.parametrize("name", sorted(KERNELS))
@@ -180,15 +179,15 @@ def test_a_backend_that_ignores_a_kernel_s_options_is_caught(name, count):
         testing.check_backend(type("Wrong", (Backend,), {name: wrong})())
 
 
-@pytest.mark.parametrize("name", ["fused_draw", "chances", "add_weights"])
+@pytest.mark.parametrize("name", ["_fused_draw", "_id_probabilities", "_add_weights"])
 def test_a_backend_with_any_one_kernel_of_candidates_wrong_is_caught(cpu, name):
-    def wrong(self, *arguments):
-        found = getattr(cpu._candidate_kernels, name)(self, *arguments)
-        return self._table.values.fill(1) if found is None else spoilt(found)
+    def wrong(self, prepared, *arguments):
+        found = getattr(cpu, name)(prepared, *arguments)
+        return prepared.table.values.fill(1) if found is None else spoilt(found)
 
-    kernels = type("Wrong", (cpu._candidate_kernels,), {name: wrong})
+    members = {"_prepare_table": cpu._prepare_table, name: wrong}
     with pytest.raises(AssertionError, match="candidates must agree"):
-        testing.check_backend(type("Wrong", (Backend,), {"_candidate_kernels": kernels})())
+        testing.check_backend(type("Wrong", (Backend,), members)())
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from aliquot._errors import UnavailableError
-from aliquot.backends._base import Array
 from aliquot.backends._cuda._uploads import Uploader
+from aliquot.backends._kernels import Array
 
 OPTIONS = ("--std=c++17", "--fmad=false")
+WARP = 32  # threads
 
-_OLDEST = 70  # the compute capability that brought __match_any_sync
-_NO_HOST_MEMORY = 2  # cudaErrorMemoryAllocation, which is how pinning fails
+_MIN_CAPABILITY = 70  # the compute capability that brought __match_any_sync
+_NO_MAIN_MEMORY = 2  # cudaErrorMemoryAllocation, which is how pinning fails
 
 
 def source_of(file: str) -> str:
@@ -42,18 +43,20 @@ def open_device(index: int | None) -> "Device":
         raise UnavailableError(f"CuPy finds no NVIDIA driver, or no GPU ({error})") from error
     if index >= count:
         raise UnavailableError(f"there is no device 'cuda:{index}'; CuPy finds {count}")
-    return _tried(cupy, index)
+    return _working_device(cupy, index)
 
 
 @functools.cache
-def _tried(cupy: Any, index: int) -> "Device":
+def _working_device(cupy: Any, index: int) -> "Device":
+    """Return the device of this number, once it has been seen to run a kernel."""
     device = Device(cupy, index)
     try:
         with device.active():
-            if (capability := int(cupy.cuda.Device(index).compute_capability)) < _OLDEST:
+            capability = int(cupy.cuda.Device(index).compute_capability)
+            if capability < _MIN_CAPABILITY:
                 raise UnavailableError(
                     f"'cuda:{index}' has compute capability {capability / 10}; "
-                    f"aliquot needs {_OLDEST / 10}"
+                    f"aliquot needs {_MIN_CAPABILITY / 10}"
                 )
             cupy.arange(1).get()  # needs a context, memory and the compiler
     except UnavailableError:
@@ -64,16 +67,18 @@ def _tried(cupy: Any, index: int) -> "Device":
 
 
 class Device:
-    """Kernels are compiled at their first use, and run on the caller's current stream."""
+    """One GPU. Kernels are compiled at their first use, and run on the caller's current stream."""
 
     def __init__(self, cupy: Any, index: int) -> None:
-        self.xp, self.index = cupy, index
-        self.uploader, self.peak = Uploader(cupy), 0
-        self._kernels: dict[str, tuple[Any, int]] = {}
+        self.xp = cupy
+        self.index = index
+        self.uploader = Uploader(cupy)
+        self.peak = 0  # the most bytes that CuPy's pool has held
+        self._kernels: dict[str, tuple[Any, int]] = {}  # each with the size of its blocks
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Make this the current device, and report a want of memory in aliquot's terms."""
+        """Make this the current device, and report a lack of memory in aliquot's terms."""
         cuda = self.xp.cuda
         try:
             with cuda.Device(self.index):
@@ -81,7 +86,7 @@ class Device:
                 self.peak = max(self.peak, self.xp.get_default_memory_pool().total_bytes())
         except (MemoryError, cuda.runtime.CUDARuntimeError) as error:
             in_a_sort = "bad_alloc" in str(error)  # Thrust hides CuPy's error behind its own
-            in_pinning = getattr(error, "status", None) == _NO_HOST_MEMORY
+            in_pinning = getattr(error, "status", None) == _NO_MAIN_MEMORY
             if not (isinstance(error, cuda.memory.OutOfMemoryError) or in_a_sort or in_pinning):
                 raise
             raise UnavailableError(
@@ -90,19 +95,22 @@ class Device:
             ) from error
 
     def adopt(self, values: Any, dtype: Any) -> Array:
-        """Return a CUDA array of any library, on this GPU or another, as CuPy's on this one."""
+        """Return any library's CUDA array, from any GPU, as a CuPy array on this GPU."""
         xp = self.xp
-        if (source := values.__dlpack_device__()[1]) == self.index:
-            own = isinstance(values, xp.ndarray)  # DLPack makes our stream wait for another's work
-            return xp.asarray(values if own else xp.from_dlpack(values), dtype=dtype)
+        source = values.__dlpack_device__()[1]
+        if source == self.index:
+            return xp.asarray(self._as_cupy(values), dtype=dtype)
         # CuPy orders a copy between GPUs after nothing, and frees its source at once.
         with xp.cuda.Device(source):
-            values = values if isinstance(values, xp.ndarray) else xp.from_dlpack(values)
-            values = xp.asarray(values, dtype=dtype, order="C")
+            values = xp.asarray(self._as_cupy(values), dtype=dtype, order="C")
             xp.cuda.get_current_stream().synchronize()
         copy = xp.asarray(values)
         xp.cuda.get_current_stream().synchronize()
         return copy
+
+    def _as_cupy(self, values: Any) -> Array:
+        """Wrap another library's array. DLPack makes our stream wait for that library's work."""
+        return values if isinstance(values, self.xp.ndarray) else self.xp.from_dlpack(values)
 
     def packed(self, array: Array, dtype: Any) -> Array:
         """Return an array as a kernel reads it: of this type, and in C order."""
@@ -115,14 +123,20 @@ class Device:
         """
         if name not in self._kernels:
             self._compile(name.partition(".")[0])
-        kernel, size = self._kernels[name]
-        if blocks := blocks or -(-threads // size):
-            kernel((blocks,), (size,), tuple(map(_scalar, arguments)))
+        kernel, block_size = self._kernels[name]
+        blocks = blocks or -(-threads // block_size)
+        if blocks:
+            kernel((blocks,), (block_size,), tuple(map(_kernel_argument, arguments)))
 
-    def run_lane_groups(self, name: str, items: int, width: int, before: Any, after: Any) -> None:
-        """Launch a `LaneGroup` for each of `items` vectors; its size goes between the arguments."""
-        lanes = min(1 << (width - 1).bit_length(), 32)
-        self.run(name, *before, lanes, *after, threads=items * lanes)
+    def run_lane_groups(
+        self, name: str, n_vectors: int, width: int, before: Any, after: Any
+    ) -> None:
+        """Launch a `LaneGroup` of common.cuh for each vector of `width` values.
+
+        The kernel's arguments are those of `before`, the lanes of a group, and those of `after`.
+        """
+        lanes = min(1 << (width - 1).bit_length(), WARP)
+        self.run(name, *before, lanes, *after, threads=n_vectors * lanes)
 
     def _compile(self, file: str) -> None:
         source = source_of(file)
@@ -131,7 +145,7 @@ class Device:
             self._kernels[f"{file}.{name}"] = module.get_function(name), int(size)
 
 
-def _scalar(value: Any) -> Any:
+def _kernel_argument(value: Any) -> Any:
     if isinstance(value, int | np.integer):
         return np.uint64(int(value) % 2**64)
     return np.float64(value) if isinstance(value, float) else value

@@ -1,4 +1,4 @@
-"""Host arrays on their way to a device, through a few pinned buffers."""
+"""Copying arrays from main memory to a GPU, through a few pinned buffers."""
 
 import threading
 from collections import deque
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot.backends._base import Array
+from aliquot.backends._kernels import Array
 
 _SLOTS = 4
 _SLOT_BYTES = 8 << 20
@@ -15,6 +15,8 @@ _SMALL_BYTES = 256 << 10  # too little for a second stream to pay
 
 
 class _Slot(NamedTuple):
+    """A pinned buffer, a staging buffer on the GPU, and the stream that copies between them."""
+
     pinned: NDArray[np.uint8]
     staged: Array
     stream: Any
@@ -32,34 +34,37 @@ class Uploader:
     def __init__(self, cupy: Any) -> None:
         self._xp = cupy
         self._idle: deque[_Slot | None] = deque([None] * _SLOTS)
-        self._turns = threading.Semaphore(_SLOTS)
+        self._free_slots = threading.Semaphore(_SLOTS)
 
     def send(self, values: NDArray[Any], dtype: np.dtype) -> Array:
         """Return a copy on the current device. `values` may be changed as soon as it returns."""
         if values.size * dtype.itemsize <= _SMALL_BYTES:
-            return self._xp.asarray(np.array(values, dtype, order="C"))  # ours, if theirs is pinned
+            # Copy first: pinned memory of the caller's would still be read after this returns.
+            return self._xp.asarray(np.array(values, dtype, order="C"))
         out = self._xp.empty(values.shape, dtype)
         self._fill(out, values)
         return out
 
     def _fill(self, out: Array, values: NDArray[Any]) -> None:
-        if rows := _SLOT_BYTES // (out.nbytes // len(out)):
-            for start in range(0, len(out), rows):
-                self._copy(out[start : start + rows], values[start : start + rows])
+        """Copy in pieces that fit a slot. A row that is larger than a slot is split in turn."""
+        rows_per_slot = _SLOT_BYTES // (out.nbytes // len(out))
+        if rows_per_slot:
+            for start in range(0, len(out), rows_per_slot):
+                piece = slice(start, start + rows_per_slot)
+                self._copy(out[piece], values[piece])
         else:
             for row in range(len(out)):
                 self._fill(out[row], values[row])
 
     def _copy(self, out: Array, values: NDArray[Any]) -> None:
         caller = self._xp.cuda.get_current_stream()
-        with self._turns:
+        with self._free_slots:
             slot = self._idle.popleft()
             try:
                 slot = slot or self._new_slot(caller)
                 slot.free.synchronize()
-                pinned, staged = (
-                    buffer[: out.nbytes].view(out.dtype).reshape(out.shape) for buffer in slot[:2]
-                )
+                pinned = slot.pinned[: out.nbytes].view(out.dtype).reshape(out.shape)
+                staged = slot.staged[: out.nbytes].view(out.dtype).reshape(out.shape)
                 pinned[...] = values
                 staged.set(pinned, stream=slot.stream)
                 caller.wait_event(slot.stream.record())

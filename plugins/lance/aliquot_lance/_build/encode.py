@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.backends import Array
+from aliquot.backends import Array, Backend
 from aliquot.graphs import Hnsw
 from aliquot.hosts import spilling
 from aliquot_lance._build.memory import Budget
@@ -29,13 +29,15 @@ from aliquot_lance._tables.reader import VectorReader, Vectors
 
 Progress = Callable[[float], None]
 Encoded = tuple[EncodeStats, Callable[[Progress], list[lance.Index]]]
-"""With the call that gives the index's segments, once the rows have passed their checks."""
+"""What encoding found, and a call that writes the segments once the rows pass their checks."""
 
 _IDS = {ROW_ID: np.dtype(np.uint64)}
 
 
 @dataclass(frozen=True, repr=False)  # `for_lance` may hold credentials
 class SegmentJob:
+    """How to make a segment. A worker in another process can be given this."""
+
     spec: IndexSpec
     for_lance: dict[str, Any] | None
     """Lance's options, if Lance is to write the segment."""
@@ -43,6 +45,7 @@ class SegmentJob:
     def encode(
         self, reader: VectorReader, segment_id: str, scratch: Path, progress: Progress
     ) -> Encoded:
+        """Encode the reader's rows, spilling to `scratch` what memory cannot hold."""
         if self.for_lance is None:
             return _for_own_writer(reader, self.spec, segment_id, scratch, progress)
         options = self.for_lance | {"index_uuid": segment_id}
@@ -52,29 +55,34 @@ class SegmentJob:
 def _for_own_writer(
     reader: VectorReader, spec: IndexSpec, segment_id: str, scratch: Path, progress: Progress
 ) -> Encoded:
-    column, budget, digest = reader.column, Budget(reader.memory_limit), RowDigest()
-    storage, host = storage_of(spec, reader.backend), aliquot.Registry.default().backend("cpu")
-    hnsw = graph.builder_of(spec, host) if spec.has_graph else None
-    columns = (
-        _IDS
-        | storage.columns
-        | ({NODE: np.dtype((np.uint8, (hnsw.packed_bytes,)))} if hnsw else {})
-    )
+    """Encode the rows for aliquot's own writer of segments."""
+    column = reader.column
+    budget = Budget(reader.memory_limit)
+    digest = RowDigest()
+    storage = storage_of(spec, reader.backend)
+    cpu = aliquot.Registry.default().backend("cpu")
+    hnsw = graph.builder_of(spec, cpu) if spec.has_graph else None
+    columns = _IDS | storage.columns
+    if hnsw:
+        columns[NODE] = np.dtype((np.uint8, (hnsw.packed_bytes,)))
     rows = _spill(reader, columns, len(spec.centroids), scratch)
     stats = EncodeStats(rows.sizes)
     budget.release()
-    with closing(
-        _encoded(replace(reader, packed=column.binary), spec, storage, hnsw, stats, progress)
-    ) as batches:
+    reader = replace(reader, packed=column.binary)
+    with closing(_encoded(reader, spec, storage, hnsw, stats, progress)) as batches:
         for labels, parts in batches:
             rows.add(labels, parts)
             digest.add(parts[0], labels)
 
     # A graph, and PQ's transposed codes, are made a whole partition at a time.
-    row_bytes = hnsw.node_bytes if hnsw else 3 * rows.row_bytes * storage.whole_partitions
-    budget.check_partition(
-        largest := int(rows.sizes.max()), row_bytes, len(rows.sizes), "the largest partition"
-    )
+    if hnsw:
+        row_bytes = hnsw.node_bytes
+    elif storage.whole_partitions:
+        row_bytes = 3 * rows.row_bytes
+    else:
+        row_bytes = 0
+    largest = int(rows.sizes.max())
+    budget.check_partition(largest, row_bytes, len(rows.sizes), "the largest partition")
     rows.finish(keep=budget.has_room_beside_held(largest * row_bytes))
 
     def write(progress: Progress) -> list[lance.Index]:
@@ -89,9 +97,8 @@ def _for_own_writer(
             piece_bytes=budget.piece,
             release=budget.release,
         )
-        segment = writer.write(
-            column.name, [part.fragment_id for part in column.fragments], progress
-        )
+        fragment_ids = [fragment.fragment_id for fragment in column.fragments]
+        segment = writer.write(column.name, fragment_ids, progress)
         verify(column.dataset, segment_id, rows.sizes, digest)
         return [segment]
 
@@ -105,19 +112,21 @@ def _for_lances_writer(
     scratch: Path,
     progress: Progress,
 ) -> Encoded:
-    """Hand Lance each row's partition, and with PQ its codes. It computes all the rest.
+    """Hand Lance each row's partition, and with PQ its codes. Lance computes all the rest.
 
-    Without codes it takes one partition for each row, so it assigns multivectors itself; and bits.
+    Without codes Lance takes only one partition for each row, so it assigns multivectors itself.
+    It assigns binary vectors too.
     """
-    column, stats, inputs = reader.column, EncodeStats(None), {}
+    column = reader.column
+    stats = EncodeStats(None)
+    inputs = {}
     if column.binary or (column.multivector and spec.codebook is None):
         for batch in reader.tables(lambda table: _counted(reader, table)):
             progress(stats.count(batch) / column.n_rows)
     else:
         storage = None if spec.codebook is None else storage_of(spec, reader.backend)
-        rows = _spill(
-            reader, _IDS | (storage.columns if storage else {}), len(spec.centroids), scratch
-        )
+        columns = _IDS | (storage.columns if storage else {})
+        rows = _spill(reader, columns, len(spec.centroids), scratch)
         with closing(_encoded(reader, spec, storage, None, stats, progress)) as batches:
             for labels, parts in batches:
                 rows.add(labels, parts)
@@ -125,11 +134,16 @@ def _for_lances_writer(
         stats.sizes = rows.sizes
         with spilling():
             inputs = by_lance.precomputed(rows, scratch / "rows")
-    where = column.dataset, column.name, column.fragments
-    return stats, lambda _: [by_lance.write_segment(*where, spec, options | inputs)]
+
+    def write(progress: Progress) -> list[lance.Index]:
+        given = options | inputs
+        return [by_lance.write_segment(column.dataset, column.name, column.fragments, spec, given)]
+
+    return stats, write
 
 
 def _spill(reader: VectorReader, columns: dict[str, Any], n_parts: int, scratch: Path) -> Spill:
+    """Return the store that sorts encoded rows by partition."""
     expected = reader.column.n_rows * (2 * reader.column.vectors_per_row - 1)
     return Spill(columns, n_parts, Budget(reader.memory_limit).held, int(expected), scratch)
 
@@ -157,12 +171,10 @@ def _encoded(
             parts.append(hnsw.pack(backend.to_host(batch.values), (origins, labels)))
         spans = []
         extremes = []
-        if spec.codes == "SQ" and len(values := batch.values):
-            some = backend.to_host(values[:: len(values) // 16 + 1])
-            places = backend.xp.stack([values.argmin(), values.argmax()])
-            extremes = [*backend.to_host(values[places // values.shape[1]])]
-            ends = spec.bounds or (float(extremes[0].min()), float(extremes[1].max()))
-            spans.append((*ends, float(np.median(np.ptp(some, axis=1)))))
+        if spec.codes == "SQ" and len(batch.values):
+            extremes = _extreme_rows(backend, batch.values)
+            low, high = spec.bounds or (float(extremes[0].min()), float(extremes[1].max()))
+            spans.append((low, high, _usual_spread(backend, batch.values)))
         counts = batch._replace(values=None, stored=None)
         return _EncodedBatch(counts, labels, parts, spans, extremes, loss)
 
@@ -173,7 +185,20 @@ def _encoded(
             stats.loss += batch.loss
             yield batch.labels, batch.parts
             progress(stats.count(batch.counts) / reader.column.n_rows)
-    stats.device_peak = memory.peak if (memory := backend.memory()) else 0
+    memory = backend.memory()
+    stats.device_peak = memory.peak if memory else 0
+
+
+def _extreme_rows(backend: Backend, rows: Array) -> list[NDArray[np.float32]]:
+    """Return the row that has the least value, and the row that has the greatest."""
+    places = backend.xp.stack([rows.argmin(), rows.argmax()])
+    return list(backend.to_host(rows[places // rows.shape[1]]))
+
+
+def _usual_spread(backend: Backend, rows: Array) -> float:
+    """Return the median, over a few rows, of the gap from a row's least value to its greatest."""
+    sample = backend.to_host(rows[:: len(rows) // 16 + 1])
+    return float(np.median(np.ptp(sample, axis=1)))
 
 
 class _EncodedBatch(NamedTuple):
@@ -181,7 +206,9 @@ class _EncodedBatch(NamedTuple):
     """The batch, without its vectors."""
     labels: NDArray[Any]
     parts: list[NDArray[Any]]
+    """The columns of the spill: row ids, codes and graph nodes."""
     spans: list[Any]
+    """Under SQ, one entry: the two ends of the range, and the usual spread of a row."""
     extremes: list[NDArray[np.float32]]
     loss: float
 
@@ -194,7 +221,7 @@ def _assigned(reader: VectorReader, batch: Vectors, centroids: Array) -> tuple[A
         differing = backend.to_host(batch.values ^ centroids[labels])
         return labels, float(np.bitwise_count(differing).sum())
     labels = backend.nearest(batch.values, centroids, dot=reader.metric == "dot")[:, 0]
-    squares = backend._quantizers.squared_errors(backend.xp, batch.values, labels, centroids)
+    squares = backend._squared_errors(batch.values, labels, centroids)
     if reader.metric != "dot":
         return labels, float(squares.sum())
     lengths = backend.squared_lengths(batch.values) + backend.squared_lengths(centroids)[labels]

@@ -24,7 +24,7 @@ KERNEL(256) random_words(const i64* positions, i64 n, u64 step, u64 key, u32* ou
 }
 
 // A thread for each four rows, and a mark, of a bit a row, for each eight threads. The first mark
-// begins at `start` rounded down to 32. `stride` is 0 where all rows have one chance.
+// begins at `start` rounded down to 32. `stride` is 0 where all rows have one probability.
 KERNEL(256) mark_rows(i64 start, i64 stop, const double* chances, i64 stride, u64 step, u64 key,
                       i64 n_marks, u32* marks, int* counts) {
   const i64 i = thread_number(), position = start / 32 * 8 + i;
@@ -53,7 +53,7 @@ constexpr int TRY_BITS = 36;
 enum Kind { UNIFORM, LOG_UNIFORM, ALIAS, TREE };
 
 // Turns 128 random bits into an id, or into -1 if it must be tried again. `bits` is the length of
-// `size` for LOG_UNIFORM, and else of `size - 1`. See _ids.py.
+// `size` for LOG_UNIFORM, and else of `size - 1`. See _reference/candidates.py.
 HELPER i64 attempt(i64 kind, u64 size, int bits, const void* values, u64 x, u64 y) {
   if (kind == UNIFORM) return x - x % size > 0 - size ? -1 : (i64)(x % size);
   if (kind == LOG_UNIFORM) {
