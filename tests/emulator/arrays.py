@@ -1,4 +1,4 @@
-"""An array that mixes with no host array, and the functions on it."""
+"""An emulated CuPy array, which refuses to mix with NumPy's, and the functions on it."""
 
 import functools
 import inspect
@@ -126,7 +126,8 @@ def _wrapped(found, given):
     for array in given:
         if isinstance(array, ndarray) and np.may_share_memory(found, array.host):
             return array if found is array.host else ndarray(found, array.device)
-    machine.hold(found := np.asarray(found))
+    found = np.asarray(found)
+    machine.hold(found)
     return ndarray(found)
 
 

@@ -21,7 +21,8 @@ _one_at_a_time = threading.Lock()
 
 @functools.cache
 def _build(code):
-    if not (compiler := shutil.which("g++")):
+    compiler = shutil.which("g++")
+    if not compiler:
         pytest.skip("needs g++")
     launchers = "".join(f"LAUNCHER({name})" for name in _parameters(code))
     with tempfile.TemporaryDirectory() as folder:

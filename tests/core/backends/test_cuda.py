@@ -27,12 +27,12 @@ FILES = sorted(path.stem for path in Path(_device.__file__).with_name("kernels")
 @pytest.mark.parametrize("file", FILES)
 def test_every_kernel_compiles_with_no_warning_and_no_spill(file, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    program = nvrtc.nvrtcCreateProgram(_device.source_of(file).encode(), b"kernels.cu", 0, [], [])[
-        1
-    ]
+    source = _device.source_of(file).encode()
+    _, program = nvrtc.nvrtcCreateProgram(source, b"kernels.cu", 0, [], [])
     options = [*_device.OPTIONS, "-ftz=true", f"-arch={architecture}", "-Xptxas=--warn-on-spills"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-    nvrtc.nvrtcGetProgramLog(program, log := bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1]))
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
     assert (int(status), log.strip(b"\0 \n").decode()) == (0, "")
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
 
@@ -238,7 +238,8 @@ def test_rows_over_the_limit_are_clustered_from_the_host_or_the_card(gpu):
 def test_a_real_card_follows_its_data_and_says_when_it_is_full(cuda):
     drawn = aliquot.sample(99, 9, "weighted", weight=cuda.xp.ones(99))
     assert isinstance(drawn.indices, cuda.xp.ndarray)
-    (pool := cuda.xp.get_default_memory_pool()).free_all_blocks()
+    pool = cuda.xp.get_default_memory_pool()
+    pool.free_all_blocks()
     pool.set_limit(pool.total_bytes() + (1 << 20))
     try:
         with pytest.raises(aliquot.UnavailableError, match="no memory left"):

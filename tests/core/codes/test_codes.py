@@ -38,7 +38,8 @@ def test_scalar_codes_on_any_device(backend):
 
 @pytest.mark.parametrize(("dim", "bits"), [(8, 1), (24, 2), (64, 5), (200, 9)])
 def test_rabitq_agrees_with_its_plain_version(backend, plain, dim, bits):
-    (rows := np.random.default_rng(0).normal(size=(37, dim)).astype("f4"))[5] = 0
+    rows = np.random.default_rng(0).normal(size=(37, dim)).astype("f4")
+    rows[5] = 0
     (codes, products), (plain_codes, plain_products) = (
         encoded(each, rows, bits) for each in (backend, plain)
     )

@@ -88,8 +88,10 @@ def test_every_node_is_reachable_among_duplicates_and_zeros(cpu, n, distinct, me
 def test_a_large_graph_is_sound_and_the_same_with_any_threads(cpu, metric, monkeypatch):
     monkeypatch.setenv("ALIQUOT_NUM_THREADS", "5")
     monkeypatch.setattr(_search, "_WORTH_LEARNING", 0)
-    (rows := vectors(12_000, 32, metric))[::3] = 0
-    assert_sound(levels := build(cpu, rows, metric, m=8), len(rows), 8)
+    rows = vectors(12_000, 32, metric)
+    rows[::3] = 0
+    levels = build(cpu, rows, metric, m=8)
+    assert_sound(levels, len(rows), 8)
     assert [len(level.nodes) for level in levels] == [12_000, 1500, 187, 23, 2]
     with limit_threads(1):
         assert_same(levels, build(cpu, rows, metric, m=8))

@@ -66,7 +66,8 @@ def test_a_row_sampler_with_a_generator_of_its_own_is_caught():
     rng = np.random.default_rng(0)
 
     def spoil(rows, weights, block):
-        return (rows := np.flatnonzero(rng.random(len(block)) < 0.25)), np.full(len(rows), 4.0)
+        rows = np.flatnonzero(rng.random(len(block)) < 0.25)
+        return rows, np.full(len(rows), 4.0)
 
     with pytest.raises(AssertionError, match="same seed"):
         testing.check_row_sampler(Spoilt(spoil))
@@ -145,7 +146,8 @@ def spoilt(value):
     """Return a kernel's result with one number wrong in each array."""
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(spoilt, value))
-    (value := np.array(value)).flat[0] += 1
+    value = np.array(value)
+    value.flat[0] += 1
     return value
 
 
@@ -185,9 +187,8 @@ def test_a_backend_with_any_one_kernel_of_candidates_wrong_is_caught(cpu, name):
         found = getattr(cpu, name)(prepared, *arguments)
         return prepared.table.values.fill(1) if found is None else spoilt(found)
 
-    members = {"_prepare_table": cpu._prepare_table, name: wrong}
     with pytest.raises(AssertionError, match="candidates must agree"):
-        testing.check_backend(type("Wrong", (Backend,), members)())
+        testing.check_backend(type("Wrong", (type(cpu),), {name: wrong})())
 
 
 @pytest.mark.parametrize(

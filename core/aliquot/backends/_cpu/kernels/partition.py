@@ -23,7 +23,7 @@ def count_keys(keys: Array, counts: Array, first: int, last: int) -> None:
 def move_values(
     values: Array, keys: Array, starts: Array, out: Array, first: int, last: int
 ) -> None:
-    """Move the values of chunks `[first, last)`. `starts[chunk, part]` is the first place."""
+    """Move the values of chunks `[first, last)` to `out`, each part from `starts[chunk, part]`."""
     n = len(keys)
     n_chunks = len(starts)
     for chunk in range(first, last):

@@ -63,9 +63,8 @@ def residuals(
                 store(out, at_out + i, load(rows, at_row + i) - load(centroids, at_centroid + i))
                 i += LANES
             for j in range(i, width):
-                out[row, sub_space * width + j] = item(rows, at_row + j) - item(
-                    centroids, at_centroid + j
-                )
+                residual = item(rows, at_row + j) - item(centroids, at_centroid + j)
+                out[row, sub_space * width + j] = residual
 
 
 @kernel
