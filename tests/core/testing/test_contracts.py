@@ -66,7 +66,8 @@ def test_a_row_sampler_with_a_generator_of_its_own_is_caught():
     rng = np.random.default_rng(0)
 
     def spoil(rows, weights, block):
-        return (rows := np.flatnonzero(rng.random(len(block)) < 0.25)), np.full(len(rows), 4.0)
+        rows = np.flatnonzero(rng.random(len(block)) < 0.25)
+        return rows, np.full(len(rows), 4.0)
 
     with pytest.raises(AssertionError, match="same seed"):
         testing.check_row_sampler(Spoilt(spoil))
@@ -145,14 +146,14 @@ def spoilt(value):
     """Return a kernel's result with one number wrong in each array."""
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(spoilt, value))
-    (value := np.array(value)).flat[0] += 1
+    value = np.array(value)
+    value.flat[0] += 1
     return value
 
 
-NO_KERNELS = {"active", "batch_bytes", "memory", "to_device", "to_host", "_sum_by"}
-KERNELS = {
-    name for name, member in vars(Backend).items() if inspect.isfunction(member)
-} - NO_KERNELS
+NO_KERNELS = {"active", "batch_bytes", "device_of", "memory", "to_device", "to_host"}
+PUBLIC = {name for name, _ in inspect.getmembers(Backend, inspect.isfunction) if name[0] != "_"}
+KERNELS = (PUBLIC - NO_KERNELS) | {"_shaped_codes", "_ranking_gradient"}
 
 
 @pytest.mark.parametrize("name", sorted(KERNELS))
@@ -180,15 +181,14 @@ def test_a_backend_that_ignores_a_kernel_s_options_is_caught(name, count):
         testing.check_backend(type("Wrong", (Backend,), {name: wrong})())
 
 
-@pytest.mark.parametrize("name", ["fused_draw", "chances", "add_weights"])
+@pytest.mark.parametrize("name", ["_fused_draw", "_id_probabilities", "_add_weights"])
 def test_a_backend_with_any_one_kernel_of_candidates_wrong_is_caught(cpu, name):
-    def wrong(self, *arguments):
-        found = getattr(cpu._candidate_kernels, name)(self, *arguments)
-        return self._table.values.fill(1) if found is None else spoilt(found)
+    def wrong(self, prepared, *arguments):
+        found = getattr(cpu, name)(prepared, *arguments)
+        return prepared.table.values.fill(1) if found is None else spoilt(found)
 
-    kernels = type("Wrong", (cpu._candidate_kernels,), {name: wrong})
     with pytest.raises(AssertionError, match="candidates must agree"):
-        testing.check_backend(type("Wrong", (Backend,), {"_candidate_kernels": kernels})())
+        testing.check_backend(type("Wrong", (type(cpu),), {name: wrong})())
 
 
 @pytest.mark.parametrize(
