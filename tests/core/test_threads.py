@@ -12,19 +12,20 @@ import numpy as np
 import pytest
 
 import aliquot
-from aliquot._jit import threads as _threads
+from aliquot._jit import cpu_limits
 
 
 def test_threads_that_share_a_sketch_lose_no_row():
-    sketch, other = aliquot.QuantileSketch(eps=0), aliquot.QuantileSketch(eps=0)
+    sketch = aliquot.QuantileSketch(eps=0)
+    other = aliquot.QuantileSketch(eps=0)
     other.update([-1.0])
 
     def add(part):
         sketch.update(part)
         sketch.merge(other)
-        stored = (
-            aliquot.QuantileSketch.from_bytes(sketch.to_bytes()) if part[0] % 9 == 0 else sketch
-        )
+        stored = sketch
+        if part[0] % 9 == 0:
+            stored = aliquot.QuantileSketch.from_bytes(sketch.to_bytes())
         assert stored.missing_count[0] == 0
 
     with ThreadPoolExecutor(4) as pool:
@@ -42,7 +43,8 @@ class Terminal(io.StringIO):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_can_use_what_another_thread_was_using_at_the_fork(monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
-    sketch, learned = aliquot.QuantileSketch(), aliquot.candidates.LearnedUnigram(9)
+    sketch = aliquot.QuantileSketch()
+    learned = aliquot.candidates.LearnedUnigram(9)
     stop = threading.Event()
 
     def work():
@@ -54,17 +56,25 @@ def test_a_child_can_use_what_another_thread_was_using_at_the_fork(monkeypatch):
             work()
 
     work()
-    (thread := threading.Thread(target=busy)).start()
+    thread = threading.Thread(target=busy)
+    thread.start()
     try:
         for _ in range(30):
+            child = multiprocessing.get_context("fork").Process(target=work)
             with warnings.catch_warnings(action="ignore"):
-                (child := multiprocessing.get_context("fork").Process(target=work)).start()
+                child.start()
             child.join(60)
-            status, _ = child.exitcode, child.kill()
+            status = child.exitcode
+            child.kill()
             assert status == 0
     finally:
         stop.set()
         thread.join()
+
+
+def write_line(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{text}\n")
 
 
 @pytest.mark.parametrize(
@@ -78,15 +88,10 @@ def test_a_child_can_use_what_another_thread_was_using_at_the_fork(monkeypatch):
     ],
 )
 def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch, groups, files, threads):
-    files = {
-        "cpu,cpuacct/cpu.cfs_period_us": "100000",
-        "../../../proc/self/cgroup": groups,
-        **files,
-    }
-    for name, text in files.items():
-        (path := tmp_path / "sys/fs/cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{text}\n")
-    monkeypatch.setattr(_threads, "_ROOT", tmp_path)
+    for name, text in {"cpu,cpuacct/cpu.cfs_period_us": "100000", **files}.items():
+        write_line(tmp_path / "sys/fs/cgroup" / name, text)
+    write_line(tmp_path / "proc/self/cgroup", groups)
+    monkeypatch.setattr(cpu_limits, "_ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.delenv("ALIQUOT_NUM_THREADS", raising=False)
     assert aliquot.hosts.thread_count() == threads

@@ -1,7 +1,7 @@
-"""Helper processes that compile the usual kernels while a first job compiles those it has reached.
+"""Helper processes that compile the usual kernels while the first job after an install runs.
 
-Numba compiles on one thread. The helpers start from the end of the list and the job from its
-beginning, and each skips what it finds in the cache, so they need no locks.
+Numba compiles on one thread. The helpers start from the end of `_compiling.native.USUAL` and the
+job from its beginning. Each skips the kernels that it finds in the cache, so no locks are needed.
 """
 
 import atexit
@@ -30,5 +30,6 @@ def compile_ahead() -> None:
         silent = subprocess.DEVNULL
         with suppress(OSError):
             helper = subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent)
+            # Exit handlers run in reverse order, so the helper is ended and then waited for.
             atexit.register(helper.wait)
-            atexit.register(helper.terminate)  # these run in reverse order
+            atexit.register(helper.terminate)

@@ -1,4 +1,4 @@
-"""Machine code on disk. A cache that is damaged, stale or full costs only time."""
+"""The cache of machine code on disk. If it is damaged, stale or full, that costs only time."""
 
 import functools
 import os
@@ -18,11 +18,11 @@ PACKAGE = Path(__file__).parents[1]
 _CHECKSUM_BYTES = 4
 
 not_stored: set[str] = set()
-"""The files that no folder would take. A job goes on without them, and `aliquot compile` fails."""
+"""Names of the files that could not be written. Jobs go on, but `aliquot compile` fails."""
 
 
 def cached(file_name: str, make: Callable[[], bytes]) -> bytes:
-    """Return what `make` did in an earlier process, or else call it and keep the result."""
+    """Return the bytes that are stored under this name, or else call `make` and store those."""
     code = load_code(file_name)
     if code is None:
         code = make()
@@ -31,19 +31,20 @@ def cached(file_name: str, make: Callable[[], bytes]) -> bytes:
 
 
 def cache_folders() -> list[Path]:
-    """Return where code may be kept, best first.
+    """Return the folders in which code may be stored, in order of preference.
 
     The package's own folder comes last, since `pip uninstall` would leave our files in it.
     """
     version = Path("aliquot", f"{_source_checksum():08x}")
-    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    if chosen:
         return [chosen / version]
     users_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return [users_cache / version, PACKAGE / "__pycache__"]
 
 
 def load_code(file_name: str) -> bytes | None:
-    """Return what `store_code` kept under this name, if today's source would give the same."""
+    """Return the code that is stored under this name, unless it is damaged or stale."""
     for folder in cache_folders():
         with suppress(OSError):
             stored = (folder / file_name).read_bytes()
@@ -54,7 +55,7 @@ def load_code(file_name: str) -> bytes | None:
 
 
 def store_code(file_name: str, code: bytes) -> None:
-    """Keep machine code in the first folder that takes it, if any does."""
+    """Write machine code to the first folder that allows it, or else note it in `not_stored`."""
     for folder in cache_folders():
         with suppress(OSError, AliquotError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -83,19 +84,21 @@ def announce_compiling() -> None:
 
 
 def _checksum(key: str, code: bytes) -> bytes:
-    """The checksum covers the source too, so that stale code reads as damaged."""
+    """Return a file's checksum. It covers the source too, so that stale code reads as damaged."""
     seed = zlib.crc32(key.encode(), _source_checksum())
     return zlib.crc32(code, seed).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 @functools.cache
 def _source_checksum() -> int:
-    """A kernel may use a helper or a constant from anywhere in the package, so all of it counts.
+    """Return a checksum of all the package's source, and of Numba's version.
 
-    Numba's version counts too. It is read as a file, since importing it or its metadata is slow.
+    A kernel may use a helper or a constant from any module. Numba's version is read as a file,
+    since importing Numba or its metadata is slow.
     """
-    numba: Any = find_spec("numba")
+    numba_spec: Any = find_spec("numba")
+    numba_version = Path(numba_spec.origin).with_name("_version.py")
     checksum = 0
-    for file in Path(numba.origin).with_name("_version.py"), *sorted(PACKAGE.rglob("*.py")):
+    for file in numba_version, *sorted(PACKAGE.rglob("*.py")):
         checksum = zlib.crc32(file.read_bytes(), checksum)
     return checksum

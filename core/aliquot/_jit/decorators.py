@@ -1,4 +1,8 @@
-"""How kernels are compiled and called."""
+"""The decorators that compile Python functions with Numba.
+
+Python calls a `kernel`. Only compiled code can call a `helper` or a `routine`. A native kernel has
+no decorator, since `native.load_kernel` compiles it by name.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -15,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 NATIVE_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
-"""For code that only other compiled code calls. It allocates nothing, and counts no references."""
+"""Numba's options for code that has no Python wrapper, and cannot allocate or count references."""
 
 hold_over_fork(global_compiler_lock, innermost=True)
 
@@ -28,12 +32,12 @@ def kernel(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """Compile `function` into the kernels that call it, in the place of each call."""
+    """Compile `function` for kernels to call, and inline it at each call."""
     return cast(Function, numba.njit(**NATIVE_OPTIONS, forceinline=True)(function))
 
 
 def routine(function: Function) -> Function:
-    """Compile `function` for kernels to call. Unlike a helper, it need not be copied into them."""
+    """Compile `function` for kernels to call. Unlike a helper, it need not be inlined."""
     return cast(Function, numba.njit(**NATIVE_OPTIONS)(function))
 
 

@@ -19,12 +19,20 @@ from aliquot._jit.cache import announce_compiling, cache_folders, cached, load_c
 from aliquot._jit.structs import Struct
 from aliquot._locks import hold_over_fork
 
-# Numba's calling convention puts the places for a result and for an error before the arguments.
-_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+_PROTOTYPE = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    ctypes.c_void_p,  # Numba's calling convention starts with room for the result
+    ctypes.c_void_p,  # and room for an error
+    ctypes.c_void_p,  # the struct
+    ctypes.c_int64,  # the task
+    ctypes.c_int64,  # the thread
+)
 _IGNORED = (ctypes.c_void_p * 2)()
+_TARGET_VARIABLES = "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX"
 
 _loading = hold_over_fork(threading.RLock())
 _loaded: dict[str, "Kernel"] = {}
+"""The kernels in memory, by their name, a dot, and the name of their struct."""
 
 
 class Kernel:
@@ -35,10 +43,10 @@ class Kernel:
         from llvmlite import binding as llvm
 
         symbol, _, object_code = code.partition(b"\0")
-        engine = _engine()
-        engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
-        engine.finalize_object()
-        self.address: int = engine.get_function_address(symbol.decode())
+        linker = _linker()
+        linker.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        linker.finalize_object()
+        self.address: int = linker.get_function_address(symbol.decode())
         self._function = _PROTOTYPE(self.address)
 
     def __call__(self, argument: Struct, task: int = 0, thread: int = 0) -> None:
@@ -46,30 +54,37 @@ class Kernel:
 
 
 def load_kernel(name: str, takes: type[Struct]) -> Kernel:
-    """Return the kernel with this dotted name inside the package, compiled for a kind of struct."""
+    """Return a kernel for the struct `takes`, from memory, from disk or else from the compiler.
+
+    `name` is the function's path inside the package, such as `"_trees.split.find_split"`.
+    """
     key = f"{name}.{takes.__name__}"
     if key not in _loaded:
         with _loading:
             if key not in _loaded:
-                _loaded[key] = Kernel(
-                    cached(_file_name(name, takes), partial(_compile_with_helpers, name, takes))
-                )
+                code = cached(_file_name(name, takes), partial(_compile_with_helpers, name, takes))
+                _loaded[key] = Kernel(code)
     return _loaded[key]
 
 
 @functools.cache
 def preload_kernels() -> None:
     """Start to load the kernels that are on disk, while the caller goes on to read its data."""
+    # This has a thread of its own, since a job that is limited to one thread never starts the pool.
+    threading.Thread(target=_load_stored_kernels, name="aliquot-preload").start()
 
-    def preload() -> None:
-        with _loading:
-            suffix = f".{_processor()}.kernel"
-            for path in (path for folder in cache_folders() for path in folder.glob(f"*{suffix}")):
+
+def _load_stored_kernels() -> None:
+    with _loading:
+        suffix = f".{_processor()}.kernel"
+        for folder in cache_folders():
+            for path in folder.glob(f"*{suffix}"):
                 key = path.name.removesuffix(suffix)
-                if key not in _loaded and (code := load_code(path.name)):
+                if key in _loaded:
+                    continue
+                code = load_code(path.name)
+                if code:
                     _loaded[key] = Kernel(code)
-
-    threading.Thread(target=preload, name="aliquot-preload").start()
 
 
 def store_kernel(name: str, takes: type[Struct]) -> None:
@@ -89,6 +104,7 @@ def _compile_with_helpers(name: str, takes: type[Struct]) -> bytes:
 
 
 def _compile(name: str, takes: type[Struct]) -> bytes:
+    """Compile a kernel, and return its code in the form that `Kernel` takes."""
     import numba
 
     from aliquot._jit.decorators import NATIVE_OPTIONS
@@ -99,13 +115,15 @@ def _compile(name: str, takes: type[Struct]) -> bytes:
     signature = StructPointer(takes), numba.int64, numba.int64
     # One linker has all the kernels, and closures of one function would share a symbol.
     function.__qualname__ = function_name
-    compiled: Any = numba.njit(signature, **NATIVE_OPTIONS)(function).overloads[signature]
+    dispatcher: Any = numba.njit(signature, **NATIVE_OPTIONS)(function)
+    compiled = dispatcher.overloads[signature]
     _, _, (object_code, _) = compiled.library.serialize_using_object_code()
-    return b"\0".join([compiled.fndesc.mangled_name.encode(), object_code])
+    symbol: bytes = compiled.fndesc.mangled_name.encode()
+    return b"\0".join([symbol, object_code])
 
 
 @functools.cache
-def _engine() -> Any:
+def _linker() -> Any:
     """Return LLVM's linker. Making one takes six times as long as loading a kernel into it."""
     from llvmlite import binding as llvm
 
@@ -115,11 +133,11 @@ def _engine() -> Any:
 
 @functools.cache
 def _processor() -> str:
-    """Return a short name for the instructions that Numba compiles for here."""
+    """Return a short hash of the instruction set that Numba compiles for on this machine."""
     from llvmlite import binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     cpu = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-    overrides = [os.environ.get(f"NUMBA_{n}") for n in ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX")]
+    overrides = [os.environ.get(name) for name in _TARGET_VARIABLES]
     return hashlib.blake2b(repr((cpu, overrides)).encode(), digest_size=8).hexdigest()

@@ -14,7 +14,7 @@ from aliquot._jit.cache import announce_compiling, load_code, store_code
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
-    """Keeps a checked file for each signature, beside those of the native kernels.
+    """Stores a file with a checksum for each signature, beside the files of the native kernels.
 
     Numba's own cache notices no change to a helper in another file, reads no folder that it cannot
     write, and first imports all that it needs to compile, which takes a second.
@@ -32,9 +32,12 @@ class KernelCache(NullCache):  # type: ignore[misc]
         return CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        store_code(self._file_name(signature, compiled.target_context), dumps(compiled._reduce()))
+        file_name = self._file_name(signature, compiled.target_context)
+        store_code(file_name, dumps(compiled._reduce()))
 
     def _file_name(self, signature: Any, context: Any) -> str:
-        key = list(map(str, signature)), context.codegen().magic_tuple(), sys.version_info[:2]
+        argument_types = [str(argument) for argument in signature]
+        processor = context.codegen().magic_tuple()
+        key = argument_types, processor, sys.version_info[:2]
         digest = hashlib.blake2b(repr(key).encode(), digest_size=8).hexdigest()
         return f"{self._name}.{digest}.nbc"

@@ -4,6 +4,9 @@ A field is declared by its annotation: `int` and `float` are 64 bits wide, `Int3
 narrower, and `Int32s` and the like point to a NumPy array. A field whose type is another struct
 points to one of those, or to an array of them from `records`. In a kernel, a pointer is indexed
 like an array, with no check of bounds.
+
+A pointer field may be `None`, which a kernel tests with `pointers.address_of`. Since annotations
+declare fields, an object that only Python needs is kept in `vars(instance)`.
 """
 
 import ctypes
@@ -11,7 +14,7 @@ import functools
 import inspect
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +27,13 @@ class PointerTo:
     dtype: Any
 
 
+class FieldLayout(NamedTuple):
+    offset: int
+    """The field's distance from the start of its struct, in bytes."""
+    kind: Any
+    """A ctypes scalar type, a `PointerTo`, or the class of the struct that is pointed to."""
+
+
 Int32 = Annotated[int, ctypes.c_int32]
 Float32 = Annotated[Any, ctypes.c_float]
 Bytes = Annotated[Any, PointerTo(np.uint8)]
@@ -34,7 +44,7 @@ Float32s = Annotated[Any, PointerTo(np.float32)]
 Float64s = Annotated[Any, PointerTo(np.float64)]
 Complexes = Annotated[Any, PointerTo(np.complex128)]
 
-CACHE_LINE = 64
+CACHE_LINE = 64  # bytes
 
 _SCALARS = {int: ctypes.c_int64, float: ctypes.c_double, bool: ctypes.c_bool}
 
@@ -72,17 +82,18 @@ def struct(cls: Declared) -> Declared:
 
 
 @functools.cache
-def fields_of(cls: type[Struct]) -> dict[str, tuple[int, Any]]:
-    """Return each field's offset, and its kind: a ctypes scalar, a `PointerTo` or a struct."""
-    found = {}
+def fields_of(cls: type[Struct]) -> dict[str, FieldLayout]:
+    """Return all the fields of a struct by name, including those that it inherits."""
+    fields = {}
     for owner in cls.__mro__[: cls.__mro__.index(Struct)]:
         for name, kind in _own_fields(owner).items():
             stored_as = name if is_scalar(kind) else f"_{name}"
-            found[name] = getattr(owner, stored_as).offset, kind
-    return found
+            fields[name] = FieldLayout(getattr(owner, stored_as).offset, kind)
+    return fields
 
 
 def is_scalar(kind: Any) -> bool:
+    """Return whether a field of this kind holds a number, and not a pointer."""
     return not isinstance(kind, PointerTo) and not issubclass(kind, Struct)
 
 
@@ -93,15 +104,24 @@ def records(cls: type[Struct], count: int) -> Any:
 
 def aligned(shape: int | tuple[int, ...], dtype: Any, *, zeroed: bool = True) -> NDArray[Any]:
     """Return an array that starts on a cache line, with room for a vector past its end."""
-    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    room = (np.zeros if zeroed else np.empty)(size + 8 * CACHE_LINE, np.uint8)
-    start = -room.ctypes.data % CACHE_LINE
-    return np.ndarray(shape, dtype, room, start)
+    n_elements = math.prod(shape) if isinstance(shape, tuple) else shape
+    n_bytes = n_elements * np.dtype(dtype).itemsize
+    allocate = np.zeros if zeroed else np.empty
+    buffer = allocate(n_bytes + 8 * CACHE_LINE, np.uint8)
+    offset = -buffer.ctypes.data % CACHE_LINE
+    return np.ndarray(shape, dtype, buffer, offset)
 
 
 def _own_fields(cls: type) -> dict[str, Any]:
-    annotations = inspect.get_annotations(cls).items()
-    return {name: _SCALARS.get(a) or getattr(a, "__metadata__", [a])[0] for name, a in annotations}
+    """Return the kind of each field that a class declares itself."""
+    annotations = inspect.get_annotations(cls)
+    return {name: _kind_of(annotation) for name, annotation in annotations.items()}
+
+
+def _kind_of(annotation: Any) -> Any:
+    if hasattr(annotation, "__metadata__"):  # it is `Annotated`, as `Int32` and `Int32s` are
+        return annotation.__metadata__[0]
+    return _SCALARS.get(annotation, annotation)
 
 
 @functools.cache
@@ -110,7 +130,7 @@ def _record_type(cls: type[Struct]) -> np.dtype[Any]:
 
 
 class _PointerField:
-    """Gives Python the object that was assigned, and kernels its address."""
+    """A field that gives Python the object that was assigned, and gives kernels its address."""
 
     def __init__(self, name: str, kind: Any) -> None:
         self._name = name
