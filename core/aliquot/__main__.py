@@ -8,9 +8,14 @@ from aliquot._routing.launch import launch, own_flags
 
 
 def main() -> int:
-    """Start `run` without loading the other commands, which takes a third of a second."""
-    if sys.argv[1:2] == ["run"] and sys.argv[2:3] not in (["-h"], ["--help"]):
-        with suppress(AliquotError):  # the command meets it again, and reports it
+    """Run the command line, and return its exit status.
+
+    `aliquot run` starts without loading the other commands, which takes a third of a second.
+    """
+    is_run = sys.argv[1:2] == ["run"]
+    asks_for_help = sys.argv[2:3] in (["-h"], ["--help"])
+    if is_run and not asks_for_help:
+        with suppress(AliquotError):  # `_cli` then meets the same error, and reports it
             launch(sys.argv[2:], own_flags())
     from aliquot import _cli
 

@@ -13,9 +13,12 @@ from aliquot._errors import AliquotError, UnavailableError, check_choice
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_CPUS = 16  # for a task; beyond this, more tasks use a machine better than more threads do
-_WATCH_SECONDS = 0.5
+_MAX_TASK_CPUS = 16  # beyond this, more tasks use a machine better than more threads do
+_WATCH_SECONDS = 0.5  # how often a running task checks that it is still wanted
 _NAMESPACE = b"aliquot"
+
+_Resources = dict[str, float]
+"""Amounts of Ray's resources, such as `{"CPU": 4, "GPU": 1}`."""
 
 
 class Engine:
@@ -29,20 +32,13 @@ class Engine:
 
     def __init__(self, name: str, *, gpus: bool = False) -> None:
         check_choice("engine", name, ["ray"])
-        self._ray = _join()
+        self._ray = _connect_to_ray()
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
         nodes = [node for node in nodes if node.get("CPU", 0) >= 1]
         if not nodes:
             raise UnavailableError("the Ray cluster has no node with a CPU to give")
-        if gpus and (gpu_nodes := [node for node in nodes if node.get("GPU", 0) >= 1]):
-            self._needs = {"CPU": max(min(n["CPU"] // n["GPU"] for n in gpu_nodes), 1), "GPU": 1}
-        else:
-            cpus = [node["CPU"] for node in nodes]
-            self._needs = {"CPU": max(min(*cpus, sum(cpus) // 2, _MOST_CPUS), 1)}
-        self.workers: int = sum(
-            int(min(node.get(kind, 0) // amount for kind, amount in self._needs.items()))
-            for node in nodes
-        )
+        self._task_needs = _needs_of_a_task(nodes, gpus)
+        self.workers: int = sum(_tasks_that_fit(node, self._task_needs) for node in nodes)
         """How many tasks can run at once."""
 
     def map(
@@ -53,58 +49,97 @@ class Engine:
         `work` must be safe to run again. An error that it raises is raised here. Once the
         generator ends or is closed, none of its tasks is running.
         """
-        ray = self._ray
-        cpus = int(self._needs["CPU"])
-        # Ray would retry a task that runs out of memory for ever, so the retries are ours.
-        remote = ray.remote(num_cpus=cpus, num_gpus=self._needs.get("GPU", 0), max_retries=0)(_run)
-        shared = ray.put(work)
-        switch = _Switch(uuid.uuid4().hex)
-        tasks = deque[_Task]()
-
-        def start(item: Item) -> _Task:
-            name = uuid.uuid4().hex
-            return _Task(item, name, remote.remote(shared, item, cpus, switch, name))
-
-        def oldest() -> Result:
-            for attempts_left in reversed(range(self.attempts)):
-                try:
-                    result: Result = ray.get(tasks[0].result)
-                    break
-                except ray.exceptions.RayError as error:
-                    final = ray.exceptions.RayTaskError, ray.exceptions.TaskCancelledError
-                    if isinstance(error, final) or not attempts_left:
-                        raise
-                tasks[0] = start(tasks[0].item)
-            tasks.popleft()
-            return result
-
-        switch.turn_on()
+        exceptions = self._ray.exceptions
+        tasks = _TaskQueue(self._ray, work, self._task_needs)
         try:
             for item in items:
-                tasks.append(start(item))
+                tasks.add(item)
                 if len(tasks) > 2 * self.workers:
-                    yield oldest()
+                    yield tasks.pop_result(self.attempts)
             while tasks:
-                yield oldest()
-        except ray.exceptions.RayTaskError as error:
+                yield tasks.pop_result(self.attempts)
+        except exceptions.RayTaskError as error:
             raise error.cause from error
-        except ray.exceptions.RayError as error:
+        except exceptions.RayError as error:
             raise AliquotError(f"Ray could not finish a task: {error}") from error
         finally:
-            begun = switch.turn_off()
-            stopping = [task.result for task in tasks if task.name in begun]
-            ray.wait(stopping, num_returns=len(stopping), fetch_local=False)
+            tasks.stop()
+
+
+def _needs_of_a_task(nodes: list[_Resources], wants_gpu: bool) -> _Resources:
+    """Return what each task reserves: a GPU with its share of the CPUs, or else CPUs alone."""
+    gpu_nodes = [node for node in nodes if node.get("GPU", 0) >= 1]
+    if wants_gpu and gpu_nodes:
+        cpus_per_gpu = min(node["CPU"] // node["GPU"] for node in gpu_nodes)
+        return {"CPU": max(cpus_per_gpu, 1), "GPU": 1}
+    smallest_node = min(node["CPU"] for node in nodes)
+    half_the_cluster = sum(node["CPU"] for node in nodes) // 2
+    n_cpus = min(smallest_node, half_the_cluster, _MAX_TASK_CPUS)
+    return {"CPU": max(n_cpus, 1)}
+
+
+def _tasks_that_fit(node: _Resources, needs: _Resources) -> int:
+    return int(min(node.get(resource, 0) // amount for resource, amount in needs.items()))
 
 
 class _Task(NamedTuple):
     item: Any
     name: str
-    result: Any
-    """Ray's reference to it."""
+    reference: Any
+    """Ray's reference to the task's result."""
+
+
+class _TaskQueue:
+    """The tasks of one call of `Engine.map` whose results have not been taken, oldest first."""
+
+    def __init__(self, ray: Any, work: Callable[[Any], Any], needs: _Resources) -> None:
+        self._ray = ray
+        self._n_cpus = int(needs["CPU"])
+        # Ray would retry a task that runs out of memory for ever, so `pop_result` does the retries.
+        as_remote = ray.remote(num_cpus=self._n_cpus, num_gpus=needs.get("GPU", 0), max_retries=0)
+        self._run_task = as_remote(_run_task)
+        self._work = ray.put(work)
+        self._tasks = deque[_Task]()
+        self._switch = _Switch(uuid.uuid4().hex)
+        self._switch.turn_on()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def add(self, item: Any) -> None:
+        self._tasks.append(self._start(item))
+
+    def pop_result(self, attempts: int) -> Any:
+        """Wait for the oldest task, and return its result. If its worker dies, start it again."""
+        exceptions = self._ray.exceptions
+        for attempts_left in reversed(range(attempts)):
+            oldest = self._tasks[0]
+            try:
+                result = self._ray.get(oldest.reference)
+                break
+            except (exceptions.RayTaskError, exceptions.TaskCancelledError):
+                raise
+            except exceptions.RayError:
+                if not attempts_left:
+                    raise
+            self._tasks[0] = self._start(oldest.item)
+        self._tasks.popleft()
+        return result
+
+    def stop(self) -> None:
+        """Keep the waiting tasks from working, and wait until those that have begun are gone."""
+        begun = self._switch.turn_off()
+        stopping = [task.reference for task in self._tasks if task.name in begun]
+        self._ray.wait(stopping, num_returns=len(stopping), fetch_local=False)
+
+    def _start(self, item: Any) -> _Task:
+        name = uuid.uuid4().hex
+        reference = self._run_task.remote(self._work, item, self._n_cpus, self._switch, name)
+        return _Task(item, name, reference)
 
 
 class _Switch(NamedTuple):
-    """Says, in Ray's key-value store, whether the tasks of one call are still wanted.
+    """A flag in Ray's key-value store, which says whether the tasks of one call are still wanted.
 
     `ray.cancel` would be simpler, but it aborts the driver if it races with a task's dispatch.
     """
@@ -118,19 +153,24 @@ class _Switch(NamedTuple):
         return bool(_store()._internal_kv_exists(self._key("on"), namespace=_NAMESPACE))
 
     def turn_off(self) -> set[str]:
-        """Return the names of the tasks that have begun. No other will do any work."""
+        """Turn the flag off, and return the names of the tasks that have already begun."""
         store = _store()
+        prefix = self._key("")
         store._internal_kv_del(self._key("on"), namespace=_NAMESPACE)
-        keys = store._internal_kv_list(self._key(""), namespace=_NAMESPACE)
-        store._internal_kv_del(self._key(""), del_by_prefix=True, namespace=_NAMESPACE)
-        return {key.decode().removeprefix(self._key("")) for key in keys}
+        keys = store._internal_kv_list(prefix, namespace=_NAMESPACE)
+        store._internal_kv_del(prefix, del_by_prefix=True, namespace=_NAMESPACE)
+        return {key.decode().removeprefix(prefix) for key in keys}
 
     def begin(self, task: str) -> bool:
-        """Note that a task has begun, and return whether it may go on."""
+        """Note that a task has begun, and return whether it may go on.
+
+        The note is written before the flag is read, so `turn_off` sees every task that goes on.
+        """
         _store()._internal_kv_put(self._key(task), "", namespace=_NAMESPACE)
-        if not (is_on := self.is_on()):
-            _store()._internal_kv_del(self._key(task), namespace=_NAMESPACE)
-        return is_on
+        if self.is_on():
+            return True
+        _store()._internal_kv_del(self._key(task), namespace=_NAMESPACE)
+        return False
 
     def _key(self, word: str) -> str:
         return f"{self.name}/{word}"
@@ -140,7 +180,8 @@ def _store() -> Any:
     return importlib.import_module("ray.experimental.internal_kv")
 
 
-def _join() -> Any:
+def _connect_to_ray() -> Any:
+    """Return the module `ray`, connected to a cluster that is already running."""
     try:
         ray = importlib.import_module("ray")
     except ImportError as error:
@@ -149,8 +190,10 @@ def _join() -> Any:
         ) from error
     if not ray.is_initialized():
         address = os.environ.get("RAY_ADDRESS") or "auto"
+        if address == "local":  # that address would have Ray start a cluster
+            address = "auto"
         try:
-            ray.init("auto" if address == "local" else address, logging_level="error")
+            ray.init(address, logging_level="error")
         except ConnectionError as error:
             raise UnavailableError(
                 "no Ray cluster was found; call ray.init() first, or set RAY_ADDRESS"
@@ -158,8 +201,8 @@ def _join() -> Any:
     return ray
 
 
-def _run(work: Callable[[Item], Result], item: Item, cpus: int, switch: _Switch, name: str) -> Any:
-    """Run a task, and end the worker's process if the task stops being wanted."""
+def _run_task(work: Callable[[Any], Any], item: Any, cpus: int, switch: _Switch, name: str) -> Any:
+    """Run a task in a worker, and end the worker's process if the task stops being wanted."""
     if not switch.begin(name):
         return None
     done = threading.Event()
@@ -169,17 +212,18 @@ def _run(work: Callable[[Item], Result], item: Item, cpus: int, switch: _Switch,
             if not switch.is_on():
                 os._exit(1)
 
+    # The watcher only sleeps and polls, so it must neither take nor wait for a thread of the pool.
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        return _on_cpus(work, item, cpus)
+        return _work_on_cpus(work, item, cpus)
     finally:
         done.set()
-        watcher.join()  # the process may be given another's task next
+        watcher.join()  # Ray may next give this process a task of another call
 
 
-def _on_cpus(work: Callable[[Item], Result], item: Item, cpus: int) -> Result:
-    """Work on the CPUs that the task was given, unless the worker has a setting of its own."""
+def _work_on_cpus(work: Callable[[Item], Result], item: Item, cpus: int) -> Result:
+    """Call `work` with one thread for each CPU, unless the worker sets a number of its own."""
     if "ALIQUOT_NUM_THREADS" in os.environ:
         return work(item)
     os.environ["ALIQUOT_NUM_THREADS"] = str(cpus)

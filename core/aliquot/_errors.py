@@ -5,15 +5,24 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+# These are the control characters other than a new line, the marks that change the direction of
+# text, and the surrogates, which cannot be encoded.
 _CONTROLS = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: object) -> str:
-    """Return text in which what a terminal would obey, other than a new line, is escaped."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    """Return the text with escapes, such as `\\x1b`, for characters that a terminal would obey."""
+    return _CONTROLS.sub(_escape, str(text))
+
+
+def _escape(character: re.Match[str]) -> str:
+    quoted = ascii(character[0])
+    return quoted[1:-1]
 
 
 class _Printable(Exception):
+    """An exception whose message is safe to print, though it may quote the user's data."""
+
     def __str__(self) -> str:
         return printable(super().__str__())
 
@@ -52,7 +61,8 @@ class AliquotWarning(_Printable, UserWarning):
 
 def check_integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
     """Return the argument called `name` as an `int` in `[low, high]`, or raise."""
-    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
+    is_plain_int = type(value) is int  # this spares the usual case the slow test for `Integral`
+    if not is_plain_int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
     number = int(value)
     if number < low:
@@ -74,7 +84,8 @@ def check_rate(name: str, value: Any) -> float:
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     """Return the one of `choices` that the argument called `name` spells, in any case, or raise."""
     if isinstance(value, str):
-        for choice in sorted(choices, key=lambda choice: choice != value):
+        exact_match_first = sorted(choices, key=lambda choice: choice != value)
+        for choice in exact_match_first:
             if choice.lower() == value.lower():
                 return choice
     raise InvalidValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")

@@ -1,8 +1,8 @@
 """Temporary folders. Those that a killed process has left are removed by a later one.
 
-A process locks its folder and then marks it. The system frees the lock however the process ends, so
-a marked folder that can be locked has no owner. The mark names the machine, since a lock on a
-network's disk may not be seen from another.
+A process locks its folder and then puts a marker file in it. The system frees the lock however the
+process ends, so a marked folder that can be locked has no owner. The marker's name has that of the
+machine, since a lock on a network disk may not be seen from another machine.
 """
 
 import os
@@ -20,7 +20,10 @@ _PREFIX = "aliquot-"
 
 
 def temporary_folder() -> AbstractContextManager[Path]:
-    """Yield a new folder in the temporary directory, and remove it. See also `spilling`."""
+    """Return a context that makes a folder in the temporary directory, and removes it at the end.
+
+    Write to the folder inside `spilling`, so that a full disk gets a clear error.
+    """
     for folder in abandoned_folders(_PREFIX):
         shutil.rmtree(folder, ignore_errors=True)
     return owned_folder(_PREFIX)
@@ -30,28 +33,31 @@ def temporary_folder() -> AbstractContextManager[Path]:
 def owned_folder(prefix: str) -> Iterator[Path]:
     """Yield a new folder, which `abandoned_folders` will find if this process is killed."""
     with ExitStack() as stack:
-        with writing(f"in the temporary directory {tempfile.tempdir or 'that TMPDIR names'}"):
+        directory = tempfile.tempdir or "that TMPDIR names"
+        with writing(f"in the temporary directory {directory}"):
             made = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
             folder = Path(stack.enter_context(made))
-            if _lock(folder, stack):
-                (folder / _mark()).touch()
+            if _try_to_lock(folder, stack):
+                (folder / _marker_name()).touch()
         yield folder
 
 
 def abandoned_folders(prefix: str) -> Iterator[Path]:
-    """Yield, under its lock, each such folder that this user's killed processes have left."""
+    """Yield each `owned_folder` that a killed process of this user has left, and hold its lock."""
     for folder in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
         with ExitStack() as stack:
-            if os.path.exists(folder / _mark()) and _lock(folder, stack):  # noqa: PTH110
+            # Unlike `Path.exists`, this raises no error for a folder that may not be read.
+            is_marked = os.path.exists(folder / _marker_name())  # noqa: PTH110
+            if is_marked and _try_to_lock(folder, stack):
                 yield folder
 
 
-def _mark() -> str:
+def _marker_name() -> str:
     return f".owned-on-{platform.node()}"
 
 
-def _lock(folder: Path, stack: ExitStack) -> bool:
-    """Lock a folder of this user's until the stack closes, and return whether that was done."""
+def _try_to_lock(folder: Path, stack: ExitStack) -> bool:
+    """Lock a folder until the stack closes. Return whether that worked and this user owns it."""
     if sys.platform != "win32":
         import fcntl
 

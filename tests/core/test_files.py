@@ -30,8 +30,10 @@ def test_a_damaged_sketch_is_the_same_or_an_error():
 
 @pytest.mark.slow
 def test_a_damaged_unigram_is_the_same_or_an_error(tmp_path):
-    (sampler := LearnedUnigram(9, seed=4)).update([3, 3, 8])
-    sampler.save(path := tmp_path / "u.npz")
+    path = tmp_path / "u.npz"
+    sampler = LearnedUnigram(9, seed=4)
+    sampler.update([3, 3, 8])
+    sampler.save(path)
 
     def load(data):
         path.write_bytes(data)
@@ -51,36 +53,36 @@ JSON = st.recursive(
 @given(st.data())
 def test_a_sketch_whose_checksum_fits_its_damage_is_refused_or_can_be_used(data):
     stored = small_sketch()
-    header = json.loads(stored[16 : (end := 16 + stored[12])])
+    header_end = 16 + stored[12]  # the header's length is at byte 12, and the header at byte 16
+    header = json.loads(stored[16:header_end])
     header |= data.draw(st.dictionaries(st.sampled_from(sorted(header)), JSON, max_size=1))
-    body, text = bytearray(stored[end:-4]), json.dumps(header).encode()
+    text = json.dumps(header).encode()
+    body = bytearray(stored[header_end:-4])
     for at in data.draw(st.lists(st.integers(0, len(body) - 1), max_size=2)):
         body[at] = data.draw(st.integers(0, 255))
     forged = stored[:12] + len(text).to_bytes(4, "little") + text + body
+    checksum = zlib.crc32(forged).to_bytes(4, "little")
     tracemalloc.start()
     with contextlib.suppress(aliquot.AliquotError):
-        sketch = aliquot.QuantileSketch.from_bytes(
-            forged + zlib.crc32(forged).to_bytes(4, "little")
-        )
+        sketch = aliquot.QuantileSketch.from_bytes(forged + checksum)
         sketch.merge(sketch)
         assert sketch.quantiles([0.5]).shape == (1, 2)
-    peak = tracemalloc.get_traced_memory()[1]
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 200e6  # which allows for loading the kernels
 
 
 def test_a_full_disk_is_named_and_leaves_the_old_file(tmp_path):
-    (path := tmp_path / "u.npz").write_text("old")
+    path = tmp_path / "u.npz"
+    path.write_text("old")
     with (
         full_disk(100),
         pytest.raises(aliquot.StorageError, match=r"cannot write .*u\.npz") as caught,
     ):
         LearnedUnigram(9).save(path)
-    assert (caught.value.errno, path.read_text(), [*tmp_path.iterdir()]) == (
-        errno.EFBIG,
-        "old",
-        [path],
-    )
+    assert caught.value.errno == errno.EFBIG
+    assert path.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.skipif(not Path("/proc/self").is_dir(), reason="needs a folder that nobody can write")

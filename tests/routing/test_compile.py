@@ -1,4 +1,4 @@
-"""`aliquot compile`. A fixture of the whole suite checks that its lists lack no kernel."""
+"""`aliquot compile`. A fixture in the top `conftest.py` checks that its lists lack no kernel."""
 
 import os
 import shutil
@@ -28,11 +28,11 @@ JOBS = """
 """
 
 
-def test_after_it_nothing_is_compiled(python, tmp_path):
-    """To save time, it starts from the kernels that other tests have left, less some of these."""
+def test_after_aliquot_compile_a_job_compiles_nothing(python, tmp_path):
+    """To save time, this starts from the kernels that other tests have left, less a few."""
     usual = writable_folder()
-    wanted = shutil.ignore_patterns("*densify*", "*summarize*", "*nearest*", "*cluster_sums*")
-    shutil.copytree(usual, tmp_path / "aliquot" / usual.name, ignore=wanted)
+    left_out = shutil.ignore_patterns("*densify*", "*summarize*", "*nearest*", "*cluster_sums*")
+    shutil.copytree(usual, tmp_path / "aliquot" / usual.name, ignore=left_out)
     cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert "kernels are compiled, in" in python("-m", "aliquot", "compile", **cache).stdout
     ran = python("job.py", program=JOBS, **cache)

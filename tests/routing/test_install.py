@@ -51,7 +51,7 @@ def git_url(project):
 
 
 def new_environment(folder):
-    """It borrows every package of the tests' own environment, but for aliquot."""
+    """Make an environment that borrows every package of the tests' own, except aliquot."""
     run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder.parent)
     borrowed = folder.with_name("borrowed")
     borrowed.mkdir()

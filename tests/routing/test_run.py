@@ -3,6 +3,7 @@
 import re
 import signal
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -78,7 +79,8 @@ def test_pythons_own_flags_and_a_strict_variable_are_kept(python):
 
 def test_no_program_is_an_error_and_help_is_given(python):
     refused = python(*RUN, "--strict")
-    assert (refused.returncode, "no program is given" in refused.stderr) == (2, True)
+    assert refused.returncode == 2
+    assert "no program is given" in refused.stderr
     assert "-m MODULE" in python(*RUN, "--help").stdout
 
 
@@ -128,9 +130,7 @@ class TestWithXGBoost:
         assert python("job.py", program=TRAIN, **variables).stdout.split()[0] == first
 
     def test_a_plugin_may_be_what_imports_its_host(self, python):
-        program = "from aliquot_xgboost import XGBRegressor, train\n" + TRAIN.replace(
-            "\n    ", "\n"
-        )
+        program = "from aliquot_xgboost import XGBRegressor, train\n" + textwrap.dedent(TRAIN)
         ran = python("-W", "error", *RUN, "job.py", program=program)
         assert ran.stdout.split() == ["aliquot", "aliquot", "xgboost"]
 

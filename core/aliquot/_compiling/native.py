@@ -19,11 +19,14 @@ from aliquot._trees.values import Densifying
 
 
 class NativeKernel(NamedTuple):
+    """The arguments of `load_kernel`: a function's path inside the package, and its struct."""
+
     name: str
     takes: type[Struct]
 
 
-def _taking(takes: type[Struct], *names: str) -> list[NativeKernel]:
+def _tree_kernels(takes: type[Struct], *names: str) -> list[NativeKernel]:
+    """Return some kernels of `_trees` that take the same struct."""
     return [NativeKernel(f"_trees.{name}", takes) for name in names]
 
 
@@ -48,14 +51,16 @@ _OBJECTIVE_KERNELS = {
 }
 
 USUAL = [
-    *_taking(Cutting, "binning.cut_column"),
-    *_taking(Encoding, "binning.encode_tile"),
-    *_taking(Grower, "grower.grow_tree", "sampling.subsample_and_measure", "sampling.plan_sample"),
-    *_taking(FixedPointGrower, "quantize.quantize_block"),
-    *_taking(Grower, "grower.search_splits"),
-    *_taking(FixedPointGrower, *_PAIR_KERNELS),
-    *_taking(Grower, "columns.choose_tree_columns", "leaves.fit_leaves", "leaves.sum_block"),
-    *_taking(Grower, "leaves.add_block"),
+    *_tree_kernels(Cutting, "binning.cut_column"),
+    *_tree_kernels(Encoding, "binning.encode_tile"),
+    *_tree_kernels(
+        Grower, "grower.grow_tree", "sampling.subsample_and_measure", "sampling.plan_sample"
+    ),
+    *_tree_kernels(FixedPointGrower, "quantize.quantize_block"),
+    *_tree_kernels(Grower, "grower.search_splits"),
+    *_tree_kernels(FixedPointGrower, *_PAIR_KERNELS),
+    *_tree_kernels(Grower, "columns.choose_tree_columns", "leaves.fit_leaves", "leaves.sum_block"),
+    *_tree_kernels(Grower, "leaves.add_block"),
 ]
 """The kernels that nearly every boosting job needs, in the order in which it asks for them."""
 
@@ -63,26 +68,28 @@ ALL = [
     *USUAL,
     NativeKernel("_jit.tasks.run_posted", Team),
     NativeKernel("_jit.tasks.serve", Team),
-    *_taking(Surveying, "binning.survey_tile"),
-    *_taking(Densifying, "binning.densify_tile"),
-    *_taking(Encoding, "binning.encode_columns"),
-    *_taking(Taking, "binning.take_column"),
-    *_taking(Twins, "binning.correlate_column"),
-    *_taking(Layout, "bundles.bundle_tile", "lists.list_tile"),
-    *_taking(Round, "rounds.run_round", "rounds.grow_group"),
-    *_taking(ScoredRows, "predict.predict_rows", "predict.predict_set"),
-    *_taking(FixedPointGrower, "bundles.add_bundles", *_RARER_PAIR_KERNELS),
-    *_taking(FloatingPointGrower, "quantize.list_block", *_PAIR_KERNELS, *_RARER_PAIR_KERNELS),
-    *_taking(
+    *_tree_kernels(Surveying, "binning.survey_tile"),
+    *_tree_kernels(Densifying, "binning.densify_tile"),
+    *_tree_kernels(Encoding, "binning.encode_columns"),
+    *_tree_kernels(Taking, "binning.take_column"),
+    *_tree_kernels(Twins, "binning.correlate_column"),
+    *_tree_kernels(Layout, "bundles.bundle_tile", "lists.list_tile"),
+    *_tree_kernels(Round, "rounds.run_round", "rounds.grow_group"),
+    *_tree_kernels(ScoredRows, "predict.predict_rows", "predict.predict_set"),
+    *_tree_kernels(FixedPointGrower, "bundles.add_bundles", *_RARER_PAIR_KERNELS),
+    *_tree_kernels(
+        FloatingPointGrower, "quantize.list_block", *_PAIR_KERNELS, *_RARER_PAIR_KERNELS
+    ),
+    *_tree_kernels(
         Grower, "subsample.plan_subsample", "jobs.search_staged", "columns.choose_node_columns"
     ),
-    *_taking(Grower, "quantile_leaves.fit_quantiles", "quantile_leaves.count_residuals"),
-    *_taking(Grower, "quantile_leaves.deal_residuals", "quantile_leaves.find_quantile"),
-    *_taking(Queries, "ranking.normalize_gains"),
-    *_taking(Scoring, "metrics.rmse", "metrics.mae", "metrics.error", "metrics.logloss"),
-    *_taking(Scoring, "metrics.mlogloss", "metrics.merror", "metrics.ndcg"),
-    *_taking(AreaScoring, "auc.choose_buckets", "auc.count_chunk", "auc.place_chunks"),
-    *_taking(AreaScoring, "auc.deal_chunk", "auc.sum_bucket"),
+    *_tree_kernels(Grower, "quantile_leaves.fit_quantiles", "quantile_leaves.count_residuals"),
+    *_tree_kernels(Grower, "quantile_leaves.deal_residuals", "quantile_leaves.find_quantile"),
+    *_tree_kernels(Queries, "ranking.normalize_gains"),
+    *_tree_kernels(Scoring, "metrics.rmse", "metrics.mae", "metrics.error", "metrics.logloss"),
+    *_tree_kernels(Scoring, "metrics.mlogloss", "metrics.merror", "metrics.ndcg"),
+    *_tree_kernels(AreaScoring, "auc.choose_buckets", "auc.count_chunk", "auc.place_chunks"),
+    *_tree_kernels(AreaScoring, "auc.deal_chunk", "auc.sum_bucket"),
     *(
         NativeKernel(f"_trees.objectives.{name}", struct_of(name))
         for name in sorted(_OBJECTIVE_KERNELS)

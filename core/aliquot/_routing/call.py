@@ -10,14 +10,16 @@ from aliquot._routing.record import Entry, current_record
 
 
 class Call:
-    """A call that counts as taken over, unless its route calls `leave` or `leave_without_error`.
+    """One call of a host's function, which is given to its route.
+
+    It counts as taken over, unless the route calls `leave` or `leave_without_error`.
 
     Attributes:
         stock: The host's own function.
         arguments: The positional arguments, which for a method start with `self`.
-        keywords: The other arguments.
-        options: What was given to the plugin's own `enable`.
-        say: Puts a message in the plugin's log, once.
+        keywords: The keyword arguments.
+        options: The options that were given to the plugin's own `enable`.
+        say: A function that puts a message in the plugin's log, unless it is already there.
     """
 
     def __init__(
@@ -58,7 +60,7 @@ class Call:
         self._is_taken = True
 
     def leave(self, reason: str) -> None:
-        """Record why the host does the work, in words that go on from "because".
+        """Record that the host does the work. `reason` is a clause that can follow "because".
 
         Under `strict` this raises `AliquotError`, so call it before the host has done anything.
         """
@@ -70,7 +72,7 @@ class Call:
         self.leave_without_error(reason)
 
     def leave_without_error(self, reason: str) -> None:
-        """Do as `leave` does, for a call that has nothing to speed up."""
+        """Record why a call has nothing to speed up. Even under `strict`, that is no error."""
         self._reason = self._reason or reason
         self.say(printable(f"aliquot leaves {self._name} alone, because {reason}"))
 
@@ -88,5 +90,7 @@ class Call:
             has_returned = True
         finally:
             self._n_open_recordings -= 1
-            if not self._n_open_recordings and (has_returned or self._is_taken or self._reason):
-                current_record().add(Entry(self._name, self._reason, time.perf_counter() - started))
+            has_outcome = has_returned or self._is_taken or self._reason
+            if has_outcome and not self._n_open_recordings:
+                seconds = time.perf_counter() - started
+                current_record().add(Entry(self._name, self._reason, seconds))

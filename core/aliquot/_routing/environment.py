@@ -9,7 +9,7 @@ STRICT = "strict"
 """The value of `ENABLE` that makes it an error to leave a call alone."""
 
 TARGETS = "_ALIQUOT_TARGETS"
-"""What to patch. It spares each worker a search of the installed packages."""
+"""A list of `host=plugin` to patch, which spares each worker a search of the installed packages."""
 RECORD = "_ALIQUOT_RECORD"
 """The id of the process that owns the record of calls, a colon, and the file for its workers."""
 SUMMARY = "_ALIQUOT_SUMMARY"
@@ -19,30 +19,40 @@ _EXPORTED = ENABLE, TARGETS, RECORD
 
 
 class Target(NamedTuple):
-    """The modules of a host, and of the plugin that patches it."""
+    """The name of a host's module, and that of the plugin module that patches it."""
 
     host: str
     plugin: str
 
 
+def enable_setting() -> str:
+    """Return the value of `ENABLE` in lower case, or "" if it is not set."""
+    return os.environ.get(ENABLE, "").strip().lower()
+
+
 def installed_targets() -> list[Target]:
-    """Return what the entry points in the group `aliquot.hosts` name, but for disabled plugins."""
+    """Return the entry points of the group `aliquot.hosts`, except those of disabled plugins."""
     from importlib.metadata import entry_points
 
     points = entry_points()
-    disabled = {each.value for each in points.select(group="aliquot") if is_disabled(each.name)}
-    hosts = points.select(group="aliquot.hosts")
-    return [Target(each.name, each.value) for each in hosts if each.value not in disabled]
+    plugins = points.select(group="aliquot")
+    disabled_modules = {plugin.value for plugin in plugins if is_disabled(plugin.name)}
+    targets = [Target(host.name, host.value) for host in points.select(group="aliquot.hosts")]
+    return [target for target in targets if target.plugin not in disabled_modules]
 
 
 def is_disabled(plugin: str) -> bool:
-    return plugin in os.environ.get("ALIQUOT_DISABLED_PLUGINS", "").replace(",", " ").split()
+    """Return whether `ALIQUOT_DISABLED_PLUGINS` lists this name, among commas or spaces."""
+    listed = os.environ.get("ALIQUOT_DISABLED_PLUGINS", "")
+    return plugin in listed.replace(",", " ").split()
 
 
 def inherited_targets() -> list[Target]:
-    targets = [Target(*each.split("=")) for each in os.environ.get(TARGETS, "").split()]
-    if os.environ.get("ALIQUOT_DISABLED_PLUGINS"):  # the parent may not have had it
-        return sorted({*targets} & {*installed_targets()})
+    """Return the targets that the parent process has exported."""
+    pairs = os.environ.get(TARGETS, "").split()
+    targets = [Target(*pair.split("=")) for pair in pairs]
+    if os.environ.get("ALIQUOT_DISABLED_PLUGINS"):  # it may have been set for this process alone
+        return sorted(set(targets) & set(installed_targets()))
     return targets
 
 
@@ -58,4 +68,5 @@ def export(targets: Collection[Target], is_strict: bool, record: str) -> None:
 
 
 def exported() -> dict[str, str]:
+    """Return the variables that `export` has set."""
     return {name: os.environ[name] for name in _EXPORTED if name in os.environ}

@@ -12,7 +12,7 @@ Action = Callable[[ModuleType], None]
 
 
 def when_imported(name: str, action: Action) -> Callable[[], None]:
-    """Call `action` with a module, now or once it is imported. The result cancels the wait."""
+    """Call `action` with a module, now or once it is imported. Return a function to cancel that."""
     if sys.modules.get(name):
         action(importlib.import_module(name))  # another thread may still be importing it
         return lambda: None
@@ -22,12 +22,13 @@ def when_imported(name: str, action: Action) -> Callable[[], None]:
 
 
 class _Watcher:
-    """A finder that has the usual ones find a module, and wraps the loader that they give."""
+    """An import finder that lets the other finders find a module, and then wraps its loader."""
 
     def __init__(self, name: str, action: Action) -> None:
         self._name = name
         self._action = action
-        self._is_finding = False  # Python holds its import lock while it asks a finder
+        # This flag needs no lock, since Python holds its import lock while it asks a finder.
+        self._is_finding = False
 
     def cancel(self) -> None:
         with suppress(ValueError):
@@ -53,17 +54,17 @@ class _Watcher:
 
 
 class _Loader:
-    """A module's own loader, followed by an action. The module keeps no trace of this one."""
+    """A loader that runs a module's own loader and then an action, and leaves no trace."""
 
-    def __init__(self, own: Any, action: Action) -> None:
-        self._own = own
+    def __init__(self, own_loader: Any, action: Action) -> None:
+        self._own_loader = own_loader
         self._action = action
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._own, name)
+        return getattr(self._own_loader, name)
 
     def exec_module(self, module: Any) -> None:
-        module.__spec__.loader = self._own
-        module.__loader__ = self._own
-        self._own.exec_module(module)
+        module.__spec__.loader = self._own_loader
+        module.__loader__ = self._own_loader
+        self._own_loader.exec_module(module)
         self._action(module)

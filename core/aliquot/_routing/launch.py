@@ -1,6 +1,6 @@
-"""`aliquot run`, which becomes the Python that runs the program.
+"""`aliquot run`, which replaces its own process by a Python that runs the user's program.
 
-So the program has the process, streams, signals, exit status and `__main__` that it would have had.
+So the program has the same process, streams, signals, exit status and `__main__` as under `python`.
 """
 
 import os
@@ -22,9 +22,9 @@ USAGE = "[--strict] (SCRIPT | -m MODULE | -c PROGRAM) [ARGUMENT]..."
 
 def launch(arguments: Sequence[str], flags: Sequence[str] = ()) -> NoReturn:
     """Run what follows `aliquot run`. The `flags` are those that this Python was given."""
-    is_strict = "--strict" in arguments[:1]
-    program = arguments[1:] if is_strict else arguments
-    is_strict |= os.environ.get(environment.ENABLE, "").strip().lower() == environment.STRICT
+    has_strict_flag = "--strict" in arguments[:1]
+    program = arguments[1:] if has_strict_flag else arguments
+    is_strict = has_strict_flag or environment.enable_setting() == environment.STRICT
     if not program:
         raise InvalidValueError(f"no program is given; the usage is: aliquot run {USAGE}")
     if sys.platform == "win32":
@@ -43,6 +43,7 @@ def launch(arguments: Sequence[str], flags: Sequence[str] = ()) -> NoReturn:
 def own_flags() -> list[str]:
     """Return this Python's options, such as the `-u` of `python -u -m aliquot run`."""
     flags = sys.orig_argv[1 : -len(sys.argv)]
-    if flags and flags[-1].startswith("-") and flags[-1].endswith("m"):  # as in `-m` and `-um`
+    # The `m` that named this module is dropped, and with it a `-` that then has no letters.
+    if flags and flags[-1].startswith("-") and flags[-1].endswith("m"):
         flags[-1] = flags[-1].removesuffix("m")
     return [flag for flag in flags if flag != "-"]

@@ -15,21 +15,22 @@ Route = Callable[[Call], Any]
 
 
 class Patches:
-    """What the hook `aliquot_enable` changes a host through, so that `disable` can undo it."""
+    """The hook `aliquot_enable` changes its host through this, so that `disable` can undo it."""
 
     def __init__(self, log: str = "aliquot") -> None:
         self.options: Mapping[str, Any] = {}
         self.is_strict = False
-        self._log = log
-        self._said: set[str] = set()
+        self._logger_name = log
+        self._logged_messages: set[str] = set()
         self._routed: set[Callable[..., Any]] = set()
-        self._undoing = ExitStack()
+        self._undo_stack = ExitStack()
 
     def route(self, owner: Any, attribute: str, name: str, route: Route | str) -> None:
         """Have each call of a function or method run `route(call)`, and record it under `name`.
 
-        The route of a coroutine function is one too. It may be named as `"module:function"`. That
-        is imported at the first call, so a program that makes none does not wait for it.
+        The route of a coroutine function must be a coroutine function too. A route may be given as
+        the text `"module:function"`. Its module is then imported at the first call, so a program
+        that makes no such call does not wait for the import.
         """
         import inspect
         import pkgutil
@@ -55,13 +56,14 @@ class Patches:
             with call.recording():
                 return await function(call)
 
-        routed = functools.wraps(stock)(run_async if inspect.iscoroutinefunction(stock) else run)
+        wrapper = run_async if inspect.iscoroutinefunction(stock) else run
+        routed = functools.wraps(stock)(wrapper)
         self._routed.add(routed)
         is_static = isinstance(_stored(owner, attribute), staticmethod | classmethod)
         self.replace(owner, attribute, staticmethod(routed) if is_static else routed)
 
     def replace(self, owner: Any, attribute: str, value: Any) -> None:
-        """Set an attribute. It is put back later, unless something else has replaced it since."""
+        """Set an attribute. `undo` puts the old value back, unless it was replaced again since."""
         stock = _stored(owner, attribute)
 
         def put_back() -> None:
@@ -69,12 +71,12 @@ class Patches:
                 setattr(owner, attribute, stock)
 
         setattr(owner, attribute, value)
-        self._undoing.callback(put_back)
+        self._undo_stack.callback(put_back)
 
     def when_imported(self, module: str, action: Callable[[ModuleType], None]) -> None:
         """Call `action` with another module, now or once the program imports it.
 
-        If it fails, all these patches are undone with a warning, and the import goes on.
+        If the action fails, all these patches are undone with a warning, and the import goes on.
         """
 
         def guarded(imported: ModuleType) -> None:
@@ -82,21 +84,22 @@ class Patches:
                 action(imported)
             except Exception as error:
                 self.undo()
-                message = f"{self._log} could not patch {module}: {error!r}"
+                message = f"{self._logger_name} could not patch {module}: {error!r}"
                 warnings.warn(message, AliquotWarning, stacklevel=1)
 
-        self._undoing.callback(when_imported(module, guarded))
+        self._undo_stack.callback(when_imported(module, guarded))
 
     def undo(self) -> None:
+        """Put back all that was replaced, and stop waiting for imports."""
         self._routed.clear()
-        self._undoing.close()
+        self._undo_stack.close()
 
     def _say(self, message: str) -> None:
         import logging
 
-        if message not in self._said:
-            self._said.add(message)
-            logging.getLogger(self._log).warning(message)
+        if message not in self._logged_messages:
+            self._logged_messages.add(message)
+            logging.getLogger(self._logger_name).warning(message)
 
 
 def _stored(owner: Any, attribute: str) -> Any:

@@ -1,4 +1,8 @@
-"""Pools whose workers do not get the environment that their parent has when it asks for them."""
+"""Reaching the workers of joblib and of a fork server.
+
+Other workers inherit their parent's current environment, which tells them to enable aliquot. These
+two kinds may have been started earlier, or from a process that was.
+"""
 
 import os
 import sys
@@ -9,7 +13,10 @@ from aliquot._routing.patches import Patches
 
 
 def patch_joblib(patches: Patches, joblib: Any) -> None:
-    """joblib keeps its workers for the next job, unless the variables that it gives them change."""
+    """Add aliquot's variables to those that joblib gives its workers.
+
+    joblib keeps its workers for the next job, unless those variables change.
+    """
     backend = joblib.parallel.LokyBackend
     stock = backend._prepare_worker_env
 
@@ -20,7 +27,10 @@ def patch_joblib(patches: Patches, joblib: Any) -> None:
 
 
 def patch_spawn(patches: Patches, spawn: Any) -> None:
-    """A fork server keeps its first environment. So each child gets ours in its first message."""
+    """Send aliquot's variables to each child of `multiprocessing`, in its first message.
+
+    A fork server's children would otherwise have the environment that the server started with.
+    """
     stock = spawn.get_preparation_data
 
     def get_preparation_data(name: str) -> Any:
@@ -30,12 +40,13 @@ def patch_spawn(patches: Patches, spawn: Any) -> None:
 
 
 def is_starting_fork_server() -> bool:
+    """Return whether this process is a fork server that has not yet begun to serve."""
     is_server = any("from multiprocessing.forkserver import" in each for each in sys.orig_argv)
     return is_server and "multiprocessing.forkserver" not in sys.modules
 
 
 class _Startup:
-    """Unpickling this enables aliquot."""
+    """An object that enables aliquot in the process that unpickles it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _start_with, (environment.exported(),)

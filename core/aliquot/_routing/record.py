@@ -15,6 +15,8 @@ _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
 
 
 class Entry(NamedTuple):
+    """One routed call: the name of its function, its outcome and its time."""
+
     call: str
     reason: str | None
     """Why the call was left alone, or `None` if it was taken over."""
@@ -22,10 +24,12 @@ class Entry(NamedTuple):
 
 
 class Record:
+    """The calls of the process with the id `owner`, and of its workers, which write to `path`."""
+
     def __init__(self, owner: int, path: str) -> None:
         self._owner = owner
         self._path = path
-        self.own: list[Entry] = []
+        self.own_entries: list[Entry] = []
 
     @property
     def address(self) -> str:
@@ -37,23 +41,28 @@ class Record:
         return os.getpid() != self._owner
 
     def add(self, entry: Entry) -> None:
-        """A worker writes a whole line at once, so lines do not mix, and a kill loses none."""
+        """Record a call.
+
+        A worker writes a whole line at once, so lines do not mix, and a kill loses none.
+        """
         import json
 
-        self.own.append(entry)
+        self.own_entries.append(entry)
         if self.is_worker:
             with suppress(OSError):  # the call's result matters more than its record
                 file = os.open(self._path, _APPEND, 0o600)
                 with open(file, "wb", buffering=0) as lines:
                     lines.write(json.dumps(entry).encode() + b"\n")
 
-    def of_workers(self) -> list[Entry]:
+    def read_worker_entries(self) -> list[Entry]:
+        """Return the calls that workers have written so far. A worker itself gets none."""
         import json
 
         if self.is_worker or not os.path.exists(self._path):
             return []
         with open(self._path, "rb") as lines:
-            return [Entry(*json.loads(line)) for line in lines if line.endswith(b"\n")]
+            whole_lines = (line for line in lines if line.endswith(b"\n"))
+            return [Entry(*json.loads(line)) for line in whole_lines]
 
     def remove_file(self) -> None:
         if not self.is_worker:

@@ -16,15 +16,16 @@ _OFF = ("0", "false", "no", "off", "")
 
 
 def start() -> None:
+    """Enable aliquot in this process, if `ALIQUOT_ENABLE` says so."""
     if is_starting_fork_server():
-        del os.environ[environment.ENABLE]  # each of its children is told by itself
+        del os.environ[environment.ENABLE]  # `patch_spawn` tells each of the server's children
     elif environment.ENABLE in os.environ:
-        _follow_the_variable()
+        _enable_once()
 
 
-@functools.cache  # Python reads the files of a virtual environment twice
-def _follow_the_variable() -> None:
-    value = os.environ[environment.ENABLE].strip().lower()
+@functools.cache  # Python runs the `.pth` files of a virtual environment twice
+def _enable_once() -> None:
+    value = environment.enable_setting()
     if value in _OFF:
         return
     if value not in _ON:
@@ -38,7 +39,10 @@ def _follow_the_variable() -> None:
 
 
 def _print_summary() -> None:
-    """Import nothing here: defining a `NamedTuple` runs `eval`, which resets Ctrl-C's status."""
+    """Print the summary, if this is the process that `aliquot run` started.
+
+    Import nothing here. Defining a `NamedTuple` runs `eval`, which resets Ctrl-C's exit status.
+    """
     if os.environ.get(environment.SUMMARY) == str(os.getpid()) and sys.__stderr__:
         with suppress(OSError, ValueError):  # the program has closed the stream
             print(summary(), file=sys.__stderr__)

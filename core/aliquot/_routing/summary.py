@@ -12,10 +12,10 @@ class Line(NamedTuple):
 
     call: str
     reason: str | None
-    """Why they were left alone, or `None` if they were taken over."""
+    """Why the calls were left alone, or `None` if they were taken over."""
     calls: int
     in_workers: int
-    """How many of those were made by other processes."""
+    """How many of the calls were made by other processes."""
     seconds: float
     """The total time of these calls. With parallel workers it can exceed the wall time."""
 
@@ -45,16 +45,19 @@ def summary() -> Summary:
     the calls were taken over), `calls`, `in_workers` and `seconds`.
     """
     record = current_record()
-    own = _seconds_by_outcome(record.own)
-    others = _seconds_by_outcome(record.of_workers())
+    own = _seconds_by_outcome(record.own_entries)
+    in_workers = _seconds_by_outcome(record.read_worker_entries())
     lines = []
-    for kind in sorted({*own, *others}, key=lambda kind: (kind[0], kind[1] or "")):
-        seconds = own[kind] + others[kind]
-        lines.append(Line(*kind, len(seconds), len(others[kind]), sum(seconds)))
+    for call, reason in own.keys() | in_workers.keys():
+        worker_seconds = in_workers[call, reason]
+        seconds = own[call, reason] + worker_seconds
+        lines.append(Line(call, reason, len(seconds), len(worker_seconds), sum(seconds)))
+    lines.sort(key=lambda line: (line.call, line.reason or ""))
     return Summary(lines)
 
 
 def _seconds_by_outcome(entries: list[Entry]) -> dict[tuple[str, str | None], list[float]]:
+    """Return the time of each call, listed under its function's name and its reason."""
     seconds = defaultdict(list)
     for entry in entries:
         seconds[entry.call, entry.reason].append(entry.seconds)

@@ -1,4 +1,4 @@
-"""Which hosts are patched: those that any open block of `enable` names."""
+"""`enable` and `disable`. A host is patched for as long as any call of `enable` names it."""
 
 import importlib
 import threading
@@ -19,7 +19,7 @@ from aliquot._routing.record import current_record
 _lock = hold_over_fork(threading.RLock())
 _blocks: list["_Block"] = []
 _patches: dict[Target, Patches] = {}
-_for_pools = Patches()
+_pool_patches = Patches()
 
 
 class _Block(AbstractContextManager[None]):
@@ -44,7 +44,7 @@ class _Block(AbstractContextManager[None]):
 def enable(*, strict: bool = False) -> AbstractContextManager[None]:
     """Have aliquot take over the calls of every installed host, such as XGBoost and Lance.
 
-    It holds for the whole process and for the workers that it starts from now on, until
+    This holds for the whole process and for the workers that it starts from now on, until
     `disable()` or the end of a `with` block. A host is patched when the program imports it.
     With `strict`, a call that would be left to its host raises `AliquotError`.
     """
@@ -57,7 +57,7 @@ def disable() -> None:
 
 
 def load_ipython_extension(shell: object) -> None:
-    """`%load_ext aliquot` calls this."""
+    """Enable aliquot. IPython calls this for `%load_ext aliquot`."""
     enable()
 
 
@@ -80,6 +80,7 @@ def switch_on(
 
 
 def switch_off(targets: Collection[Target]) -> None:
+    """Undo the patches of these targets, whichever blocks have named them."""
     with _lock:
         for block in _blocks:
             block.targets.difference_update(targets)
@@ -93,14 +94,22 @@ def _apply() -> None:
     for target in _patches.keys() - wanted:
         _patches.pop(target).undo()
     for target in sorted(wanted):
-        if target not in _patches:
-            _patches[target] = Patches(target.plugin.partition(".")[0])
-            _patches[target].when_imported(target.host, partial(_patch, target, _patches[target]))
-        blocks = [block for block in _blocks if target in block.targets]
-        given = [block.options for block in blocks if block.options is not None]
-        _patches[target].options = given[-1] if given else {}
-        _patches[target].is_strict = any(block.is_strict for block in blocks)
+        _update_patches(target)
     _tell_workers([block for block in _blocks if not block.options])
+
+
+def _update_patches(target: Target) -> None:
+    """Patch a target if it is new, and give it the options and the strictness of its blocks."""
+    if target not in _patches:
+        plugin_package, _, _ = target.plugin.partition(".")
+        new_patches = Patches(log=plugin_package)
+        _patches[target] = new_patches
+        new_patches.when_imported(target.host, partial(_patch, target, new_patches))
+    patches = _patches[target]
+    blocks = [block for block in _blocks if target in block.targets]
+    given_options = [block.options for block in blocks if block.options is not None]
+    patches.options = given_options[-1] if given_options else {}
+    patches.is_strict = any(block.is_strict for block in blocks)
 
 
 def _patch(target: Target, patches: Patches, host: ModuleType) -> None:
@@ -117,10 +126,11 @@ def _patch(target: Target, patches: Patches, host: ModuleType) -> None:
 
 
 def _tell_workers(blocks: list[_Block]) -> None:
+    """Have the workers that start from now on follow these blocks."""
     targets = {target for block in blocks for target in block.targets}
     is_strict = any(block.is_strict for block in blocks)
     environment.export(targets, is_strict, current_record().address)
-    _for_pools.undo()
+    _pool_patches.undo()
     if targets:
-        _for_pools.when_imported("joblib", partial(patch_joblib, _for_pools))
-        _for_pools.when_imported("multiprocessing.spawn", partial(patch_spawn, _for_pools))
+        _pool_patches.when_imported("joblib", partial(patch_joblib, _pool_patches))
+        _pool_patches.when_imported("multiprocessing.spawn", partial(patch_spawn, _pool_patches))
