@@ -59,8 +59,8 @@ USUAL = [
     *_tree_kernels(FixedPointGrower, "quantize.quantize_block"),
     *_tree_kernels(Grower, "grower.search_splits"),
     *_tree_kernels(FixedPointGrower, *_PAIR_KERNELS),
-    *_tree_kernels(Grower, "columns.choose_tree_columns", "leaves.fit_leaves", "leaves.sum_block"),
-    *_tree_kernels(Grower, "leaves.add_block"),
+    *_tree_kernels(Grower, "columns.choose_tree_columns", "leaves.fit_leaves", "leaves.sum_leaves"),
+    *_tree_kernels(Grower, "leaves.add_leaf_values"),
 ]
 """The kernels that nearly every boosting job needs, in the order in which it asks for them."""
 
@@ -78,18 +78,18 @@ ALL = [
     *_tree_kernels(ScoredRows, "predict.predict_rows", "predict.predict_set"),
     *_tree_kernels(FixedPointGrower, "bundles.add_bundles", *_RARER_PAIR_KERNELS),
     *_tree_kernels(
-        FloatingPointGrower, "quantize.list_block", *_PAIR_KERNELS, *_RARER_PAIR_KERNELS
+        FloatingPointGrower, "quantize.list_floating_point", *_PAIR_KERNELS, *_RARER_PAIR_KERNELS
     ),
     *_tree_kernels(
         Grower, "subsample.plan_subsample", "jobs.search_staged", "columns.choose_node_columns"
     ),
     *_tree_kernels(Grower, "quantile_leaves.fit_quantiles", "quantile_leaves.count_residuals"),
-    *_tree_kernels(Grower, "quantile_leaves.deal_residuals", "quantile_leaves.find_quantile"),
+    *_tree_kernels(Grower, "quantile_leaves.list_residuals", "quantile_leaves.find_quantile"),
     *_tree_kernels(Queries, "ranking.normalize_gains"),
     *_tree_kernels(Scoring, "metrics.rmse", "metrics.mae", "metrics.error", "metrics.logloss"),
     *_tree_kernels(Scoring, "metrics.mlogloss", "metrics.merror", "metrics.ndcg"),
-    *_tree_kernels(AreaScoring, "auc.choose_buckets", "auc.count_chunk", "auc.place_chunks"),
-    *_tree_kernels(AreaScoring, "auc.deal_chunk", "auc.sum_bucket"),
+    *_tree_kernels(AreaScoring, "auc.choose_buckets", "auc.count_chunk", "auc.position_chunks"),
+    *_tree_kernels(AreaScoring, "auc.scatter_chunk", "auc.sum_bucket"),
     *(
         NativeKernel(f"_trees.objectives.{name}", struct_of(name))
         for name in sorted(_OBJECTIVE_KERNELS)

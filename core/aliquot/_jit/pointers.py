@@ -137,7 +137,7 @@ def zero_of(context: Any, builder: Any, signature: Any, pointer: Any) -> Any:
 
 
 @instruction(lambda pointer, number: pointer.dtype)
-def like(context: Any, builder: Any, signature: Any, pointer: Any, number: Any) -> Any:
+def cast_like(context: Any, builder: Any, signature: Any, pointer: Any, number: Any) -> Any:
     """Convert a number to the type that a pointer points to, so that vectors of it stay narrow."""
     return context.cast(builder, number, signature.args[1], signature.return_type)
 

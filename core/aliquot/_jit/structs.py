@@ -112,6 +112,11 @@ def aligned(shape: int | tuple[int, ...], dtype: Any, *, zeroed: bool = True) ->
     return np.ndarray(shape, dtype, buffer, offset)
 
 
+def round_up(count: Any, multiple: int) -> Any:
+    """Round an integer, or an array of them, up to a multiple."""
+    return -(-count // multiple) * multiple
+
+
 def _own_fields(cls: type) -> dict[str, Any]:
     """Return the kind of each field that a class declares itself."""
     annotations = inspect.get_annotations(cls)

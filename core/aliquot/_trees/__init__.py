@@ -3,6 +3,15 @@
 Python lays out the memory, and native kernels do the work. The modules that are imported here are
 the Python half. The kernels' modules import Numba, so they are named by text, and are imported
 only when their machine code is not in the cache.
+
+Start reading at `boosting.Boosting`, and then at `grower.grow_tree`. `state` defines the grower's
+terms, and `layout` those of histograms. These are used throughout:
+
+- A *code* is the number of a value's bin, and a *margin* is a raw prediction.
+- An *output* is one of a row's margins, such as that of a class.
+- A node's *cover* is the sum of its rows' hessians.
+- A *pilot* is a small sample of rows, from which something is estimated for the whole table.
+- A *worker* is one of the processes that share a table's rows.
 """
 
 from aliquot._jit.cache import cached

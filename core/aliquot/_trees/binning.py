@@ -1,4 +1,9 @@
-"""The kernels that read a table's values: the survey, the cuts, and the codes."""
+"""The kernels that turn a table's values into codes.
+
+Their Python halves are in `survey`, `cuts` and `encoding`, and also in `matrix`, `twins` and
+`values`. A *tile* is `TILE_ROWS` rows. A kernel copies a tile of one column at a time to its stack,
+and then works on whole vectors whatever the input's layout. `x <= x` tests that `x` is not NaN.
+"""
 
 from typing import Any
 
@@ -46,7 +51,7 @@ def _read_tile(batch: ValueBatch, column: int, start: int, count: int, values: A
 
 
 def survey_tile(survey: Surveying, tile: int, thread: int) -> None:
-    """Take in a tile's extremes and missing values, and copy its rows that are in the sample."""
+    """Update each column's extremes and count of missing values, and copy the sampled rows."""
     batch = survey.batch
     start = tile * TILE_ROWS
     count = min(TILE_ROWS, batch.n_rows - start)
@@ -59,16 +64,16 @@ def survey_tile(survey: Surveying, tile: int, thread: int) -> None:
         highest = splat(survey.maximum[at])
         n_present = 0
         for i in range(0, count, LANES):
-            some = load(values, i)
-            lowest = where(some <= lowest, some, lowest)
-            highest = where(highest <= some, some, highest)
-            n_present += count_bits(some <= some)
+            vector = load(values, i)
+            lowest = where(vector <= lowest, vector, lowest)
+            highest = where(highest <= vector, vector, highest)
+            n_present += count_bits(vector <= vector)
         survey.minimum[at] = least(lowest)
         survey.maximum[at] = greatest(highest)
         survey.n_missing[at] += count - n_present
         sample = survey.sample + column * survey.n_sampled
-        for place in range(survey.tile_starts[tile], survey.tile_starts[tile + 1]):
-            sample[place] = values[survey.sampled_rows[place] - first_row]
+        for index in range(survey.tile_starts[tile], survey.tile_starts[tile + 1]):
+            sample[index] = values[survey.sampled_rows[index] - first_row]
 
 
 def cut_column(cutting: Cutting, column: int, thread: int) -> None:
@@ -76,14 +81,21 @@ def cut_column(cutting: Cutting, column: int, thread: int) -> None:
     if not cutting.is_wanted[column] or cutting.minimum[column] > cutting.maximum[column]:
         cutting.n_bins[column] = 1
         return
-    room = cutting.most_keys
-    keys = cutting.keys + 2 * thread * room
+    keys = cutting.keys + 2 * thread * cutting.most_keys
     count = _list_keys(cutting, column, keys)
-    keys = radix_sort(keys, keys + room, count)
+    keys = radix_sort(keys, keys + cutting.most_keys, count)
     n_values, total_weight = _merge_equal_keys(keys, count)
-
     cuts = cutting.inner + cutting.starts[column]
-    max_bins = cutting.n_bins[column]
+    n_cuts = _choose_cuts(keys, n_values, total_weight, cutting.n_bins[column], cuts)
+    cutting.n_bins[column] = n_cuts + 1
+
+
+@helper
+def _choose_cuts(keys: Any, n_values: int, total_weight: float, max_bins: int, cuts: Any) -> int:
+    """Write the weighted quantiles of sorted, distinct values, and return how many there are.
+
+    No value is chosen twice. If there is a bin for each value, all but the least are cuts.
+    """
     n_cuts = 0
     chosen = 0
     at_rank = 0
@@ -96,14 +108,15 @@ def cut_column(cutting: Cutting, column: int, thread: int) -> None:
         chosen = max(at_rank, chosen + 1)
         cuts[n_cuts] = value_of(keys[chosen])
         n_cuts += 1
-    cutting.n_bins[column] = n_cuts + 1
+    return n_cuts
 
 
 @helper
 def _list_keys(cutting: Cutting, column: int, keys: Any) -> int:
     """List the sampled values that have a weight, and the extremes that a sample might miss.
 
-    Zeros are often most of a column, so they share one key.
+    Return the number of keys. Zeros are often most of a column, so they share one key. To spare a
+    branch, every key is written, and the count moves on only if that key is wanted.
     """
     start = cutting.sample_starts[column]
     sample = cutting.sample + start
@@ -112,11 +125,11 @@ def _list_keys(cutting: Cutting, column: int, keys: Any) -> int:
     keys[1] = sort_key(cutting.maximum[column], 0)
     count = 0 if cutting.has_all_rows else 2
     weight_of_zeros = 0.0
-    for place in range(cutting.sample_starts[column + 1] - start):
-        weight = weights[place]
-        keys[count] = sort_key(sample[place], view_scalar(weight, np.int32))
-        count += (abs(sample[place]) > 0) & (weight > 0)
-        weight_of_zeros += weight * (sample[place] == 0)
+    for index in range(cutting.sample_starts[column + 1] - start):
+        weight = weights[index]
+        keys[count] = sort_key(sample[index], view_scalar(weight, np.int32))
+        count += (abs(sample[index]) > 0) & (weight > 0)
+        weight_of_zeros += weight * (sample[index] == 0)
     keys[count] = sort_key(np.float32(0), view_scalar(np.float32(weight_of_zeros), np.int32))
     return count + (weight_of_zeros > 0)
 
@@ -146,12 +159,13 @@ def encode_tile(encoding: Encoding, tile: int, thread: int) -> None:
     first_row = batch.first_row + start
     values = local_array(_PADDED_TILE, np.float32)
     codes = local_array(_PADDED_TILE, np.int32)
-    for number in range(batch.n_columns):
-        column = matrix.columns[number]
-        _read_tile(batch, number, start, count, values)
+    for column_id in range(batch.n_columns):
+        column = matrix.columns[column_id]
+        _read_tile(batch, column_id, start, count, values)
         _encode_values(matrix, column, values, count, codes)
         if column.is_wide:
-            _copy(codes, count, pointer_to(matrix.codes + column.offset, np.uint16) + first_row)
+            wide_codes = pointer_to(matrix.codes + column.offset, np.uint16)
+            _copy(codes, count, wide_codes + first_row)
         else:
             _copy(codes, count, matrix.codes + column.offset + first_row)
 
@@ -160,29 +174,28 @@ def encode_columns(encoding: Encoding, task: int, thread: int) -> None:
     """Write the codes of some columns of a sparse batch."""
     batch = encoding.sparse_batch
     matrix = encoding.matrix
-    for number in range(task * TASK_COLUMNS, min((task + 1) * TASK_COLUMNS, batch.n_columns)):
-        column = matrix.columns[number]
+    for column_id in range(task * TASK_COLUMNS, min((task + 1) * TASK_COLUMNS, batch.n_columns)):
+        column = matrix.columns[column_id]
         if column.is_sparse:
-            _encode_stored(matrix, batch, number, matrix.stored_codes)
+            _encode_stored(matrix, batch, column_id, matrix.stored_codes)
         elif column.is_wide:
-            _encode_stored(
-                matrix, batch, number, pointer_to(matrix.codes + column.offset, np.uint16)
-            )
+            wide_codes = pointer_to(matrix.codes + column.offset, np.uint16)
+            _encode_stored(matrix, batch, column_id, wide_codes)
         else:
-            _encode_stored(matrix, batch, number, matrix.codes + column.offset)
+            _encode_stored(matrix, batch, column_id, matrix.codes + column.offset)
 
 
 @routine
-def _encode_stored(matrix: BinnedMatrix, batch: SparseBatch, number: int, target: Any) -> None:
+def _encode_stored(matrix: BinnedMatrix, batch: SparseBatch, column_id: int, target: Any) -> None:
     """Append a batch's values to a sparse column, or write all its rows of a dense one."""
-    column = matrix.columns[number]
+    column = matrix.columns[column_id]
     if not column.is_sparse:
         for row in range(batch.first_row, batch.first_row + batch.n_rows):
             target[row] = column.n_bins
     values = local_array(_PADDED_TILE, np.float32)
     codes = local_array(_PADDED_TILE, np.int32)
-    stop = batch.starts[number + 1]
-    for start in range(batch.starts[number], stop, TILE_ROWS):
+    stop = batch.starts[column_id + 1]
+    for start in range(batch.starts[column_id], stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - start)
         _copy(batch.values + start, count, values)
         _encode_values(matrix, column, values, count, codes)
@@ -200,7 +213,7 @@ def _encode_stored(matrix: BinnedMatrix, batch: SparseBatch, number: int, target
 def _encode_values(
     matrix: BinnedMatrix, column: Column, values: Any, count: int, codes: Any
 ) -> None:
-    """Write the codes of up to a tile of a column's values."""
+    """Write the codes of up to a tile of a column's values. `Column` says what the codes mean."""
     n_bins = column.n_bins
     if column.is_categorical:
         limit = np.float32(n_bins)
@@ -211,14 +224,18 @@ def _encode_values(
         limit = column.last_cut
         _count_cuts(values, count, matrix.inner_cuts + column.first_cut, n_bins - 1, codes)
     for i in range(0, count, LANES):
-        some = load(values, i)
-        found = where(splat(limit) <= some, splat(np.int32(n_bins + 1)), load(codes, i))
-        store(codes, i, where(some <= some, found, splat(n_bins)))
+        vector = load(values, i)
+        found = where(splat(limit) <= vector, splat(np.int32(n_bins + 1)), load(codes, i))
+        store(codes, i, where(vector <= vector, found, splat(n_bins)))
 
 
 @helper
 def _count_cuts(values: Any, count: int, cuts: Any, n_cuts: int, codes: Any) -> None:
-    """Count the cuts that each value reaches: among every sixteenth, and then those between."""
+    """Write, for each value, the number of cuts that are not above it.
+
+    A few cuts are each compared with all the values. Fewer than 256 take two vector comparisons
+    for each value: with every sixteenth cut, and then with those between. More are bisected.
+    """
     if n_cuts <= _MAX_SWEPT_CUTS:
         for i in range(0, count, LANES):
             reached = splat(np.int32(0))
@@ -227,10 +244,10 @@ def _count_cuts(values: Any, count: int, cuts: Any, n_cuts: int, codes: Any) -> 
                 reached = where(is_reached, reached + splat(np.int32(1)), reached)
             store(codes, i, reached)
     elif n_cuts < LANES * LANES:
-        signposts = local_array(LANES, np.float32)
+        sixteenths = local_array(LANES, np.float32)
         for i in range(LANES):
-            signposts[i] = cuts[LANES * i + LANES - 1] if LANES * (i + 1) <= n_cuts else np.nan
-        every_sixteenth = load(signposts, 0)
+            sixteenths[i] = cuts[LANES * i + LANES - 1] if LANES * (i + 1) <= n_cuts else np.nan
+        every_sixteenth = load(sixteenths, 0)
         for i in range(count):
             value = splat(values[i])
             first = LANES * count_bits(every_sixteenth <= value)
@@ -251,11 +268,11 @@ def _copy(source: Any, count: int, target: Any) -> None:
         target[i] = source[i]
 
 
-def take_column(taking: Taking, number: int, thread: int) -> None:
-    """Copy some rows' codes of one column."""
-    source = taking.whole.codes + taking.whole.columns[number].offset
-    target = taking.taken.codes + taking.taken.columns[number].offset
-    if taking.whole.columns[number].is_wide:
+def take_column(taking: Taking, column_id: int, thread: int) -> None:
+    """Copy the codes of the chosen rows, in one column."""
+    source = taking.whole.codes + taking.whole.columns[column_id].offset
+    target = taking.taken.codes + taking.taken.columns[column_id].offset
+    if taking.whole.columns[column_id].is_wide:
         wide_source = pointer_to(source, np.uint16)
         _gather(wide_source, taking.rows, taking.taken.n_rows, pointer_to(target, np.uint16))
     else:
@@ -270,19 +287,19 @@ def _gather(source: Any, rows: Any, count: int, target: Any) -> None:
 
 def correlate_column(twins: Twins, column: int, thread: int) -> None:
     """Write a column's greatest absolute correlation with one of its neighbours."""
-    own = twins.standardized + column * PILOT_ROWS
+    values = twins.standardized + column * PILOT_ROWS
     closest = np.float32(0)
     for other in range(max(column - NEIGHBOURS, 0), min(column + NEIGHBOURS, twins.n_columns)):
         products = splat(np.float32(0))
         for row in range(0, PILOT_ROWS, LANES):
-            products += load(own, row) * load(twins.standardized, other * PILOT_ROWS + row)
+            products += load(values, row) * load(twins.standardized, other * PILOT_ROWS + row)
         if other != column:
             closest = max(closest, abs(total(products)))
     twins.closest[column] = closest
 
 
 def densify_tile(work: Densifying, tile: int, thread: int) -> None:
-    """Write a tile of a CSR matrix's rows."""
+    """Write a tile of a CSR matrix's rows into the dense array, with NaN for what is not stored."""
     for row in range(tile * TILE_ROWS, min((tile + 1) * TILE_ROWS, work.n_rows)):
         dense = work.dense + row * work.n_columns
         for column in range(work.n_columns):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from aliquot._errors import InvalidValueError
 from aliquot._jit.native import load_kernel
-from aliquot._jit.structs import Float32s, Int64s, Struct, struct
+from aliquot._jit.structs import Float32s, Int64s, Struct, round_up, struct
 from aliquot._jit.team import Team, current_team
 from aliquot._trees.allocation import adapt_grower, new_grower
 from aliquot._trees.layout import Search, layout_of
@@ -25,9 +25,9 @@ from aliquot._trees.tree import Forest, RoundShape, Status, Tree
 ENOUGH_ROWS = 2_000_000
 """A tree may be as noisy as one that is searched on a uniform sample of this many rows."""
 
-_CLASS_NOISE = 0.02  # the variance that leaving out rows which a class hardly concerns may add
+_CLASS_NOISE = 0.02  # the variance that a classifier may add by leaving out easy rows
 _HISTOGRAM_BYTES = 96 << 20  # nodes beyond this give up their slots, and their children cost more
-_WHOLE_ROOT_PERIOD = 16  # rounds; such a search costs about a third of a tree
+_WHOLE_ROOT_PERIOD = 16  # rounds between full searches of the root, which cost a third of a tree
 _FIRST_CAPACITY = 2047  # nodes; a tree that needs more is grown again with more
 # With several outputs, each thread grows whole trees if that keeps enough of them busy, and if
 # their growers, which take 28 bytes a row, stay small.
@@ -37,7 +37,7 @@ _MAX_ROWS_ALONE = 3_000_000
 
 @dataclass(frozen=True)
 class RowSampling:
-    """The rows that a round's splits are searched on. By default the grower decides."""
+    """How to choose the rows that a round's splits are searched on. By default the grower does."""
 
     rate: float | None = None
     """The fraction of the rows to draw by their gradients. With 1, all are used."""
@@ -69,16 +69,19 @@ class Round(Struct):
     objective_kernel: int
     objective: int
     n_objective_tasks: int
-    """It is 0 when the gradients are already there."""
+    """The number of the objective's tasks, or 0 if the gradients are already computed."""
     grow_tree: int
     grow_group: int
     n_growers: int
     """Either the team shares one grower, or each thread grows whole trees in its own."""
     growers: Int64s
     score: int
+    """The kernel that adds the round's trees to the margins of an evaluation set."""
     n_scored: int
     scored: Int64s
+    """The address of each evaluation set's `ScoredRows`."""
     is_finished: bool
+    """Whether all the trees are grown. If not, their statuses say what they need."""
 
 
 class Boosting:
@@ -94,7 +97,7 @@ class Boosting:
         self.seed = 0
         self._team = current_team()
         self._has_categories = bool(matrix.column_records["is_categorical"].any())
-        self.margins = _by_output(margins)
+        self.margins = _copy_by_output(margins)
         self._gradients = Gradients(
             stride=self.margins.shape[1],
             grad=by_output(len(self.margins), matrix.n_rows),
@@ -116,7 +119,7 @@ class Boosting:
 
     def follow(self, matrix: BinnedMatrix, margins: NDArray[Any]) -> NDArray[np.float32]:
         """Keep the margins of an evaluation set up to date, in the array that is returned."""
-        kept = _by_output(margins)
+        kept = _copy_by_output(margins)
         scored = ScoredRows(matrix=matrix, forest=self._round.forest, margins=kept)
         scored.stride = kept.shape[1]
         scored.team = self._team
@@ -128,7 +131,7 @@ class Boosting:
         return kept
 
     def go_on_from(self, best_columns: Sequence[int]) -> None:
-        """Take in the column of the best split of each tree of an earlier model's last round."""
+        """Continue a model, given `Outcome.best_column` for each tree of its last round."""
         if len(best_columns) == len(self._outcomes):
             self._outcomes["best_column"] = best_columns
 
@@ -136,16 +139,14 @@ class Boosting:
         """Set the parameters of the rounds to come."""
         self._params = params
         search = Search.EXACT if params.is_exact else Search.TWO_STAGE
-        if search is not self._search:
-            self._search = search
-            deepest = 2 ** (min(params.max_depth or 30, 30) + 1) - 1
-            largest = min(deepest, 2 * params.max_leaves + 1) if params.max_leaves else deepest
-            self._allocate(min(largest, _FIRST_CAPACITY))
-        else:
+        if search is self._search:
             self._adapt_growers()
+        else:
+            self._search = search
+            self._allocate(min(_most_nodes(params), _FIRST_CAPACITY))
 
     def set_leaf_quantiles(self, quantiles: Sequence[float] | None, labels: Labels) -> None:
-        """Have each output's leaves be a quantile of their residuals, or with `None` not."""
+        """Make each output's leaves a quantile of their residuals. `None` turns that off."""
         gradients = self._gradients
         if quantiles is None:
             gradients.quantiles = None
@@ -184,8 +185,9 @@ class Boosting:
         self._set_sampling(step, sampling)
         round = self._round
         objective = None if self._has_gradients else self._objective
-        round.n_objective_tasks = objective.n_tasks if objective else 0
+        round.n_objective_tasks = 0
         if objective:
+            round.n_objective_tasks = objective.n_tasks
             objective.start_round(self._gradients.seed)
         round.is_finished = False
         if self._gradients.quantiles is not None:
@@ -218,6 +220,7 @@ class Boosting:
         return np.asarray(self._round.forest.outcomes)
 
     def _set_sampling(self, step: int, sampling: RowSampling) -> None:
+        """Tell the growers how to choose the rows of round number `step`."""
         gradients = self._gradients
         n_rows = self._matrix.shard.n_all_rows
         gradients.seed = self._seed_of(step)
@@ -231,7 +234,7 @@ class Boosting:
             for values in self.gradients(step):
                 values *= sampling.factors[:, None]
         elif sampling.factors is not None:
-            gradients.factors = _by_output(sampling.factors[:, None])
+            gradients.factors = _copy_by_output(sampling.factors[:, None])
         elif sampling.rate is None:
             gradients.noise_budget = max(n_rows / ENOUGH_ROWS - 1, 0)
             classifies = self._objective is not None and self._objective.classifies
@@ -257,30 +260,39 @@ class Boosting:
             self._team.lead(kernel, self._floating_point_grower, tree)
 
     def _allocate(self, capacity: int) -> None:
-        """Make the forest and the growers anew, with room for trees of so many nodes."""
+        """Make the forest and the growers anew, with room for trees of `capacity` nodes."""
         assert self._search is not None
         round = self._round
         if capacity > round.forest.capacity:
             round.forest.enlarge(capacity)
-        matrix = self._matrix
-        n_groups = round.forest.n_trees // round.forest.group_size
-        n_threads = self._team.size
-        busy_share = n_groups / (-(-n_groups // n_threads) * n_threads)
-        fits_memory = matrix.n_rows * n_threads <= _MAX_ROWS_ALONE and not matrix.storage.page_bytes
-        grow_alone = busy_share > _MIN_BUSY_SHARE and fits_memory and matrix.shard.n_workers == 1
-        teams = [Team.of(1) for _ in range(n_threads)] if grow_alone else [self._team]
+        teams = [self._team]
+        if self._threads_grow_alone():
+            teams = [Team.of(1) for _ in range(self._team.size)]
         self._floating_point_grower = None
         self._growers.clear()
         self._growers += [self._new_grower(team, self._search, len(teams)) for team in teams]
         round.n_growers = len(teams)
         round.growers = _addresses(self._growers)
 
+    def _threads_grow_alone(self) -> bool:
+        """Return whether each thread should grow whole trees, instead of all sharing each tree."""
+        matrix = self._matrix
+        forest = self._round.forest
+        n_groups = forest.n_trees // forest.group_size
+        n_threads = self._team.size
+        busy_share: float = n_groups / round_up(n_groups, n_threads)
+        fits_memory = matrix.n_rows * n_threads <= _MAX_ROWS_ALONE and not matrix.storage.page_bytes
+        return busy_share > _MIN_BUSY_SHARE and fits_memory and matrix.shard.n_workers == 1
+
     def _adapt_growers(self) -> None:
-        for grower in filter(None, [*self._growers, self._floating_point_grower]):
+        for grower in self._growers:
             adapt_grower(grower, self._params)
+        if self._floating_point_grower is not None:
+            adapt_grower(self._floating_point_grower, self._params)
 
     def _new_grower(self, team: Team, search: Search, n_growers: int = 1) -> Grower:
         own_bytes = min(self._matrix.storage.page_bytes or _HISTOGRAM_BYTES, _HISTOGRAM_BYTES)
+        # All the workers must split the same batches of nodes, so they take the least budget.
         histogram_bytes = int(self._matrix.shard.counts(own_bytes).min())
         return new_grower(
             team,
@@ -294,7 +306,17 @@ class Boosting:
         )
 
 
-def _by_output(values: NDArray[Any]) -> NDArray[np.float32]:
+def _most_nodes(params: TreeParams) -> int:
+    """Return a bound on the nodes of a tree. No limit on its depth counts as a depth of 30."""
+    max_depth = min(params.max_depth or 30, 30)
+    n_nodes: int = 2 ** (max_depth + 1) - 1
+    if params.max_leaves:
+        n_nodes = min(n_nodes, 2 * params.max_leaves + 1)
+    return n_nodes
+
+
+def _copy_by_output(values: NDArray[Any]) -> NDArray[np.float32]:
+    """Copy an array of `(rows, outputs)` to `[output, row]`, with the padding that kernels need."""
     n_rows, n_outputs = values.shape
     kept = by_output(n_outputs, n_rows)
     kept[:, :n_rows] = values.T

@@ -1,5 +1,8 @@
 """Bundles: writing each row's bytes, adding rows into their tables, and folding the tables.
 
+See `layout` for bundles and digits. Adding a row costs one addition for each bundle, and not for
+each column. The tables are folded into the columns' sums only once for each job.
+
 A bundle's table has a sum for each value of its byte. A column's sums are marginals of that table.
 """
 
@@ -10,18 +13,18 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear, local_array, pointer_to
 from aliquot._jit.vectors import LANES, load, prefetch, splat, store, total
+from aliquot._trees.addressing import job_range_in_block, pairs_of, sums_of_job
 from aliquot._trees.layout import Layout
 from aliquot._trees.matrix import BinnedMatrix
-from aliquot._trees.places import pairs_of, run_of, sums_of_job
 from aliquot._trees.state import TABLE_STRIDE, FixedPointGrower
 from aliquot._trees.values import TILE_ROWS
 
-_PANEL_ROWS = 1024  # their bytes stay in the cache while eight tables at a time take them in
+_PANEL_ROWS = 1024  # these rows stay in the cache while they are added to eight tables at a time
 _PREFETCH_ROWS = 24
 
 
 def bundle_tile(layout: Layout, tile: int, thread: int) -> None:
-    """Write the bundles of a tile of rows."""
+    """Write the bundles of a tile of rows, as `[row, bundle]`."""
     matrix = layout.matrix
     n_bundles = layout.n_bundles
     start = tile * TILE_ROWS
@@ -62,7 +65,7 @@ def add_bundles(grower: FixedPointGrower, job_number: int, thread: int) -> None:
         pairs = pairs_of(grower, output)
         n_before = 0
         for block in range(grower.first_block, grower.stop_block):
-            start, length, n_before = run_of(grower, job, block, n_before)
+            start, length, n_before = job_range_in_block(grower, job, block, n_before)
             for first in range(start, start + length, _PANEL_ROWS):
                 count = min(_PANEL_ROWS, start + length - first)
                 _add_panel(layout, grower.rows + first, pairs + first, count, tables)
@@ -78,17 +81,17 @@ def _add_panel(layout: Layout, rows: Any, pairs: Any, count: int, tables: Any) -
     done = 0
     while done < n_bundles:
         codes = layout.bundles + done
-        own = tables + done * TABLE_STRIDE
+        next_tables = tables + done * TABLE_STRIDE
         if n_bundles - done >= 8:
-            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 8)
+            done += _add_rows(codes, n_bundles, rows, pairs, count, next_tables, 8)
         elif n_bundles - done >= 4:
-            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 4)
+            done += _add_rows(codes, n_bundles, rows, pairs, count, next_tables, 4)
         elif n_bundles - done == 3:
-            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 3)
+            done += _add_rows(codes, n_bundles, rows, pairs, count, next_tables, 3)
         elif n_bundles - done == 2:
-            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 2)
+            done += _add_rows(codes, n_bundles, rows, pairs, count, next_tables, 2)
         else:
-            done += _add_rows(codes, n_bundles, rows, pairs, count, own, 1)
+            done += _add_rows(codes, n_bundles, rows, pairs, count, next_tables, 1)
 
 
 @helper
@@ -98,10 +101,10 @@ def _add_rows(
     """Add rows to `width` neighbouring tables, and return that width."""
     for i in range(count):
         prefetch(codes, rows[i + _PREFETCH_ROWS] * stride + width - 1)
-        own = codes + rows[i] * stride
+        row_codes = codes + rows[i] * stride
         pair = pairs[i]
         for bundle in range(width):
-            (tables + bundle * TABLE_STRIDE)[own[bundle]] += pair
+            (tables + bundle * TABLE_STRIDE)[row_codes[bundle]] += pair
     return width
 
 
@@ -109,7 +112,7 @@ def _add_rows(
 def _fold_table(matrix: BinnedMatrix, layout: Layout, bundle: int, table: Any, sums: Any) -> None:
     """Write the sums of each of a bundle's columns, and leave its table at 0.
 
-    The highest digit parts the table into runs. Their totals are that column's sums, and added to
+    The highest digit divides the table into runs. Their totals are that column's sums, and added to
     the first run they make the table of the remaining columns. The first run's own total is what
     the others leave of the job's, which is `sums[0]`.
     """
@@ -118,34 +121,34 @@ def _fold_table(matrix: BinnedMatrix, layout: Layout, bundle: int, table: Any, s
         field = layout.fields[layout.members[member]]
         n_digits = field.n_digits
         length = 1 << field.shift
-        own = sums + field.start
+        column_sums = sums + field.start
         if length == 1:
-            _drain(table, n_digits, column.is_categorical, own)
+            _fold_last_column(table, n_digits, column.is_categorical, column_sums)
             continue
         remaining = sums[0]
         if column.has_missing:
             remaining -= _move_run(table + n_digits * length, length, table)
         for digit in range(n_digits - 1, 0, -1):
             moved = _move_run(table + digit * length, length, table)
-            own[digit] = moved if column.is_categorical else remaining
+            column_sums[digit] = moved if column.is_categorical else remaining
             remaining -= moved
-        own[0] = remaining
+        column_sums[0] = remaining
 
 
 @helper
-def _drain(table: Any, n_digits: int, is_categorical: bool, own: Any) -> None:
-    """Write the sums of a bundle's last column, and clear them and that of missing values."""
+def _fold_last_column(table: Any, n_digits: int, is_categorical: bool, column_sums: Any) -> None:
+    """Write the sums of a bundle's last column, and clear what is left of the table."""
     so_far = 0
     for digit in range(n_digits):
         so_far += table[digit]
-        own[digit] = table[digit] if is_categorical else so_far
+        column_sums[digit] = table[digit] if is_categorical else so_far
     for digit in range(0, n_digits + 1, LANES):
         store(table, digit, splat(0))
 
 
 @helper
 def _move_run(run: Any, length: int, target: Any) -> Any:
-    """Take a run's entries out, add them to those of `target`, and return their total."""
+    """Add a run's entries to those of `target`, clear the run, and return its total."""
     if length < LANES:
         moved = 0
         for i in range(length):
@@ -156,8 +159,8 @@ def _move_run(run: Any, length: int, target: Any) -> Any:
         return moved
     totals = splat(0)
     for i in range(0, length, LANES):
-        some = load(run, i)
+        entries = load(run, i)
         store(run, i, splat(0))
-        store(target, i, load(target, i) + some)
-        totals += some
+        store(target, i, load(target, i) + entries)
+        totals += entries
     return total(totals)

@@ -6,34 +6,36 @@ import numpy as np
 
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import clear, int64, pointer_to, zero_of
+from aliquot._trees.addressing import partial_sums
 from aliquot._trees.constraints import direction_of
 from aliquot._trees.gain import (
     NO_MISSING,
     Parent,
     Splits,
-    first_place,
-    improves,
+    beats_best_split,
+    index_of_best,
     is_side_heavier,
     parent_of,
     score_splits,
     set_middles,
-    sums_in,
+    unpack_sums,
 )
-from aliquot._trees.places import partial_sums
 from aliquot._trees.sorting import argsort
 from aliquot._trees.state import Grower
 from aliquot._trees.weights import leaf_weight
 
 
-class SortingRoom(NamedTuple):
+class SortingScratch(NamedTuple):
     """A thread's scratch space, with an entry for each code. Gains later overwrite its start."""
 
     weights: Any
     """The weights that are not 0."""
-    weighty_codes: Any
+    nonzero_codes: Any
+    """The code of each of `weights`."""
     ranks: Any
-    """The places of `weights`, from the least up."""
-    weightless_codes: Any
+    """The indices of `weights`, from the least weight up."""
+    zero_codes: Any
+    """The codes whose weight is 0."""
     keys: Any
     """Two entries for each code, for `argsort`."""
     order: Any
@@ -41,36 +43,41 @@ class SortingRoom(NamedTuple):
 
 
 @helper
-def _sorting_room(grower: Grower, thread: int) -> SortingRoom:
+def _sorting_scratch(grower: Grower, thread: int) -> SortingScratch:
     size = grower.fine_size
     words = grower.scratch + thread * grower.scratch_size
     halves = pointer_to(words, np.int32)
-    return SortingRoom(
-        pointer_to(words, np.float32),
-        halves + size,
-        halves + 2 * size,
-        halves + 3 * size,
-        words + 2 * size,
-        halves + 8 * size,
+    return SortingScratch(
+        weights=pointer_to(words, np.float32),
+        nonzero_codes=halves + size,
+        ranks=halves + 2 * size,
+        zero_codes=halves + 3 * size,
+        keys=words + 2 * size,
+        order=halves + 8 * size,
     )
 
 
 def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
-    """Record a column's best split, if it is the node's best so far."""
-    number = node_and_column >> 32
+    """Record a column's best split, if it is the node's best so far.
+
+    The task's high 32 bits are the node, and its low ones the column. With few categories, each is
+    tried against all the rest. With more, they are sorted by weight, and a split takes some from
+    either end of that order.
+    """
+    node_id = node_and_column >> 32
     column = node_and_column & 0xFFFFFFFF
-    node = grower.nodes[number]
-    parent = parent_of(grower, number, thread)
+    node = grower.nodes[node_id]
+    parent = parent_of(grower, node_id, thread)
     start = grower.layout.fields[column].start
     n_categories = grower.matrix.columns[column].n_bins
-    room = _sorting_room(grower, thread)
-    order = room.order
+    scratch = _sorting_scratch(grower, thread)
+    order = scratch.order
     direction = direction_of(grower, column)
     is_one_hot = n_categories < grower.params.max_cat_to_onehot
     if is_one_hot:
         n_splits = n_categories * (1 + grower.matrix.columns[column].has_missing)
     else:
-        _sort_categories(grower, parent, start, n_categories, room)
+        _sort_categories(grower, parent, start, n_categories, scratch)
         n_splits = 2 * (min(grower.params.max_cat_threshold, n_categories) - 1)
 
     all_sides = partial_sums(grower, thread)
@@ -82,33 +89,42 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
         else:
             _list_sorted_sides(histogram + start, order, n_categories, n_splits // 2, sides)
             if direction:  # the left sides become right ones, so that all have one direction
-                for place in range(n_splits // 2, n_splits):
-                    sides[place] = histogram[0] - sides[place]
+                for index in range(n_splits // 2, n_splits):
+                    sides[index] = histogram[0] - sides[index]
     splits = Splits(all_sides, n_splits, n_splits, int64(NO_MISSING), -direction)
     gain = score_splits(grower, parent, splits)
-    if not improves(node, gain, column):
+    if not beats_best_split(node, gain, column):
         return
 
-    place = first_place(parent.gains, gain)
-    is_left_side = not (is_one_hot or direction) and place >= n_splits // 2
-    is_heavier = is_side_heavier(parent, splits, place)
-    grower.open_nodes[number].is_left_heavier = is_heavier == is_left_side
+    index = index_of_best(parent.gains, gain)
+    is_left_side = not (is_one_hot or direction) and index >= n_splits // 2
+    is_heavier = is_side_heavier(parent, splits, index)
+    grower.open_nodes[node_id].is_left_heavier = is_heavier == is_left_side
     if direction:
-        set_middles(grower, parent, splits, place)
+        set_middles(grower, parent, splits, index)
     node.gain = gain
     node.column = column
     node.is_categorical = True
     node.is_scattered = not is_one_hot
-    goes_right = grower.code_sets + number * grower.forest.set_words
+    _set_right_categories(grower, node_id, order, n_categories, n_splits, index)
+
+
+@helper
+def _set_right_categories(
+    grower: Grower, node_id: int, order: Any, n_categories: int, n_splits: int, index: int
+) -> None:
+    """Set the codes that a node sends right, given which of its listed splits was the best."""
+    node = grower.nodes[node_id]
+    goes_right = grower.code_sets + node_id * grower.forest.set_words
     clear(goes_right, grower.forest.set_words)
-    if is_one_hot:
+    if not node.is_scattered:
         splits_per_category = n_splits // n_categories
-        node.default_left = place % splits_per_category == 0
-        node.first_right = node.last_right = place // splits_per_category
+        node.default_left = index % splits_per_category == 0
+        node.first_right = node.last_right = index // splits_per_category
         _include(goes_right, node.first_right)
     else:
-        node.default_left = place < n_splits // 2
-        n_right = place + 1 if node.default_left else n_categories - 1 - (place - n_splits // 2)
+        node.default_left = index < n_splits // 2
+        n_right = index + 1 if node.default_left else n_categories - 1 - (index - n_splits // 2)
         for rank in range(n_right):
             _include(goes_right, order[rank])
     if not node.default_left:
@@ -117,7 +133,7 @@ def split_categories(grower: Any, node_and_column: int, thread: int) -> None:
 
 @helper
 def _list_one_hot_sides(total: Any, sums: Any, count: int, n_splits: int, sides: Any) -> None:
-    """List each category alone, and if there are twice as many splits, then with missing values."""
+    """List the sum of each category. With two splits for each, the second adds missing values."""
     missing = total
     for code in range(count):
         missing -= sums[code]
@@ -140,7 +156,7 @@ def _list_sorted_sides(sums: Any, order: Any, count: int, most: int, sides: Any)
 
 @helper
 def _sort_categories(
-    grower: Grower, parent: Parent, start: int, count: int, room: SortingRoom
+    grower: Grower, parent: Parent, start: int, count: int, scratch: SortingScratch
 ) -> None:
     """List the codes by their weights, stably. Most are absent from a deep node, and weigh 0.
 
@@ -151,35 +167,37 @@ def _sort_categories(
         factor = _sorting_weight(grower, histogram[0]) if grower.n_outputs > 1 else np.float32(1)
         for code in range(count):
             weight = factor * _sorting_weight(grower, histogram[start + code])
-            room.weights[code] = room.weights[code] + weight if output else weight
-    n_weighty = n_weightless = n_negative = 0
+            scratch.weights[code] = scratch.weights[code] + weight if output else weight
+    n_nonzero = n_zero = n_negative = 0
     for code in range(count):
-        weight = room.weights[code]
-        room.weights[n_weighty] = weight
-        room.weighty_codes[n_weighty] = code
-        room.weightless_codes[n_weightless] = code
-        n_weighty += weight != 0
-        n_weightless += weight == 0
+        weight = scratch.weights[code]
+        scratch.weights[n_nonzero] = weight
+        scratch.nonzero_codes[n_nonzero] = code
+        scratch.zero_codes[n_zero] = code
+        n_nonzero += weight != 0
+        n_zero += weight == 0
         n_negative += weight < 0
-    argsort(room.weights, n_weighty, room.ranks, room.keys)
-    for rank in range(n_weighty):
-        place = rank + n_weightless * (rank >= n_negative)
-        room.order[place] = room.weighty_codes[room.ranks[rank]]
-    for place in range(n_weightless):
-        room.order[n_negative + place] = room.weightless_codes[place]
+    argsort(scratch.weights, n_nonzero, scratch.ranks, scratch.keys)
+    for rank in range(n_nonzero):
+        index = rank + n_zero * (rank >= n_negative)
+        scratch.order[index] = scratch.nonzero_codes[scratch.ranks[rank]]
+    for index in range(n_zero):
+        scratch.order[n_negative + index] = scratch.zero_codes[index]
 
 
 @helper
 def _sorting_weight(grower: Grower, pair: Any) -> Any:
-    grad, hess = sums_in(grower, pair)
+    """Return the weight by which XGBoost sorts a category that has these sums."""
+    grad, hess = unpack_sums(grower, pair)
     if grower.params.sorts_by_leaf_weight:
         weight = leaf_weight(grower.params, grad, hess)
     else:
         weight = -grad / hess
-    counts = (hess > 0) & (hess >= grower.params.min_root_or_category_hessian)
-    return np.float32(weight if counts else 0.0)
+    is_counted = (hess > 0) & (hess >= grower.params.min_root_or_category_hessian)
+    return np.float32(weight if is_counted else 0.0)
 
 
 @helper
 def _include(code_set: Any, code: int) -> None:
+    """Set a code's bit in a set of codes."""
     code_set[code >> 6] |= 1 << (code & 63)

@@ -10,7 +10,7 @@ from aliquot._jit.vectors import convert, counting, splat
 from aliquot._trees.exchange import allreduce
 from aliquot._trees.state import Grower
 
-# What a draw is for. Draws for different purposes are independent.
+# Each purpose of a draw has a number, so that draws for different purposes are independent.
 SUBSAMPLE, SAMPLE, ROUNDING, PILOT, TREE_COLUMNS, LEVEL_COLUMNS, NODE_COLUMNS = range(7)
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -37,15 +37,16 @@ def uniform(grower: Grower, seed: int, first_row: int) -> Any:
 
 
 @helper
-def pilot_row(grower: Grower, place: int, n_pilot: int) -> int:
+def pilot_row(grower: Grower, index: int, n_pilot: int) -> int:
     """Return a random row from one of `n_pilot` equal stretches, or -1 if another worker has it.
 
-    The stretches of the pilot's two halves interleave.
+    The stretches of the pilot's two halves interleave, so each half covers the whole table.
     """
     shard = grower.matrix.shard
-    stretch = place % (n_pilot // 2) * 2 + place // (n_pilot // 2)
+    stretch = index % (n_pilot // 2) * 2 + index // (n_pilot // 2)
     fraction = random_bits(random_bits(grower.seed, PILOT), stretch) >> 47
-    row = (((stretch << 16) + fraction) * shard.n_all_rows >> 16) // n_pilot - shard.first_row
+    position = (stretch << 16) + fraction  # in stretches, with 16 bits after the point
+    row = (position * shard.n_all_rows >> 16) // n_pilot - shard.first_row
     return row if 0 <= row < shard.n_rows else -1
 
 
@@ -53,12 +54,12 @@ def pilot_row(grower: Grower, place: int, n_pilot: int) -> int:
 def read_pilot(grower: Grower, n_pilot: int, pilot: Any) -> None:
     """Write the absolute gradients of some rows, and then their hessians, summed over outputs."""
     clear(pilot, 2 * n_pilot)
-    for place in range(n_pilot):
-        row = pilot_row(grower, place, n_pilot)
+    for index in range(n_pilot):
+        row = pilot_row(grower, index, n_pilot)
         if row < 0:
             continue
         for output in range(grower.n_outputs):
-            pilot[place] += abs(grower.grad[output * grower.stride + row])
-            pilot[n_pilot + place] += abs(grower.hess[output * grower.stride + row])
+            pilot[index] += abs(grower.grad[output * grower.stride + row])
+            pilot[n_pilot + index] += abs(grower.hess[output * grower.stride + row])
     # Each float32 is 0 on all workers but one, so two of them can be added as an int64.
     allreduce(grower.matrix.shard, pilot, n_pilot, False)

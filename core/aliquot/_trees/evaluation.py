@@ -15,7 +15,7 @@ from aliquot._jit.team import current_team
 from aliquot._trees.targets import TASK_ROWS, Labels, Predictions, Queries
 
 Metric = Callable[[], float]
-"""Returns the metric of the margins as they are now."""
+"""A function that returns the metric of the margins as they are at the call."""
 
 _BUCKET_ROWS = 4096
 _MAX_BUCKETS = 256
@@ -32,7 +32,7 @@ class Transform(enum.IntEnum):
 
 @struct
 class Scoring(Predictions):
-    """A metric's input, and what each of its tasks has found."""
+    """The argument of a metric's kernel. Each task writes its part of the metric to `sums`."""
 
     transform: int
     sums: Float64s
@@ -43,7 +43,7 @@ class Scoring(Predictions):
 
 @struct
 class AreaScoring(Scoring):
-    """AUC's sort. Chunks of rows are dealt into buckets of predictions, and each bucket is sorted.
+    """The argument of the kernels in `auc`, which sort the rows by buckets of predictions.
 
     Its `sums` are each bucket's area, and the weights of its positive and of its negative rows.
     """
@@ -52,17 +52,19 @@ class AreaScoring(Scoring):
     n_buckets: int
     lowest_key: int
     buckets_per_key: float
-    places: Int64s
+    positions: Int64s
     """`[chunk, bucket]`: first the count of its rows, and then where they go."""
     bucket_starts: Int64s
     keys: Int64s
-    dealt: Int64s
+    """Each row's key for sorting, in the order of the rows."""
+    bucketed_keys: Int64s
+    """The same keys, bucket by bucket."""
 
 
 def metric_named(
     name: str, transform: Transform, margins: NDArray[np.float32], labels: Labels, ndcg_top: int
 ) -> Metric | None:
-    """Return a metric of these margins, or `None` if it or this use of it is not compiled.
+    """Return a metric of these margins, or `None` if no kernel can compute it for these labels.
 
     `ndcg_top` is the number of ranks that `ndcg` counts when its name gives none.
     """
@@ -70,12 +72,11 @@ def metric_named(
     if not n_rows or (labels.weights is not None and not labels.weights.any()):
         return None
     if transform is Transform.SOFTMAX:
-        fits = n_targets == 1 and 0 <= labels.values.min() <= labels.values.max() < len(margins)
-        is_known = name in ("mlogloss", "merror") and fits and labels.query_sizes is None
-        return _mean_loss(name, transform, margins, labels) if is_known else None
+        return _multiclass_loss(name, margins, labels)
     if n_targets != len(margins):
         return None
-    if ranking := re.fullmatch(r"ndcg(?:@([1-9]\d*))?(-?)", name):
+    ranking = re.fullmatch(r"ndcg(?:@([1-9]\d*))?(-?)", name)
+    if ranking:
         top, minus = ranking.groups()
         return _ndcg(int(top or ndcg_top), bool(minus), transform, margins, labels)
     if labels.query_sizes is not None:
@@ -84,6 +85,16 @@ def metric_named(
         return _auc(transform, margins, labels)
     if name in ("rmse", "mae", "error") or (name == "logloss" and transform is Transform.SIGMOID):
         return _mean_loss(name, transform, margins, labels)
+    return None
+
+
+def _multiclass_loss(name: str, margins: NDArray[np.float32], labels: Labels) -> Metric | None:
+    if name not in ("mlogloss", "merror") or labels.query_sizes is not None:
+        return None
+    classes = labels.values
+    has_one_class_a_row = classes.shape[1] == 1
+    if has_one_class_a_row and 0 <= classes.min() <= classes.max() < len(margins):
+        return _mean_loss(name, Transform.SOFTMAX, margins, labels)
     return None
 
 
@@ -108,6 +119,7 @@ def _mean_loss(
 def _ndcg(
     top: int, minus: bool, transform: Transform, margins: NDArray[np.float32], labels: Labels
 ) -> Metric | None:
+    """Return NDCG of the first `top` ranks. With `minus`, a query with no relevant row scores 0."""
     grades = labels.values
     is_graded = 0 <= grades.min() <= grades.max() <= 31 and not (grades % 1).any()
     has_unweighted_queries = (
@@ -139,25 +151,27 @@ def _auc(transform: Transform, margins: NDArray[np.float32], labels: Labels) -> 
     n_rows = scoring.n_rows
     scoring.n_buckets = min(-(-n_rows // _BUCKET_ROWS), _MAX_BUCKETS)
     scoring.chunk_rows = -(-scoring.n_tasks // scoring.n_buckets) * TASK_ROWS
-    scoring.places = np.zeros((-(-n_rows // scoring.chunk_rows), scoring.n_buckets), np.int64)
+    n_chunks = -(-n_rows // scoring.chunk_rows)
+    scoring.positions = np.zeros((n_chunks, scoring.n_buckets), np.int64)
     scoring.bucket_starts = np.zeros(scoring.n_buckets + 1, np.int64)
     scoring.keys = np.empty(n_rows, np.int64)
-    scoring.dealt = np.empty(n_rows, np.int64)
+    scoring.bucketed_keys = np.empty(n_rows, np.int64)
     scoring.sums = np.zeros((scoring.n_buckets, 3))
     return partial(_area_under_curve, scoring)
 
 
 def _area_under_curve(scoring: AreaScoring) -> float:
-    n_chunks = len(scoring.places)
+    n_chunks = len(scoring.positions)
     for step, n_tasks in (
         ("choose_buckets", 1),
         ("count_chunk", n_chunks),
-        ("place_chunks", 1),
-        ("deal_chunk", n_chunks),
+        ("position_chunks", 1),
+        ("scatter_chunk", n_chunks),
         ("sum_bucket", scoring.n_buckets),
     ):
         current_team().run(load_kernel(f"_trees.auc.{step}", AreaScoring), scoring, n_tasks)
     areas, positives, negatives = scoring.sums.T
+    # Each positive row also outranks all the negative rows of the buckets below its own.
     negatives_so_far = negatives.cumsum()
     area = (areas + positives * (negatives_so_far - negatives)).sum()
     return float(area / (positives.sum() * negatives_so_far[-1]))

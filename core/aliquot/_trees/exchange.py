@@ -1,4 +1,4 @@
-"""The compiled halves of `shard` and `storage`: adding up with other workers, and turning pages."""
+"""The compiled halves of `shard` and `storage`: allreduce, and releasing the memory of pages."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from aliquot._trees.storage import Storage
 
 @helper
 def allreduce(shard: Shard, values: Any, n_words: int, is_float: bool) -> None:
-    """Replace int64 or float64 by their sums over the workers. Only thread 0 may call this.
+    """Replace `n_words` int64 or float64 by their sums over the workers. It is for thread 0 only.
 
     After a failure each worker goes on with what it has, and Python then raises the error.
     """
@@ -27,7 +27,9 @@ def release(storage: Storage) -> None:
     """Give back the memory of the page that has just been read."""
     for file in range(storage.n_files):
         mapping = storage.mappings + 2 * file
-        call_c(storage.madvise, (mapping[0], mapping[1], storage.advice))
+        address = mapping[0]
+        n_bytes = mapping[1]
+        call_c(storage.madvise, (address, n_bytes, storage.advice))
 
 
 @routine

@@ -8,6 +8,7 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.vectors import convert, fma, splat, view, view_scalar
 
+# Beside a plain Python number, Numba would widen a float32 to float64.
 ZERO = np.float32(0)
 HALF = np.float32(0.5)
 ONE = np.float32(1)
@@ -21,7 +22,7 @@ _LN2_REST = np.float32(math.log(2) - 355 / 512)
 _EXPONENT_BIAS = np.float32(3 * 2**22 + 127)  # adding it rounds, and biases the low bits
 _EXP_SERIES = tuple(np.float32(1 / math.factorial(k)) for k in range(8))
 _ATANH_SERIES = tuple(np.float32(2 / k) for k in (9, 7, 5, 3, 1))
-_ROOT_HALF_BITS = 0x3F3504F3
+_ROOT_HALF_BITS = 0x3F3504F3  # the float32 nearest to the square root of 1/2
 
 
 @helper
@@ -32,8 +33,9 @@ def at_least(value: Any, limit: Any) -> Any:
 
 @helper
 def exp(x: Any) -> Any:
-    """Return `2**n * exp(r)`, with `r` near 0 (Cody and Waite, 1980). NaN stays NaN."""
-    x = -at_least(-at_least(x, -_MAX_EXPONENT), -_MAX_EXPONENT)
+    """Return `e**x`, as `2**n * exp(r)` with `r` near 0 (Cody and Waite, 1980). NaN stays NaN."""
+    x = at_least(x, -_MAX_EXPONENT)
+    x = -at_least(-x, -_MAX_EXPONENT)  # this caps `x` from above
     biased = fma(x, _LOG2_E, _EXPONENT_BIAS)
     n = biased - _EXPONENT_BIAS
     r = fma(n, -_LN2_REST, fma(n, -_LN2_HEAD, x))
@@ -43,12 +45,16 @@ def exp(x: Any) -> Any:
     low = fma(fma(terms[3], r, terms[2]), square, r)
     high = fma(fma(terms[7], r, terms[6]), square, fma(terms[5], r, terms[4]))
     series = fma(high, square * square, low) + ONE
-    return series * view_scalar(np.int32(view_scalar(biased, np.int32) << 23), np.float32)
+    exponent_bits = np.int32(view_scalar(biased, np.int32) << 23)
+    return series * view_scalar(exponent_bits, np.float32)
 
 
 @helper
 def log(x: Any) -> Any:
-    """Return `n * log(2) + 2 * atanh((m - 1) / (m + 1))`, with `m` near 1, for a positive `x`."""
+    """Return the logarithm of a positive `x`.
+
+    With `x = m * 2**n` and `m` near 1, that is `n * log(2) + 2 * atanh((m - 1) / (m + 1))`.
+    """
     bits = view_scalar(x, np.int32)
     n = np.int32(np.int32(bits - _ROOT_HALF_BITS) >> 23)
     mantissa = view_scalar(np.int32(bits - (n << 23)), np.float32)
@@ -66,7 +72,7 @@ def sigmoid(x: Any) -> Any:
 
 @helper
 def log_lanes(x: Any) -> Any:
-    """This is `log` for a vector of numbers from 1 up."""
+    """Return the logarithm of each lane of a vector, whose numbers are at least 1."""
     bits = view(x, np.int32)
     n = bits - splat(np.int32(_ROOT_HALF_BITS)) >> splat(np.int32(23))
     mantissa = view(bits - (n << splat(np.int32(23))), np.float32)

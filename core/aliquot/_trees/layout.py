@@ -9,13 +9,13 @@ row has a list of its other digits, and the common digit gets what those leave o
 import enum
 import functools
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._jit.native import load_kernel
-from aliquot._jit.structs import Bytes, Int32, Int32s, Int64s, Struct, records, struct
+from aliquot._jit.structs import Bytes, Int32, Int32s, Int64s, Struct, records, round_up, struct
 from aliquot._jit.team import current_team
 from aliquot._trees.matrix import BinnedMatrix
 from aliquot._trees.twins import closest_correlations
@@ -23,13 +23,13 @@ from aliquot._trees.values import TILE_ROWS
 
 COARSE_BINS = 16
 
-# The shares of a column's bins that lie below each coarse edge. They crowd in the tails, since a
-# rare signal is mostly an extreme value.
+# These are the shares of a column's bins that lie below each coarse edge. They crowd in the tails,
+# since a rare signal is mostly an extreme value.
 _COARSE_EDGES = np.array([1, 4, 12, 28, 50, 75, 101, 128, 155, 181, 206, 228, 244, 252, 255]) / 256
-_MIDDLE_EDGE = 7  # which gives way to the digit of missing values
+_MIDDLE_EDGE = 7  # this edge is left out if missing values need a digit
 _MIN_COARSE_COLUMNS = 20  # with fewer, the fine stage costs what the coarse one saves
-_TWIN_CORRELATION = 0.95  # tables of such columns lost 1 to 2% in test loss in two stages
-# What a listed digit costs, and a row's list by itself, where a bundle costs 1.
+_TWIN_CORRELATION = 0.95  # in two stages, tables of closer columns lost 1 to 2% in test loss
+# These are the costs of one listed digit and of a row's list by itself, if a bundle costs 1.
 _ENTRY_COST = 3
 _LIST_COST = 12
 _TILES_PER_THREAD = 4
@@ -38,8 +38,12 @@ _building = threading.Lock()
 
 
 class Search(enum.Enum):
+    """A way to search for splits. Each has a layout of its own."""
+
     TWO_STAGE = enum.auto()
+    """Coarse bins choose a few columns, which are then searched at all their bins."""
     EXACT = enum.auto()
+    """Every bin of every column is searched."""
     UNBUNDLED = enum.auto()
     """An exact search that reads each column by itself, as floating-point sums need."""
 
@@ -50,11 +54,11 @@ class Field(Struct):
 
     start: Int32
     n_digits: Int32
-    """It is 0 for a column that cannot be split."""
+    """The number of the column's entries, which is 0 if it cannot be split."""
     shift: Int32
-    """The lowest bit of its digit in its bundle."""
+    """The lowest bit of the column's digit in its bundle."""
     first_coarse_digit: Int32
-    """Where `Layout.coarse_digits` has the digit for each of its codes."""
+    """The start, in `Layout.coarse_digits`, of the digit for each of the column's codes."""
     common_digit: Int32
     """The digit that rows do not list, if the column is listed. Missing values have `n_digits`."""
     is_coarse: bool
@@ -62,7 +66,10 @@ class Field(Struct):
 
 @struct
 class Layout(Struct):
-    """Entry 0 of a histogram is the node's total. A numeric column's entries are cumulative."""
+    """Which entries of a histogram each column has, and each row's digits for adding them up.
+
+    Entry 0 of a histogram is the node's total. A numeric column's entries are cumulative.
+    """
 
     matrix: BinnedMatrix
     size: int
@@ -74,7 +81,7 @@ class Layout(Struct):
     """The columns of each bundle in turn, from the highest bits down."""
     member_starts: Int32s
     bundles: Bytes
-    """`[row, bundle]`"""
+    """`[row, bundle]`: the bytes into which each row's digits are packed."""
     n_unbundled: int
     unbundled: Int32s
     """The columns that are neither bundled nor listed, and are read from the matrix."""
@@ -83,7 +90,10 @@ class Layout(Struct):
     first_listed_entry: int
     """The listed columns have all the entries from this one on."""
     n_flag_entries: int
-    """The first of those are of *flags*: listed columns of numbers that have only one split."""
+    """The number of entries of *flags*, which come first among the listed columns.
+
+    A flag is a listed numeric column that has only one split.
+    """
     row_starts: Int64s
     row_entries: Int32s
     """For each row in turn, the entries that it adds to."""
@@ -102,7 +112,7 @@ def layout_of(matrix: BinnedMatrix, search: Search) -> Layout:
 def _coarse_columns(matrix: BinnedMatrix) -> NDArray[np.bool_]:
     """Return which columns are searched in two stages.
 
-    A column that nearly repeats another is not. Coarse bins cannot tell the two apart, and after a
+    Near-copies of other columns are left out. Coarse bins cannot tell two such apart, and after a
     split on one, a node lies within a few coarse bins of the other.
     """
     columns = matrix.column_records
@@ -117,65 +127,95 @@ def _coarse_columns(matrix: BinnedMatrix) -> NDArray[np.bool_]:
 
 def _listed_columns(
     matrix: BinnedMatrix, n_bits: NDArray[Any], may_list_dense: bool
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Return which columns are listed, and in which of them the common value is the least.
-
-    In the others it is a missing value.
-    """
+) -> NDArray[np.bool_]:
+    """Return which columns are listed: the sparse ones, and dense ones where that is cheaper."""
     columns = matrix.column_records
-    is_listed = columns["is_sparse"] & (n_bits > 0)
+    is_listed: NDArray[np.bool_] = columns["is_sparse"] & (n_bits > 0)
     is_dense = ~columns["is_sparse"]
     if may_list_dense:
         common_codes = np.where(columns["has_missing"], columns["n_bins"], 0)[is_dense]
-        shares = (matrix.pilot != common_codes).mean(axis=0)
-        savings = np.maximum(n_bits[is_dense] / 8 - _ENTRY_COST * shares, 0)
+        uncommon_shares = (matrix.pilot != common_codes).mean(axis=0)
+        savings = np.maximum(n_bits[is_dense] / 8 - _ENTRY_COST * uncommon_shares, 0)
         if is_listed.any() or savings.sum() > _LIST_COST:
             is_listed[is_dense] = savings > 0
-    return is_listed, is_listed & ~columns["has_missing"]
+    return is_listed
 
 
-def _build_layout(matrix: BinnedMatrix, search: Search) -> Layout:
+class _ColumnPlan(NamedTuple):
+    """How each column's sums are added up. Every array has an entry for each column."""
+
+    n_digits: NDArray[Any]
+    n_bits: NDArray[Any]
+    """The width of a digit, which is 0 for a column that cannot be split."""
+    is_coarse: NDArray[np.bool_]
+    is_bundled: NDArray[np.bool_]
+    is_unbundled: NDArray[np.bool_]
+    is_listed: NDArray[np.bool_]
+    is_flag: NDArray[np.bool_]
+
+
+def _plan_columns(matrix: BinnedMatrix, search: Search) -> _ColumnPlan:
     columns = matrix.column_records
     is_two_stage = search is Search.TWO_STAGE
     is_coarse = _coarse_columns(matrix) if is_two_stage else np.zeros(len(columns), bool)
     n_codes = np.where(is_coarse, COARSE_BINS, columns["n_bins"] + columns["has_missing"])
     is_splittable = (n_codes > 1) & ~columns["is_empty"]
-    n_digits = np.where(is_splittable, n_codes - columns["has_missing"], 0)
-    n_bits = np.ceil(np.log2(n_codes)).astype(int) * is_splittable
+    n_bits = np.where(is_splittable, np.ceil(np.log2(n_codes)).astype(int), 0)
     may_share = search is not Search.UNBUNDLED
-    is_listed, is_mostly_least = _listed_columns(matrix, n_bits, may_share)
+    is_listed = _listed_columns(matrix, n_bits, may_share)
     is_bundled = is_splittable & ~is_listed & (n_bits <= 8) & may_share
-    bundles, shifts = _pack_bundles(np.where(is_bundled, n_bits, 0).tolist())
+    return _ColumnPlan(
+        n_digits=np.where(is_splittable, n_codes - columns["has_missing"], 0),
+        n_bits=n_bits,
+        is_coarse=is_coarse,
+        is_bundled=is_bundled,
+        is_unbundled=is_splittable & ~is_listed & ~is_bundled,
+        is_listed=is_listed,
+        is_flag=is_listed & (n_codes == 2) & ~columns["is_categorical"],
+    )
 
+
+def _make_fields(columns: NDArray[Any], plan: _ColumnPlan, shifts: list[int]) -> Any:
+    """Return a record of `Field` for each column."""
     fields = records(Field, len(columns))
-    is_flag = is_listed & (n_codes == 2) & ~columns["is_categorical"]
-    order = np.argsort(2 * is_listed - is_flag, kind="stable")
-    fields["start"][order] = 1 + np.cumsum(n_digits[order]) - n_digits[order]
-    fields["n_digits"] = n_digits
+    # After the total come the columns that are not listed, then the flags, and then the rest.
+    order = np.argsort(2 * plan.is_listed - plan.is_flag, kind="stable")
+    sizes = plan.n_digits[order]
+    fields["start"][order] = 1 + np.cumsum(sizes) - sizes
+    fields["n_digits"] = plan.n_digits
     fields["shift"] = shifts
-    fields["common_digit"] = np.where(is_mostly_least, 0, n_digits)
-    fields["is_coarse"] = is_coarse
-    map_sizes = np.where(is_coarse, columns["n_bins"] + 1, 0)
+    # A listed column's common value is a missing one if it has any, and otherwise its least.
+    is_mostly_least = plan.is_listed & ~columns["has_missing"]
+    fields["common_digit"] = np.where(is_mostly_least, 0, plan.n_digits)
+    fields["is_coarse"] = plan.is_coarse
+    map_sizes = np.where(plan.is_coarse, columns["n_bins"] + 1, 0)
     fields["first_coarse_digit"] = np.cumsum(map_sizes) - map_sizes
-    maps = [
-        _coarse_digits(*each) for each in columns[["n_bins", "has_missing"]][is_coarse].tolist()
-    ]
-    unbundled = np.flatnonzero(is_splittable & ~is_listed & ~is_bundled).astype(np.int32)
+    return fields
+
+
+def _build_layout(matrix: BinnedMatrix, search: Search) -> Layout:
+    columns = matrix.column_records
+    plan = _plan_columns(matrix, search)
+    bundled_bits = np.where(plan.is_bundled, plan.n_bits, 0)
+    bundles, shifts = _pack_bundles(bundled_bits.tolist())
+    members = [column for bundle in bundles for column in reversed(bundle)]
+    coarse_columns = columns[["n_bins", "has_missing"]][plan.is_coarse].tolist()
+    digit_maps = [_coarse_digits(n_bins, has_missing) for n_bins, has_missing in coarse_columns]
     layout = Layout(
         matrix=matrix,
-        size=-(-(1 + int(n_digits.sum())) // 8) * 8,
-        fields=fields,
-        coarse_digits=np.concatenate([np.empty(0, np.uint8), *maps]),
+        size=round_up(1 + int(plan.n_digits.sum()), 8),
+        fields=_make_fields(columns, plan, shifts),
+        coarse_digits=np.concatenate([np.empty(0, np.uint8), *digit_maps]),
         n_bundles=len(bundles),
-        members=np.array([column for bundle in bundles for column in bundle[::-1]], np.int32),
+        members=np.array(members, np.int32),
         member_starts=np.cumsum([0, *map(len, bundles)], dtype=np.int32),
         bundles=matrix.storage.zeros((matrix.n_rows, len(bundles)), np.uint8),
-        n_unbundled=len(unbundled),
-        unbundled=unbundled,
-        n_listed=int(is_listed.sum()),
-        listed=np.flatnonzero(is_listed).astype(np.int32),
-        n_flag_entries=int(n_digits[is_flag].sum()),
-        first_listed_entry=1 + int(n_digits[~is_listed].sum()),
+        n_unbundled=int(plan.is_unbundled.sum()),
+        unbundled=np.flatnonzero(plan.is_unbundled).astype(np.int32),
+        n_listed=int(plan.is_listed.sum()),
+        listed=np.flatnonzero(plan.is_listed).astype(np.int32),
+        n_flag_entries=int(plan.n_digits[plan.is_flag].sum()),
+        first_listed_entry=1 + int(plan.n_digits[~plan.is_listed].sum()),
     )
     kernel = load_kernel("_trees.bundles.bundle_tile", Layout)
     matrix.storage.run(kernel, layout, -(-matrix.n_rows // TILE_ROWS))
@@ -186,7 +226,10 @@ def _build_layout(matrix: BinnedMatrix, search: Search) -> Layout:
 
 
 def _list_rows(layout: Layout) -> None:
-    """Each tile goes through all the listed columns, so there are few tiles."""
+    """Write each row's list of entries, in one pass that counts them and one that fills them in.
+
+    Each tile goes through all the listed columns, so there are few tiles.
+    """
     matrix = layout.matrix
     n_tiles = _TILES_PER_THREAD * current_team().size * matrix.storage.n_pages
     layout.list_tile_rows = matrix.n_rows // n_tiles + 1
@@ -205,11 +248,16 @@ def _pack_bundles(n_bits: list[int]) -> tuple[list[list[int]], list[int]]:
     bundles: list[list[int]] = []
     shifts = [0] * len(n_bits)
     by_bits_used: list[list[list[int]]] = [[] for _ in range(9)]
-    for column in sorted(np.flatnonzero(n_bits).tolist(), key=lambda column: -n_bits[column]):
-        used = next((used for used in range(8 - n_bits[column], 0, -1) if by_bits_used[used]), 0)
-        if not used:
-            bundles.append([])
-        bundle = by_bits_used[used].pop() if used else bundles[-1]
+    widest_first = sorted(np.flatnonzero(n_bits).tolist(), key=lambda column: -n_bits[column])
+    for column in widest_first:
+        used = 8 - n_bits[column]  # look for the fullest bundle that still has room
+        while used and not by_bits_used[used]:
+            used -= 1
+        if used:
+            bundle = by_bits_used[used].pop()
+        else:
+            bundle = []
+            bundles.append(bundle)
         bundle.append(column)
         shifts[column] = used
         by_bits_used[used + n_bits[column]].append(bundle)
@@ -221,7 +269,9 @@ def _coarse_digits(n_bins: int, has_missing: bool) -> NDArray[np.uint8]:
     """Return the digit of each bin, and last that of a missing value."""
     shares = np.delete(_COARSE_EDGES, _MIDDLE_EDGE) if has_missing else _COARSE_EDGES
     # Each coarse bin first gets one bin, so that no two edges coincide.
-    edges = np.arange(1, len(shares) + 1) + np.round(shares * (n_bins - len(shares) - 1) - 0.5)
-    edges = np.maximum(edges, np.arange(1, len(shares) + 1))
+    least_edges = np.arange(1, len(shares) + 1)
+    n_spare_bins = n_bins - len(shares) - 1
+    edges = least_edges + np.round(shares * n_spare_bins - 0.5)
+    edges = np.maximum(edges, least_edges)
     digits = np.searchsorted(edges, np.arange(n_bins), side="right")
     return np.append(digits, COARSE_BINS - 1).astype(np.uint8)

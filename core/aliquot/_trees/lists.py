@@ -7,21 +7,21 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import address_of, clear, pointer_to, zero_of
 from aliquot._jit.vectors import prefetch
+from aliquot._trees.addressing import job_range_in_block, pairs_of, sums_of_job
 from aliquot._trees.layout import Field, Layout
-from aliquot._trees.places import pairs_of, run_of, sums_of_job
 from aliquot._trees.sparse import first_stored
 
 _PREFETCH_ROWS = 8
 
 
 def list_tile(layout: Layout, tile: int, thread: int) -> None:
-    """Count the entries of a tile's rows, or write them once there is room."""
+    """Count the entries of a tile's rows. If `layout.row_entries` is set, write them too."""
     matrix = layout.matrix
     start = min(tile * layout.list_tile_rows, matrix.n_rows)
     stop = min(start + layout.list_tile_rows, matrix.n_rows)
-    for place in range(layout.n_listed):
-        column = matrix.columns[layout.listed[place]]
-        field = layout.fields[layout.listed[place]]
+    for index in range(layout.n_listed):
+        column = matrix.columns[layout.listed[index]]
+        field = layout.fields[layout.listed[index]]
         codes = matrix.codes + column.offset
         if column.is_sparse:
             first = first_stored(matrix, column, start)
@@ -55,7 +55,7 @@ def add_lists(grower: Any, job_number: int, thread: int) -> None:
         clear(sums + layout.first_listed_entry, layout.size - layout.first_listed_entry)
         n_before = 0
         for block in range(grower.first_block, grower.stop_block):
-            start, length, n_before = run_of(grower, job, block, n_before)
+            start, length, n_before = job_range_in_block(grower, job, block, n_before)
             _add_rows(layout, grower.rows + start, pairs_of(grower, output) + start, length, sums)
 
 
@@ -73,16 +73,16 @@ def _add_rows(layout: Layout, rows: Any, pairs: Any, count: int, sums: Any) -> N
 
 @helper
 def complete_lists(layout: Layout, columns: Any, sums: Any) -> None:
-    """Give the common digits their sums, and make those of numbers cumulative."""
-    for place in range(layout.n_listed):
-        field = layout.fields[layout.listed[place]]
-        own = sums + field.start
+    """Give the common digits their sums, and make those of numeric columns cumulative."""
+    for index in range(layout.n_listed):
+        field = layout.fields[layout.listed[index]]
+        column_sums = sums + field.start
         if field.common_digit == 0:
-            own[0] = sums[0]
+            column_sums[0] = sums[0]
             for digit in range(1, field.n_digits):
-                own[0] -= own[digit]
-        if field.n_digits > 1 and not columns[layout.listed[place]].is_categorical:
-            so_far = zero_of(own)
+                column_sums[0] -= column_sums[digit]
+        if field.n_digits > 1 and not columns[layout.listed[index]].is_categorical:
+            so_far = zero_of(column_sums)
             for digit in range(field.n_digits):
-                so_far += own[digit]
-                own[digit] = so_far
+                so_far += column_sums[digit]
+                column_sums[digit] = so_far

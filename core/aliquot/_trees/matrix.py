@@ -32,9 +32,11 @@ class Column(Struct):
     """
 
     offset: int
-    """Where its codes start: in bytes of `codes`, or for a sparse column in the stored values."""
+    """The start of the column: a byte of `codes`, or if it is sparse an index of `stored_codes`."""
     first_cut: int
+    """The index of the column's first boundary in `inner_cuts`."""
     n_stored: Int32
+    """The number of values that a sparse column stores."""
     n_bins: Int32
     last_cut: Float32
     is_wide: bool
@@ -71,9 +73,12 @@ class BinnedMatrix(Struct):
     ) -> "BinnedMatrix":
         """Return a matrix with room for each sparse column's `n_stored` values, and none in it."""
         is_sparse = columns["is_sparse"]
-        sizes = padded_rows(shard.n_rows) * (1 + columns["is_wide"].astype(np.int64)) * ~is_sparse
-        counts = columns["n_stored"].astype(np.int64) * is_sparse
-        columns["offset"] = np.where(is_sparse, counts.cumsum() - counts, sizes.cumsum() - sizes)
+        code_bytes = 1 + columns["is_wide"].astype(np.int64)
+        sizes = np.where(is_sparse, 0, padded_rows(shard.n_rows) * code_bytes)
+        counts = np.where(is_sparse, columns["n_stored"].astype(np.int64), 0)
+        dense_offsets = sizes.cumsum() - sizes
+        sparse_offsets = counts.cumsum() - counts
+        columns["offset"] = np.where(is_sparse, sparse_offsets, dense_offsets)
         columns["n_stored"] = 0
         return cls(
             n_rows=shard.n_rows,
@@ -89,7 +94,7 @@ class BinnedMatrix(Struct):
 
     @property
     def column_records(self) -> NDArray[Any]:
-        """`columns`, typed as Python sees it."""
+        """The field `columns`, with the type that it has in Python: an array of records."""
         return np.asarray(self.columns)
 
     def take(self, rows: NDArray[np.int64]) -> "BinnedMatrix":
@@ -107,11 +112,14 @@ class BinnedMatrix(Struct):
 
 def padded_rows(n_rows: int) -> int:
     """Return the length of a column: an odd number of cache lines, so that none evicts the next."""
-    return (-(-n_rows // CACHE_LINE) | 1) * CACHE_LINE
+    n_lines = -(-n_rows // CACHE_LINE)
+    return (n_lines | 1) * CACHE_LINE
 
 
 @struct
 class Taking(Struct):
+    """The argument of `binning.take_column`, which copies these `rows` of `whole` to `taken`."""
+
     whole: BinnedMatrix
     taken: BinnedMatrix
     rows: Int64s

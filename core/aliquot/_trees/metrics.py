@@ -34,6 +34,7 @@ def predict(transform: int, margins: Any, count: int, predictions: Any) -> None:
 
 @helper
 def _weighted_sum(scoring: Scoring, start: int, count: int, losses: Any) -> Any:
+    """Return the weighted sum of some rows' losses, which must have room for a vector more."""
     if address_of(scoring.weights):
         weights = scoring.weights + start
         for i in range(count):
@@ -56,9 +57,8 @@ def _kernel_of(formula: Callable[[Any, Any], Any]) -> Callable[[Scoring, int, in
         loss = 0.0
         for output in range(scoring.n_outputs):
             labels = scoring.labels + output * scoring.n_rows + start
-            predict(
-                scoring.transform, scoring.margins + output * scoring.stride + start, count, losses
-            )
+            margins = scoring.margins + output * scoring.stride + start
+            predict(scoring.transform, margins, count, losses)
             for i in range(count):
                 losses[i] = compiled(losses[i], labels[i])
             loss += _weighted_sum(scoring, start, count, losses)
@@ -90,6 +90,7 @@ def logloss(prediction: Any, label: Any) -> Any:
 
 
 def mlogloss(scoring: Scoring, task: int, thread: int) -> None:
+    """Sum the negative logarithm of the probability that softmax gives each row's class."""
     start = task * TASK_ROWS
     count = min(TASK_ROWS, scoring.n_rows - start)
     largest = local_array(TASK_ROWS, np.float32)
@@ -104,11 +105,13 @@ def mlogloss(scoring: Scoring, task: int, thread: int) -> None:
         for i in range(count):
             totals[i] += exp(margins[i] - largest[i])
     for i in range(count):
-        losses[i] = -log(at_least(exp(losses[i] - largest[i]) / totals[i], _MIN_PROBABILITY))
+        probability = exp(losses[i] - largest[i]) / totals[i]
+        losses[i] = -log(at_least(probability, _MIN_PROBABILITY))
     scoring.sums[task] = _weighted_sum(scoring, start, count, losses)
 
 
 def merror(scoring: Scoring, task: int, thread: int) -> None:
+    """Sum the weights of the rows whose greatest margin is not that of their class."""
     start = task * TASK_ROWS
     count = min(TASK_ROWS, scoring.n_rows - start)
     labels = scoring.labels + start
@@ -124,6 +127,7 @@ def merror(scoring: Scoring, task: int, thread: int) -> None:
 
 
 def ndcg(scoring: Scoring, task: int, thread: int) -> None:
+    """Sum the NDCG of a task's queries. Their gains are already divided by the best DCG."""
     queries = scoring.queries
     score = 0.0
     for query in range(queries.task_starts[task], queries.task_starts[task + 1]):

@@ -6,37 +6,42 @@ from aliquot._trees.state import Grower
 
 @helper
 def _precedes(grower: Grower, one: int, other: int) -> bool:
-    """`lossguide` takes the greatest gain first. Otherwise, and in a tie, the older node leads."""
+    """Return whether node `one` is to be split before node `other`.
+
+    `lossguide` takes the greatest gain first. Otherwise, and in a tie, the older node is first.
+    """
     if grower.params.is_lossguide and grower.nodes[one].gain != grower.nodes[other].gain:
         return grower.nodes[one].gain > grower.nodes[other].gain  # type: ignore[no-any-return]
     return one < other
 
 
 @helper
-def push_node(grower: Grower, number: int) -> None:
+def push_node(grower: Grower, node_id: int) -> None:
     queue = grower.queue
-    place = grower.queue_size
+    index = grower.queue_size
     grower.queue_size += 1
-    while place > 0 and _precedes(grower, number, queue[(place - 1) // 2]):
-        queue[place] = queue[(place - 1) // 2]
-        place = (place - 1) // 2
-    queue[place] = number
+    while index > 0 and _precedes(grower, node_id, queue[(index - 1) // 2]):
+        queue[index] = queue[(index - 1) // 2]
+        index = (index - 1) // 2
+    queue[index] = node_id
 
 
 @helper
 def pop_node(grower: Grower) -> int:
+    """Remove and return the node that is to be split next."""
     queue = grower.queue
     first: int = queue[0]
     grower.queue_size -= 1
     size = grower.queue_size
     sinking = queue[size]
-    place = 0
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        child += child + 1 < size and _precedes(grower, queue[child + 1], queue[child])
+    index = 0
+    while 2 * index + 1 < size:
+        child = 2 * index + 1
+        if child + 1 < size and _precedes(grower, queue[child + 1], queue[child]):
+            child += 1
         if _precedes(grower, sinking, queue[child]):
             break
-        queue[place] = queue[child]
-        place = child
-    queue[place] = sinking
+        queue[index] = queue[child]
+        index = child
+    queue[index] = sinking
     return first

@@ -16,7 +16,7 @@ class TreeParams(Struct):
 
     learning_rate: Float32
     max_depth: int
-    """0 means that there is no limit, as it does for `max_leaves` and `max_delta_step`."""
+    """The greatest depth. Here, and in `max_leaves` and `max_delta_step`, 0 means no limit."""
     max_leaves: int
     is_lossguide: bool
     """Whether the node with the greatest gain is split next, and not the shallowest."""
@@ -34,7 +34,7 @@ class TreeParams(Struct):
     colsample_bylevel: Float32
     colsample_bynode: Float32
     feature_weights: Float32s
-    """It is `None` if columns are drawn uniformly."""
+    """Each column's weight in the `colsample` draws, or `None` if all weigh the same."""
     directions: Int32s
     """Each column's monotone constraint: 1, -1 or 0. It is `None` if there is no constraint."""
     interactions: Int64s

@@ -7,18 +7,18 @@ import numpy as np
 from aliquot._jit.decorators import helper
 from aliquot._jit.pointers import pointer_to
 from aliquot._jit.vectors import LANES, count_bits, gather, permute_eight, splat
-from aliquot._trees.places import list_offset, range_of
+from aliquot._trees.addressing import list_offset, range_of
 from aliquot._trees.predict import goes_right, range_test
 from aliquot._trees.sparse import codes_of_rows
 from aliquot._trees.state import Range
 
 
 class Lists(NamedTuple):
-    """One half of a grower's lists."""
+    """One half of a grower's lists. Partitioning reads one half, and writes the other."""
 
     rows: Any
     pairs: Any
-    """Those of the first output."""
+    """The pairs of the first output. Those of each next output are `output_stride` further on."""
     n_outputs: int
     output_stride: int
 
@@ -29,17 +29,17 @@ def partition_block(grower: Any, block: int, thread: int) -> None:
     A node's range is copied to the same range in the other half of the lists: the left child's
     rows from its start upwards, and the right child's from its end downwards.
     """
-    for place in range(grower.batch_size):
-        number = grower.batch[place]
-        node = grower.nodes[number]
+    for index in range(grower.batch_size):
+        node_id = grower.batch[index]
+        node = grower.nodes[node_id]
         column = grower.matrix.columns[node.column]
-        listed = range_of(grower, number, block)
-        rows = grower.rows + (list_offset(grower, number) + listed.start)
+        listed = range_of(grower, node_id, block)
+        rows = grower.rows + (list_offset(grower, node_id) + listed.start)
         codes = codes_of_rows(grower, column, block, rows, listed.stop - listed.start, thread)
         if column.is_wide:
-            middle = _move_rows(grower, number, listed, pointer_to(codes, np.uint16))
+            middle = _move_rows(grower, node_id, listed, pointer_to(codes, np.uint16))
         else:
-            middle = _move_rows(grower, number, listed, codes)
+            middle = _move_rows(grower, node_id, listed, codes)
         left = range_of(grower, node.left, block)
         left.start = listed.start
         left.stop = middle
@@ -54,15 +54,15 @@ def _lists_at(grower: Any, offset: int) -> Lists:
 
 
 @helper
-def _move_rows(grower: Any, number: int, listed: Range, codes: Any) -> int:
+def _move_rows(grower: Any, node_id: int, listed: Range, codes: Any) -> int:
     """Move a node's rows, and return where those of the right child start.
 
     The rows that remain fill the gap between the two children exactly. Vectors are written to both
     ends of that gap, so the odd rows go first, to leave it a whole number of vectors wide.
     """
-    node = grower.nodes[number]
-    code_set = grower.code_sets + number * grower.forest.set_words
-    offset = list_offset(grower, number)
+    node = grower.nodes[node_id]
+    code_set = grower.code_sets + node_id * grower.forest.set_words
+    offset = list_offset(grower, node_id)
     source = _lists_at(grower, offset)
     target = _lists_at(grower, grower.stride - offset)
     start = int(listed.start)
@@ -71,29 +71,29 @@ def _move_rows(grower: Any, number: int, listed: Range, codes: Any) -> int:
     gap_start = np.int64(start)
     for i in range(start, first_vector):
         is_right = goes_right(code_set, codes[source.rows[i]])
-        place = gap_start + is_right * (stop - 1 - i)
-        target.rows[place] = source.rows[i]
-        target.pairs[place] = source.pairs[i]
+        index = gap_start + is_right * (stop - 1 - i)
+        target.rows[index] = source.rows[i]
+        target.pairs[index] = source.pairs[i]
         for output in range(1, source.n_outputs):
             at = output * source.output_stride
-            target.pairs[at + place] = source.pairs[at + i]
+            target.pairs[at + index] = source.pairs[at + i]
         gap_start += 1 - is_right
 
     missing = grower.matrix.columns[node.column].n_bins
-    first_right, span, exception, has_exception = range_test(node, missing, codes)
+    first_right, span, missing_code, flips_missing = range_test(node, missing, codes)
     is_scattered = node.is_scattered
     lane_orders = grower.lane_orders
     for i in range(first_vector, stop, LANES):
         if is_scattered:
-            rights = 0
+            right_mask = 0
             for lane in range(LANES):
-                rights |= goes_right(code_set, codes[source.rows[i + lane]]) << lane
+                right_mask |= goes_right(code_set, codes[source.rows[i + lane]]) << lane
         else:
-            some = gather(codes, source.rows, i)
-            rights = some - splat(first_right) <= splat(span)
-            rights ^= (some == splat(exception)) & -np.int64(has_exception)
+            row_codes = gather(codes, source.rows, i)
+            right_mask = row_codes - splat(first_right) <= splat(span)
+            right_mask ^= (row_codes == splat(missing_code)) & -np.int64(flips_missing)
         for first in range(i, i + LANES, 8):
-            mask = rights >> first - i & 255
+            mask = (right_mask >> (first - i)) & 255
             _move_eight(source, first, mask, lane_orders, target, gap_start, stop - first)
             gap_start += 8 - count_bits(mask)
     return int(gap_start)
@@ -110,15 +110,16 @@ def _move_eight(
     _move_pairs(source.pairs + first, mask, lane_orders, target.pairs + gap_start, gap)
     for output in range(1, source.n_outputs):
         at = output * source.output_stride
-        _move_pairs(
-            source.pairs + (at + first), mask, lane_orders, target.pairs + (at + gap_start), gap
-        )
+        source_pairs = source.pairs + (at + first)
+        target_pairs = target.pairs + (at + gap_start)
+        _move_pairs(source_pairs, mask, lane_orders, target_pairs, gap)
 
 
 @helper
 def _move_pairs(source: Any, mask: int, lane_orders: Any, gap_start: Any, gap: int) -> None:
+    """Move eight pairs to the ends of the gap. A pair is two words, so they go four at a time."""
     for done in range(0, 8, 4):
-        four = mask >> done & 15
-        order = lane_orders + 8 * (256 + four)
+        mask_of_four = mask >> done & 15
+        order = lane_orders + 8 * (256 + mask_of_four)  # these follow the 256 orders of eight rows
         permute_eight(source + done, order, gap_start, gap_start + (gap - done - 4))
-        gap_start = gap_start + (4 - count_bits(four))
+        gap_start = gap_start + (4 - count_bits(mask_of_four))

@@ -16,14 +16,17 @@ _MAX_LOST_SHARE = 1 / 32
 
 
 @helper
-def unit_for(magnitude: float) -> float:
-    """A power of two keeps whole numbers, such as the hessians of squared error, exact."""
+def fixed_point_unit(magnitude: float) -> float:
+    """Return what 1 stands for in fixed point, for values whose absolute sum is `magnitude`.
+
+    It is a power of two, which keeps whole numbers exact, such as the hessians of squared error.
+    """
     exponent = math.ceil(math.log2(max(magnitude, 2.0**-90))) - _FIXED_POINT_BITS
     return math.exp2(float(exponent))
 
 
 @helper
-def loses_rows(grower: Grower, grad_sum: float, hess_sum: float) -> bool:
+def fixed_point_loses_rows(grower: Grower, grad_sum: float, hess_sum: float) -> bool:
     """Return whether many rows would round to nothing, though leaves of them could matter.
 
     They cannot matter while one unit is far below the penalties that every leaf has to overcome.
@@ -37,6 +40,6 @@ def loses_rows(grower: Grower, grad_sum: float, hess_sum: float) -> bool:
     pilot = local_array(_PILOT_VALUES, np.float32)
     read_pilot(grower, _PILOT_ROWS, pilot)
     n_lost = 0
-    for place in range(_PILOT_ROWS):
-        n_lost += 0 < pilot[place] < tiny_grad or 0 < pilot[_PILOT_ROWS + place] < tiny_hess
+    for index in range(_PILOT_ROWS):
+        n_lost += 0 < pilot[index] < tiny_grad or 0 < pilot[_PILOT_ROWS + index] < tiny_hess
     return n_lost > _MAX_LOST_SHARE * _PILOT_ROWS

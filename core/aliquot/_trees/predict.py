@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from aliquot._jit.decorators import helper, routine
-from aliquot._jit.pointers import address_of, clear, int64, like, local_array, pointer_to
+from aliquot._jit.pointers import address_of, cast_like, clear, int64, local_array, pointer_to
 from aliquot._jit.vectors import LANES, load, lowest_bit, splat
 from aliquot._trees.boosting import ScoredRows
 from aliquot._trees.exchange import run_in_pages
@@ -25,14 +25,14 @@ def goes_right(code_set: Any, code: Any) -> Any:
 
 @helper
 def range_test(node: Node, missing: int, codes: Any) -> tuple[Any, Any, Any, bool]:
-    """Return a split that is not scattered, in the type of the codes, for vectors to test.
+    """Return a split that is not scattered as a test of a range, in the type of the codes.
 
-    A code goes right if it is at most a span above the first. That is reversed for the code of
-    missing values if the last result is true.
+    The results are `first_right`, `span`, `missing_code` and `flips_missing`. A code goes right if
+    it is at most `span` above `first_right`. With `flips_missing`, `missing_code` does the reverse.
     """
-    span = like(codes, node.last_right - node.first_right)
-    has_exception = node.default_left != node.is_categorical
-    return like(codes, node.first_right), span, like(codes, missing), has_exception
+    span = cast_like(codes, node.last_right - node.first_right)
+    flips_missing = node.default_left != node.is_categorical
+    return cast_like(codes, node.first_right), span, cast_like(codes, missing), flips_missing
 
 
 def predict_set(scored: ScoredRows, task: int, thread: int) -> None:
@@ -73,8 +73,8 @@ def find_leaves(
     at_node = local_array(TASK_ROWS, np.uint8)
     expanded = local_array(TASK_ROWS, np.uint16)
     clear(at_node, padded_count)
-    for number in range(min(n_nodes, _MAX_SWEPT_NODE)):
-        node = nodes[number]
+    for node_id in range(min(n_nodes, _MAX_SWEPT_NODE)):
+        node = nodes[node_id]
         if node.left == NO_CHILD or node.left >= _MAX_SWEPT_NODE:
             continue
         column = matrix.columns[node.column]
@@ -85,9 +85,9 @@ def find_leaves(
             if column.is_sparse:
                 expand(matrix, column, start, padded_count, expanded)
                 wide_codes = expanded
-            _sweep(node, number, column.n_bins, code_set, wide_codes, padded_count, at_node)
+            _sweep(node, node_id, column.n_bins, code_set, wide_codes, padded_count, at_node)
         else:
-            _sweep(node, number, column.n_bins, code_set, codes + start, padded_count, at_node)
+            _sweep(node, node_id, column.n_bins, code_set, codes + start, padded_count, at_node)
     for i in range(count):
         leaves[i] = at_node[i]
     if n_nodes > _MAX_SWEPT_NODE:
@@ -96,26 +96,26 @@ def find_leaves(
 
 @helper
 def _sweep(
-    node: Node, number: int, missing: int, code_set: Any, codes: Any, count: int, at_node: Any
+    node: Node, node_id: int, missing: int, code_set: Any, codes: Any, count: int, at_node: Any
 ) -> None:
     """Move the rows that are at a node to its children."""
-    own = np.uint8(number)
+    this_node = np.uint8(node_id)
     left = np.uint8(node.left)
     if node.is_scattered:
         for first in range(0, count, 64):
-            here = 0
+            lanes_at_node = 0
             for lane in range(0, 64, LANES):
-                here |= (load(at_node, first + lane) == splat(own)) << lane
-            while here:
-                i = first + lowest_bit(here)
-                here &= here - 1
+                lanes_at_node |= (load(at_node, first + lane) == splat(this_node)) << lane
+            while lanes_at_node:
+                i = first + lowest_bit(lanes_at_node)
+                lanes_at_node &= lanes_at_node - 1
                 at_node[i] = left + goes_right(code_set, codes[i])
         return
-    first_right, span, exception, has_exception = range_test(node, missing, codes)
+    first_right, span, missing_code, flips_missing = range_test(node, missing, codes)
     for i in range(count):
-        is_in_range = like(codes, codes[i] - first_right) <= span
-        is_right = is_in_range ^ (codes[i] == exception) & has_exception
-        at_node[i] = np.uint8(left + is_right) if at_node[i] == own else at_node[i]
+        is_in_range = cast_like(codes, codes[i] - first_right) <= span
+        is_right = is_in_range ^ ((codes[i] == missing_code) & flips_missing)
+        at_node[i] = np.uint8(left + is_right) if at_node[i] == this_node else at_node[i]
 
 
 @helper
@@ -136,15 +136,16 @@ def _walk(
         n_walking += nodes[leaves[i]].left != NO_CHILD
     while n_walking:
         n_remaining = 0
-        for place in range(n_walking):
-            i = walking[place]
+        for index in range(n_walking):
+            i = walking[index]
             node = nodes[leaves[i]]
             column = matrix.columns[node.column]
             if column.is_sparse:
                 code = stored_code(matrix, column, start + i)
             else:
                 at = matrix.codes + column.offset + ((start + i) << column.is_wide)
-                code = int64(at[0] | at[1] * column.is_wide << 8)
+                high_byte = at[1] * column.is_wide  # multiplying spares a branch
+                code = int64(at[0] | high_byte << 8)
             child = node.left + goes_right(code_sets + node.code_set * set_words, code)
             leaves[i] = child
             walking[n_remaining] = i

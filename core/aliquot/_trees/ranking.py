@@ -15,12 +15,12 @@ def rank_query(queries: Queries, query: int, scores: Any, thread: int) -> Any:
     """Return a list of the query's rows, counted from its first, by falling score and stably."""
     start = queries.starts[query]
     count = queries.starts[query + 1] - start
-    room = queries.room + thread * SORTING_WORDS * queries.longest
-    order = pointer_to(room, np.int32)
-    negated = pointer_to(room, np.float32) + queries.longest
+    scratch = queries.scratch + thread * SORTING_WORDS * queries.longest
+    order = pointer_to(scratch, np.int32)
+    negated = pointer_to(scratch, np.float32) + queries.longest
     for i in range(count):
         negated[i] = -scores[start + i]
-    argsort(negated, count, order, room + queries.longest)
+    argsort(negated, count, order, scratch + queries.longest)
     return order
 
 

@@ -21,8 +21,8 @@ def run_round(round: Round, task: int, thread: int) -> None:
     for tree in range(forest.n_trees):
         if forest.outcomes[tree].status != Status.GROWN.value:
             return
-    for number in range(round.n_scored):
-        call(round.score, round.scored[number], 0, 0)
+    for eval_set in range(round.n_scored):
+        call(round.score, round.scored[eval_set], 0, 0)
     round.is_finished = True
 
 

@@ -1,4 +1,4 @@
-"""Which rows a tree's splits are searched on.
+"""Choosing the rows that a tree's splits are searched on.
 
 Rows are drawn by minimal variance sampling (Ibragimov and Gusev, 2019): a row's probability is its
 score over a threshold, and its pair is divided by that probability. The threshold comes from a few
@@ -23,10 +23,10 @@ from aliquot._jit.vectors import (
     total,
     where,
 )
+from aliquot._trees.addressing import first_row_of, segments_of
 from aliquot._trees.draws import read_pilot
 from aliquot._trees.exchange import allreduce
-from aliquot._trees.places import first_row_of, segments_of
-from aliquot._trees.precision import loses_rows, unit_for
+from aliquot._trees.precision import fixed_point_loses_rows, fixed_point_unit
 from aliquot._trees.state import Grower
 from aliquot._trees.subsample import draw_subsample
 from aliquot._trees.tree import Status
@@ -66,7 +66,10 @@ def subsample_and_measure(grower: Grower, block: int, thread: int) -> None:
 
 @helper
 def _greatest_magnitudes(grower: Grower) -> tuple[float, float]:
-    """Return the greatest of the outputs' sums over all the rows, or else NaN."""
+    """Return the sums of all the rows' absolute gradients and hessians, or NaN if any is NaN.
+
+    With several outputs, each result is the greatest of the outputs' sums.
+    """
     sums = grower.magnitudes
     count = 2 * grower.n_outputs
     for at in range(count, count * grower.n_segments):
@@ -97,7 +100,7 @@ def plan_sample(grower: Grower, task: int, thread: int) -> None:
     grower.min_probability = 1
     grower.hess_score = _HESSIAN_SCORE * grad_sum / hess_sum if hess_sum else 0.0
     grower.grad_unit = grower.hess_unit = 1
-    if not grower.is_floating_point and loses_rows(grower, grad_sum, hess_sum):
+    if not grower.is_floating_point and fixed_point_loses_rows(grower, grad_sum, hess_sum):
         outcome.status = Status.NEEDS_FLOATING_POINT.value
         return
 
@@ -111,8 +114,8 @@ def plan_sample(grower: Grower, task: int, thread: int) -> None:
             grad_sum += 32 * threshold
             hess_sum += 32 * threshold / grower.hess_score
     if not grower.is_floating_point:
-        grower.grad_unit = unit_for(grad_sum)
-        grower.hess_unit = unit_for(hess_sum)
+        grower.grad_unit = fixed_point_unit(grad_sum)
+        grower.hess_unit = fixed_point_unit(hess_sum)
 
 
 @helper
@@ -123,21 +126,13 @@ def _choose_threshold(grower: Grower) -> float:
     if not rate and min_share > _MAX_SHARE:
         return 0.0
     scores = local_array(_PILOT_VALUES, np.float32)
-    read_pilot(grower, _PILOT_ROWS, scores)
-    largest = np.float32(0)
-    for place in range(_PILOT_ROWS):
-        scores[place] += grower.hess_score * scores[_PILOT_ROWS + place]
-        largest = max(largest, scores[place])
+    largest = _score_pilot(grower, scores)
     if not largest > 1e-30:
         return 0.0
-    # An outlier would inflate the budget, but it lies in only one half of the pilot.
-    first_half = second_half = 0.0
-    for place in range(_PILOT_ROWS // 2):
-        first_half += np.float64(scores[place]) ** 2
-        second_half += np.float64(scores[_PILOT_ROWS // 2 + place]) ** 2
-    budget = np.inf if rate else grower.gradients.noise_budget * 2 * min(first_half, second_half)
-
+    budget = np.inf if rate else _variance_budget(grower, scores)
     min_probability = min(_MIN_PROBABILITY, rate / 2) if rate else _MIN_PROBABILITY
+
+    # Bisect for the logarithm of the greatest threshold whose sample is large and exact enough.
     low = math.log2(largest) - 16
     high = math.log2(largest) + 2 - math.log2(min_share)
     if grower.gradients.spares_small_leaves:
@@ -161,13 +156,35 @@ def _choose_threshold(grower: Grower) -> float:
 
 
 @helper
+def _score_pilot(grower: Grower, scores: Any) -> Any:
+    """Write the scores of the pilot's rows, and return the largest. It needs twice that room."""
+    read_pilot(grower, _PILOT_ROWS, scores)
+    largest = np.float32(0)
+    for index in range(_PILOT_ROWS):
+        scores[index] += grower.hess_score * scores[_PILOT_ROWS + index]
+        largest = max(largest, scores[index])
+    return largest
+
+
+@helper
+def _variance_budget(grower: Grower, scores: Any) -> float:
+    """Return the variance that sampling may add to the pilot's sum."""
+    # An outlier would inflate the budget, but it lies in only one half of the pilot.
+    first_half = second_half = 0.0
+    for index in range(_PILOT_ROWS // 2):
+        first_half += np.float64(scores[index]) ** 2
+        second_half += np.float64(scores[_PILOT_ROWS // 2 + index]) ** 2
+    return grower.gradients.noise_budget * 2 * min(first_half, second_half)
+
+
+@helper
 def _predict_sample(scores: Any, threshold: float, min_probability: float) -> tuple[float, float]:
     """Return the fraction of the pilot that would be drawn, and the variance that this adds."""
     one = splat(np.float32(1))
     zero = splat(np.float32(0))
     drawn = variance = zero
-    for place in range(0, _PILOT_ROWS, LANES):
-        relative = minimum(load(scores, place) * splat(np.float32(1 / threshold)), one)
+    for index in range(0, _PILOT_ROWS, LANES):
+        relative = minimum(load(scores, index) * splat(np.float32(1 / threshold)), one)
         probability = maximum(relative, splat(np.float32(min_probability)))
         drawn += where(relative <= zero, zero, probability)
         variance += relative * relative * (one / probability - one)

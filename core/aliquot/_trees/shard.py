@@ -16,7 +16,7 @@ _ALLREDUCE = ctypes.CFUNCTYPE(
 
 @struct
 class Shard(Struct):
-    """The table is all the workers' rows, in the order of their ranks.
+    """One worker's part of a table, which is all the workers' rows in the order of their ranks.
 
     Every worker must make the same calls in the same order, even one that has no rows.
     """
@@ -40,6 +40,7 @@ class Shard(Struct):
 
     @staticmethod
     def alone(n_rows: int) -> "Shard":
+        """Return the shard of a table that has only one worker."""
         return Shard(n_rows=n_rows, n_all_rows=n_rows, n_workers=1)
 
     def allreduce(self, values: Any) -> NDArray[Any]:
@@ -54,8 +55,10 @@ class Shard(Struct):
         return sums
 
     def counts(self, own: int) -> NDArray[np.int64]:
-        """Return every worker's count of something."""
-        return self.allreduce(own * (np.arange(self.n_workers) == self.rank))
+        """Return the integer that each worker gives as `own`, in the order of their ranks."""
+        by_rank = np.zeros(self.n_workers, np.int64)
+        by_rank[self.rank] = own
+        return self.allreduce(by_rank)
 
     def allgather(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return every worker's array, joined along the first axis in the order of their ranks."""
@@ -63,9 +66,12 @@ class Shard(Struct):
             return values
         counts = self.counts(len(values))
         shape = int(counts.sum()), *values.shape[1:]
-        words = np.zeros(int(np.prod(shape)) * values.itemsize // 8 + 1, np.int64)
+        n_bytes = int(np.prod(shape)) * values.itemsize
+        # Each worker fills its own part and leaves the rest 0, so the sum as int64 has every part.
+        words = np.zeros(n_bytes // 8 + 1, np.int64)
+        joined: NDArray[Any] = np.ndarray(shape, values.dtype, words)
         start = counts[: self.rank].sum()
-        np.ndarray(shape, values.dtype, words)[start : start + len(values)] = values
+        joined[start : start + len(values)] = values
         return np.ndarray(shape, values.dtype, self.allreduce(words))
 
     def spread_rows(self, count: int) -> NDArray[np.int64]:
@@ -77,7 +83,8 @@ class Shard(Struct):
             return np.arange(self.n_rows, dtype=np.int64)
         edges = np.arange(count + 1, dtype=np.int64) * self.n_all_rows // count
         fractions = np.random.PCG64(0).random_raw(count) >> np.uint64(32)
-        rows = edges[:-1] + (fractions.astype(np.int64) * np.diff(edges) >> 32) - self.first_row
+        offsets = (fractions.astype(np.int64) * np.diff(edges)) >> 32
+        rows = edges[:-1] + offsets - self.first_row
         return np.asarray(rows[(rows >= 0) & (rows < self.n_rows)])
 
     def check(self) -> None:

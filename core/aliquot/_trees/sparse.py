@@ -6,16 +6,16 @@ import numpy as np
 
 from aliquot._jit.decorators import helper, routine
 from aliquot._jit.pointers import int64, pointer_to
+from aliquot._trees.addressing import first_row_of, segments_of
 from aliquot._trees.matrix import BinnedMatrix, Column
-from aliquot._trees.places import first_row_of, segments_of
 from aliquot._trees.state import Grower
 
-_SEARCH_COST = 32  # finding one row's code takes about as long as copying so many
+_SEARCH_COST = 32  # finding one row's code takes about as long as copying this many
 
 
 @helper
 def first_stored(matrix: BinnedMatrix, column: Column, row: int) -> int:
-    """Return where the first of a column's values is stored whose row is not below `row`."""
+    """Return the index of a column's first stored value at or after `row`, by bisection."""
     first: int = column.offset
     length = int64(column.n_stored)
     while length > 1:
@@ -49,7 +49,10 @@ def expand(matrix: BinnedMatrix, column: Column, start: int, count: int, codes: 
 def codes_of_rows(
     grower: Grower, column: Column, block: int, rows: Any, count: int, thread: int
 ) -> Any:
-    """Return a pointer to a column's codes, by row. If it is sparse, only `rows` have theirs."""
+    """Return a pointer to a column's codes, which is indexed by row.
+
+    For a sparse column it is valid only at the listed `rows`, and until the thread's next call.
+    """
     if column.is_sparse:
         return pointer_to(_expand_rows(grower, column, block, rows, count, thread), np.uint8)
     return grower.matrix.codes + column.offset
@@ -59,6 +62,7 @@ def codes_of_rows(
 def _expand_rows(
     grower: Grower, column: Column, block: int, rows: Any, count: int, thread: int
 ) -> Any:
+    """Write some rows' codes of a sparse column to the thread's part of `grower.expanded`."""
     matrix = grower.matrix
     first_segment, stop_segment = segments_of(grower, block)
     first_row = first_row_of(grower, first_segment)

@@ -34,7 +34,7 @@ from aliquot._trees.tree import Forest, Node
 NO_SLOT = NO_NODE = -1
 MAX_FINALISTS = 3
 TABLE_STRIDE = 256 + 24
-"""The entries from one bundle's table to the next. The gap spreads them over the cache's sets."""
+"""The distance from one bundle's table to the next. The gap spreads them over the cache's sets."""
 LEAF_COPIES = 4
 """Neighbouring rows add to different copies of a leaf's sum, so that none waits for the last."""
 
@@ -49,13 +49,13 @@ class Gradients(Struct):
     hess: Float32s
     margins: Float32s
     seed: int
-    """It differs from round to round."""
+    """The seed of the round's random draws."""
     factors: Float32s
     """The caller's own sample: each row's weight in the search for splits. It may be `None`."""
     rate: float
-    """If it is above 0, the fraction of the rows to draw."""
+    """The fraction of the rows to draw, or 0 to let `noise_budget` decide."""
     noise_budget: float
-    """Otherwise, the variance that a sample may add, as a multiple of the gradients' own."""
+    """The variance that a sample may add, as a multiple of the gradients' own."""
     spares_small_leaves: bool
     """Whether even a leaf that barely outweighs its penalties must keep hundreds of rows."""
     searches_whole_root: bool
@@ -63,9 +63,9 @@ class Gradients(Struct):
     has_zeros: bool
     """Whether many rows have no gradient and no hessian, and are worth leaving out."""
     quantiles: Float32s
-    """If leaves are quantiles of their residuals: that of each output. Otherwise it is `None`."""
+    """For each output, the quantile of their residuals that leaves are set to. It may be `None`."""
     labels: Float32s
-    """For those quantiles, `[target, row]`."""
+    """`[target, row]`. This field and the later ones are set only with `quantiles`."""
     n_targets: int
     first_margins: Float32s
     """The margins as they were before the round's first tree."""
@@ -97,7 +97,7 @@ class Steps(Struct):
     sum_leaves: int
     fit_quantiles: int
     count_residuals: int
-    deal_residuals: int
+    list_residuals: int
     find_quantile: int
     add_leaves: int
 
@@ -107,18 +107,18 @@ class OpenNode(Struct):
     """What the search knows of a node, beyond what the tree keeps."""
 
     sums_address: int
-    """Where its jobs have left their sums."""
+    """The address at which the node's jobs have left their sums."""
     depth: Int32
     n_rows: Int32
-    """It counts this worker's rows."""
+    """The number of the node's rows on this worker."""
     slot: Int32
     derived_sibling: Int32
     """The node whose histogram is the parent's less this one's, or `NO_NODE`."""
     n_finalists: Int32
     is_left_heavier: bool
-    """Whether the left child of its best split has the greater sum of hessians."""
+    """Whether the left child of the node's best split has the greater sum of hessians."""
     is_partitioned: bool
-    """Whether its rows are listed among its children."""
+    """Whether the node's rows have been divided between its children's lists."""
 
 
 @struct
@@ -128,7 +128,7 @@ class Bounds(Struct):
     lower: Float32
     upper: Float32
     weight: Float32
-    """The node's own weight, within these."""
+    """The node's own weight, between `lower` and `upper`."""
     pooled: Float32
     """What both children would get if their own weights were in the wrong order."""
     middle: Float32
@@ -137,7 +137,7 @@ class Bounds(Struct):
 
 @struct
 class Range(Struct):
-    """Where a block lists the rows of a node."""
+    """The part of a block's list that has the rows of one node."""
 
     start: Int32
     stop: Int32
@@ -149,16 +149,16 @@ class Job(Struct):
 
     node: Int32
     n_rows: Int32
-    """It counts the rows of all the parts."""
+    """The number of rows in all the node's parts together."""
     part: Int32
     n_parts: Int32
     first_partial: Int32
-    """Where a node with several parts keeps their sums, until the last of them adds those up."""
+    """The index in `partials` of part 0's sums. A node with several parts keeps them there."""
 
 
 @struct
 class Grower(Struct):
-    """Everything but the pairs, whose type the two subclasses give."""
+    """All the state of growing a tree, except the arrays of pairs, which the two subclasses add."""
 
     team: Team
     steps: Steps
@@ -169,7 +169,7 @@ class Grower(Struct):
     forest: Forest
     is_floating_point: bool
     n_outputs: int
-    """The outputs of one tree. Each has its own pairs and its own histograms."""
+    """The number of outputs of one tree. Each has its own pairs and its own histograms."""
 
     # The tree that is being grown.
     tree: int
@@ -179,57 +179,61 @@ class Grower(Struct):
     """`[output, row]`, after `subsample`."""
     hess: Float32s
     subsampled: Float32s
-    """Room for those two, since other trees need the round's own gradients as they are."""
+    """Room for `grad` and `hess`, since other trees need the round's own gradients as they are."""
     subsample_scale: Float32
     """For `gradient_based` sampling, a row's probability over the size of its gradients."""
     nodes: Node
     weights: Float32s
     values: Float32s
     bounds: Bounds
-    """`[node, output]`"""
+    """`[node, output]`: the bounds of the weights."""
     code_sets: Int64s
     n_nodes: int
     open_nodes: OpenNode
     spare_nodes: Node
+    """Room for a copy of the tree, while it is pruned."""
     n_tree_columns: int
     tree_columns: Int32s
     """The columns that `colsample_bytree` has left."""
 
-    # Its sample. A row's probability is its score times `inverse_threshold`, within limits.
+    # The tree's sample. A row's probability is its score times `inverse_threshold`, within limits.
     magnitudes: Float64s
     """`[segment, output, 2]`: the sums of the absolute gradients and hessians."""
     has_all_rows: bool
+    """Whether the lists have every row, so that they tell each row's leaf."""
     hess_score: Float32
-    """A row's score is its absolute gradient, and this times its absolute hessian."""
+    """A row's score is its absolute gradient, plus this times its absolute hessian."""
     inverse_threshold: Float32
     min_probability: Float32
     grad_unit: Float32
-    """What 1 stands for in a pair."""
+    """The gradient that 1 stands for in a pair."""
     hess_unit: Float32
 
-    # Its rows. Sums in floating point are taken by segments, whatever the number of threads.
+    # The rows. Floating-point sums are taken by *segments*, which no number of threads changes.
     segment_rows: int
     n_segments: int
     n_blocks: int
     """A block is a run of whole segments."""
     longest_block: int
+    """The number of rows in the longest block."""
     n_pages: int
     """A page is a run of whole blocks."""
     first_block: int
     stop_block: int
-    """These two are the open page."""
+    """The open page is the blocks from `first_block` up to this one."""
     stride: int
+    """The number of rows, with padding."""
     rows: Int32s
     """`[2, stride]`. The first half lists the nodes of even depth, and the second the rest."""
     ranges: Range
-    """`[block, node]`"""
+    """`[block, node]`: the part of `rows` and `pairs` that has a node's rows of one block."""
     lane_orders: Int32s
     """The permutations that partition eight rows at once."""
     leaf_of_row: Int32s
     leaf_sums: Complexes
     """`[segment, output, node]` for `n_nodes`, and room for one more."""
     leaf_copies: Complexes
-    """`[thread, node, LEAF_COPIES]`"""
+    """`[thread, node, LEAF_COPIES]`: the sums of the segment that each thread is adding up."""
     residuals: Int64s
     """`[2, stride]`: keys for sorting. They overwrite the pairs, after the search."""
     residual_output: int
@@ -241,7 +245,7 @@ class Grower(Struct):
     batch_size: int
     max_batch_size: int
     row_counts: Int64s
-    """Room for a number for each node that is listed."""
+    """The number of rows that each of `listed_nodes` has on the open page."""
     listed_nodes: Int32s
     """The nodes that jobs are planned for."""
     jobs: Job
@@ -249,11 +253,11 @@ class Grower(Struct):
     parallelism: int
     """The number of equal jobs that would keep the threads busy."""
     unfinished_parts: Int64s
-    """It is indexed by `Job.first_partial`."""
+    """At each `Job.first_partial`, the number of that node's jobs that have not ended."""
 
     # Histograms, and each thread's scratch space.
     histogram_size: int
-    """The entries of a node's histogram, for all its outputs."""
+    """The number of entries in a node's histogram, for all its outputs."""
     is_staged: bool
     staged_address: int
     staged_step: int
@@ -266,9 +270,9 @@ class Grower(Struct):
     finalists: Int32s
     """`[slot, MAX_FINALISTS]`: the columns that are nominated for a fine search."""
     fine_size: int
-    """The entries of one column's fine histogram, with room for a vector after them."""
+    """The size of one column's fine histogram, with room for a vector after it."""
     finalist_size: int
-    """The entries of a finalist's fine histogram, with no room after them."""
+    """The size of a finalist's fine histogram, with no room after it."""
     partial_size: int
     scratch_size: int
     scratch: Int64s
@@ -278,27 +282,31 @@ class Grower(Struct):
     node_columns: Int32s
     """`[thread, column]`: the columns that the thread's node may split on."""
     n_node_columns: Int64s
-    column_room_size: int
-    column_room: Int64s
-    """`[thread, column_room_size]`, for choosing those columns."""
+    column_scratch_size: int
+    column_scratch: Int64s
+    """`[thread, column_scratch_size]`: scratch space for choosing columns."""
     expanded: UInt16s
     """`[thread, longest_block]`: a sparse column's codes in one block."""
 
 
 @struct
 class FixedPointGrower(Grower):
+    """The usual grower, whose pairs are int64."""
+
     pairs: Int64s
     """`[output, 2, stride]`, in the order of `rows`."""
     histograms: Int64s
-    """`[slot, output, entry]`"""
+    """`[slot, output, entry]`, where `layout` gives the entries."""
     partials: Int64s
-    """`[partial, partial_size]`. The first two for each thread are its own."""
+    """`[partial, partial_size]`: room for jobs' sums. Each thread owns two of the first rows."""
     tables: Int64s
     """`[thread, bundle, TABLE_STRIDE]`, which is 0 between jobs."""
 
 
 @struct
 class FloatingPointGrower(Grower):
+    """The grower for trees that fixed point is too coarse for. Its arrays are laid out alike."""
+
     pairs: Complexes
     histograms: Complexes
     partials: Complexes

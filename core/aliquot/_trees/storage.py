@@ -21,21 +21,21 @@ from aliquot._jit.structs import Int64s, Struct, aligned, struct
 from aliquot._jit.team import current_team
 
 CAN_PAGE = hasattr(os, "posix_fallocate")
-"""Whether this system can reserve a file's room, which macOS and Windows do otherwise."""
+"""Whether the system has the call that reserves a file's room. macOS and Windows lack it."""
 
 _SLACK_BYTES = 512  # kernels read whole vectors, which may reach past an array's end
 
 
 @struct
 class Storage(Struct):
-    """It makes a table's arrays, and knows how many pages they come to."""
+    """The allocator of a table's arrays, which knows how many pages they come to."""
 
     page_bytes: int
-    """How much of the files a page may have. It is 0 for arrays in memory."""
+    """The most bytes of the files that one page may have, or 0 for arrays in memory."""
     n_pages: int
     n_files: int
     mappings: Int64s
-    """`[file, 2]`: the address and the size of each."""
+    """`[file, 2]`: the address and the size of each mapped file."""
     madvise: int
     """The address of C's function of that name."""
     advice: int

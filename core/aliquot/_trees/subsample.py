@@ -21,24 +21,25 @@ def plan_subsample(grower: Grower, task: int, thread: int) -> None:
     """For `gradient_based`, find the scale at which the mean probability is `subsample`."""
     sizes = local_array(_PILOT_ROWS, np.float32)
     clear(sizes, _PILOT_ROWS)
-    for place in range(_PILOT_ROWS):
-        row = pilot_row(grower, place, _PILOT_ROWS)
+    for index in range(_PILOT_ROWS):
+        row = pilot_row(grower, index, _PILOT_ROWS)
         if row >= 0:
-            sizes[place] = _first_lane(_sizes(grower, row))
-    allreduce(grower.matrix.shard, sizes, _PILOT_ROWS // 2, False)  # as in `read_pilot`
+            sizes[index] = _first_lane(_gradient_sizes(grower, row))
+    # Each float32 is 0 on all workers but one, so two of them can be added as an int64.
+    allreduce(grower.matrix.shard, sizes, _PILOT_ROWS // 2, False)
     size_sum = 1e-30
-    for place in range(_PILOT_ROWS):
-        size_sum += sizes[place]
-    wanted = grower.params.subsample * _PILOT_ROWS
-    low = math.log2(wanted / size_sum)  # which is the answer if no probability reaches 1
+    for index in range(_PILOT_ROWS):
+        size_sum += sizes[index]
+    wanted_rows = grower.params.subsample * _PILOT_ROWS
+    low = math.log2(wanted_rows / size_sum)  # this is the answer if no probability reaches 1
     high = min(low + 32, 126.0)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         drawn = splat(np.float32(0))
-        for place in range(0, _PILOT_ROWS, LANES):
-            relative = load(sizes, place) * splat(np.float32(math.exp2(middle)))
+        for index in range(0, _PILOT_ROWS, LANES):
+            relative = load(sizes, index) * splat(np.float32(math.exp2(middle)))
             drawn += minimum(relative, splat(np.float32(1)))
-        if total(drawn) <= wanted:
+        if total(drawn) <= wanted_rows:
             low = middle
         else:
             high = middle
@@ -51,7 +52,7 @@ def _first_lane(vector: Any) -> Any:
 
 
 @helper
-def _sizes(grower: Grower, row: int) -> Any:
+def _gradient_sizes(grower: Grower, row: int) -> Any:
     """Return the size of the gradients of sixteen rows, over the tree's outputs."""
     squares = splat(np.float32(0))
     for output in range(grower.first_output, grower.first_output + grower.n_outputs):
@@ -73,7 +74,7 @@ def draw_subsample(grower: Grower, start: int, stop: int) -> None:
         probability = splat(grower.params.subsample)
         factor = one
         if grower.params.is_gradient_based:
-            probability = minimum(_sizes(grower, row) * splat(grower.subsample_scale), one)
+            probability = minimum(_gradient_sizes(grower, row) * splat(grower.subsample_scale), one)
             factor = one / probability
         factor = where(probability <= uniform(grower, seed, row), zero, factor)
         for output in range(grower.n_outputs):

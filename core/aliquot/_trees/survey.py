@@ -22,7 +22,7 @@ _ROWS_PER_BIN = 32  # the least, where there are many bins
 
 
 class Survey(NamedTuple):
-    """What is known of the whole table. The first three have an entry for each column."""
+    """A summary of the whole table. Its first three fields have an entry for each column."""
 
     minimum: NDArray[np.float32]
     maximum: NDArray[np.float32]
@@ -33,11 +33,12 @@ class Survey(NamedTuple):
     weights: NDArray[np.float32]
     """The weight of each sampled value. The columns of a dense table share theirs."""
     has_all_rows: bool
+    """Whether the sample is the whole table."""
 
 
 @struct
 class Surveying(Struct):
-    """A dense table's pass. `minimum`, `maximum` and `n_missing` are `[thread, column]`."""
+    """The argument of `binning.survey_tile`. Its extremes and counts are `[thread, column]`."""
 
     batch: ValueBatch
     minimum: Float32s
@@ -45,16 +46,17 @@ class Surveying(Struct):
     n_missing: Int64s
     n_sampled: int
     sampled_rows: Int64s
-    """Their numbers, in ascending order."""
+    """The numbers of the sampled rows, in ascending order."""
     tile_starts: Int64s
-    """For each tile of the batch, and for its end, the place in the sample of the next row."""
+    """For each tile of the batch, and for its end, the index of the next of `sampled_rows`."""
     sample: Float32s
-    """`[column, place]`"""
+    """`[column, sampled row]`: the values."""
 
 
 def survey_dense(
     batches: Iterable[Values], shard: Shard, n_columns: int, max_bin: int, weights: Any
 ) -> Survey:
+    """Survey a table that comes in dense batches. `weights` has one for each row, or is `None`."""
     team = current_team()
     affordable = min(max(_SAMPLE_BYTES // 4 // n_columns, _MIN_SAMPLE_ROWS), _SAMPLE_ROWS)
     sampled_rows = shard.spread_rows(max(affordable, _ROWS_PER_BIN * max_bin))
@@ -88,6 +90,7 @@ def survey_dense(
 def survey_sparse(
     batches: Iterable[Values], shard: Shard, n_columns: int, max_bin: int, weights: Any
 ) -> Survey:
+    """Survey a table that comes in batches of SciPy's sparse matrices."""
     from scipy import sparse
 
     sampled_rows = shard.spread_rows(max(_SAMPLE_ROWS, _ROWS_PER_BIN * max_bin))
@@ -99,19 +102,17 @@ def survey_sparse(
         counts = np.diff(batch.starts)
         n_stored += counts
         present = np.flatnonzero(counts)
+        first_values = batch.starts[present]
         for extreme, pick in (minimum, np.minimum), (maximum, np.maximum):
-            found = pick.reduceat(batch.values, batch.starts[present])
-            extreme[present] = pick(extreme[present], found)
+            batch_extreme = pick.reduceat(batch.values, first_values)
+            extreme[present] = pick(extreme[present], batch_extreme)
         rows = sampled_rows - batch.first_row
+        rows_in_batch = rows[(rows >= 0) & (rows < batch.n_rows)]
         shape = batch.n_rows, n_columns
         stored = sparse.csc_array((batch.values, batch.rows, batch.starts), shape)
-        parts.append(stored[rows[(rows >= 0) & (rows < batch.n_rows)]].tocsr())
+        parts.append(stored[rows_in_batch].tocsr())
 
-    own = sparse.vstack(parts, "csr")
-    lengths = shard.allgather(np.diff(own.indptr).astype(np.int64))
-    row_starts = np.append(0, np.cumsum(lengths))
-    by_row = shard.allgather(own.data), shard.allgather(own.indices.astype(np.int32)), row_starts
-    sample = sparse.csr_array(by_row, (len(lengths), n_columns)).tocsc()
+    sample = _allgather_csr(shard, sparse.vstack(parts, "csr")).tocsc()
     return Survey(
         minimum=shard.allgather(minimum[None]).min(axis=0),
         maximum=shard.allgather(maximum[None]).max(axis=0),
@@ -119,10 +120,22 @@ def survey_sparse(
         sample=sample.data,
         sample_starts=sample.indptr.astype(np.int64),
         weights=_weights_of(sampled_rows, shard, weights)[sample.indices],
-        has_all_rows=len(lengths) == shard.n_all_rows,
+        has_all_rows=sample.shape[0] == shard.n_all_rows,
     )
 
 
+def _allgather_csr(shard: Shard, own: Any) -> Any:
+    """Return the rows of every worker's CSR matrix, in the order of their ranks."""
+    from scipy import sparse
+
+    lengths = shard.allgather(np.diff(own.indptr).astype(np.int64))
+    row_starts = np.append(0, np.cumsum(lengths))
+    values = shard.allgather(own.data)
+    columns = shard.allgather(own.indices.astype(np.int32))
+    return sparse.csr_array((values, columns, row_starts), (len(lengths), own.shape[1]))
+
+
 def _weights_of(rows: NDArray[np.int64], shard: Shard, weights: Any) -> NDArray[np.float32]:
+    """Return the weights of every worker's sampled rows."""
     own = np.ones(len(rows)) if weights is None else weights[rows]
     return shard.allgather(own.astype(np.float32))

@@ -1,4 +1,4 @@
-"""What objectives and metrics compare margins with."""
+"""Labels, weights and queries, which objectives and metrics compare the margins with."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +12,10 @@ from aliquot._jit.team import current_team
 from aliquot._trees.matrix import padded_rows
 
 TASK_ROWS = 1024
-"""The rows of one task of an objective or a metric."""
+"""The number of rows in one task of an objective or a metric."""
 
 SORTING_WORDS = 3
+"""The number of int64 that `ranking.rank_query` needs for each row of a query."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +23,9 @@ class Labels:
     """A table's labels, weights and queries."""
 
     values: NDArray[Any]
-    """`(rows, targets)`"""
+    """The labels, as `(rows, targets)`."""
     weights: NDArray[Any] | None = None
-    """One for each row. The rows of a query have the same."""
+    """A weight for each row. All the rows of a query have the same weight."""
     query_sizes: NDArray[Any] | None = None
 
     @property
@@ -41,7 +42,7 @@ def by_output(n_outputs: int, n_rows: int) -> NDArray[np.float32]:
 
 @struct
 class Predictions(Struct):
-    """Margins beside their labels."""
+    """The margins and the labels of a table, as the kernels of objectives and metrics read them."""
 
     n_rows: int
     n_outputs: int
@@ -53,9 +54,10 @@ class Predictions(Struct):
     labels: Float32s
     """`[target, row]`, with `n_rows` rows."""
     weights: Float32s
-    """It is `None` if every weight is 1."""
+    """Each row's weight, or `None` if every weight is 1."""
 
     def point_to(self, margins: NDArray[np.float32], labels: Labels) -> None:
+        """Set all the fields. The margins are not copied, so kernels see later changes to them."""
         self.n_rows, self.n_targets = labels.values.shape
         self.n_outputs, self.stride = margins.shape
         self.margins = margins
@@ -76,32 +78,37 @@ class Queries(Struct):
     task_starts: Int64s
     """The first query of each task, and last the number of queries."""
     gains: Float32s
-    """What each row is worth. For NDCG, that is divided by its query's best possible DCG."""
+    """The gain of each row. For NDCG, that is divided by its query's best possible DCG."""
     discounts: Float32s
-    """What each rank is worth."""
+    """The discount of each rank, as in DCG."""
     top: int
     """How many of a query's first ranks count."""
     longest: int
-    """The rows of the longest query, and room for a vector after them."""
-    room: Int64s
+    """The number of rows in the longest query, plus room for a vector after them."""
+    scratch: Int64s
     """Each thread's room for sorting a query: `SORTING_WORDS` for each of `longest` rows."""
 
     @classmethod
     def of(cls, labels: Labels, top: int, *, exponential: bool, normalized: bool) -> "Queries":
+        """Return the queries of some labels.
+
+        With `exponential`, the gain of a label is `2**label - 1`, and otherwise the label itself.
+        With `normalized`, gains are divided by their query's best possible DCG.
+        """
         team = current_team()
         starts = labels.query_starts
         sizes = np.diff(starts)
         longest = int(sizes.max(initial=0)) + 32
         grades = labels.values[:, 0].astype(np.float32)
-        firsts = np.searchsorted(starts[:-1], np.arange(0, starts[-1], TASK_ROWS))
+        first_queries = np.searchsorted(starts[:-1], np.arange(0, starts[-1], TASK_ROWS))
         queries = cls(
             starts=starts,
-            task_starts=np.unique(np.append(firsts, len(sizes))).astype(np.int64),
+            task_starts=np.unique(np.append(first_queries, len(sizes))).astype(np.int64),
             gains=np.exp2(grades) - np.float32(1) if exponential else grades,
             discounts=(1 / np.log2(2 + np.arange(longest))).astype(np.float32),
             top=top,
             longest=longest,
-            room=np.empty((team.size, SORTING_WORDS * longest), np.int64),
+            scratch=np.empty((team.size, SORTING_WORDS * longest), np.int64),
         )
         if normalized:
             kernel = load_kernel("_trees.ranking.normalize_gains", Queries)

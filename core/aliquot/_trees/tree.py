@@ -15,27 +15,30 @@ NO_CHILD = NO_COLUMN = -1
 
 @struct
 class Node(Struct):
-    """The root is node 0. Children come after their parent, and the right follows the left."""
+    """A node of a tree.
+
+    The root is node 0. Children come after their parent, and the right child follows the left.
+    """
 
     left: Int32
-    """It is `NO_CHILD` in a leaf."""
+    """The number of the left child, or `NO_CHILD` in a leaf."""
     parent: Int32
     column: Int32
     code_set: Int32
-    """Which of the tree's sets has a bit for each code that goes right."""
+    """The index, among the tree's `code_sets`, of the set of the codes that go right."""
     first_right: Int32
     last_right: Int32
     """Unless `is_scattered`, the codes in this range go right, and perhaps missing values."""
     threshold: Float32
-    """A number goes left if it is less."""
+    """A numeric value goes left if it is less than this."""
     gain: Float32
     cover: Float32
-    """The sum of its rows' hessians, over all its outputs."""
+    """The sum of the hessians of the node's rows, over all the outputs."""
     default_left: bool
     """Whether a missing value goes left."""
     is_categorical: bool
     is_scattered: bool
-    """Whether it sends several categories right, so that only its set tells which."""
+    """Whether several categories go right, so that only the set of codes tells which."""
 
 
 class Status(enum.IntEnum):
@@ -50,6 +53,8 @@ class Status(enum.IntEnum):
 
 @struct
 class Outcome(Struct):
+    """What the grower reports of one tree, beside its nodes."""
+
     status: int
     n_nodes: int
     n_searched_rows: int
@@ -60,11 +65,14 @@ class Outcome(Struct):
 
 
 class Tree(NamedTuple):
+    """A finished tree, copied out of its `Forest`."""
+
     nodes: NDArray[Any]
     """Records with the fields of `Node`."""
     weights: NDArray[np.float32]
-    """`[node, output]`"""
+    """`[node, output]`: the weight that fits each node's rows best."""
     values: NDArray[np.float32]
+    """`[node, output]`: what each leaf adds to a margin."""
     category_sets: NDArray[np.int64]
     """For each node that splits on categories, in order, a bit for each code that goes right."""
     share: float
@@ -73,7 +81,7 @@ class Tree(NamedTuple):
 
 
 class RoundShape(NamedTuple):
-    """How a round's trees share the outputs. A *group* is the trees that have the same ones."""
+    """How a round's trees share the outputs. Trees with the same outputs are a *group*."""
 
     n_groups: int
     group_size: int
@@ -93,14 +101,14 @@ class Forest(Struct):
     """The number of nodes that each tree has room for."""
     outcomes: Outcome
     nodes: Node
-    """`[tree, node]`"""
+    """`[tree, node]`, with `capacity` nodes for each tree."""
     weights: Float32s
     """`[tree, node, output]`: what would fit a node's rows best."""
     values: Float32s
     """What a leaf adds to a margin, which as a rule is its weight times the learning rate."""
     set_words: int
     code_sets: Int64s
-    """`[tree, set, word]`"""
+    """`[tree, set, word]`: a bit for each code, in `set_words` int64 for each set."""
 
     @classmethod
     def blank(cls, shape: RoundShape, matrix: BinnedMatrix) -> "Forest":
@@ -131,15 +139,16 @@ class Forest(Struct):
         self.capacity = capacity
 
     def copy_trees(self, n_rows: int, has_categories: bool) -> Sequence[Tree]:
+        """Return the grown trees. `n_rows` is the number of rows in the whole table."""
         trees = []
         all_nodes = np.asarray(self.nodes)
-        for number, outcome in enumerate(np.asarray(self.outcomes).tolist()):
+        for tree, outcome in enumerate(np.asarray(self.outcomes).tolist()):
             _, n_nodes, n_searched_rows, _, is_sampled = outcome
-            # NumPy would copy records field by field.
-            nodes = np.frombuffer(all_nodes[number, :n_nodes].tobytes(), all_nodes.dtype)
-            weights = self.weights[number, :n_nodes].copy()
-            values = self.values[number, :n_nodes].copy()
-            wanted = nodes["code_set"][nodes["is_categorical"]] if has_categories else slice(0)
-            sets = self.code_sets[number][wanted]
+            # Going through bytes is quicker, since NumPy would copy records field by field.
+            nodes = np.frombuffer(all_nodes[tree, :n_nodes].tobytes(), all_nodes.dtype)
+            weights = self.weights[tree, :n_nodes].copy()
+            values = self.values[tree, :n_nodes].copy()
+            set_numbers = nodes["code_set"][nodes["is_categorical"]] if has_categories else slice(0)
+            sets = self.code_sets[tree][set_numbers]
             trees.append(Tree(nodes, weights, values, sets, n_searched_rows / n_rows, is_sampled))
         return trees

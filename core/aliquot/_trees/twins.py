@@ -9,15 +9,18 @@ from aliquot._jit.team import current_team
 from aliquot._trees.encoding import PILOT_ROWS
 
 NEIGHBOURS = 512
-"""A column is compared with so many on either side, which keeps the work linear in the columns."""
+"""A column is compared with this many on either side, so the work is linear in the columns."""
 
 
 @struct
 class Twins(Struct):
+    """The argument of `binning.correlate_column`."""
+
     n_columns: int
     standardized: Float32s
     """`[column, row]`, each column with a mean of 0 and a length of 1."""
     closest: Float32s
+    """The result: each column's greatest absolute correlation with another."""
 
 
 def closest_correlations(codes: NDArray[np.uint16]) -> NDArray[np.float32]:

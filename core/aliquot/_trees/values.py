@@ -18,11 +18,13 @@ The batches of a sparse table are SciPy's matrices instead. What they do not sto
 """
 
 TILE_ROWS = 256
-"""The rows of one task. Their cache lines stay loaded from one column to the next."""
+"""The number of rows in one task. Their cache lines stay loaded from one column to the next."""
 
 
 @struct
 class ValueColumn(Struct):
+    """Where one column of a batch has its values, which are float32 or float64."""
+
     address: int
     stride: int
     """The distance from one row's value to the next, in bytes."""
@@ -31,7 +33,7 @@ class ValueColumn(Struct):
 
 @struct
 class ValueBatch(Struct):
-    """Some rows of a table."""
+    """Some rows of a dense table."""
 
     columns: ValueColumn
     n_columns: int
@@ -41,7 +43,8 @@ class ValueBatch(Struct):
 
     @classmethod
     def of(cls, values: Values, first_row: int) -> "ValueBatch":
-        arrays = [_floats(each) for each in ([values] if hasattr(values, "ndim") else values)]
+        given = [values] if hasattr(values, "ndim") else values
+        arrays = [_readable_floats(array) for array in given]
         is_matrix = arrays[0].ndim == 2
         columns = records(ValueColumn, arrays[0].shape[1] if is_matrix else len(arrays))
         columns["address"] = [array.ctypes.data for array in arrays]
@@ -60,7 +63,8 @@ class ValueBatch(Struct):
         return -(-self.n_rows // TILE_ROWS)
 
 
-def _floats(values: Any) -> NDArray[Any]:
+def _readable_floats(values: Any) -> NDArray[Any]:
+    """Return an array as it is if kernels can read it, and otherwise a float32 copy."""
     is_readable = values.dtype in (np.float32, np.float64) and values.flags.aligned
     return np.asarray(values if is_readable else values.astype(np.float32))
 
@@ -72,7 +76,7 @@ class SparseBatch(Struct):
     starts: Int64s
     """Where each column's values start, and last their count."""
     rows: Int32s
-    """They are counted from the batch's first, and ascend within a column."""
+    """Each value's row, counted from the batch's first. The rows ascend within a column."""
     values: Float32s
     n_columns: int
     n_rows: int

@@ -1,4 +1,4 @@
-"""What a leaf weighs and what it is worth, by XGBoost's formulas."""
+"""The weight and the score of a leaf, by XGBoost's formulas."""
 
 from aliquot._jit.decorators import helper
 from aliquot._trees.params import TreeParams
@@ -30,6 +30,6 @@ def leaf_score(params: TreeParams, weight: float, grad: float, hess: float) -> f
 
 
 @helper
-def least_cover(grower: Grower) -> float:
+def min_child_cover(grower: Grower) -> float:
     """Return the sum of hessians that a child needs. `min_child_weight` is for each output."""
     return grower.params.min_child_weight * grower.n_outputs  # type: ignore[no-any-return]

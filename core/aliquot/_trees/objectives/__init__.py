@@ -1,7 +1,18 @@
 """The objectives whose gradients are compiled, under XGBoost's names.
 
-To add one whose gradient depends on one margin and one label, write its formula in `pointwise`, and
-name it in `OBJECTIVES`.
+An objective has two halves. Its *kernel* writes the gradients and hessians of some rows. Its
+*struct* is an `Objective`, which Python fills with all that the kernel reads.
+
+| objectives | kernel | struct |
+|---|---|---|
+| one margin and one label at a time | `pointwise` | `losses` |
+| several outputs for one label | `joint` | `losses` |
+| absolute error, quantiles, survival | `quantiles`, `cox`, `intervals` | `losses` |
+| ranking | `lambdarank` | `ranking` |
+
+Most objectives are pointwise, and the docstring of `pointwise` lists the steps to add one. Any
+other kind also needs its shape in `_check_shapes`, and if it has a struct of its own, an entry in
+`_STRUCTS`.
 """
 
 import numpy as np
@@ -53,7 +64,7 @@ OBJECTIVES = {
     "survival:aft": "intervals.failure_time",
     "survival:cox": "cox.cox",
 }
-"""The kernel of each objective."""
+"""The kernel of each of XGBoost's objectives, as `module.function` inside this package."""
 
 _STRUCTS: dict[str, type[Objective]] = {
     "cox": CoxObjective,
@@ -61,12 +72,13 @@ _STRUCTS: dict[str, type[Objective]] = {
     "lambdarank": RankingObjective,
     "quantiles": QuantileObjective,
 }
-"""What the kernels of a module take, unless that is a plain `Objective`."""
+"""The struct that the kernels of each module take, unless that is a plain `Objective`."""
 
 
 def objective_named(
     name: str, options: ObjectiveOptions, margins: NDArray[np.float32], labels: Labels, shard: Shard
 ) -> Objective:
+    """Return one of `OBJECTIVES`, set up to read these margins of `[output, row]`."""
     _check_shapes(name, options, len(margins), labels.values.shape[1])
     kernel_name = OBJECTIVES[name]
     objective = struct_of(kernel_name)(shard=shard)
@@ -78,12 +90,14 @@ def objective_named(
 
 
 def struct_of(kernel_name: str) -> type[Objective]:
+    """Return the struct that a kernel such as `"pointwise.hinge"` takes."""
     module, _, _ = kernel_name.partition(".")
     return _STRUCTS.get(module, Objective)
 
 
 def _check_shapes(name: str, options: ObjectiveOptions, n_outputs: int, n_targets: int) -> None:
-    """Kernels check no bounds, so they must never be given margins that the labels do not fit."""
+    """Refuse margins that the labels do not fit, since kernels check no bounds."""
+    # These are the outputs and the labels of a row. Any other kernel has an output for each label.
     shapes = {
         "cox.cox": (1, 1),
         "intervals.failure_time": (1, 2),

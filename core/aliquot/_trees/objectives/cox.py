@@ -8,12 +8,13 @@ from aliquot._trees.targets import TASK_ROWS
 
 
 def find_hazards(objective: CoxObjective, task: int, thread: int) -> None:
+    """Write the hazards of a task's rows."""
     for row in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, objective.n_rows)):
         objective.hazards[row] = math.exp(float(objective.margins[row]))
 
 
 def sum_risks(objective: CoxObjective, task: int, thread: int) -> None:
-    """Fill the risk sets."""
+    """Fill all the risk sets from the rows' hazards, in one task."""
     sets = objective.risk_sets
     for time in range(objective.n_times):
         sets[time].hazard = 0
@@ -31,7 +32,10 @@ def sum_risks(objective: CoxObjective, task: int, thread: int) -> None:
 
 
 def cox(objective: CoxObjective, task: int, thread: int) -> None:
-    """As in XGBoost, a row answers for the events at its own time only up to itself."""
+    """Write the gradients of a task's rows.
+
+    As in XGBoost, of the events at a row's own time, only those in rows up to that one count.
+    """
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
     for row in range(start, start + count):

@@ -28,7 +28,7 @@ def find_largest_margins(rows: Predictions, start: int, count: int, largest: Any
 
 
 def softmax(objective: Objective, task: int, thread: int) -> None:
-    """Each output is a class, and the label is the number of one."""
+    """Write the gradients of cross-entropy. Each output is a class, and a label is its number."""
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
     labels = objective.labels + start
@@ -60,7 +60,7 @@ def softmax(objective: Objective, task: int, thread: int) -> None:
 
 
 def normal(objective: Objective, task: int, thread: int) -> None:
-    """The outputs are a mean and the logarithm of a variance."""
+    """Write the gradients of a normal likelihood, whose outputs are a mean and a log variance."""
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
     second = objective.stride
@@ -78,7 +78,11 @@ def normal(objective: Objective, task: int, thread: int) -> None:
 
 
 def expectiles(objective: Objective, task: int, thread: int) -> None:
-    """Each expectile after the first lies above the one before, by the softplus of its output."""
+    """Write the gradients of the expectile loss.
+
+    Each expectile after the first lies above the one before, by the softplus of its output. So an
+    output moves all the later expectiles too, and its gradient is summed over those.
+    """
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
     for row in range(start, start + count):

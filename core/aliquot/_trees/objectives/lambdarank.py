@@ -41,9 +41,9 @@ class Rows(NamedTuple):
     gains: Any
     odds: Any
     discounts: Any
-    """The measure changes by the difference of two of these, times that of the gains."""
+    """Swapping two rows changes the measure by the difference of these, times that of the gains."""
     surcharges: Any
-    """For MAP, their difference is added to that if the worse row is ranked higher."""
+    """For MAP, these are added to the discounts if the worse row is ranked higher."""
     better_factors: Any
     """The inverse of the position's bias, if the row is the better. It is 0 if there is none."""
     worse_factors: Any
@@ -61,7 +61,7 @@ class Sums(NamedTuple):
 def lambdarank(objective: RankingObjective, task: int, thread: int) -> None:
     """Write the gradients of a task's queries."""
     queries = objective.queries
-    rows, sums, drawing_room = _arrays_of(objective, thread)
+    rows, sums, drawing_scratch = _arrays_of(objective, thread)
     for query in range(queries.task_starts[task], queries.task_starts[task + 1]):
         start = queries.starts[query]
         count = queries.starts[query + 1] - start
@@ -71,7 +71,7 @@ def lambdarank(objective: RankingObjective, task: int, thread: int) -> None:
         _list_rows(objective, start, count, order, rows, sums)
         divides_by_gap = objective.divides_by_gap and rows.scores[0] != rows.scores[count - 1]
         if objective.n_drawn_pairs:
-            _add_drawn_pairs(objective, rows, sums, start, count, divides_by_gap, drawing_room)
+            _add_drawn_pairs(objective, rows, sums, start, count, divides_by_gap, drawing_scratch)
             scale = 1 / objective.n_drawn_pairs
         else:
             grad_sum = 0.0
@@ -79,47 +79,59 @@ def lambdarank(objective: RankingObjective, task: int, thread: int) -> None:
                 grad_sum += 2 * _add_lower_pairs(objective, rows, sums, rank, count, divides_by_gap)
             scale = math.log2(1 + grad_sum) / grad_sum if grad_sum > 0 else 1.0
 
-        scale = scale if objective.scales_queries else 1.0
+        if not objective.scales_queries:
+            scale = 1.0
         if address_of(objective.weights):
             scale *= objective.weights[start]
         for rank in range(count):
             objective.grad[start + order[rank]] = sums.grad[rank] * scale
             objective.hess[start + order[rank]] = sums.hess[rank] * scale
-        if not objective.n_positions:
-            continue
-        losses = objective.position_losses + task * 2 * objective.n_positions
-        for rank in range(count):
-            if order[rank] < objective.n_positions:
-                losses[order[rank]] += sums.better_losses[rank]
-                losses[objective.n_positions + order[rank]] += sums.worse_losses[rank]
+        if objective.n_positions:
+            _add_position_losses(objective, task, count, order, sums)
+
+
+@helper
+def _add_position_losses(
+    objective: RankingObjective, task: int, count: int, order: Any, sums: Sums
+) -> None:
+    """Add a query's losses to its task's, by the position that each row has in the data."""
+    losses = objective.position_losses + task * 2 * objective.n_positions
+    for rank in range(count):
+        if order[rank] < objective.n_positions:
+            losses[order[rank]] += sums.better_losses[rank]
+            losses[objective.n_positions + order[rank]] += sums.worse_losses[rank]
 
 
 @helper
 def _arrays_of(objective: RankingObjective, thread: int) -> tuple[Rows, Sums, Any]:
     """Divide a thread's room among the arrays of a query. What is left is for drawing pairs."""
     size = objective.queries.longest
-    room = objective.query_arrays + thread * QUERY_ARRAYS * size
+    scratch = objective.query_arrays + thread * QUERY_ARRAYS * size
     is_map = objective.measure == Measure.MAP.value
     rows = Rows(
-        scores=room,
-        gains=room + size,
-        odds=room + 2 * size,
-        discounts=room + 3 * size if is_map else objective.queries.discounts,
-        surcharges=room + 4 * size,
-        better_factors=room + 5 * size,
-        worse_factors=room + 6 * size,
+        scores=scratch,
+        gains=scratch + size,
+        odds=scratch + 2 * size,
+        discounts=scratch + 3 * size if is_map else objective.queries.discounts,
+        surcharges=scratch + 4 * size,
+        better_factors=scratch + 5 * size,
+        worse_factors=scratch + 6 * size,
     )
-    room = room + len(rows) * size
+    scratch = scratch + len(rows) * size
     sums = Sums(
-        grad=room, hess=room + size, better_losses=room + 2 * size, worse_losses=room + 3 * size
+        grad=scratch,
+        hess=scratch + size,
+        better_losses=scratch + 2 * size,
+        worse_losses=scratch + 3 * size,
     )
-    return rows, sums, room + len(sums) * size
+    return rows, sums, scratch + len(sums) * size
 
 
 @helper
 def _list_rows(
     objective: RankingObjective, start: int, count: int, order: Any, rows: Rows, sums: Sums
 ) -> None:
+    """Fill `rows` with a query's rows in the `order` of their scores, and clear `sums`."""
     for rank in range(count):
         rows.scores[rank] = objective.margins[start + order[rank]]
         rows.gains[rank] = objective.queries.gains[start + order[rank]]
@@ -142,7 +154,7 @@ def _list_rows(
 
 @helper
 def _inverse(bias: float) -> float:
-    """A position whose bias is next to 0 still has its losses counted, which -1 stands for."""
+    """Return `1 / bias`, or -1 for a bias next to 0, whose position's losses are still counted."""
     return 1 / bias if bias >= _MIN_BIAS else -1.0
 
 
@@ -229,28 +241,28 @@ def _pair_terms(
         as_worse = where(are_tracked & (zero <= better), loss * better, zero)
         delta_metric *= where((better <= zero) | (worse <= zero), one, better * worse)
 
-    pair_grad = where(
-        are_pairs, where(is_reversed, worse_odds, zero - worse_odds) * inverse * delta_metric, zero
-    )
+    signed_odds = where(is_reversed, worse_odds, zero - worse_odds)
+    pair_grad = where(are_pairs, signed_odds * inverse * delta_metric, zero)
     pair_hess = splat(TWO) * (lower.odds * inverse) * (upper.odds * inverse) * delta_metric
     pair_hess = where(are_pairs, pair_hess, zero)
     to_upper = Sums(
-        pair_grad,
-        pair_hess,
-        where(is_reversed, zero, as_better),
-        where(is_reversed, as_worse, zero),
+        grad=pair_grad,
+        hess=pair_hess,
+        better_losses=where(is_reversed, zero, as_better),
+        worse_losses=where(is_reversed, as_worse, zero),
     )
     to_lower = Sums(
-        zero - pair_grad,
-        pair_hess,
-        where(is_reversed, as_better, zero),
-        where(is_reversed, zero, as_worse),
+        grad=zero - pair_grad,
+        hess=pair_hess,
+        better_losses=where(is_reversed, as_better, zero),
+        worse_losses=where(is_reversed, zero, as_worse),
     )
     return to_upper, to_lower
 
 
 @helper
 def _lanes_below(at: int, count: int) -> Any:
+    """Return a mask of the lanes for which `at + lane` is below `count`."""
     return counting(np.int32(at)) <= splat(np.int32(count - 1))
 
 
@@ -263,17 +275,18 @@ def _add_lower_pairs(
     grad = hess = better_losses = worse_losses = sizes = splat(ZERO)
     for at in range(rank + 1, count, LANES):
         lower = _load_rows(rows, at)
-        own, other = _pair_terms(objective, upper, lower, _lanes_below(at, count), divides_by_gap)
-        store(sums.grad, at, load(sums.grad, at) + other.grad)
-        store(sums.hess, at, load(sums.hess, at) + other.hess)
-        grad += own.grad
-        hess += own.hess
-        sizes += absolute(own.grad)
+        are_pairs = _lanes_below(at, count)
+        to_upper, to_lower = _pair_terms(objective, upper, lower, are_pairs, divides_by_gap)
+        store(sums.grad, at, load(sums.grad, at) + to_lower.grad)
+        store(sums.hess, at, load(sums.hess, at) + to_lower.hess)
+        grad += to_upper.grad
+        hess += to_upper.hess
+        sizes += absolute(to_upper.grad)
         if objective.n_positions:
-            store(sums.better_losses, at, load(sums.better_losses, at) + other.better_losses)
-            store(sums.worse_losses, at, load(sums.worse_losses, at) + other.worse_losses)
-            better_losses += own.better_losses
-            worse_losses += own.worse_losses
+            store(sums.better_losses, at, load(sums.better_losses, at) + to_lower.better_losses)
+            store(sums.worse_losses, at, load(sums.worse_losses, at) + to_lower.worse_losses)
+            better_losses += to_upper.better_losses
+            worse_losses += to_upper.worse_losses
     sums.grad[rank] += total(grad)
     sums.hess[rank] += total(hess)
     if objective.n_positions:
@@ -290,44 +303,44 @@ def _add_drawn_pairs(
     start: int,
     count: int,
     divides_by_gap: bool,
-    room: Any,
+    scratch: Any,
 ) -> None:
-    """Pair each row with random ones of other labels. `room` has five arrays."""
+    """Pair each row with random ones of other labels. `scratch` has five arrays."""
     size = objective.queries.longest
-    by_gain = pointer_to(room, np.int32)
+    by_gain = pointer_to(scratch, np.int32)
     upper_ranks = by_gain + size
     lower_ranks = by_gain + 2 * size
     argsort(rows.gains, count, by_gain, pointer_to(upper_ranks, np.int64))
     if rows.gains[by_gain[0]] == rows.gains[by_gain[count - 1]]:
         return
-    seed = random_bits(objective.seed, -2 - objective.shard.first_row - start)  # no tree has it
-    for turn in range(objective.n_drawn_pairs):
-        _draw_pairs(rows.gains, by_gain, count, random_bits(seed, turn), upper_ranks, lower_ranks)
+    # Trees draw their seeds at positions from 0 up, so queries draw theirs at negative ones.
+    seed = random_bits(objective.seed, -2 - objective.shard.first_row - start)
+    for draw in range(objective.n_drawn_pairs):
+        _draw_pairs(rows.gains, by_gain, count, random_bits(seed, draw), upper_ranks, lower_ranks)
         for at in range(0, count, LANES):
             upper = _gather_rows(rows, upper_ranks, at)
             lower = _gather_rows(rows, lower_ranks, at)
-            own, other = _pair_terms(
-                objective, upper, lower, _lanes_below(at, count), divides_by_gap
-            )
+            are_pairs = _lanes_below(at, count)
+            to_upper, to_lower = _pair_terms(objective, upper, lower, are_pairs, divides_by_gap)
             n_pairs = min(LANES, count - at)
-            _scatter(objective, own, upper_ranks + at, n_pairs, sums)
-            _scatter(objective, other, lower_ranks + at, n_pairs, sums)
+            _scatter(objective, to_upper, upper_ranks + at, n_pairs, sums)
+            _scatter(objective, to_lower, lower_ranks + at, n_pairs, sums)
 
 
 @helper
 def _draw_pairs(gains: Any, by_gain: Any, count: int, seed: int, upper: Any, lower: Any) -> None:
     """List one pair for each row. The rows of one label are a run of `by_gain`."""
     run_start = run_stop = 0
-    for place in range(count):
-        if place == run_stop:
-            run_start = place
-            while run_stop < count and gains[by_gain[run_stop]] == gains[by_gain[place]]:
+    for index in range(count):
+        if index == run_stop:
+            run_start = index
+            while run_stop < count and gains[by_gain[run_stop]] == gains[by_gain[index]]:
                 run_stop += 1
         run_length = run_stop - run_start
-        other = (random_bits(seed, place) >> 32) * (count - run_length) >> 31
+        other = (random_bits(seed, index) >> 32) * (count - run_length) >> 31
         other += run_length * (other >= run_start)
-        upper[place] = min(by_gain[place], by_gain[other])
-        lower[place] = max(by_gain[place], by_gain[other])
+        upper[index] = min(by_gain[index], by_gain[other])
+        lower[index] = max(by_gain[index], by_gain[other])
     store(upper, count, splat(np.int32(0)))
     store(lower, count, splat(np.int32(0)))
 

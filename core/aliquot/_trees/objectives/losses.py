@@ -16,24 +16,28 @@ from aliquot._trees.targets import Labels, Predictions
 
 @struct
 class Objective(Predictions):
-    """A loss, and where its gradients go. A round calls `start_round`, `kernel` and `end_round`."""
+    """A loss's parameters, and the arrays that its gradients are written to.
+
+    Each round calls `start_round`, then runs `kernel` for `n_tasks` tasks, then calls `end_round`.
+    """
 
     grad: Float32s
     """`[output, row]`, as the margins are."""
     hess: Float32s
     shard: Shard
     classifies: bool
-    """Whether its gradients are near 0 for every row that is already classified well."""
+    """Whether the gradients are near 0 for every row that is already classified well."""
     bounds_steps: bool
     scale_pos_weight: Float32
     huber_slope: Float32
     poisson_factor: Float32
+    """The factor by which `max_delta_step` inflates the hessian of the Poisson loss."""
     variance_power: Float32
     alphas: Float32s
     """The expectile or the quantile of each output."""
 
     def configure(self, name: str, options: ObjectiveOptions, labels: Labels) -> None:
-        """Take in the parameters, once the margins and the labels are set."""
+        """Copy the options to the fields, once the margins and the labels are set."""
         self.bounds_steps = options.bounds_steps
         self.scale_pos_weight = options.scale_pos_weight
         self.huber_slope = options.huber_slope
@@ -45,7 +49,7 @@ class Objective(Predictions):
         """Work out whatever a row's gradient needs to know of the other rows."""
 
     def end_round(self) -> None:
-        """Take in what the kernel has found beside the gradients."""
+        """Collect whatever the kernel has computed beside the gradients."""
 
     @property
     def kernel(self) -> Kernel:
@@ -57,13 +61,13 @@ class Objective(Predictions):
 
 @struct
 class QuantileObjective(Objective):
-    """The absolute or the quantile loss. Where it is smoothed, that is by the residuals' scale."""
+    """The absolute or the quantile loss. With `is_smooth`, the residuals' scale smooths it."""
 
     is_smooth: bool
     scales: Float32s
     """For each output, the square of the mean root of its absolute residuals."""
     root_sums: Float64s
-    """`[task, output]`"""
+    """`[task, output]`: the weighted sums of the roots of the absolute residuals."""
     total_weight: float
 
     def configure(self, name: str, options: ObjectiveOptions, labels: Labels) -> None:
@@ -71,15 +75,14 @@ class QuantileObjective(Objective):
         self.is_smooth = options.smooths_quantiles
         self.scales = np.zeros(self.n_outputs, np.float32)
         self.root_sums = np.zeros((self.n_tasks, self.n_outputs))
-        own = self.n_rows if labels.weights is None else labels.weights.sum(dtype=np.float64)
-        self.total_weight = float(self.shard.allreduce(float(own))) or 1.0
+        own_weight = self.n_rows if labels.weights is None else labels.weights.sum(dtype=np.float64)
+        self.total_weight = float(self.shard.allreduce(float(own_weight))) or 1.0
 
     def start_round(self, seed: int) -> None:
         if self.is_smooth:
             current_team().run(self._load("quantiles.sum_roots"), self, self.n_tasks)
-            self.scales[:] = (
-                self.shard.allreduce(self.root_sums.sum(axis=0)) / self.total_weight
-            ) ** 2
+            root_sums = self.shard.allreduce(self.root_sums.sum(axis=0))
+            self.scales[:] = (root_sums / self.total_weight) ** 2
 
 
 @struct
@@ -87,7 +90,7 @@ class RiskSet(Struct):
     """The rows whose time is no earlier than a given one."""
 
     hazard: float
-    """The sum of their hazards."""
+    """The sum of the rows' hazards."""
     earlier_inverses: float
     """The sum, over all earlier events, of the inverse of the hazard that was then at risk."""
     earlier_squares: float
@@ -108,7 +111,7 @@ class CoxObjective(Objective):
     hazards: Float64s
     """For each row, the exponential of its margin."""
     risk_sets: RiskSet
-    """There is one for each time."""
+    """The risk set of each time."""
 
     def configure(self, name: str, options: ObjectiveOptions, labels: Labels) -> None:
         label = labels.values[:, 0]
@@ -130,12 +133,15 @@ class CoxObjective(Objective):
 
 
 def _unsorted(values: NDArray[Any], order: NDArray[Any]) -> NDArray[np.int32]:
+    """Return values that are sorted by `order` to the order of the rows."""
     by_row = np.empty(len(values), np.int32)
     by_row[order] = values
     return by_row
 
 
 class Distribution(enum.IntEnum):
+    """The choices of XGBoost's `aft_loss_distribution`."""
+
     NORMAL = 0
     LOGISTIC = 1
     EXTREME = 2
@@ -148,7 +154,7 @@ class IntervalObjective(Objective):
     distribution: int
     sigma: float
     log_bounds: Float64s
-    """`[row, 2]`"""
+    """`[row, 2]`: the logarithms of the lower and the upper bound."""
 
     def configure(self, name: str, options: ObjectiveOptions, labels: Labels) -> None:
         self.distribution = Distribution[options.aft_loss_distribution.upper()]

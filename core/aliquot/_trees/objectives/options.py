@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ObjectiveOptions:
-    """But for the first two, they are XGBoost's parameters of the same names, with its defaults."""
+    """The parameters of all the objectives.
+
+    The first two fields follow XGBoost's version. The others have its names and its defaults.
+    """
 
     bounds_steps: bool
-    """Whether some losses have a curvature that bounds a step in place of their hessian."""
+    """Whether some losses replace their hessian by a curvature that bounds the size of a step."""
     smooths_quantiles: bool
     """Whether the quantile and absolute losses have smooth gradients."""
     scale_pos_weight: float = 1

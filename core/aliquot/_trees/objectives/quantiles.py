@@ -1,7 +1,7 @@
 """The absolute and the quantile losses.
 
-From 3.4, XGBoost smooths them, and gives them a curvature that bounds a step. Before, their
-gradients are steps, and `quantile_leaves` sets the leaves.
+From version 3.4, XGBoost smooths these losses, and gives them a curvature that bounds a step. In
+earlier versions their gradients are step functions, and `quantile_leaves` sets the leaves.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ from aliquot._trees.objectives.pointwise import apply_weights
 from aliquot._trees.targets import TASK_ROWS
 
 _PADDED_ROWS = TASK_ROWS + LANES
-# XGBoost's width of the smoothing as a part of the scale, and its least relative curvature.
+# These are XGBoost's width of smoothing, as a share of the scale, and its least relative curvature.
 _BANDWIDTH = np.float32(0.04)
 _MIN_CURVATURE = np.float32(3e-4)
 _NEAR_ZERO = np.float32(0.03)  # below this, a series for tanh is the more exact
@@ -51,6 +51,7 @@ def sum_roots(objective: QuantileObjective, task: int, thread: int) -> None:
 
 
 def absolute_error(objective: QuantileObjective, task: int, thread: int) -> None:
+    """Write the gradients of the absolute error for a task's rows."""
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
     for output in range(objective.n_outputs):
@@ -71,6 +72,7 @@ def absolute_error(objective: QuantileObjective, task: int, thread: int) -> None
 
 
 def quantile_error(objective: QuantileObjective, task: int, thread: int) -> None:
+    """Write the gradients of the pinball loss for a task's rows. Each output is a quantile."""
     start = task * TASK_ROWS
     count = min(TASK_ROWS, objective.n_rows - start)
     for output in range(objective.n_outputs):

@@ -14,7 +14,7 @@ QUERY_ARRAYS = 16
 """How many arrays of one query's length `lambdarank` works in."""
 
 _DEFAULT_TOP = 32
-_MEAN_POSITIONS = 32  # with `mean` pairs, XGBoost estimates the bias of so many positions
+_MEAN_POSITIONS = 32  # with `mean` pairs, XGBoost estimates the bias of this many positions
 _TINY = 1e-16
 
 
@@ -45,9 +45,9 @@ class RankingObjective(Objective):
     """The number of a query's first positions whose bias is estimated."""
     bias_exponent: float
     biases: Float64s
-    """`[2, position]`: that of a pair's better row, and that of its worse row."""
+    """`[2, position]`: each position's bias for a pair's better row, and for its worse row."""
     position_losses: Float64s
-    """`[task, 2, position]`"""
+    """`[task, 2, position]`: the round's losses, from which the biases are estimated."""
 
     def configure(self, name: str, options: ObjectiveOptions, labels: Labels) -> None:
         self.measure = Measure[name.removeprefix("rank:").upper()]
@@ -56,25 +56,38 @@ class RankingObjective(Objective):
         n_pairs = options.lambdarank_num_pair_per_sample
         draws_pairs = options.lambdarank_pair_method == "mean"
         self.n_drawn_pairs = (n_pairs or 1) if draws_pairs else 0
-        top = len(labels.values) if draws_pairs else n_pairs or _DEFAULT_TOP
+        top = len(labels.values) if draws_pairs else (n_pairs or _DEFAULT_TOP)
         is_ndcg = self.measure == Measure.NDCG
         exponential = is_ndcg and options.ndcg_exp_gain
         self.queries = Queries.of(labels, top, exponential=exponential, normalized=is_ndcg)
         shape = current_team().size, QUERY_ARRAYS, self.queries.longest
         self.query_arrays = aligned(shape, np.float32)
+        self._start_biases(options)
+        self._normalize_weights()
 
-        sizes = np.diff(self.queries.starts)
+    def _start_biases(self, options: ObjectiveOptions) -> None:
+        """Choose the positions whose bias is estimated, and start each bias at 1."""
         if options.lambdarank_unbiased:
-            longest = int(self.shard.counts(int(sizes.max(initial=0))).max())
-            self.n_positions = min(longest, _MEAN_POSITIONS) if draws_pairs else top
+            sizes = np.diff(self.queries.starts)
+            longest_by_worker = self.shard.counts(int(sizes.max(initial=0)))
+            if options.lambdarank_pair_method == "mean":
+                self.n_positions = min(int(longest_by_worker.max()), _MEAN_POSITIONS)
+            else:
+                self.n_positions = self.queries.top
         self.bias_exponent = 1 / (1 + options.lambdarank_bias_norm)
         self.biases = np.ones((2, self.n_positions))
         self.position_losses = np.zeros((self.n_tasks, 2, self.n_positions))
 
-        # XGBoost scales the queries' weights to a mean of 1.
-        firsts = self.queries.starts[:-1][sizes > 0]
-        own = len(firsts) if self.weights is None else self.weights[firsts].sum(dtype=np.float64)
-        weight, n_queries = self.shard.allreduce([float(own), len(firsts)])
+    def _normalize_weights(self) -> None:
+        """Scale the queries' weights to a mean of 1, as XGBoost does."""
+        has_rows = np.diff(self.queries.starts) > 0
+        first_rows = self.queries.starts[:-1][has_rows]
+        own_weight = (
+            len(first_rows)
+            if self.weights is None
+            else self.weights[first_rows].sum(dtype=np.float64)
+        )
+        weight, n_queries = self.shard.allreduce([float(own_weight), len(first_rows)])
         if self.weights is not None:
             self.weights = self.weights * np.float32(n_queries / weight)
 

@@ -20,27 +20,28 @@ def first_row_of(grower: Grower, segment: int) -> int:
 
 
 @helper
-def range_of(grower: Grower, node: int, block: int) -> Range:
-    return grower.ranges[block * grower.forest.capacity + node]
+def range_of(grower: Grower, node_id: int, block: int) -> Range:
+    """Return the range in which a block lists a node's rows, counted from `list_offset`."""
+    return grower.ranges[block * grower.forest.capacity + node_id]
 
 
 @helper
-def count_rows(grower: Grower, node: int, first_block: int, stop_block: int) -> int:
-    """Return how many of a node's rows some blocks list."""
+def count_rows(grower: Grower, node_id: int, first_block: int, stop_block: int) -> int:
+    """Return how many of a node's rows are in the blocks `[first_block, stop_block)`."""
     count = 0
     for block in range(first_block, stop_block):
-        count += range_of(grower, node, block).stop - range_of(grower, node, block).start
+        count += range_of(grower, node_id, block).stop - range_of(grower, node_id, block).start
     return count
 
 
 @helper
-def list_offset(grower: Grower, node: int) -> int:
-    """Return where the half of `rows` and `pairs` starts in which a node is listed."""
-    return (grower.open_nodes[node].depth & 1) * grower.stride
+def list_offset(grower: Grower, node_id: int) -> int:
+    """Return the start of the half of `rows` and `pairs` that lists a node's rows."""
+    return (grower.open_nodes[node_id].depth & 1) * grower.stride
 
 
 @helper
-def run_of(grower: Grower, job: Job, block: int, n_before: int) -> tuple[int, int, int]:
+def job_range_in_block(grower: Grower, job: Job, block: int, n_before: int) -> tuple[int, int, int]:
     """Return where a block's share of a job starts in `rows` and `pairs`, and its length.
 
     `n_before` counts the node's rows in earlier blocks. The third result adds this block's.
@@ -60,14 +61,14 @@ def pairs_of(grower: Any, output: int) -> Any:
 
 
 @helper
-def bounds_of(grower: Grower, node: int) -> Bounds:
+def bounds_of(grower: Grower, node_id: int) -> Bounds:
     """Return the bounds of a node's first output. Those of the others follow."""
-    return grower.bounds[node * grower.n_outputs]
+    return grower.bounds[node_id * grower.n_outputs]
 
 
 @helper
-def histogram_of(grower: Any, node: int) -> Any:
-    return grower.histograms + grower.open_nodes[node].slot * grower.histogram_size
+def histogram_of(grower: Any, node_id: int) -> Any:
+    return grower.histograms + grower.open_nodes[node_id].slot * grower.histogram_size
 
 
 @helper
@@ -76,17 +77,19 @@ def partial_sums(grower: Any, partial: int) -> Any:
 
 
 @helper
-def room_of_job(grower: Any, job: Job, thread: int) -> Any:
-    """Return room for a job's sums. That of one of several parts outlasts the job."""
-    is_whole = job.n_parts == 1
-    return partial_sums(
-        grower, grower.team.size + thread if is_whole else job.first_partial + job.part
-    )
+def scratch_of_job(grower: Any, job: Job, thread: int) -> Any:
+    """Return room for a job's sums.
+
+    A node's only job uses its thread's room. One of several has room that outlasts the job.
+    """
+    is_only_job = job.n_parts == 1
+    partial = grower.team.size + thread if is_only_job else job.first_partial + job.part
+    return partial_sums(grower, partial)
 
 
 @helper
 def sums_of_job(grower: Any, job: Job, thread: int) -> Any:
-    """Return where a job adds up its histogram, which is in the node's own if nothing joins it."""
+    """Return where a job adds up its histogram: in the node's slot, if no other sums will join."""
     if job.n_parts == 1 and not grower.is_staged:
         return histogram_of(grower, job.node)
-    return room_of_job(grower, job, thread)
+    return scratch_of_job(grower, job, thread)
