@@ -175,9 +175,8 @@ def _limited_gains(splits: Splits, parent: Parent, grower: Grower) -> Any:
             side_weight = _bounded_weights(params, bounds, grad, hess)
             other_weight = _bounded_weights(params, bounds, other_grad, other_hess)
             if splits.direction:
-                is_ordered = (side_weight - other_weight) * splat(
-                    np.float32(splits.direction)
-                ) <= zero
+                direction = splat(np.float32(splits.direction))
+                is_ordered = (side_weight - other_weight) * direction <= zero
                 side_weight = where(is_ordered, side_weight, splat(bounds.pooled))
                 other_weight = where(is_ordered, other_weight, splat(bounds.pooled))
             size = abs(bounds.weight)

@@ -71,7 +71,9 @@ def _start_tree(grower: Grower, tree: int) -> None:
 def search_splits(grower: Grower, task: int, thread: int) -> None:
     """Split nodes, a batch at a time, until none is worth it or a limit is reached."""
     outcome = grower.forest.outcomes[grower.tree]
-    _add_root(grower)
+    _clear_search(grower)
+    _add_node(grower, int64(NO_NODE))
+    _list_root(grower)
     _search_new_nodes(grower, int64(0), int64(1))
     while grower.queue_size and not _has_all_leaves(grower):
         first_child = grower.n_nodes
@@ -86,14 +88,18 @@ def search_splits(grower: Grower, task: int, thread: int) -> None:
 
 
 @helper
-def _add_root(grower: Grower) -> None:
-    """Empty the tree, the queue and the slots. Then add the root, and list it to be searched."""
+def _clear_search(grower: Grower) -> None:
+    """Empty the tree and the queue, and free all the slots."""
     grower.n_nodes = 0
     grower.queue_size = 0
     grower.n_free_slots = grower.n_slots
     for slot in range(grower.n_slots):
         grower.free_slots[slot] = grower.n_slots - 1 - slot
-    _add_node(grower, int64(NO_NODE))
+
+
+@helper
+def _list_root(grower: Grower) -> None:
+    """List the root as the one node whose histogram is to be built."""
     grower.open_nodes[0].n_rows = count_rows(grower, 0, 0, grower.n_blocks)
     grower.open_nodes[0].slot = _take_slot(grower)
     grower.listed_nodes[0] = 0

@@ -66,9 +66,9 @@ def sum_leaves(grower: Grower, block: int, thread: int) -> None:
             sums = _sums_of(grower, segment, output)
             for node_id in range(grower.n_nodes):
                 node_copies = copies + node_id * LEAF_COPIES
-                sums[node_id] = (node_copies[0] + node_copies[1]) + (
-                    node_copies[2] + node_copies[3]
-                )
+                first_two = node_copies[0] + node_copies[1]
+                last_two = node_copies[2] + node_copies[3]
+                sums[node_id] = first_two + last_two
 
 
 @helper

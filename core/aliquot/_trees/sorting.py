@@ -50,9 +50,8 @@ def radix_sort(keys: Any, spare: Any, count: int) -> Any:
     for byte in range(4 if count else 0):
         digit_positions = positions + 256 * byte
         shift = 32 + 8 * byte
-        if (
-            digit_positions[(keys[0] >> shift) & 255] == count
-        ):  # all the keys have the same byte here
+        first_digit = (keys[0] >> shift) & 255
+        if digit_positions[first_digit] == count:  # all the keys have the same byte here
             continue
         position = 0
         for digit in range(256):

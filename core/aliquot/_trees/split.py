@@ -61,9 +61,9 @@ def find_split(grower: Any, node_id: int, thread: int) -> None:
         sums = parent.totals + field.start
         flag = field.start - layout.first_listed_entry
         is_flag = 0 <= flag < layout.n_flag_entries
-        if field.n_digits == 0 or (
-            is_flag and not beats_best_split(node, flag_gains[flag], column)
-        ):
+        if field.n_digits == 0:
+            continue
+        if is_flag and not beats_best_split(node, flag_gains[flag], column):
             continue
         if grower.matrix.columns[column].is_categorical:
             task = node_id << 32 | column

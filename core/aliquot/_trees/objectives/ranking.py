@@ -82,11 +82,9 @@ class RankingObjective(Objective):
         """Scale the queries' weights to a mean of 1, as XGBoost does."""
         has_rows = np.diff(self.queries.starts) > 0
         first_rows = self.queries.starts[:-1][has_rows]
-        own_weight = (
-            len(first_rows)
-            if self.weights is None
-            else self.weights[first_rows].sum(dtype=np.float64)
-        )
+        own_weight = len(first_rows)
+        if self.weights is not None:
+            own_weight = self.weights[first_rows].sum(dtype=np.float64)
         weight, n_queries = self.shard.allreduce([float(own_weight), len(first_rows)])
         if self.weights is not None:
             self.weights = self.weights * np.float32(n_queries / weight)
