@@ -13,6 +13,7 @@ import pytest
 
 import aliquot
 from aliquot._jit import cpu_limits
+from aliquot._trees import Encoder, Shard, find_cuts, layout, survey_dense
 
 
 def test_threads_that_share_a_sketch_lose_no_row():
@@ -95,3 +96,40 @@ def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch, groups, fi
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.delenv("ALIQUOT_NUM_THREADS", raising=False)
     assert aliquot.hosts.thread_count() == threads
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_lay_out_histograms_though_another_thread_was_at_the_fork(monkeypatch):
+    values = np.arange(200, dtype="f4").reshape(100, 2)
+    shard = Shard.alone(100)
+    cuts = find_cuts(survey_dense([values], shard, 2, 16, None), np.zeros(2, bool), 16, {})
+    matrix = Encoder(cuts, shard, is_training=True).encode_dense([values])
+    build_layout = layout._build_layout
+    has_begun = threading.Event()
+    has_forked = threading.Event()
+
+    def build_slowly(*arguments):
+        if not has_begun.is_set():
+            has_begun.set()
+            has_forked.wait()
+        return build_layout(*arguments)
+
+    def lay_out():
+        layout.layout_of(matrix, layout.Search.EXACT)
+
+    monkeypatch.setattr(layout, "_build_layout", build_slowly)
+    thread = threading.Thread(target=lay_out)
+    child = multiprocessing.get_context("fork").Process(target=lay_out)
+    thread.start()
+    has_begun.wait()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            child.start()
+    finally:
+        has_forked.set()
+        thread.join()
+    child.join(60)
+    status = child.exitcode
+    child.kill()
+    assert status == 0

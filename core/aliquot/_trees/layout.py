@@ -8,6 +8,7 @@ row has a list of its other digits, and the common digit gets what those leave o
 
 import enum
 import functools
+import os
 import threading
 from typing import Any, NamedTuple
 
@@ -35,6 +36,17 @@ _LIST_COST = 12
 _TILES_PER_THREAD = 4
 
 _building = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """Give a forked child a free lock. A layout is kept only once it is whole, so that is safe."""
+    global _building
+    _building = threading.Lock()
+
+
+# `hold_over_fork` could deadlock: a fork would take the kernels' lock first, and a build second.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Search(enum.Enum):
