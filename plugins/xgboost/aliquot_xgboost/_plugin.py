@@ -1,4 +1,4 @@
-"""The entry point. It imports no host."""
+"""The plugin's hooks, which aliquot loads at start-up. This module does not import XGBoost."""
 
 from types import ModuleType
 

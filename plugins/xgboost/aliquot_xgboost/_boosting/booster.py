@@ -49,7 +49,11 @@ def _changing_trees(name: str) -> Callable[..., Any]:
 
 
 class GrowingBooster(FedBooster):
-    """A view of a plain booster. The two share their attributes, and the view outlives training."""
+    """A view of a plain booster, which sends each round to a `Trainer`.
+
+    The view and the plain booster share one `__dict__`, so an attribute that a callback sets on the
+    view is on the booster that training returns. A callback may keep the view after training.
+    """
 
     __slots__ = ("_evals", "_training", "trainer")
 

@@ -55,9 +55,14 @@ def boosters_of(model: Any) -> list[xgb.Booster]:
 def intercept_update(
     booster: xgb.Booster, handler: Callable[[xgb.Booster, xgb.DMatrix, int, Any], None]
 ) -> None:
-    """Send the booster's next `update` to `handler`: the only way a callback can see the matrix.
+    """Send the booster's next `update` to `handler(booster, matrix, iteration, objective)`.
 
-    The booster is itself again by then, and a pickle made in the meantime shows no trace.
+    XGBoost shows a callback the booster but never the training matrix, which only `update`
+    receives. The booster is made by `xgb.train` or `xgb.cv`, so it cannot be of a subclass. A
+    stand-in for it would have to share its handle, and every other callback would see the stand-in.
+    So `update` is shadowed on this one instance, for one call, and is restored before `handler`
+    runs. `__getstate__` is shadowed with it, so that a pickle made in the meantime is a plain
+    booster's.
     """
 
     def update(dtrain: xgb.DMatrix, iteration: int, fobj: Any = None) -> None:
@@ -65,14 +70,16 @@ def intercept_update(
         handler(booster, dtrain, iteration, fobj)
 
     def state() -> dict[str, Any]:
-        return {k: v for k, v in xgb.Booster.__getstate__(booster).items() if k not in _SHADOWED}
+        stock = xgb.Booster.__getstate__(booster)
+        return {name: value for name, value in stock.items() if name not in _SHADOWED}
 
     if "update" in vars(booster):
         raise aliquot.InvalidValueError("two callbacks sample the rows of one booster; keep one")
-    vars(booster).update(zip(_SHADOWED, (update, state), strict=True))
+    vars(booster).update(update=update, __getstate__=state)
 
 
 def release_update(booster: xgb.Booster) -> None:
+    """Undo `intercept_update`, if it is in effect."""
     for name in _SHADOWED:
         vars(booster).pop(name, None)
 
@@ -146,13 +153,19 @@ def boost_nothing(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
 
 
 def sketch_when_asked(matrix: xgb.DMatrix, max_bin: int) -> None:
-    """Let `get_quantile_cut` answer as it does once XGBoost has trained on the matrix."""
-    owner = weakref.ref(matrix)
+    """Let `get_quantile_cut` answer as it does once XGBoost has trained on the matrix.
+
+    A plain `DMatrix` has no cuts until XGBoost sketches it, and sketching it now would cost the
+    time that aliquot saves. The matrix is the user's, so it cannot be of a subclass. The method is
+    therefore shadowed on this one instance, until its first call.
+    """
+    owner = weakref.ref(matrix)  # a cycle would keep the matrix's memory until a collection
 
     def get_quantile_cut() -> Any:
         asked: Any = owner()
         del asked.get_quantile_cut
-        boost_nothing(xgb.Booster({"max_bin": max_bin, "max_depth": 1}, [asked]), asked)
+        scratch = xgb.Booster({"max_bin": max_bin, "max_depth": 1}, [asked])
+        boost_nothing(scratch, asked)
         return asked.get_quantile_cut()
 
     vars(matrix)["get_quantile_cut"] = get_quantile_cut

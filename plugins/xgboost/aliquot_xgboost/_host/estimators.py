@@ -1,4 +1,4 @@
-"""XGBoost's scikit-learn estimators."""
+"""What aliquot relies on inside XGBoost's scikit-learn estimators."""
 
 from __future__ import annotations
 
@@ -14,22 +14,40 @@ import xgboost as xgb
 def fit_through(
     method: Callable[..., Any], train: Callable[..., xgb.Booster]
 ) -> Callable[..., Any]:
-    """Return a stock class's `fit`, such that it builds no matrix and calls `train`.
+    """Return a copy of a stock estimator's `fit` that builds no matrix, and calls `train`.
 
-    In place of its matrix, `train` is given the argument of `matrices_of_fit`. This is the same
-    code with two of its global names changed, so XGBoost's own module stays as it is.
+    `train` has the signature of `xgb.train`. In place of a matrix it is given a dict of the raw
+    data, from which `matrices_of_fit` can still build the matrices. If a later XGBoost's `fit`
+    works differently, `method` is returned as it is, and XGBoost trains.
     """
+    # The copy is made from the code object because `fit` reaches both steps through globals of its
+    # module, and not through methods or arguments. Each plainer way loses something:
+    # - A `fit` of our own would have to repeat XGBoost's checks and bookkeeping, for each class
+    #   and each version.
+    # - Patching the two globals would affect other threads, and estimators that are not ours.
+    # - A subclass can override `_create_dmatrix` and add a callback. But the matrices are due
+    #   before the final parameters are handed over, and those decide whether XGBoost needs real
+    #   ones. And under `enable`, the estimator is the user's own instance of a stock class.
     stock = inspect.unwrap(method)
-    names = {"train": train, "_wrap_evaluation_matrices": lambda **data: (data, None)}
-    if not names.keys() <= {*stock.__code__.co_names}:  # a later XGBoost, which then trains
+    replaced = {"train": train, "_wrap_evaluation_matrices": _without_matrices}
+    if not replaced.keys() <= set(stock.__code__.co_names):
         return method
-    fit = types.FunctionType(stock.__code__, stock.__globals__ | names, closure=stock.__closure__)
+    namespace = stock.__globals__ | replaced
+    fit = types.FunctionType(stock.__code__, namespace, closure=stock.__closure__)
     fit.__kwdefaults__ = stock.__kwdefaults__
     return called_like(stock)(fit)
 
 
+def _without_matrices(**data: Any) -> tuple[dict[str, Any], None]:
+    """Return the raw data in place of the training matrix, and no evaluation sets."""
+    return data, None
+
+
 def called_like(stock: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Give a method the signature of an estimator's, whose keywords may also come by position."""
+    """Return a decorator that gives a method the signature and docstring of `stock`.
+
+    As in XGBoost, keyword-only arguments may then also be given by position, with a warning.
+    """
     by_keyword = xgb.core._deprecate_positional_args
     return lambda method: by_keyword(functools.wraps(stock)(method))
 
@@ -45,10 +63,14 @@ def matrices_of_fit(data: dict[str, Any]) -> tuple[xgb.DMatrix, list[tuple[xgb.D
 
 
 def plain_matrices_of_fit(data: dict[str, Any]) -> tuple[Any, list[tuple[xgb.DMatrix, str]]]:
-    """This is `matrices_of_fit` with plain matrices, which XGBoost does not sketch."""
-    return matrices_of_fit(data | {"create_dmatrix": lambda ref, **given: xgb.DMatrix(**given)})
+    """Return the matrices of `fit` as plain `DMatrix` objects, which XGBoost does not sketch."""
+
+    def create_dmatrix(ref: Any, **arguments: Any) -> xgb.DMatrix:
+        return xgb.DMatrix(**arguments)
+
+    return matrices_of_fit(data | {"create_dmatrix": create_dmatrix})
 
 
 def without_qid(x: Any, qid: Any) -> tuple[Any, Any]:
-    """Return a ranker's features and query ids, which may be a frame's column `qid`."""
+    """Return a ranker's features and query ids. The ids may be a frame's column `qid`."""
     return xgb.sklearn._get_qid(x, qid)
