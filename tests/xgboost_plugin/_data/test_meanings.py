@@ -170,6 +170,35 @@ def test_categories_that_differ_in_case_alone_stay_apart():
         predict(model, {"unit": ["mw"]})
 
 
+def model_of(*categories):
+    labels = list(range(len(categories)))
+    return train({}, {"answer": list(categories) * 20}, labels * 20, 5)
+
+
+@pytest.mark.parametrize(
+    ("categories", "respelt"),
+    [
+        (["yes", "no", "unsure"], [True, False]),
+        (["Y", "N"], ["true", "false"]),
+        (["true", "false"], ["Yes", "No"]),
+        (["Y", "N", "T", "F"], ["y", "n"]),
+    ],
+)
+def test_true_and_false_score_the_same_in_any_spelling(categories, respelt):
+    model = model_of(*categories)
+    expected = predict(model, {"answer": categories[:2]})
+    np.testing.assert_array_equal(predict(model, {"answer": respelt}), expected)
+
+
+@pytest.mark.parametrize(("categories", "new"), [(["A", "B", "F"], "N"), (["NO", "SE"], "F")])
+def test_a_grade_or_a_country_is_not_taken_for_false(categories, new):
+    model = model_of(*categories)
+    with pytest.warns(aliquot.AliquotWarning, match="count as missing"):
+        predict(model, {"answer": [new]})
+    with pytest.raises(aliquot.InvalidTypeError, match="'answer' holds bool, and held text"):
+        predict(model, {"answer": [False]})
+
+
 def test_numbers_do_not_stand_for_codes_that_had_leading_zeros():
     model = train({}, {"zip": ["00501", "20000"] * 20}, [1, 9] * 20, 5)
     with pytest.raises(aliquot.InvalidTypeError, match=r"'zip' holds int64, and held text"):

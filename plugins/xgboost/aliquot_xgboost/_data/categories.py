@@ -17,6 +17,9 @@ from aliquot_xgboost._lazy import pa, pc
 _MOST = 2**24  # XGBoost holds a code in a float32
 _FEWEST_IDS = 1000
 
+_TRUE_WORDS = "true", "yes", "t", "y"
+_FALSE_WORDS = "false", "no", "f", "n"  # each is the opposite of the true word in the same place
+
 
 def is_categorical(kind: pa.DataType) -> bool:
     return bool(pa.types.is_dictionary(kind) or _is_text(kind))
@@ -117,43 +120,83 @@ def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
 
 
 def codes_in_any_spelling(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
-    """This is `codes_of`, but a name may be spelt otherwise if only one category can be meant."""
+    """Return the codes of `codes_of`, and also match a value that is spelt differently.
+
+    Such a value gets a category's code only if no other category could be meant.
+    """
     if not pa.types.is_string(categories.type):
         return codes_of(column, categories, name)
-    if not _is_text(getattr(column.type, "value_type", column.type)) and not is_blank(column):
-        _check_could_be_names(column, categories, name)
+    if not _is_text(_value_type(column)) and not is_blank(column):
+        _check_could_be_text(column, categories, name)
     codes = codes_of(column, categories, name)
-    unknown = np.flatnonzero(np.isnan(codes))
-    if len(unknown) > column.null_count:
-        known = _folded(categories)
-        counts = known.value_counts()
-        shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-        known = pc.if_else(pc.is_in(known, shared), None, known)
-        texts = column.take(unknown).cast(pa.string())
-        found = pc.index_in(_folded(texts), known, skip_nulls=True)
-        codes[unknown] = found.to_numpy(zero_copy_only=False)
+    unmatched = np.flatnonzero(np.isnan(codes))
+    if len(unmatched) > column.null_count:
+        texts = column.take(unmatched).cast(pa.string())
+        codes[unmatched] = _match_spellings(texts, categories).to_numpy(zero_copy_only=False)
     return codes
 
 
-def _folded(names: pa.Array) -> pa.Array:
-    """Return names without what differs between two spellings: case, spaces, and yes for true."""
-    names = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(names, "NFC")))
-    names = pc.replace_substring_regex(names, r"^(yes|y|t)$", "true")
-    return pc.replace_substring_regex(names, r"^(no|n|f)$", "false")
+def _value_type(column: pa.Array) -> pa.DataType:
+    """Return the type of a column's values, whether or not they are in a dictionary."""
+    return getattr(column.type, "value_type", column.type)
 
 
-def _check_could_be_names(column: pa.Array, categories: pa.Array, name: str) -> None:
-    """Values that are not text stand for names only if those are what they would be written as."""
-    kind = getattr(column.type, "value_type", column.type)
+def _match_spellings(texts: pa.Array, categories: pa.Array) -> pa.Array:
+    """Return the code of the one category that each text could mean, or else null."""
+    texts = _normalized(texts)
+    categories = _normalized(categories)
+    codes = _unique_match(texts, categories)
+    if _are_truth_values(categories):
+        by_truth = _unique_match(_as_true_or_false(texts), _as_true_or_false(categories))
+        codes = pc.coalesce(codes, by_truth)
+    return codes
+
+
+def _unique_match(texts: pa.Array, names: pa.Array) -> pa.Array:
+    """Return each text's position among `names`, or null unless it is there exactly once."""
+    counts = names.value_counts()
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    unambiguous = pc.if_else(pc.is_in(names, repeated), None, names)
+    return pc.index_in(texts, unambiguous, skip_nulls=True)
+
+
+def _normalized(names: pa.Array) -> pa.Array:
+    """Return names in lower case and in one Unicode form, without spaces around them."""
+    return pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(names, "NFC")))
+
+
+def _are_truth_values(normalized: pa.Array) -> bool:
+    """Return whether words such as "no" and "f" mean true or false among these categories.
+
+    They do beside their opposite, beside "true" or "false", or if there are no other categories.
+    Otherwise "f" is more likely a sex or a grade, and "no" a country.
+    """
+    is_truth_word = pc.is_in(normalized, pa.array(_TRUE_WORDS + _FALSE_WORDS))
+    words = set(normalized.filter(is_truth_word).to_pylist())
+    pairs = zip(_TRUE_WORDS, _FALSE_WORDS, strict=True)
+    has_opposites = any(words.issuperset(pair) for pair in pairs)
+    return has_opposites or "true" in words or "false" in words or not is_truth_word.false_count
+
+
+def _as_true_or_false(normalized: pa.Array) -> pa.Array:
+    """Return names with every word for true as "true", and every word for false as "false"."""
+    names = pc.if_else(pc.is_in(normalized, pa.array(_TRUE_WORDS)), "true", normalized)
+    return pc.if_else(pc.is_in(names, pa.array(_FALSE_WORDS)), "false", names)
+
+
+def _check_could_be_text(column: pa.Array, categories: pa.Array, name: str) -> None:
+    """Refuse values that are not text, unless the categories look like such values written out."""
+    kind = _value_type(column)
     if pa.types.is_boolean(kind):
-        fits = pc.is_in(_folded(categories), pa.array(["true", "false"])).true_count
+        could_match = _are_truth_values(_normalized(categories))
     elif pa.types.is_temporal(kind):
-        fits = pc.is_in(column.cast(pa.string()), categories).true_count
+        could_match = pc.is_in(column.cast(pa.string()), categories).true_count > 0
     else:
+        # The number 7 cannot be matched if training had a category such as "007" or "7.0".
         numeric = categories.filter(pc.match_substring_regex(categories, r"^[-+]?[\d.]+$"))
-        is_plain = pc.match_substring_regex(numeric, r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$")
-        fits = is_plain.true_count and not is_plain.false_count  # 7 may have been "007"
-    if not fits:
+        is_shortest_form = pc.match_substring_regex(numeric, r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$")
+        could_match = len(numeric) > 0 and not is_shortest_form.false_count
+    if not could_match:
         raise aliquot.InvalidTypeError(
             f"column {name!r} holds {kind}, and held text such as {categories[0].as_py()!r} in "
             "training; read it as text"
