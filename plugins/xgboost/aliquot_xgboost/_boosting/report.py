@@ -9,7 +9,7 @@ from typing import Any
 import xgboost as xgb
 
 import aliquot
-from aliquot_xgboost._data.attributes import dumped, loaded
+from aliquot_xgboost._data.attributes import dump_attribute, load_attribute
 
 _KEY, _VERSION = "aliquot_report", 1
 _BY_XGBOOST = "XGBoost grew the trees, because "
@@ -64,7 +64,7 @@ def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
         shares = tuple(float(share) for share, _ in rounds)
         return Report(first, shares, tuple(str(stored["reasons"][why]) for _, why in rounds))
 
-    return loaded(model, _KEY, _VERSION, parse)
+    return load_attribute(model, _KEY, _VERSION, parse)
 
 
 def left_to_xgboost(why: str) -> str:
@@ -84,7 +84,7 @@ def record(
     """Give the booster each round's share and reason, in its model if they are to be `saved`."""
     reasons = list(dict.fromkeys(reason for _, reason in rounds))
     listed = [(float(f"{share:.4g}"), reasons.index(reason)) for share, reason in rounds]
-    text = dumped(_VERSION, first_round=first, reasons=reasons, rounds=listed)
+    text = dump_attribute(_VERSION, first_round=first, reasons=reasons, rounds=listed)
     if not saved:
         vars(booster)[_KEY] = text
         return booster

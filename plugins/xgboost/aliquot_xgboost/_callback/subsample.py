@@ -20,8 +20,13 @@ from aliquot_xgboost._callback.feed import FedBooster, Feed, RoundRequest
 from aliquot_xgboost._callback.gradients import GradientPair
 from aliquot_xgboost._callback.history import History
 from aliquot_xgboost._callback.objective import ScaledObjective
+from aliquot_xgboost._data.attributes import check_pickle_version
 
 Rate = float | Mapping[Any, float] | None
+
+_PICKLE_VERSION = 1
+_PICKLED_OPTIONS = "sampler", "rate", "seed", "group", "reweight", "device"
+"""The names of the options in a pickle. An attribute has the same name after an underscore."""
 
 
 class Subsample(xgb.callback.TrainingCallback):
@@ -42,6 +47,8 @@ class Subsample(xgb.callback.TrainingCallback):
             `False` matches native `subsample`.
         device: Where to sample; by default where the booster trains.
     """
+
+    __module__ = "aliquot_xgboost"
 
     def __init__(
         self,
@@ -143,14 +150,35 @@ class Subsample(xgb.callback.TrainingCallback):
         return registry.backend("cpu")
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_runs": None, "_histories": {}}
+        attributes = dict(vars(self))
+        del attributes["_runs"], attributes["_histories"]
+        options = {name: attributes.pop(f"_{name}") for name in _PICKLED_OPTIONS}
+        options["device"] = _named_if_cpu(options["device"])
+        # The attributes that are left are those that a subclass or the user has added.
+        return {"version": _PICKLE_VERSION, **options, "attributes": attributes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _runs=WeakKeyDictionary())
+        if "_sampler" in state:  # a release without versions pickled the attributes as they were
+            vars(self).update(state)
+        else:
+            check_pickle_version(self, state["version"], _PICKLE_VERSION)
+            vars(self).update(state["attributes"])
+            for name in _PICKLED_OPTIONS:
+                setattr(self, f"_{name}", state[name])
+        self._runs = WeakKeyDictionary()
+        self._histories = {}
 
     def __repr__(self) -> str:
         name = getattr(getattr(self._sampler, "function", type(self._sampler)), "__name__", "?")
         return f"Subsample({name}, rate={self._rate}, seed={self._seed}, reweight={self._reweight})"
+
+
+def _named_if_cpu(device: str | Backend) -> str | Backend:
+    """Return `"cpu"` for the usual CPU backend, whose class is private, and any other as it is."""
+    if isinstance(device, str):
+        return device
+    is_usual_cpu = type(device) is type(aliquot.Registry.default().backend("cpu"))
+    return "cpu" if is_usual_cpu else device
 
 
 class _BoosterRun:

@@ -1,4 +1,7 @@
-"""aliquot's attributes of a booster, which XGBoost saves with it: JSON with a version."""
+"""Versioned state: the attributes that aliquot gives a booster, and the version of a pickle.
+
+An attribute is JSON with a version and a checksum.
+"""
 
 import json
 import zlib
@@ -11,32 +14,48 @@ import aliquot
 
 Parsed = TypeVar("Parsed")
 
+# These are what reading a damaged attribute can raise. XGBoost asserts that one is not empty.
 _DAMAGE = (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def dumped(version: int, **fields: Any) -> str:
+def dump_attribute(version: int, **fields: Any) -> str:
+    """Return the text of an attribute that holds these fields."""
     stored = {"version": version, **fields}
-    return json.dumps(stored | {"checksum": _checksum(stored)}, separators=(",", ":"))
+    stored["checksum"] = _checksum(stored)
+    return json.dumps(stored, separators=(",", ":"))
 
 
-def loaded(
-    booster: xgb.Booster, key: str, version: int, parse: Callable[[dict[str, Any]], Parsed]
+def load_attribute(
+    booster: xgb.Booster, key: str, latest_version: int, parse: Callable[[dict[str, Any]], Parsed]
 ) -> Parsed | None:
-    """Return what `parse` makes of the attribute, which the object or else its model holds.
+    """Return what `parse` makes of an attribute's fields, or `None` if there is no such attribute.
 
-    `version` is the latest, and `parse` must take the earlier ones too.
+    The attribute is looked for on the Python object, and then in the model that XGBoost saves.
+    `parse` must take every version up to the latest.
     """
-    try:  # XGBoost asserts that an attribute is not empty
-        if (text := vars(booster).get(key) or booster.attr(key)) is None:
+    try:
+        text = vars(booster).get(key) or booster.attr(key)
+        if text is None:
             return None
         stored = json.loads(text)
-        if (found := stored["version"]) in range(1, version + 1):
-            if stored.pop("checksum", None) not in (None, _checksum(stored)):
+        version = stored["version"]
+        if version in range(1, latest_version + 1):
+            checksum = stored.pop("checksum", None)
+            if checksum is not None and checksum != _checksum(stored):
                 raise ValueError("its checksum is wrong")
             return parse(stored)
     except _DAMAGE as error:
         raise aliquot.InvalidValueError(f"the booster's {key} is damaged: {error!r}") from error
-    raise aliquot.InvalidValueError(f"the booster's {key} is of version {found}; upgrade aliquot")
+    raise aliquot.InvalidValueError(f"the booster's {key} is of version {version}; upgrade aliquot")
+
+
+def check_pickle_version(owner: object, version: int, latest_version: int) -> None:
+    """Refuse the pickled state of a callback or an estimator from a later release."""
+    if version > latest_version:
+        raise aliquot.InvalidValueError(
+            f"this {type(owner).__name__} was pickled in version {version} of its format, and "
+            f"this aliquot reads up to version {latest_version}; upgrade aliquot"
+        )
 
 
 def _checksum(stored: object) -> int:

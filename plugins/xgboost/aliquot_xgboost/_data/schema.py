@@ -7,7 +7,7 @@ from typing import Any
 import xgboost as xgb
 
 from aliquot._columns import Meaning
-from aliquot_xgboost._data.attributes import dumped, loaded
+from aliquot_xgboost._data.attributes import dump_attribute, load_attribute
 from aliquot_xgboost._data.classes import Classes
 
 _KEY, _VERSION = "aliquot_schema", 2
@@ -30,7 +30,7 @@ class Schema:
     def of(cls, owner: xgb.Booster | xgb.DMatrix | None) -> "Schema":
         """Return the schema of a model, or of a matrix that `matrix` has built."""
         if isinstance(owner, xgb.Booster):
-            return loaded(owner, _KEY, _VERSION, cls._parse) or cls()
+            return load_attribute(owner, _KEY, _VERSION, cls._parse) or cls()
         return getattr(owner, _KEY, cls())
 
     @property
@@ -56,7 +56,7 @@ class Schema:
         fields = vars(self) | {"missing": missing}
         if self.columns is None:  # earlier releases can then read it too
             del fields["columns"]
-        text = dumped(1 if self.columns is None else _VERSION, **fields)
+        text = dump_attribute(1 if self.columns is None else _VERSION, **fields)
         booster.set_attr(**{_KEY: None if self == Schema() else text})
 
 

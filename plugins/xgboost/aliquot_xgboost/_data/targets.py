@@ -213,6 +213,11 @@ def on_host(values: Any) -> NDArray[Any]:
     return aliquot.backends.Backend().to_host(values)
 
 
+def is_one_column(values: NDArray[Any]) -> bool:
+    """Return whether an array has the shape `(rows,)` or `(rows, 1)`."""
+    return values.ndim > 0 and values.shape[1:] in ((), (1,))
+
+
 def _numbered(label: Any, known: Classes | None) -> tuple[Any, Classes | None]:
     """Return text labels as numbers, and the classes. With none known, digits are numbers."""
     try:
