@@ -199,6 +199,31 @@ def test_a_grade_or_a_country_is_not_taken_for_false(categories, new):
         predict(model, {"answer": [False]})
 
 
+@pytest.mark.parametrize("as_dictionary", [False, True])
+def test_string_views_may_hold_respelt_and_unseen_categories(as_dictionary):
+    model = model_of("Oslo", "Lima")
+    views = pa.array(["LIMA", "Bath"], pa.string_view())
+    if as_dictionary:
+        views = pa.DictionaryArray.from_arrays([0, 1], views)
+    with pytest.warns(aliquot.AliquotWarning, match="count as missing"):
+        scores = predict(model, pa.table({"answer": views}))
+    np.testing.assert_array_equal(scores, predict(model, {"answer": ["Lima", None]}))
+
+
+@pytest.mark.parametrize("as_dictionary", [False, True])
+def test_paged_folds_take_string_views_of_many_categories(as_dictionary):
+    names = [f"shop {number}" for number in range(1000)]
+    codes = np.arange(3000) % 1000
+
+    def scores(kind):
+        column = pa.array([names[code] for code in codes], kind)
+        if as_dictionary:
+            column = pa.DictionaryArray.from_arrays(codes, pa.array(names, kind))
+        return cv({}, pa.table({"shop": column}), codes % 2, 1, external_memory=True)
+
+    pd.testing.assert_frame_equal(scores(pa.string_view()), scores(pa.string()))
+
+
 def test_numbers_do_not_stand_for_codes_that_had_leading_zeros():
     model = train({}, {"zip": ["00501", "20000"] * 20}, [1, 9] * 20, 5)
     with pytest.raises(aliquot.InvalidTypeError, match=r"'zip' holds int64, and held text"):

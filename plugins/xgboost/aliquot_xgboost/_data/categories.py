@@ -29,6 +29,15 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind.id in (pa.string().id, pa.large_string().id, pa.string_view().id)
 
 
+def without_views(column: pa.Array) -> pa.Array:
+    """Return a column that pyarrow can take rows from, which it cannot from string views."""
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    if pa.types.is_string_view(_value_type(column)):
+        return column.cast(pa.dictionary(column.type.index_type, pa.large_string()))
+    return column
+
+
 def _comparable(values: pa.Array, name: str) -> pa.Array:
     """Return values in the one type of their kind that all batches are compared in."""
     try:
@@ -131,7 +140,7 @@ def codes_in_any_spelling(column: pa.Array, categories: pa.Array, name: str) -> 
     codes = codes_of(column, categories, name)
     unmatched = np.flatnonzero(np.isnan(codes))
     if len(unmatched) > column.null_count:
-        texts = column.take(unmatched).cast(pa.string())
+        texts = without_views(column).take(unmatched).cast(pa.string())
         codes[unmatched] = _match_spellings(texts, categories).to_numpy(zero_copy_only=False)
     return codes
 

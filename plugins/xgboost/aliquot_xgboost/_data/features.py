@@ -18,7 +18,12 @@ from aliquot._columns import Meaning, check_kind
 from aliquot._trees import Values, densify
 from aliquot.sources import Batch, Source, as_numbers, holds_numbers
 from aliquot_xgboost import _host
-from aliquot_xgboost._data.categories import codes_in_any_spelling, codes_of, is_categorical
+from aliquot_xgboost._data.categories import (
+    codes_in_any_spelling,
+    codes_of,
+    is_categorical,
+    without_views,
+)
 from aliquot_xgboost._data.targets import on_host
 from aliquot_xgboost._lazy import pa
 
@@ -91,9 +96,7 @@ class Features:
             if least < _MANY_CATEGORIES:
                 yield from [] if batch is None else [batch]
             elif batch is not None:
-                plain = [
-                    c.dictionary_decode() if hasattr(c, "dictionary") else c for c in batch.columns
-                ]
+                plain = [_decoded(column) for column in batch.columns]
                 held.append(pa.table(plain, batch.schema.names))
                 rows += len(batch)
             if held and (rows >= least or batch is None):
@@ -168,6 +171,13 @@ class Features:
 def _is_table(batch: Batch) -> bool:
     """Asking pyarrow would import it, which a job on an array can do without."""
     return hasattr(batch, "schema")
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    """Return a column's values without any dictionary, which may differ between batches."""
+    if pa.types.is_dictionary(column.type):
+        return without_views(column).dictionary_decode()
+    return column
 
 
 def check_finite(name: str, values: Any) -> None:

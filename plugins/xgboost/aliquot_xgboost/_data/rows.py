@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot.sources import Batch, Source
+from aliquot_xgboost._data.categories import without_views
 from aliquot_xgboost._lazy import pa, sparse
 
 
@@ -61,7 +62,10 @@ class TakenRows(Source):
 
 
 def _pick(batch: Batch, rows: NDArray[np.int64]) -> Batch:
-    return batch.take(rows) if isinstance(batch, pa.RecordBatch) else batch[rows]
+    if not isinstance(batch, pa.RecordBatch):
+        return batch[rows]
+    columns = [without_views(column) for column in batch.columns]
+    return pa.record_batch(columns, batch.schema.names).take(rows)
 
 
 def _joined(batches: list[Batch]) -> Batch:
