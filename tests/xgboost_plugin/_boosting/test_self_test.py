@@ -7,7 +7,7 @@ import xgboost as xgb
 
 from aliquot._jit.cache import cache_folders
 from aliquot_xgboost import _host, report, train
-from aliquot_xgboost._boosting import model, self_test
+from aliquot_xgboost._boosting import self_test, tree_format
 from boosting_data import RANKING, WITH_GRADIENTS, problem
 
 
@@ -61,7 +61,7 @@ def test_a_changed_rule_for_trees_is_caught(monkeypatch):
 
 
 def test_a_changed_format_of_models_is_caught(monkeypatch):
-    monkeypatch.setattr(model, "_shape", lambda *shape: b"")
+    monkeypatch.setattr(tree_format, "_tree_param", lambda *shape: b"")
     assert trained("binary:logistic").grower == "xgboost"
 
 

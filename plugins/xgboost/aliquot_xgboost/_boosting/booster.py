@@ -26,6 +26,7 @@ def _without_trees(name: str) -> Callable[..., Any]:
 
 
 def _attribute_without_trees(name: str) -> Any:
+    """Return a property that does not need the trees, and so is the plain booster's."""
     return property(
         lambda self: getattr(self.trainer.booster, name),
         lambda self, value: setattr(self.trainer.booster, name, value),
@@ -33,6 +34,8 @@ def _attribute_without_trees(name: str) -> Any:
 
 
 def _changing_params(name: str) -> Callable[..., Any]:
+    """Return a method of the plain booster, after which the parameters must be read again."""
+
     def method(self: "GrowingBooster", *arguments: Any, **keywords: Any) -> Any:
         self.trainer.note_new_params()
         return getattr(self.trainer.booster, name)(*arguments, **keywords)
@@ -41,6 +44,8 @@ def _changing_params(name: str) -> Callable[..., Any]:
 
 
 def _changing_trees(name: str) -> Callable[..., Any]:
+    """Return a method of the plain booster, after which the trees must be read again."""
+
     def method(self: "GrowingBooster", *arguments: Any, **keywords: Any) -> Any:
         self.trainer.discard_state()
         return getattr(self.trainer.booster, name)(*arguments, **keywords)
@@ -65,11 +70,11 @@ class GrowingBooster(FedBooster):
         self._evals: Evals | None = evals
 
     def __del__(self) -> None:
-        """The plain booster frees the model."""
+        """Free nothing, since the plain booster owns the model."""
 
     @property
     def handle(self) -> Any:  # type: ignore[override]
-        """Every call into XGBoost takes this, so none can see a model that lacks trees."""
+        """The booster's handle, with all the trees loaded. Every call into XGBoost reads it."""
         self.trainer.load_trees()
         return self.trainer.booster.handle
 
@@ -88,10 +93,12 @@ class GrowingBooster(FedBooster):
         line = self.trainer.evaluate_others(evals, iteration, feval, output_margin)
         return line or super().eval_set(evals, iteration, feval, output_margin)
 
-    def predict(self, data: xgb.DMatrix, *given: Any, **options: Any) -> Any:
-        is_plain = not given and options.keys() <= {"output_margin", "strict_shape"}
-        found = self.trainer.predict(data, **options) if is_plain else None
-        return super().predict(data, *given, **options) if found is None else found
+    def predict(self, data: xgb.DMatrix, *arguments: Any, **options: Any) -> Any:
+        if not arguments and options.keys() <= {"output_margin", "strict_shape"}:
+            predictions = self.trainer.predict(data, **options)
+            if predictions is not None:
+                return predictions
+        return super().predict(data, *arguments, **options)
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
         saved = self.trainer.saved_model() if raw_format == "ubj" else None
@@ -99,7 +106,8 @@ class GrowingBooster(FedBooster):
 
     def save_model(self, fname: Any) -> None:
         is_binary = isinstance(fname, str | os.PathLike) and Path(fname).suffix == ".ubj"
-        if is_binary and (saved := self.trainer.saved_model()):
+        saved = self.trainer.saved_model() if is_binary else None
+        if saved:
             with suppress(OSError):  # XGBoost then raises its own error
                 Path(fname).expanduser().write_bytes(saved)
                 return
@@ -112,15 +120,17 @@ class GrowingBooster(FedBooster):
         self.trainer.feed(feed)
 
     def reset(self) -> xgb.Booster:
-        """Loading the trees leaves nothing to reset, so `xgb.train` ends without a second load."""
+        """Do nothing. Loading the trees leaves nothing to reset, and this would load them again."""
         return self
 
     def close(self) -> None:
         """End the training. The view's trees are still loaded only when they are needed."""
         self.trainer.close()
-        self._training = self._evals = None
+        self._training = None
+        self._evals = None
 
     def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle and copy the view as a plain `xgb.Booster`, which loads without aliquot."""
         return object.__new__, (xgb.Booster,), self.__getstate__()
 
     feature_names = _attribute_without_trees("feature_names")
@@ -140,17 +150,18 @@ class Grow(xgb.callback.TrainingCallback):
 
     def __init__(self, plan: Plan, training: xgb.DMatrix, evals: Evals) -> None:
         super().__init__()
-        self._given = plan, training, evals
+        self._plan = plan
+        self._training = training
+        self._evals = evals
         self.booster: GrowingBooster | None = None
 
     def before_training(self, model: xgb.Booster) -> GrowingBooster:
-        plan, training, evals = self._given
-        self.booster = GrowingBooster(Trainer(model, plan), training, evals)
+        self.booster = GrowingBooster(Trainer(model, self._plan), self._training, self._evals)
         return self.booster
 
 
 class GrowAgain(xgb.callback.TrainingCallback):
-    """Goes last, in case a callback has put another booster in the place of the view."""
+    """Makes a new view if a callback has replaced the booster. It goes last among the callbacks."""
 
     def __init__(self, grow: Grow) -> None:
         super().__init__()
@@ -165,7 +176,7 @@ class GrowAgain(xgb.callback.TrainingCallback):
 
 
 class GrowFolds(xgb.callback.TrainingCallback):
-    """Does the same for each fold of `xgb.cv`.
+    """Puts a `GrowingBooster` in the place of each fold's booster in `xgb.cv`.
 
     `plan_of(number, fold)` returns a fold's plan, or `None` to leave the fold to XGBoost.
     """

@@ -17,9 +17,9 @@ from aliquot_xgboost._boosting.evals import EvalSet
 from aliquot_xgboost._boosting.folds import FoldOptions, folds_of
 from aliquot_xgboost._boosting.matrix_calls import cv_on_matrix
 from aliquot_xgboost._boosting.request import Request, call_on_matrix, open_training
-from aliquot_xgboost._boosting.trainer import Plan
+from aliquot_xgboost._boosting.trainer import Evals, Plan
 from aliquot_xgboost._boosting.training import Training
-from aliquot_xgboost._data.prepared import DataOptions, Prepared, with_defaults
+from aliquot_xgboost._data.prepared import DataOptions, with_defaults
 
 
 def cv(
@@ -80,28 +80,36 @@ def cv(
         return cv_on_matrix(replace(call, arguments=call.arguments | splits._asdict()))
     if xgb.collective.get_world_size() > 1:
         raise aliquot.InvalidValueError("cv takes a source on one worker only; give it a DMatrix")
-    with_folds = request._replace(options=request.options | {"folds": folds})
-    whole, binning, settings = open_training(request if isinstance(data, Prepared) else with_folds)
+    whole, table, settings = open_training(request, has_folds=folds is not None)
     trainings = []
     samplers = []
-    for rows in folds_of(splits, binning.targets):
-        train, test = map(binning.take, rows)
+    for train_rows, test_rows in folds_of(splits, table.targets):
+        train = table.take(train_rows)
+        test = table.take(test_rows)
         evals = EvalSet("train", train), EvalSet("test", test)
-        trainings.append(replace(whole, plan=replace(whole.plan, table=train, evals=evals)))
+        plan = replace(whole.plan, table=train, evals=evals)
+        trainings.append(replace(whole, plan=plan))
         samplers.append(request.sampling_callbacks(settings, train.targets))
     return _cross_validate(trainings, samplers, seed)
 
 
 def _cross_validate(trainings: list[Training], samplers: list[list[Any]], seed: int) -> Any:
-    """`xgb.cv` splits a blank matrix, and its `fpreproc` puts each fold's own in that place."""
+    """Run `xgb.cv` on folds that are already made, each with its own sampling callbacks.
+
+    `xgb.cv` insists on splitting a matrix. So it is given a blank one, and its `fpreproc` hook puts
+    each fold's own matrices in the place of the pieces.
+    """
     whole = trainings[0]
     loop_matrices = (training.loop_matrices() for training in trainings)
 
     def next_fold(blank_train: Any, blank_test: Any, params: Any) -> tuple[Any, Any, Any]:
         matrix, evals = next(loop_matrices)
-        return matrix, evals[1][0], params
+        return matrix, _test_matrix(evals), params
 
-    grow = GrowFolds(lambda number, fold: None if whole.reason else trainings[number].plan)
+    def plan_of(number: int, fold: Any) -> Plan | None:
+        return None if whole.reason else trainings[number].plan
+
+    grow = GrowFolds(plan_of)
     folds = _Folds([training.plan for training in trainings], samplers)
     callbacks = [grow, folds, *(whole.arguments.get("callbacks") or ())]
     with closing(grow), limit_threads(whole.threads):
@@ -112,6 +120,10 @@ def _cross_validate(trainings: list[Training], samplers: list[list[Any]], seed: 
             seed=seed,
             **whole.arguments | {"callbacks": callbacks},
         )
+
+
+def _test_matrix(evals: Evals) -> xgb.DMatrix:
+    return next(matrix for matrix, name in evals if name == "test")
 
 
 class _Fold(xgb.training.CVPack):
@@ -125,11 +137,13 @@ class _Fold(xgb.training.CVPack):
 
     @property
     def dtrain(self) -> xgb.DMatrix:  # type: ignore[override]
-        return self._plan.matrices()[0]
+        training, _ = self._plan.matrices()
+        return training
 
     @property
     def dtest(self) -> xgb.DMatrix:  # type: ignore[override]
-        return self._plan.matrices()[1][1][0]
+        _, evals = self._plan.matrices()
+        return _test_matrix(evals)
 
     def update(self, iteration: int, fobj: Any) -> None:
         self.bst.update(self._loop_matrix, iteration, fobj)

@@ -18,6 +18,8 @@ Margins = Mapping[Table, NDArray[np.float32]]
 
 
 class EvalSet(NamedTuple):
+    """An evaluation set, with the name that the log gives it."""
+
     name: str
     table: Table
 
@@ -44,7 +46,9 @@ class Scorer:
 
     @cached_property
     def _predictor(self) -> xgb.Booster:
-        """Its work is light, and idle OpenMP threads would spin against ours."""
+        """A booster of one thread. Its work is light, and idle OpenMP threads would spin against
+        ours.
+        """
         return self._make_booster(nthread=1, n_jobs=1)
 
     def _carrier(self, table: Table) -> xgb.DMatrix:
@@ -52,7 +56,8 @@ class Scorer:
         if table not in self._carriers:
             self._carriers[table] = _host.targets_of(table.targets_matrix())
         carrier = self._carriers[table]
-        if n_rows := carrier.num_row():
+        n_rows = carrier.num_row()
+        if n_rows:
             carrier.set_base_margin(self._margins[table][:, :n_rows].T)
         return carrier
 
@@ -77,20 +82,24 @@ class Evaluator:
                 line += self._scorer.evaluate(each, iteration)
             else:
                 line += "".join(f"\t{each.name}-{key}:{metric():.17f}" for key, metric in compiled)
-        for name, table in self._sets if custom_metric else ():
-            predictions = self._scorer.predict(table, output_margin=output_margin)
-            found = custom_metric(predictions, table.targets_matrix())
-            for key, value in found if isinstance(found, list) else [found]:
-                line += f"\t{name}-{key}:{float(value):f}"
+        if custom_metric:
+            for each in self._sets:
+                line += self._evaluate_custom(each, custom_metric, output_margin)
         return line
+
+    def _evaluate_custom(self, scored: EvalSet, custom_metric: Any, output_margin: bool) -> str:
+        predictions = self._scorer.predict(scored.table, output_margin=output_margin)
+        result = custom_metric(predictions, scored.table.targets_matrix())
+        pairs = result if isinstance(result, list) else [result]
+        return "".join(f"\t{scored.name}-{key}:{float(value):f}" for key, value in pairs)
 
 
 def _compiled_metrics(
     settings: _host.Settings, table: Table, margins: NDArray[np.float32]
 ) -> list[tuple[str, Metric]] | None:
     """Return a set's metrics by name, or `None` if any of them is not compiled."""
-    is_shared = xgb.collective.get_world_size() > 1
-    if settings.objective not in TRANSFORMS or not table.targets.fit_rows or is_shared:
+    is_distributed = xgb.collective.get_world_size() > 1
+    if settings.objective not in TRANSFORMS or not table.targets.match_rows or is_distributed:
         return None
     transform = TRANSFORMS[settings.objective]
     metrics = []

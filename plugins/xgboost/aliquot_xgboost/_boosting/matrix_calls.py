@@ -20,7 +20,8 @@ from aliquot_xgboost._boosting.training import Training, left_alone
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.dmatrix import MatrixTable
 
-# Their callbacks change no matrix. Looking for changes would take a seventh of a small search.
+# The callbacks of these packages change no matrix, so nothing watches for changes. That would
+# take a seventh of the time of a parameter search on a small table.
 _HARMLESS_PACKAGES = {"xgboost", "aliquot_xgboost", "optuna_integration"}
 
 
@@ -29,9 +30,10 @@ class Call:
     """A call that may be taken over. If it is not, XGBoost gets the same arguments."""
 
     arguments: dict[str, Any]
-    """They are XGBoost's alone."""
+    """The arguments of `xgb.train` or `xgb.cv`, without any parameter that only aliquot knows."""
     options: GrowerOptions
     announce: Callable[[str | None], None]
+    """It is told why XGBoost grows the trees, or `None` if aliquot does."""
 
     @classmethod
     def of(
@@ -50,7 +52,8 @@ class Call:
         if self.arguments.get("num_boost_round") == 0:
             return support.NO_ROUNDS
         updater = dict(self.arguments["params"]).get("updater")
-        if updater not in (None, support.UPDATER):  # XGBoost's one warning must not go to our probe
+        # XGBoost warns of an updater only once, so the silenced booster below must not see it.
+        if updater not in (None, support.UPDATER):
             return f"of updater={updater}"
         try:
             settings = _host.Settings.expected(self.arguments["params"], self.model)
@@ -61,16 +64,19 @@ class Call:
 
     @cached_property
     def model(self) -> xgb.Booster | None:
+        """The booster that training continues, if there is one."""
         model = self.arguments.get("xgb_model")
         is_loaded = model is None or isinstance(model, xgb.Booster)
         return model if is_loaded else xgb.Booster(model_file=model)
 
     def leave_to_xgboost(self, reason: str, **matrices: Any) -> xgb.Booster:
         self.announce(reason)
-        return left_alone(_host.stock_train(**self.arguments | matrices), self.arguments, reason)
+        booster = _host.stock_train(**self.arguments | matrices)
+        return left_alone(booster, self.arguments, reason)
 
 
 def train_on_matrix(call: Call, *, saves_report: bool) -> xgb.Booster:
+    """Run a call of `xgb.train`, with aliquot growing the trees unless there is a reason not to."""
     settings = call.settings()
     if isinstance(settings, str):
         return call.leave_to_xgboost(settings)
@@ -83,16 +89,16 @@ def train_on_matrix(call: Call, *, saves_report: bool) -> xgb.Booster:
 
 
 def cv_on_matrix(call: Call) -> Any:
-    """`xgb.cv` makes the folds as it always does, and each is then a table of its own."""
+    """Run a call of `xgb.cv`. XGBoost makes the folds, and each is then a table of its own."""
     settings = call.settings()
     if isinstance(settings, str):
         call.announce(settings)
         return _host.stock_cv(**call.arguments)
 
     def plan_of(number: int, fold: Any) -> Plan | None:
-        own = _host.Settings.of(fold.bst)  # `fpreproc` may have changed them
-        reason = support.reason_in_settings(own, call.options.objective)
-        plan = reason or plan_on_matrix(call, own, fold.dtrain, fold.watchlist)
+        fold_settings = _host.Settings.of(fold.bst)  # `fpreproc` may have changed the parameters
+        reason = support.reason_in_settings(fold_settings, call.options.objective)
+        plan = reason or plan_on_matrix(call, fold_settings, fold.dtrain, fold.watchlist)
         if isinstance(plan, str):
             call.announce(plan)
             return None
@@ -106,25 +112,29 @@ def cv_on_matrix(call: Call) -> Any:
 
 def plan_on_matrix(call: Call, settings: _host.Settings, matrix: Any, evals: Any) -> Plan | str:
     """Return how to train on a matrix, or else why XGBoost must."""
-    reason = support.reason_in_matrix(matrix, settings.max_bin)
-    reason = reason or support.reason_in_evals(evals, matrix)
-    reason = reason or support.reason_in_model(call.model, matrix)
-    if reason := support.reason_of_any_worker(reason):
+    reason = support.reason_of_any_worker(
+        support.reason_in_matrix(matrix, settings.max_bin)
+        or support.reason_in_evals(evals, matrix)
+        or support.reason_in_model(call.model, matrix)
+    )
+    if reason:
         return reason
     table = MatrixTable(matrix, settings.max_bin, [each for each, _ in evals])
-    if reason := support.reason_in_table(table, settings, call.options.objective):
+    reason = support.reason_in_table(table, settings, call.options.objective)
+    if reason:
         return reason
     sets = [
         EvalSet(name, table if each is matrix else MatrixTable(each, settings.max_bin))
         for each, name in evals
     ]
-    functions = call.options.objective, call.arguments.get("custom_metric")
-    watches = _runs_users_code(call.arguments["callbacks"], *functions)
-    watches = any(Collective.current().allgather(watches))  # looking takes an allreduce
-    return Plan(table, sets, call.options, watches, announce=call.announce)
+    # Looking for changes takes an allreduce, so all the workers look if one does.
+    runs_users_code = any(Collective.current().allgather(_runs_users_code(call)))
+    return Plan(table, sets, call.options, runs_users_code, announce=call.announce)
 
 
-def _runs_users_code(callbacks: Any, *functions: Any) -> bool:
+def _runs_users_code(call: Call) -> bool:
     """Return whether anything that runs between rounds might change a matrix."""
-    packages = {type(callback).__module__.partition(".")[0] for callback in callbacks}
-    return any(functions) or not packages <= _HARMLESS_PACKAGES
+    if call.options.objective or call.arguments.get("custom_metric"):
+        return True
+    modules = [type(callback).__module__ for callback in call.arguments["callbacks"]]
+    return any(module.partition(".")[0] not in _HARMLESS_PACKAGES for module in modules)

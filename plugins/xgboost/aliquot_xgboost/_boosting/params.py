@@ -12,7 +12,7 @@ from aliquot._trees import ObjectiveOptions, RoundShape, Transform, TreeParams
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.table import Table
 
-_SEARCH = "split_search"
+_SEARCH = "split_search"  # the one parameter that is aliquot's and not XGBoost's
 _DEFAULT_PAIRS = 2**32 - 1  # how XGBoost's configuration spells its default
 _NUMBERS = [
     "learning_rate",
@@ -33,19 +33,25 @@ _STRUCTURE = (
     "num_parallel_tree",
     "multi_strategy",
 )
+
+
+def _is_true(option: str) -> bool:
+    return option == "1"
+
+
 _OPTIONS: dict[str, Callable[[str], Any]] = {
     "aft_loss_distribution": str,
     "aft_loss_distribution_scale": float,
     "expectile_alpha": _host.numbers_in,
     "huber_slope": float,
     "lambdarank_bias_norm": float,
-    "lambdarank_normalization": "1".__eq__,
+    "lambdarank_normalization": _is_true,
     "lambdarank_num_pair_per_sample": int,
     "lambdarank_pair_method": str,
-    "lambdarank_score_normalization": "1".__eq__,
-    "lambdarank_unbiased": "1".__eq__,
+    "lambdarank_score_normalization": _is_true,
+    "lambdarank_unbiased": _is_true,
     "max_delta_step": float,
-    "ndcg_exp_gain": "1".__eq__,
+    "ndcg_exp_gain": _is_true,
     "quantile_alpha": _host.numbers_in,
     "scale_pos_weight": float,
     "tweedie_variance_power": float,
@@ -71,17 +77,22 @@ TRANSFORMS = {
     "reg:squaredlogerror": Transform.IDENTITY,
     "reg:tweedie": Transform.EXP,
 }
-"""What the metrics of each objective are given. XGBoost scores the other objectives itself."""
+"""How each objective's margins become what its metrics read. XGBoost scores the others itself."""
 
 
 def split_off_search(params: Any) -> tuple[Any, bool]:
-    """Return the parameters that are XGBoost's, and whether ours asks for the exact search."""
-    pairs = list(params.items() if isinstance(params, Mapping) else params or ())
-    if _SEARCH not in dict(pairs):
+    """Return the parameters without `split_search`, and whether that asks for the exact search.
+
+    The parameters may be a mapping or a list of pairs, and keep their form.
+    """
+    is_mapping = isinstance(params, Mapping)
+    pairs = list(params.items() if is_mapping else params or ())
+    by_name = dict(pairs)
+    if _SEARCH not in by_name:
         return params or {}, False
-    search = aliquot.hosts.check_choice(_SEARCH, dict(pairs)[_SEARCH], ["two_stage", "exact"])
-    rest = [pair for pair in pairs if pair[0] != _SEARCH]
-    return dict(rest) if isinstance(params, Mapping) else rest, search == "exact"
+    search = aliquot.hosts.check_choice(_SEARCH, by_name[_SEARCH], ["two_stage", "exact"])
+    others = [(name, value) for name, value in pairs if name != _SEARCH]
+    return (dict(others) if is_mapping else others), search == "exact"
 
 
 def thread_limit(settings: _host.Settings) -> int:
@@ -89,19 +100,24 @@ def thread_limit(settings: _host.Settings) -> int:
 
     Pools of processes, such as joblib's, give each worker its share through OpenMP's variable.
     """
-    shared = os.environ.get("OMP_NUM_THREADS", "")
-    limits = settings.threads, xgb.get_config()["nthread"], int(shared) if shared.isdecimal() else 0
+    variable = os.environ.get("OMP_NUM_THREADS", "")
+    openmp_limit = int(variable) if variable.isdecimal() else 0
+    limits = settings.threads, xgb.get_config()["nthread"], openmp_limit
     return next((limit for limit in limits if limit > 0), 0)
 
 
 def structure_of(settings: _host.Settings) -> list[str]:
-    """Return the parameters that XGBoost checks only as it grows a tree, or shape the model."""
+    """Return the parameters whose change during training means that the state must be rebuilt.
+
+    They shape the model, or XGBoost checks them only as it grows a tree.
+    """
     return [settings.base_score, *(settings.tree_options[name] for name in _STRUCTURE)]
 
 
 def tree_params(
     settings: _host.Settings, table: Table, shape: RoundShape, is_exact: bool
 ) -> TreeParams:
+    """Return the grower's parameters, with the rules of the installed version of XGBoost."""
     options = settings.tree_options
     params = TreeParams(
         **{name: float(options[name]) for name in _NUMBERS},
@@ -111,13 +127,14 @@ def tree_params(
         sorts_by_leaf_weight=_host.SORTS_PENALIZED,
         is_exact=is_exact,
     )
-    params.learning_rate /= shape.group_size
+    params.learning_rate /= shape.group_size  # the parallel trees of a round share one step
     n_columns = len(table.cuts.n_bins)
     directions = _host.numbers_in(options["monotone_constraints"])
     params.constrain_directions(list(map(int, directions)), n_columns)
     if options["interaction_constraints"]:
         params.constrain_interactions(json.loads(options["interaction_constraints"]), n_columns)
-    weights = params.feature_weights = table.feature_weights
+    weights = table.feature_weights
+    params.feature_weights = weights
     if weights is not None and len(weights) != n_columns:
         raise aliquot.InvalidValueError(f"{len(weights)} feature_weights, for {n_columns} columns")
 

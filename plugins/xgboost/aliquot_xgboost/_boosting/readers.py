@@ -18,7 +18,7 @@ from aliquot_xgboost._data.table import Table
 
 _MAX_FOLLOWED = 16  # a callback may make new matrices without end
 
-# Microseconds on two cores. They are constants, so that the model never depends on a clock.
+# These are microseconds on two cores. They are constants, so that no model depends on a clock.
 _LOAD_COST = 700
 _LOAD_COST_PER_TREE = 20
 _LOAD_COST_PER_NODE = 0.05
@@ -38,10 +38,11 @@ class KnownMatrices:
         self._seen: WeakSet[xgb.DMatrix] = WeakSet()
 
     def table_of(self, matrix: Any) -> Table | None:
+        """Return the table of a matrix whose margins are kept, or else `None`."""
         return self._tables.get(matrix) if isinstance(matrix, xgb.DMatrix) else None
 
     def admit(self, matrix: Any) -> Table | None:
-        """Return a new table for a matrix that is read a second time, if it can be followed."""
+        """Return a new table for a matrix that is read a second time, if that can be followed."""
         if support.reason_in_evaluation_set(matrix, self._training.placeholder, "") is not None:
             return None
         is_new = matrix not in self._seen
@@ -53,7 +54,7 @@ class KnownMatrices:
 
 
 class LoadAccount:
-    """How much more the recent loads have cost than growing the trees here has saved."""
+    """Estimates how much more the recent loads have cost than aliquot's trees have saved."""
 
     def __init__(self) -> None:
         self._loss = 0.0

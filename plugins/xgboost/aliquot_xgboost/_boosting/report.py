@@ -1,19 +1,29 @@
-"""What `train` sampled, when, and why."""
+"""The report of a training: who grew each round's trees, on how many of the rows, and why."""
 
 from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import xgboost as xgb
 
 import aliquot
 from aliquot_xgboost._data.attributes import dump_attribute, load_attribute
 
-_KEY, _VERSION = "aliquot_report", 1
+_KEY = "aliquot_report"  # the attribute of a booster that holds the report
+_VERSION = 1
 _BY_XGBOOST = "XGBoost grew the trees, because "
-_ON_SHARDS = "rate= or sampler= asked for it"  # in stored reports of rounds that XGBoost grew
+# Models of earlier releases have this reason for rounds that XGBoost grew on a sample.
+_BY_XGBOOST_ON_SAMPLE = "rate= or sampler= asked for it"
+
+
+class RoundRecord(NamedTuple):
+    """One round of a report."""
+
+    share: float
+    """The fraction of the rows that the round's splits were searched on."""
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -21,28 +31,35 @@ class Report:
     """The rounds of the latest call of `train`. Print it for a table."""
 
     first_round: int
-    """Above 0 if training went on from a model."""
+    """The number of the first of these rounds, which is above 0 if training continued a model."""
     shares: tuple[float, ...]
     """For each round, the share of the rows that its splits were searched on."""
     reasons: tuple[str, ...]
-    """For each round, why."""
+    """For each round, why it used that share of the rows, or why XGBoost grew it."""
 
     @property
     def grower(self) -> str:
         """`"aliquot"` if it grew every one of these trees, and else `"xgboost"`."""
-        by_xgboost = [reason.startswith((_BY_XGBOOST, _ON_SHARDS)) for reason in self.reasons]
-        return "xgboost" if any(by_xgboost) or not self.reasons else "aliquot"
+        prefixes = _BY_XGBOOST, _BY_XGBOOST_ON_SAMPLE
+        by_xgboost = any(reason.startswith(prefixes) for reason in self.reasons)
+        return "xgboost" if by_xgboost or not self.reasons else "aliquot"
 
     def __str__(self) -> str:
-        lines, start = [f"{'rounds':<12}{'rows':<14}why"], self.first_round
-        rounds = zip(self.reasons, self.shares, strict=True)
-        for reason, run in itertools.groupby(rounds, lambda each: each[0]):
-            shares = [share for _, share in run]
-            numbers = dict.fromkeys(map(str, (start, start + len(shares) - 1)))
-            ends = dict.fromkeys(f"{100 * share:.3g}%" for share in (min(shares), max(shares)))
-            lines.append(f"{'-'.join(numbers):<12}{'-'.join(ends):<14}{reason}")
-            start += len(shares)
+        lines = [f"{'rounds':<12}{'rows':<14}why"]
+        start = self.first_round
+        records = map(RoundRecord, self.shares, self.reasons)
+        for reason, run in itertools.groupby(records, lambda each: each.reason):
+            percentages = [100 * each.share for each in run]
+            stop = start + len(percentages)
+            rounds = _span(str(start), str(stop - 1))
+            rows = _span(f"{min(percentages):.3g}%", f"{max(percentages):.3g}%")
+            lines.append(f"{rounds:<12}{rows:<14}{reason}")
+            start = stop
         return aliquot.hosts.printable("\n".join(lines))
+
+
+def _span(first: str, last: str) -> str:
+    return first if first == last else f"{first}-{last}"
 
 
 def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
@@ -60,34 +77,39 @@ def report(booster: xgb.Booster | xgb.XGBModel) -> Report | None:
 
     def parse(stored: dict[str, Any]) -> Report:
         first = int(stored["first_round"])
-        rounds = stored["rounds"][: max(model.num_boosted_rounds() - first, 0)]
+        n_rounds = max(model.num_boosted_rounds() - first, 0)  # the model may have been sliced
+        rounds = stored["rounds"][:n_rounds]
         shares = tuple(float(share) for share, _ in rounds)
-        return Report(first, shares, tuple(str(stored["reasons"][why]) for _, why in rounds))
+        reasons = tuple(str(stored["reasons"][index]) for _, index in rounds)
+        return Report(first, shares, reasons)
 
     return load_attribute(model, _KEY, _VERSION, parse)
 
 
 def left_to_xgboost(why: str) -> str:
-    """Return the reason of a round that XGBoost grew. `why` goes on from "because"."""
+    """Return what a report says of a round that XGBoost grew, for a reason from `support`."""
     return _BY_XGBOOST + why
 
 
 def without_report(booster: xgb.Booster) -> xgb.Booster:
+    """Remove any report from the booster, and return the booster."""
     booster.set_attr(aliquot_share=None, **{_KEY: None})
     vars(booster).pop(_KEY, None)
     return booster
 
 
-def record(
-    booster: xgb.Booster, first: int, rounds: list[tuple[float, str]], saved: bool
-) -> xgb.Booster:
-    """Give the booster each round's share and reason, in its model if they are to be `saved`."""
-    reasons = list(dict.fromkeys(reason for _, reason in rounds))
-    listed = [(float(f"{share:.4g}"), reasons.index(reason)) for share, reason in rounds]
-    text = dump_attribute(_VERSION, first_round=first, reasons=reasons, rounds=listed)
+def record(booster: xgb.Booster, first: int, rounds: list[RoundRecord], saved: bool) -> xgb.Booster:
+    """Give the booster a report of the rounds from `first` on, and return the booster.
+
+    A report that is `saved` goes into the model. Any other stays on the Python object.
+    """
+    reasons = list(dict.fromkeys(each.reason for each in rounds))
+    stored_rounds = [(float(f"{each.share:.4g}"), reasons.index(each.reason)) for each in rounds]
+    text = dump_attribute(_VERSION, first_round=first, reasons=reasons, rounds=stored_rounds)
     if not saved:
         vars(booster)[_KEY] = text
         return booster
-    mean = sum(share for share, _ in rounds) / len(rounds) if rounds else 1
-    booster.set_attr(aliquot_share=f"{mean:.4g}" if mean < 1 else None, **{_KEY: text})
+    mean_share = sum(each.share for each in rounds) / len(rounds) if rounds else 1
+    share_text = f"{mean_share:.4g}" if mean_share < 1 else None
+    booster.set_attr(aliquot_share=share_text, **{_KEY: text})
     return booster

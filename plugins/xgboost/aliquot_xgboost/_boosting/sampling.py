@@ -72,7 +72,7 @@ def check_sampling(
 def search_sample(
     rate: Any, sampler: SamplerLike | None, seed: Any, n_rows: int, **options: Any
 ) -> list[SearchSample]:
-    """Return the callback that a rate or a sampler asks for, if either does."""
+    """Return the callback that a rate or a sampler asks for, in a list that is empty otherwise."""
     if rate is None and sampler is None:
         return []
     if rate is None and "rate" in as_sampler(sampler or Bernoulli(), options["registry"]).needs:

@@ -25,6 +25,7 @@ _ROWS = 600
 _ROUNDS = 3
 _QUERY_ROWS = 40  # more than the ranks that are paired by default
 _TOLERANCE = 1e-3
+# A trial leaves these out of the configuration. They repeat other parameters, or XGBoost sets them.
 _ALIASES = {
     "alpha",
     "eta",
@@ -39,11 +40,13 @@ _ALIASES = {
 
 
 def passes_self_test(settings: _host.Settings, has_custom_objective: bool) -> bool:
+    """Return whether XGBoost and aliquot grow the same trees for this kind of job."""
     params = _trial_params(settings, has_custom_objective)
     return _remembered(json.dumps([xgb.__version__, params], sort_keys=True))
 
 
 def _trial_params(settings: _host.Settings, has_custom_objective: bool) -> dict[str, Any]:
+    """Return the parameters of a small trial that uses the same features as the job."""
     options = settings.tree_options
     params: dict[str, Any] = {
         name: value for name, value in options.items() if name not in GROWN_PARAMS | _ALIASES
@@ -64,18 +67,21 @@ def _trial_params(settings: _host.Settings, has_custom_objective: bool) -> dict[
         params |= settings.objective_options | {"objective": settings.objective}
         # Values that a search varies would each need a test of their own.
         params |= {name: 1.5 for name in ("scale_pos_weight", "huber_slope") if name in params}
-        params |= {"lambdarank_pair_method": "topk"} if settings.ranks else {}  # the rest is random
+        if settings.ranks:
+            params["lambdarank_pair_method"] = "topk"  # the other method draws pairs at random
         params["num_class"] = 3 if settings.objective.startswith("multi:") else 0
     return params
 
 
 @functools.cache
 def _remembered(trial: str) -> bool:
-    """An error is a failure too, since a new XGBoost may store or name things otherwise.
+    """Return whether a trial passes, running it only if the answer is not on disk.
 
-    That answer is not kept on disk, since the error may not come again.
+    An error is a failure too, since a new XGBoost may store or name things differently. That answer
+    is not kept on disk, since the error may not come again.
     """
-    name = f"xgboost-{hashlib.blake2b(trial.encode(), digest_size=8).hexdigest()}.self-test"
+    digest = hashlib.blake2b(trial.encode(), digest_size=8).hexdigest()
+    name = f"xgboost-{digest}.self-test"
     _, params = json.loads(trial)
     try:
         return cached(name, lambda: b"1" if _agrees(params) else b"0") == b"1"
@@ -88,12 +94,14 @@ def _remembered(trial: str) -> bool:
 def _agrees(params: dict[str, Any]) -> bool:
     with xgb.config_context(verbosity=0), warnings.catch_warnings(action="ignore"):
         matrix = _trial_matrix(params)
-        theirs = _outcome(_host.stock_train(params, matrix, _ROUNDS), matrix, None)
+        stock = _host.stock_train(params, matrix, _ROUNDS)
+        theirs = _outcome(stock, matrix, stock.eval(matrix))
         ours = _grow(params, matrix)
     return ours.shape == theirs.shape and np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE)
 
 
 def _grow(params: dict[str, Any], matrix: xgb.DMatrix) -> Any:
+    """Train with aliquot's grower, and return the `_outcome`."""
     booster = xgb.Booster(params, [matrix])
     settings = _host.Settings.of(booster)
     table = MatrixTable(matrix, settings.max_bin)
@@ -106,17 +114,16 @@ def _grow(params: dict[str, Any], matrix: xgb.DMatrix) -> Any:
     return _outcome(booster, matrix, line)
 
 
-def _outcome(booster: xgb.Booster, matrix: xgb.DMatrix, line: str | None) -> Any:
+def _outcome(booster: xgb.Booster, matrix: xgb.DMatrix, line: str) -> Any:
     """Return a model's margins, its gains by column, and the metrics of a line of its log."""
-    metrics = [
-        float(part.rpartition(":")[2]) for part in (line or booster.eval(matrix)).split()[1:]
-    ]
+    _, *entries = line.split()  # the round, and then `set-metric:value` for each metric
+    metrics = [float(entry.rpartition(":")[2]) for entry in entries]
     gains = booster.get_score(importance_type="total_gain").values()
     return np.append(booster.predict(matrix, output_margin=True), [*gains, *metrics])
 
 
 def _trial_matrix(params: dict[str, Any]) -> xgb.DMatrix:
-    """Return numbers of few values, so that both sides have the same cuts, and categories."""
+    """Return a table with categories, and numbers so few that both growers have the same cuts."""
     objective = params.get("objective", "reg:squarederror")
     rng = np.random.default_rng(0)
     x = rng.integers(0, 8, (_ROWS, 4)).astype(np.float32)
@@ -138,7 +145,6 @@ def _trial_matrix(params: dict[str, Any]) -> xgb.DMatrix:
     else:
         matrix.set_info(weight=rng.uniform(0.5, 2, _ROWS))  # which keeps splits from tying
     if objective == "survival:aft":
-        matrix.set_info(
-            label_lower_bound=label, label_upper_bound=np.where(signal > 0, 2, 1) * label
-        )
+        upper_bound = np.where(signal > 0, 2, 1) * label
+        matrix.set_info(label_lower_bound=label, label_upper_bound=upper_bound)
     return matrix

@@ -13,16 +13,14 @@ from aliquot._trees import Boosting, Labels, RankingObjective, RowSampling, obje
 from aliquot_xgboost import _host
 from aliquot_xgboost._boosting.evals import EvalSet, Evaluator, Scorer
 from aliquot_xgboost._boosting.model import ModelDocument
-from aliquot_xgboost._boosting.params import (
-    leaf_quantiles,
-    objective_options,
-    tree_params,
-)
+from aliquot_xgboost._boosting.params import leaf_quantiles, objective_options, tree_params
+from aliquot_xgboost._boosting.report import RoundRecord
 from aliquot_xgboost._callback.feed import Feed, RoundRequest
+from aliquot_xgboost._data.arrays import to_numpy
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._data.table import Table
-from aliquot_xgboost._data.targets import on_host
 
+# A report gives one of these as the reason for the rows that a round used.
 _ALL_ROWS = "a sample would save too little, or add too much noise"
 _SAMPLED = "a sample adds little noise"
 _GROUPED = "sampling rows would split groups"
@@ -36,12 +34,22 @@ class GrowerOptions(NamedTuple):
     objective: Any = None
     """A custom objective."""
     is_exact: bool = False
+    """Whether every bin of every column is searched, on all the rows."""
     seed: int | None = None
-    """By default it is the booster's."""
+    """The seed of the grower's random choices, or `None` for the booster's own."""
+
+
+class _SavedModel(NamedTuple):
+    ubjson: bytearray
+    feature_names: Any
+    feature_types: Any
 
 
 class BoostingState:
-    """It starts from the booster's model, and the booster lags behind until `model` is loaded."""
+    """Grows rounds on top of a booster's model, and keeps the margins of each table up to date.
+
+    New trees go into `model`. The booster lags behind until `load_trees` is called.
+    """
 
     def __init__(
         self,
@@ -54,20 +62,11 @@ class BoostingState:
         self._booster = booster
         self._table = table
         self._options = options
-        first_round = booster.num_boosted_rounds()
-        intercept = None if options.objective else table.intercept(settings)  # it checks the labels
-        own = _first_model(booster, table, settings) if table.shard.n_rows else None
-        # A worker with no rows knows nothing of the columns.
-        saved, booster.feature_names, booster.feature_types = Collective.current().first(own)
-        self.model = ModelDocument(saved)
-        self._shape = self.model.last_round_shape
-        self.model.keep_rounds(first_round)
-        if intercept and settings.fits_intercept and not first_round:
-            self.model.set_intercept(intercept)
-        load_trees(self.model, booster, settings)
-        self.settings = settings = _host.Settings.of(booster)  # they now have the intercept
+        self._start_model(settings)
+        self.settings = _host.Settings.of(booster)  # they now have the intercept
         self._intercepts = _intercepts(self.model, booster, table)
         self._base_margins: dict[Table, Any] = {}
+
         margins = self._starting_margins(table)
         self._boosting = Boosting(table.binned(table), margins, self._shape)
         self._boosting.seed = Collective.current().first(self._seed())  # all must draw alike
@@ -77,11 +76,32 @@ class BoostingState:
         self._margins = {table: self._boosting.margins}
         for each in evals:
             self.follow(each.table)
-        self._metric_params = settings.unsaved_metric_params
+
+        self._metric_params = self.settings.unsaved_metric_params
         self._scorer: Scorer | None = None
         self._evaluators: dict[tuple[EvalSet, ...], Evaluator] = {}
         self._set_objective()
         self._set_params()
+
+    def _start_model(self, settings: _host.Settings) -> None:
+        """Set `model` to the booster's rounds so far, and `_shape` to that of the next round."""
+        booster = self._booster
+        first_round = booster.num_boosted_rounds()
+        # Finding the intercept also has XGBoost check the labels, so it is done in any case.
+        intercept = None if self._options.objective else self._table.intercept(settings)
+        # A worker with no rows knows nothing of the columns, and takes another worker's model.
+        own = (
+            _with_blank_round(booster, self._table, settings) if self._table.shard.n_rows else None
+        )
+        started: _SavedModel = Collective.current().first(own)
+        booster.feature_names = started.feature_names
+        booster.feature_types = started.feature_types
+        self.model = ModelDocument(started.ubjson)
+        self._shape = self.model.last_round_shape
+        self.model.keep_rounds(first_round)
+        if intercept and settings.fits_intercept and not first_round:
+            self.model.set_intercept(intercept)
+        load_trees(self.model, booster, settings)
 
     def follow(self, table: Table) -> None:
         """Keep a table's margins from now on. The booster must have all the trees."""
@@ -103,8 +123,8 @@ class BoostingState:
         """Take in what a callback has changed on the user's matrices, on any worker."""
         for table in self._margins:
             self._reread_base_margin(table)
-        changes = [table.reread_targets() for table in self._margins]
-        in_training, in_any = self._table.shard.allreduce([changes[0], any(changes)])
+        changed = [table for table in self._margins if table.reread_targets()]
+        in_training, in_any = self._table.shard.allreduce([self._table in changed, bool(changed)])
         if in_training:
             self._table.targets.check_rows(self._table.shard.n_rows)
             self._set_objective()
@@ -112,27 +132,35 @@ class BoostingState:
         if in_any:
             self._forget_metrics()
 
-    def add_round(self, feed: Feed | None) -> tuple[float, str]:
-        """Return the fraction of the rows that the round's splits were searched on, and why."""
+    def add_round(self, feed: Feed | None) -> RoundRecord:
+        """Grow one round. A `feed` chooses its rows, and otherwise the grower does."""
         step = self.model.rounds
-        objective = self._options.objective
-        if objective is not None:
-            self._call_objective(objective)
-        reason = None
-        if feed is not None:
-            gradients = partial(self._boosting.gradients, step)
-            request = RoundRequest(
-                self._booster, step, objective, self._table.targets_matrix, gradients
-            )
-            sampling, reason = feed.draw(request), _ASKED
-        elif self._options.is_exact or self._table.targets.group is not None:
-            sampling, reason = RowSampling(rate=1), _EXACT if self._options.is_exact else _GROUPED
-        else:
-            sampling = RowSampling()
+        if self._options.objective is not None:
+            self._call_objective(self._options.objective)
+        sampling, reason = self._choose_rows(step, feed)
         trees = self._boosting.add_round(step, sampling)
         self.model.add_round(trees, self._shape.group_size)
+        if reason is None:
+            reason = _SAMPLED if any(tree.is_sampled for tree in trees) else _ALL_ROWS
         share = sum(tree.share for tree in trees) / len(trees)
-        return share, reason or (_SAMPLED if any(tree.is_sampled for tree in trees) else _ALL_ROWS)
+        return RoundRecord(share, reason)
+
+    def _choose_rows(self, step: int, feed: Feed | None) -> tuple[RowSampling, str | None]:
+        """Return how a round's rows are sampled, and why, unless that is left to the grower."""
+        if feed is not None:
+            request = RoundRequest(
+                booster=self._booster,
+                step=step,
+                objective=self._options.objective,
+                targets=self._table.targets_matrix,
+                gradients=partial(self._boosting.gradients, step),
+            )
+            return feed.draw(request), _ASKED
+        if self._options.is_exact:
+            return RowSampling(rate=1), _EXACT
+        if self._table.targets.group is not None:
+            return RowSampling(rate=1), _GROUPED
+        return RowSampling(), None
 
     def evaluate(
         self, sets: Sequence[EvalSet], iteration: int, custom_metric: Any, output_margin: bool
@@ -160,6 +188,7 @@ class BoostingState:
             self._margins[table][:, : len(shift)] += shift.T
 
     def _note_base_margin(self, table: Table) -> NDArray[np.float32]:
+        """Remember and return a table's base margins, which are the intercepts if it has none."""
         shape = len(table.targets.label), self._intercepts.shape[1]
         own = table.targets.base_margin
         base = np.broadcast_to(self._intercepts, shape) if own is None else own.reshape(shape)
@@ -207,16 +236,15 @@ class BoostingState:
             margins = table.margins(self._booster)  # XGBoost checks their shape
             return margins.reshape(self._note_base_margin(table).shape)
         base = self._note_base_margin(table)
-        return (
-            table.margins(self._booster).reshape(base.shape)
-            if self.model.rounds and len(base)
-            else base
-        )
+        if self.model.rounds and len(base):
+            return table.margins(self._booster).reshape(base.shape)
+        return base
 
     def _call_objective(self, objective: Any) -> None:
+        """Give the grower a custom objective's gradients at the current margins."""
         margins = self._boosting.margins[:, : len(self._table.targets.label)].T
         given = np.array(margins[:, 0] if margins.shape[1] == 1 else margins, order="C")
-        grad, hess = map(on_host, objective(given, self._table.targets_matrix()))
+        grad, hess = map(to_numpy, objective(given, self._table.targets_matrix()))
         if not grad.size == hess.size == margins.size:
             raise aliquot.InvalidValueError(
                 f"obj gave {grad.shape} and {hess.shape} for margins of {given.shape}"
@@ -233,18 +261,19 @@ def load_trees(model: ModelDocument, booster: xgb.Booster, settings: _host.Setti
 
 
 @_host.apart_from_workers
-def _first_model(booster: xgb.Booster, table: Table, settings: _host.Settings) -> tuple[Any, ...]:
-    """Return the model with one round more, and its columns' names and types.
+def _with_blank_round(booster: xgb.Booster, table: Table, settings: _host.Settings) -> _SavedModel:
+    """Have XGBoost add a round of trees that predict 0, and return the model.
 
-    XGBoost thus checks the parameters, and notes the categories.
+    XGBoost thereby checks the parameters, notes the categories, and shows the shape of a round.
     """
     with _host.on_one_thread(booster, settings.threads):
         _host.boost_nothing(booster, table.placeholder)
-        return booster.save_raw("ubj"), booster.feature_names, booster.feature_types
+        return _SavedModel(booster.save_raw("ubj"), booster.feature_names, booster.feature_types)
 
 
 @_host.apart_from_workers
 def _intercepts(model: ModelDocument, booster: xgb.Booster, table: Table) -> NDArray[Any]:
     """Return the one row of margins that a model starts from."""
     no_trees = model.without_trees(booster, nthread=1, n_jobs=1)
-    return _host.training_margins(no_trees, _host.targets_of(table.placeholder)).reshape(1, -1)
+    one_row = _host.targets_of(table.placeholder)
+    return _host.training_margins(no_trees, one_row).reshape(1, -1)

@@ -107,10 +107,12 @@ def train(
     }
     request = Request(data, label, options, arguments, rate, sampler, seed, evals or ())
     if isinstance(data, xgb.DMatrix):
-        if (schema := Schema.of(data)) != Schema():
+        schema = Schema.of(data)
+        if schema != Schema():
             arguments["callbacks"] = [SaveSchema(schema), *(callbacks or ())]
         return train_on_matrix(call_on_matrix(request), saves_report=True)
-    training, binning, settings = open_training(request)
-    own = [SaveSchema(binning.schema), *request.sampling_callbacks(settings, binning.targets)]
-    arguments = training.arguments | {"callbacks": [*own, *arguments["callbacks"]]}
+    training, table, settings = open_training(request)
+    sampling = request.sampling_callbacks(settings, table.targets)
+    callbacks = [SaveSchema(table.schema), *sampling, *training.arguments["callbacks"]]
+    arguments = training.arguments | {"callbacks": callbacks}
     return replace(training, arguments=arguments).train(saves_report=True)

@@ -14,9 +14,11 @@ from aliquot_xgboost._boosting.trainer import Evals, Plan
 
 @dataclass(frozen=True, eq=False)
 class Training:
+    """A call that is checked and ready to run."""
+
     plan: Plan
     arguments: dict[str, Any]
-    """The arguments of `xgb.train` or of `xgb.cv`, which run the rounds, but for the matrices."""
+    """The arguments of `xgb.train` or of `xgb.cv`, which run the rounds, except the matrices."""
     threads: int
     """The most threads to use, or 0 for all."""
     reason: str | None = None
@@ -30,6 +32,7 @@ class Training:
         return self.plan.table.loop_matrix, evals
 
     def train(self, *, saves_report: bool) -> xgb.Booster:
+        """Run `xgb.train`. With `saves_report`, the report goes into the saved model."""
         training, evals = self.loop_matrices()
         arguments: dict[str, Any] = self.arguments | {"dtrain": training, "evals": evals}
         if self.reason:
@@ -45,7 +48,9 @@ class Training:
         assert grow.booster is not None
         trainer = grow.booster.trainer
         trainer.load_trees()
-        booster = report.without_report(trainer.booster if returned is grow.booster else returned)
+        # A callback may have returned another booster, as early stopping does with `save_best`.
+        booster = trainer.booster if returned is grow.booster else returned
+        report.without_report(booster)
         return report.record(booster, trainer.first_round, trainer.rounds, saved=saves_report)
 
 
@@ -54,7 +59,9 @@ def left_alone(booster: xgb.Booster, arguments: dict[str, Any], reason: str) -> 
     model = arguments.get("xgb_model")
     if model is not None and not isinstance(model, xgb.Booster):
         model = xgb.Booster(model_file=model)
-    first = min(0 if model is None else model.num_boosted_rounds(), booster.num_boosted_rounds())
-    share = float(dict(arguments["params"] or {}).get("subsample") or 1)
-    rounds = [(share, report.left_to_xgboost(reason))] * (booster.num_boosted_rounds() - first)
-    return report.record(booster, first, rounds, saved=False)
+    n_rounds = booster.num_boosted_rounds()
+    first = 0 if model is None else min(model.num_boosted_rounds(), n_rounds)
+    params = dict(arguments["params"] or {})
+    share = float(params.get("subsample") or 1)
+    each_round = report.RoundRecord(share, report.left_to_xgboost(reason))
+    return report.record(booster, first, [each_round] * (n_rounds - first), saved=False)

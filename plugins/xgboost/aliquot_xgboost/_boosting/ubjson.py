@@ -18,7 +18,7 @@ _MARKERS = {dtype: marker for marker, dtype in _DTYPES.items()}
 
 
 def encode(value: Any) -> bytes:
-    """Return what JSON can hold, or a NumPy vector, as UBJSON. Bytes are encoded already."""
+    """Return a JSON value or a NumPy vector as UBJSON. Bytes are taken to be encoded already."""
     return _ENCODERS[type(value)](value)
 
 
@@ -30,10 +30,10 @@ def member(key: str, value: Any) -> bytes:
 def array_members(key: str, values: NDArray[Any], counts: NDArray[Any]) -> list[bytes]:
     """Return `member(key, part)` for each of the parts of `values` that have these lengths."""
     start = _key(key) + _array_start(values) + b"L"
-    numbers = _big_endian(values)
+    payload = _big_endian(values)
     edges = np.append(0, np.cumsum(counts) * values.itemsize).tolist()
-    parts = zip(counts.tolist(), edges, edges[1:], strict=False)
-    return [start + count.to_bytes(8) + numbers[first:last] for count, first, last in parts]
+    parts = zip(counts.tolist(), edges[:-1], edges[1:], strict=True)
+    return [start + count.to_bytes(8) + payload[first:last] for count, first, last in parts]
 
 
 def _array_start(values: NDArray[Any]) -> bytes:
@@ -67,23 +67,37 @@ _ENCODERS: dict[type, Callable[[Any], bytes]] = {
 
 
 def decode(file: BytesIO, marker: bytes = b"") -> Any:
-    """Return the next value that XGBoost wrote. It gives every array's length beforehand."""
-    match marker := marker or file.read(1):
+    """Return the next value that XGBoost wrote. `marker` is its first byte, if that is read."""
+    marker = marker or file.read(1)
+    match marker:
         case b"i" | b"U" | b"I" | b"l" | b"L":
             return int.from_bytes(file.read(_DTYPES[marker].itemsize), signed=marker != b"U")
         case b"S":
             return file.read(decode(file)).decode()
         case b"{":
-            found = {}
-            while (marker := file.read(1)) != b"}":
-                key = file.read(decode(file, marker)).decode()
-                found[key] = decode(file)
-            return found
-        case b"[" if file.read(1) == b"#":
-            return [decode(file) for _ in range(decode(file))]
+            return _decode_object(file)
         case b"[":
-            dtype = _DTYPES[file.read(2)[:1]]
-            return np.frombuffer(file.read(decode(file) * dtype.itemsize), dtype)
+            return _decode_array(file)
         case b"Z" | b"T" | b"F":
             return _CONSTANTS[marker]
-    return np.frombuffer(file.read(_DTYPES[marker].itemsize), _DTYPES[marker]).item()
+    dtype = _DTYPES[marker]  # a float
+    return np.frombuffer(file.read(dtype.itemsize), dtype).item()
+
+
+def _decode_object(file: BytesIO) -> dict[str, Any]:
+    members = {}
+    while (marker := file.read(1)) != b"}":
+        key_length = decode(file, marker)
+        key = file.read(key_length).decode()
+        members[key] = decode(file)
+    return members
+
+
+def _decode_array(file: BytesIO) -> Any:
+    """XGBoost gives each array's length first, as `[#length`, or with a type as `[$type#length`."""
+    if file.read(1) == b"#":
+        return [decode(file) for _ in range(decode(file))]
+    dtype = _DTYPES[file.read(1)]
+    file.read(1)  # the "#"
+    length = decode(file)
+    return np.frombuffer(file.read(length * dtype.itemsize), dtype)

@@ -12,14 +12,18 @@ from aliquot.backends import Array, Backend
 from aliquot.rows import Balanced, Bernoulli, Block, RowSampler, draw
 from aliquot_xgboost import _host
 from aliquot_xgboost._callback.gradients import FORMULAS, GradientPair, by_row, gradients
-from aliquot_xgboost._callback.groups import Groups, by_id, by_query
+from aliquot_xgboost._callback.groups import Groups, groups_by_id, groups_by_query
+from aliquot_xgboost._data.arrays import to_numpy
 from aliquot_xgboost._data.collective import Collective
-from aliquot_xgboost._data.targets import on_host
 
-_GENTLE = Balanced(floor=0.1)  # thinner, and leaves that get none of a class overshoot
+# This stands in for `"balanced"` without a rate. If a class were thinned further, the leaves that
+# get none of its rows would overshoot.
+_DEFAULT_BALANCED = Balanced(floor=0.1)
 
 
 class DrawnRows(NamedTuple):
+    """The rows of one round's sample."""
+
     rows: Array
     factors: Array
     """One over each row's inclusion probability."""
@@ -27,7 +31,7 @@ class DrawnRows(NamedTuple):
 
 @dataclass(frozen=True)
 class SamplerOptions:
-    """What the user asked for."""
+    """The sampling that the user has asked for."""
 
     sampler: RowSampler
     seed: int | None
@@ -40,7 +44,7 @@ class SamplerOptions:
 
     @property
     def reads_gradients(self) -> bool:
-        return bool({"grad", "hess"} & {*self.sampler.needs})
+        return bool({"grad", "hess"} & set(self.sampler.needs))
 
     def check(self, settings: _host.Settings, custom_objective: bool) -> None:
         """Refuse a booster that this sampling would train wrongly."""
@@ -91,48 +95,68 @@ class MatrixSampler:
     def __init__(
         self, sampling: SamplerOptions, settings: _host.Settings, matrix: xgb.DMatrix
     ) -> None:
-        self._sampling, self._settings, backend = sampling, settings, sampling.backend
-        self.collective = collective = Collective.current()
+        self._sampling = sampling
+        self._settings = settings
+        self._backend = sampling.backend
+        self._collective = Collective.current()
+        # With `group=`, every worker has all the groups, and so draws from them by itself.
+        self._drawing_workers = self._collective if sampling.group is None else Collective.alone()
         self.n_rows: int = matrix.num_row()
-        edges = on_host(matrix.get_uint_info("group_ptr")).astype(np.int64)
-        self.queries: NDArray[Any] = np.diff(edges) if self.n_rows else edges[:0]
+        edges = to_numpy(matrix.get_uint_info("group_ptr")).astype(np.int64)
+        self.query_sizes: NDArray[Any] = np.diff(edges) if self.n_rows else edges[:0]
         """The number of rows in each of the matrix's queries, if it has any."""
-        label = on_host(matrix.get_label())
-        label = label if label.size else on_host(matrix.get_float_info("label_lower_bound"))
-        # A worker with no rows cannot tell these from its own matrix.
-        shapes = collective.allgather((label.size // max(self.n_rows, 1), len(self.queries)))
-        n_targets, self._has_queries = np.max(shapes, axis=0).tolist()
-        if n_targets > 1 and not min(shapes)[0]:
+        self._has_queries = any(self._collective.allgather(len(self.query_sizes)))
+
+        label = self._read_labels(matrix)
+        weight = to_numpy(matrix.get_weight())
+        if len(self.query_sizes) and len(weight) == len(self.query_sizes):
+            weight = np.repeat(weight, self.query_sizes)
+        self._label = self._backend.to_device(label)
+        self.weight = self._backend.to_device(weight) if len(weight) else None
+        """The user's weight for each row, or for its query."""
+
+        if not len(weight):
+            weight = np.ones(self.n_rows, np.float32)
+        self._groups = self._find_groups(label, weight)
+        if self._groups is None:
+            self._set_block(label, weight, None)
+        else:
+            self._group_of_row = self._backend.to_device(self._groups.group_of_row)
+            self._set_block(self._groups.label, self._groups.weight, self._groups.ids)
+
+    def _read_labels(self, matrix: xgb.DMatrix) -> NDArray[Any]:
+        """Return the labels, or else their lower bounds, as `(rows, targets)`."""
+        label = to_numpy(matrix.get_label())
+        if not label.size:
+            label = to_numpy(matrix.get_float_info("label_lower_bound"))
+        # A worker with no rows cannot tell the number of targets from its own matrix.
+        by_worker = self._collective.allgather(label.size // max(self.n_rows, 1))
+        n_targets = max(by_worker)
+        if n_targets > 1 and 0 in by_worker:
             raise aliquot.InvalidValueError(
                 "with several targets XGBoost needs training rows on every worker; rebalance them"
             )
-        label = label.reshape(self.n_rows, n_targets)
-        weight = on_host(matrix.get_weight())
-        if len(self.queries) and len(weight) == len(self.queries):
-            weight = np.repeat(weight, self.queries)
-        self._label = backend.to_device(label)
-        self.weight = backend.to_device(weight) if len(weight) else None
-        """The user's weight for each row, or for its query."""
+        return label.reshape(self.n_rows, n_targets)
 
-        weight = weight if len(weight) else np.ones(self.n_rows, np.float32)
-        self._groups, ids = self._find_groups(label, weight), None
-        if self._groups is not None:
-            ids, owners, label, weight, _ = self._groups
-            self._owners = backend.to_device(owners)
-        label = label[:, 0] if n_targets == 1 else label
-        columns = {"label": label if n_targets else None, "weight": weight, "group": ids}
-        held = {name: backend.to_device(c) for name, c in columns.items() if c is not None}
-        self._collective_of_rows = (
-            collective if sampling.group is None else Collective(0, 1)
-        )  # else each has every group
-        first, self._n_sampled = self._collective_of_rows.offset(len(weight))
-        self._block = Block(first, first + len(weight), **held)
+    def _set_block(self, label: NDArray[Any], weight: NDArray[Any], ids: Any) -> None:
+        """Set the columns that the sampler sees, which have an entry for each row or group."""
+        columns = {"weight": weight}
+        n_targets = label.shape[1]
+        if n_targets:
+            columns["label"] = label[:, 0] if n_targets == 1 else label
+        if ids is not None:
+            columns["group"] = ids
+        on_device = {name: self._backend.to_device(values) for name, values in columns.items()}
+        start, self._population = self._drawing_workers.offset(len(weight))
+        self._block = Block(start, start + len(weight), **on_device)
 
     def _find_groups(self, label: NDArray[Any], weight: NDArray[Any]) -> Groups | None:
         if self._sampling.group is not None:
-            return by_id(self._sampling.group, self.queries, label, weight, self.collective)
+            return groups_by_id(
+                self._sampling.group, self.query_sizes, label, weight, self._collective
+            )
         if self._has_queries:
-            return by_query(self.queries, label, weight, self.collective)
+            return groups_by_query(self.query_sizes, label, weight, self._collective)
         if "group" in self._sampling.sampler.needs:
             raise aliquot.InvalidValueError(
                 f"the sampler {self._sampling.name} needs group= ids, or a matrix that has a qid"
@@ -146,39 +170,57 @@ class MatrixSampler:
 
     def gradients(self, margin: Array) -> GradientPair:
         """Return the built-in objective's gradients at these margins."""
-        return gradients(self._sampling.backend, self._settings, margin, self._label, self.weight)
+        return gradients(self._backend, self._settings, margin, self._label, self.weight)
 
     def draw(self, step: int, rate: Any, gpair: GradientPair | None = None) -> DrawnRows | None:
         """Return the rows of one step, or `None` for all rows at their own weights.
 
         A draw with nothing in it gives `None` too, since to draw again would bias the weights.
         """
-        sampling, backend, block = self._sampling, self._sampling.backend, self._block
+        block = self._block
         if gpair is not None:
-            grad, hess = (self._of_groups(backend.to_device(part)) for part in gpair)
+            grad, hess = map(self._as_block_column, gpair)
             block = replace(block, grad=grad, hess=hess)
-        seed = self._settings.seed if sampling.seed is None else sampling.seed
-        sampler = _GENTLE if rate is None and sampling.sampler == Balanced() else sampling.sampler
-        whole: dict[str, Any] = {
-            "n_rows": self._n_sampled,
-            "exchange": self._collective_of_rows.exchange,
-        }
-        sample = draw(sampler, block, backend, rate=rate, seed=seed, step=step, **whole)
-        rows, factors = sample.indices - block.start, sample.weights
-        changes = len(rows) < len(block) or bool((factors != 1).any())
+        sampler = self._sampling.sampler
+        if rate is None and sampler == Balanced():
+            sampler = _DEFAULT_BALANCED
+        sample = draw(
+            sampler,
+            block,
+            self._backend,
+            rate=rate,
+            seed=self._settings.seed if self._sampling.seed is None else self._sampling.seed,
+            step=step,
+            n_rows=self._population,
+            exchange=self._drawing_workers.exchange,
+        )
+        drawn = DrawnRows(sample.indices - block.start, sample.weights)
+        differs_from_all_rows = len(drawn.rows) < len(block) or bool((drawn.factors != 1).any())
         if self._groups is not None:
-            by_group = backend.xp.zeros(len(block))
-            by_group[rows] = factors
-            factors = by_group[self._owners]
-            factors = factors[rows := backend.xp.flatnonzero(factors)]
-        counted = factors if self.weight is None else factors * self.weight[rows]
-        votes = np.array([changes, bool(len(rows) and counted.max() > 0)], np.int64)
-        return DrawnRows(rows, factors) if self.collective.allreduce(votes).all() else None
+            drawn = self._rows_of_groups(drawn)
+        # Each condition needs to hold on only one of the workers.
+        votes = np.array([differs_from_all_rows, self._has_weight(drawn)], np.int64)
+        return drawn if self._collective.allreduce(votes).all() else None
 
-    def _of_groups(self, values: Array) -> Array:
-        values, backend, groups = by_row(values, self.n_rows), self._sampling.backend, self._groups
+    def _rows_of_groups(self, drawn_groups: DrawnRows) -> DrawnRows:
+        xp = self._backend.xp
+        factor_of_group = xp.zeros(len(self._block))
+        factor_of_group[drawn_groups.rows] = drawn_groups.factors
+        factors = factor_of_group[self._group_of_row]
+        rows = xp.flatnonzero(factors)
+        return DrawnRows(rows, factors[rows])
+
+    def _has_weight(self, drawn: DrawnRows) -> bool:
+        """Return whether any of the drawn rows would count in training."""
+        weights = drawn.factors if self.weight is None else drawn.factors * self.weight[drawn.rows]
+        return bool(len(drawn.rows) and weights.max() > 0)
+
+    def _as_block_column(self, values: Array) -> Array:
+        """Return gradients or hessians as the sampler sees them: by row, or each group's norm."""
+        values = by_row(self._backend.to_device(values), self.n_rows)
+        groups = self._groups
         if groups is None:
             return values[:, 0] if values.shape[1] == 1 else values
-        squares = (backend.to_host(values).astype(np.float64) ** 2).sum(axis=1)
-        sums = np.bincount(groups.owners, squares, len(groups.ids)).astype(np.float64)
-        return backend.to_device(np.sqrt(groups.holders.allreduce(sums)))
+        squares = (self._backend.to_host(values).astype(np.float64) ** 2).sum(axis=1)
+        sums = np.bincount(groups.group_of_row, squares, len(groups.ids)).astype(np.float64)
+        return self._backend.to_device(np.sqrt(groups.workers.allreduce(sums)))

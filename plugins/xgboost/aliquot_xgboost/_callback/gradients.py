@@ -18,7 +18,10 @@ GradientPair = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class _Rows:
-    """Each array is `(rows, 1)` or `(rows, outputs)`; margins and labels are of one float type."""
+    """What a formula is given. It returns the gradients and hessians before any weighting.
+
+    Each array is `(rows, 1)` or `(rows, outputs)`. Margins and labels are of one float type.
+    """
 
     xp: Any
     margin: Array
@@ -33,101 +36,130 @@ class _Rows:
         return 1 / (1 + self.xp.exp(-self.margin))
 
     def residual_scale(self) -> Array:
+        """Return the scale by which XGBoost smooths the absolute and quantile losses."""
         roots = self.xp.sqrt(self.xp.abs(self.margin - self.label))
         weight = self.xp.broadcast_to(self.weight, (len(roots), 1))
         return ((roots * weight).sum(axis=0) / weight.sum()) ** 2 + 1e-300
 
 
-def _squared_error(r: _Rows) -> GradientPair:
-    return r.margin - r.label, 1.0
+def _squared_error(rows: _Rows) -> GradientPair:
+    return rows.margin - rows.label, 1.0
 
 
-def _squared_log_error(r: _Rows) -> GradientPair:
-    above = r.xp.maximum(r.margin + 1, 1e-6)
-    gap = r.xp.log(above / (r.label + 1))
-    return gap / above, r.xp.maximum((1 - gap) / above**2, 1e-6)
+def _squared_log_error(rows: _Rows) -> GradientPair:
+    shifted = rows.xp.maximum(rows.margin + 1, 1e-6)
+    residual = rows.xp.log(shifted / (rows.label + 1))
+    grad = residual / shifted
+    hess = rows.xp.maximum((1 - residual) / shifted**2, 1e-6)
+    return grad, hess
 
 
-def _squared_log1p_error(r: _Rows) -> GradientPair:
-    return r.margin - r.xp.log1p(r.label), 1.0
+def _squared_log1p_error(rows: _Rows) -> GradientPair:
+    return rows.margin - rows.xp.log1p(rows.label), 1.0
 
 
-def _normal(r: _Rows) -> GradientPair:
-    """The outputs are a mean and the log of a variance."""
-    gap, precision = r.margin[:, :1] - r.label, r.xp.exp(-r.xp.clip(r.margin[:, 1:], -80, 80))
-    square = (gap * gap + 2.0**-23) * precision
-    grad, hess = [gap * precision, (1 - square) / 2], [precision, (1 + 2 * square) / 6]
-    return r.xp.concatenate(grad, axis=1), r.xp.concatenate(hess, axis=1)
+def _normal(rows: _Rows) -> GradientPair:
+    """The two outputs are a mean and the log of a variance."""
+    xp = rows.xp
+    residual = rows.margin[:, :1] - rows.label
+    precision = xp.exp(-xp.clip(rows.margin[:, 1:], -80, 80))
+    squared_z = (residual * residual + 2.0**-23) * precision
+    grad = xp.concatenate([residual * precision, (1 - squared_z) / 2], axis=1)
+    hess = xp.concatenate([precision, (1 + 2 * squared_z) / 6], axis=1)
+    return grad, hess
 
 
-def _logistic(r: _Rows) -> GradientPair:
-    p = r.sigmoid()
-    return p - r.label, r.xp.maximum(p * (1 - p), 1e-16)
+def _logistic(rows: _Rows) -> GradientPair:
+    probability = rows.sigmoid()
+    hess = rows.xp.maximum(probability * (1 - probability), 1e-16)
+    return probability - rows.label, hess
 
 
-def _hinge(r: _Rows) -> GradientPair:
-    sign = 2 * r.label - 1
-    inside = r.margin * sign < 1
+def _hinge(rows: _Rows) -> GradientPair:
+    sign = 2 * rows.label - 1
+    inside = rows.margin * sign < 1
     return -sign * inside, 1.0 * inside
 
 
-def _softmax(r: _Rows) -> GradientPair:
-    p = r.xp.exp(r.margin - r.margin.max(axis=1, keepdims=True))
-    p /= p.sum(axis=1, keepdims=True)
-    error = p - (r.xp.arange(p.shape[1], dtype=p.dtype)[:, None] == r.label.T).T
-    return error, r.xp.maximum(r.xp.abs(error) if _host.BOUNDS_STEPS else 2 * p * (1 - p), 1e-16)
+def _softmax(rows: _Rows) -> GradientPair:
+    xp = rows.xp
+    probability = xp.exp(rows.margin - rows.margin.max(axis=1, keepdims=True))
+    probability /= probability.sum(axis=1, keepdims=True)
+    classes = xp.arange(probability.shape[1], dtype=probability.dtype)
+    one_hot = (classes[:, None] == rows.label.T).T
+    grad = probability - one_hot
+    hess = xp.abs(grad) if _host.BOUNDS_STEPS else 2 * probability * (1 - probability)
+    return grad, xp.maximum(hess, 1e-16)
 
 
-def _pseudo_huber(r: _Rows) -> GradientPair:
-    stretch = r.xp.sqrt(1 + ((r.margin - r.label) / r.option("huber_slope")) ** 2)
-    return (r.margin - r.label) / stretch, stretch ** (-1 if _host.BOUNDS_STEPS else -3)
+def _pseudo_huber(rows: _Rows) -> GradientPair:
+    residual = rows.margin - rows.label
+    stretch = rows.xp.sqrt(1 + (residual / rows.option("huber_slope")) ** 2)
+    power = -1 if _host.BOUNDS_STEPS else -3
+    return residual / stretch, stretch**power
 
 
-def _poisson(r: _Rows) -> GradientPair:
-    mean = r.xp.exp(r.margin)
+def _poisson(rows: _Rows) -> GradientPair:
+    mean = rows.xp.exp(rows.margin)
     if _host.BOUNDS_STEPS:
-        return mean - r.label, (2 * mean + r.label) / 3
-    return mean - r.label, mean * r.xp.exp(r.option("max_delta_step"))
+        return mean - rows.label, (2 * mean + rows.label) / 3
+    return mean - rows.label, mean * rows.xp.exp(rows.option("max_delta_step"))
 
 
-def _gamma(r: _Rows) -> GradientPair:
-    ratio = r.label * r.xp.exp(-r.margin)
-    return 1 - ratio, (2 * ratio + 1) / 3 if _host.BOUNDS_STEPS else ratio
+def _gamma(rows: _Rows) -> GradientPair:
+    ratio = rows.label * rows.xp.exp(-rows.margin)
+    hess = (2 * ratio + 1) / 3 if _host.BOUNDS_STEPS else ratio
+    return 1 - ratio, hess
 
 
-def _tweedie(r: _Rows) -> GradientPair:
-    power = r.option("tweedie_variance_power")
-    a, b = r.label * r.xp.exp((1 - power) * r.margin), r.xp.exp((2 - power) * r.margin)
+def _tweedie(rows: _Rows) -> GradientPair:
+    power = rows.option("tweedie_variance_power")
+    label_term = rows.label * rows.xp.exp((1 - power) * rows.margin)
+    mean_term = rows.xp.exp((2 - power) * rows.margin)
+    grad = mean_term - label_term
     if _host.BOUNDS_STEPS:
-        return b - a, (power * a + (3 - power) * b) / 3
-    return b - a, (2 - power) * b - (1 - power) * a
+        return grad, (power * label_term + (3 - power) * mean_term) / 3
+    return grad, (2 - power) * mean_term - (1 - power) * label_term
 
 
-def _absolute_error(r: _Rows) -> GradientPair:
+def _absolute_error(rows: _Rows) -> GradientPair:
     if not _host.SMOOTHS_QUANTILES:
-        return r.xp.sign(r.margin - r.label), 1.0
-    scale = r.residual_scale()
-    curvature = scale / r.xp.hypot(scale, r.margin - r.label)
-    return (r.margin - r.label) * curvature, curvature
+        return rows.xp.sign(rows.margin - rows.label), 1.0
+    scale = rows.residual_scale()
+    curvature = scale / rows.xp.hypot(scale, rows.margin - rows.label)
+    return (rows.margin - rows.label) * curvature, curvature
 
 
-def _quantile(r: _Rows) -> GradientPair:
-    alpha = r.option("quantile_alpha")
+def _quantile(rows: _Rows) -> GradientPair:
+    xp = rows.xp
+    alpha = rows.option("quantile_alpha")
     if not _host.SMOOTHS_QUANTILES:
-        return (r.margin >= r.label) - alpha, 1.0
-    scale = r.residual_scale()
-    x = (r.margin - r.label) / (0.04 * scale)
-    slope = r.xp.where(x == 0, 1, r.xp.tanh(x) / x)
-    return scale * ((r.xp.tanh(x) + 1) / 2 - alpha), 12.5 * r.xp.maximum(slope, 3e-4)
+        return (rows.margin >= rows.label) - alpha, 1.0
+    scale = rows.residual_scale()
+    residual = (rows.margin - rows.label) / (0.04 * scale)
+    slope = xp.where(residual == 0, 1, xp.tanh(residual) / residual)
+    grad = scale * ((xp.tanh(residual) + 1) / 2 - alpha)
+    hess = 12.5 * xp.maximum(slope, 3e-4)
+    return grad, hess
 
 
-def _expectile(r: _Rows) -> GradientPair:
-    """Each output after the first is the softplus of its step up from the one before."""
-    xp, alpha, first = r.xp, r.option("expectile_alpha"), r.xp.arange(r.margin.shape[1]) == 0
-    gap = xp.cumsum(xp.where(first, r.margin, xp.logaddexp(0, r.margin)), axis=1) - r.label
-    side, slope = xp.where(gap >= 0, 1 - alpha, alpha), xp.where(first, 1, r.sigmoid())
-    grad, hess = (xp.cumsum(part[:, ::-1], axis=1)[:, ::-1] for part in (side * gap, side))
-    return slope * grad, slope**2 * hess
+def _expectile(rows: _Rows) -> GradientPair:
+    """Each expectile after the first is the one before it plus the softplus of its own margin."""
+    xp = rows.xp
+    alpha = rows.option("expectile_alpha")
+    is_first = xp.arange(rows.margin.shape[1]) == 0
+    steps = xp.where(is_first, rows.margin, xp.logaddexp(0, rows.margin))
+    residual = xp.cumsum(steps, axis=1) - rows.label
+    asymmetry = xp.where(residual >= 0, 1 - alpha, alpha)
+    slope = xp.where(is_first, 1, rows.sigmoid())
+
+    def sum_from_each_output_on(values: Array) -> Array:
+        """A margin moves its own expectile and all the later ones."""
+        return xp.cumsum(values[:, ::-1], axis=1)[:, ::-1]
+
+    grad = slope * sum_from_each_output_on(asymmetry * residual)
+    hess = slope**2 * sum_from_each_output_on(asymmetry)
+    return grad, hess
 
 
 FORMULAS: dict[str, Callable[[_Rows], GradientPair]] = {
@@ -150,8 +182,9 @@ FORMULAS: dict[str, Callable[[_Rows], GradientPair]] = {
     "reg:squaredlogerror": _squared_log_error,
     "reg:tweedie": _tweedie,
 }
-_OF_ALL_ROWS = (_absolute_error, _quantile)  # the others work in pieces, which stay in the cache
-_WORKING_BYTES = 128  # for each margin
+# These formulas need all the rows at once. The others work on chunks, which stay in the cache.
+_NEED_ALL_ROWS = (_absolute_error, _quantile)
+_WORKING_BYTES_PER_MARGIN = 128
 
 
 def gradients(
@@ -163,28 +196,41 @@ def gradients(
 ) -> GradientPair:
     """Return float32 `(rows, outputs)` gradients and hessians, times the rows' weights.
 
-    They are worked out in float64 and rounded, since libraries differ in `exp`.
+    They are computed in float64 and then rounded, since libraries differ in `exp`.
     """
-    xp, formula, options = backend.xp, FORMULAS[settings.objective], settings.objective_options
-    margin, label = (by_row(backend.to_device(part)) for part in (margin, label))
-    gpair = xp.empty_like(margin, xp.float32), xp.empty_like(margin, xp.float32)
-    step = backend.batch_bytes() // (_WORKING_BYTES * margin.shape[1])
-    step = max(len(margin) if formula in _OF_ALL_ROWS else step, 1)
+    xp = backend.xp
+    formula = FORMULAS[settings.objective]
+    options = settings.objective_options
+    scale_pos_weight = float(options.get("scale_pos_weight", 1))
+    margin = by_row(backend.to_device(margin))
+    label = by_row(backend.to_device(label))
+    grad = xp.empty_like(margin, xp.float32)
+    hess = xp.empty_like(margin, xp.float32)
+    if formula in _NEED_ALL_ROWS:
+        chunk_rows = max(len(margin), 1)
+    else:
+        chunk_rows = max(backend.batch_bytes() // (_WORKING_BYTES_PER_MARGIN * margin.shape[1]), 1)
 
-    def fill(start: int) -> None:
-        rows = slice(start, start + step)
-        wide = [part[rows].astype(np.float64, copy=False) for part in (margin, label)]
-        scale = xp.ones((1, 1)) if weight is None else by_row(backend.to_device(weight[rows]))
-        given = _Rows(xp, wide[0], wide[1], scale, options)
-        if (positive := float(options.get("scale_pos_weight", 1))) != 1:
-            scale = xp.where(given.label == 1, scale * positive, scale)
+    def fill_chunk(start: int) -> None:
+        chunk = slice(start, start + chunk_rows)
+        scale = xp.ones((1, 1)) if weight is None else by_row(backend.to_device(weight[chunk]))
+        rows = _Rows(
+            xp,
+            margin=margin[chunk].astype(np.float64, copy=False),
+            label=label[chunk].astype(np.float64, copy=False),
+            weight=scale,
+            options=options,
+        )
+        if scale_pos_weight != 1:
+            scale = xp.where(rows.label == 1, scale * scale_pos_weight, scale)
         with np.errstate(all="ignore"):
-            for part, out in zip(formula(given), gpair, strict=True):
-                xp.multiply(part, scale, out=out[rows])
+            unweighted_grad, unweighted_hess = formula(rows)
+            xp.multiply(unweighted_grad, scale, out=grad[chunk])
+            xp.multiply(unweighted_hess, scale, out=hess[chunk])
 
-    for _ in backend.map(fill, range(0, len(margin), step)):
+    for _ in backend.map(fill_chunk, range(0, len(margin), chunk_rows)):
         pass
-    return gpair
+    return grad, hess
 
 
 def by_row(values: Array, n_rows: int | None = None) -> Array:

@@ -1,4 +1,4 @@
-"""Rows that are in or out together, and the one row that a sampler sees for each group of them."""
+"""Groups of rows that are sampled together: the queries of a matrix, or the ids of `group=`."""
 
 from __future__ import annotations
 
@@ -8,66 +8,101 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot_xgboost._data.arrays import arrow_ids
 from aliquot_xgboost._data.collective import Collective
-from aliquot_xgboost._data.targets import arrow_ids
 from aliquot_xgboost._lazy import pa, pc
 
 
 class Groups(NamedTuple):
+    """The one row that a sampler sees for each group, and the group that each real row is in."""
+
     ids: NDArray[Any]
-    owners: NDArray[Any]
-    """The place among `ids` of each of this worker's rows."""
+    group_of_row: NDArray[Any]
+    """For each of this worker's rows, the position of its group in `ids`."""
     label: NDArray[Any]
-    """Each group's greatest."""
+    """The greatest label in each group."""
     weight: NDArray[Any]
-    """A query's own, or else the sum of a group's rows'."""
-    holders: Collective
+    """The weight of each query, or the sum of the weights of each group's rows."""
+    workers: Collective
     """The workers that have rows of these same groups. A query lies with one worker alone."""
 
 
-def by_query(
+def groups_by_query(
     sizes: NDArray[Any], label: NDArray[Any], weight: NDArray[Any], collective: Collective
 ) -> Groups:
     """Return this worker's queries, numbered on from those of the workers before it."""
-    first, _ = collective.offset(len(sizes))
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    mean = np.bincount(owners, weight, len(sizes)) / np.maximum(sizes, 1)
-    greatest = _greatest(label, owners, len(sizes))
-    return Groups(first + np.arange(len(sizes)), owners, greatest, mean, Collective(0, 1))
+    n_queries = len(sizes)
+    first_query, _ = collective.offset(n_queries)
+    query_of_row = np.repeat(np.arange(n_queries), sizes)
+    return Groups(
+        ids=first_query + np.arange(n_queries),
+        group_of_row=query_of_row,
+        label=_greatest_labels(label, query_of_row, n_queries),
+        weight=np.bincount(query_of_row, weight, n_queries) / np.maximum(sizes, 1),
+        workers=Collective.alone(),
+    )
 
 
-def by_id(
+def groups_by_id(
     given: Any,
-    queries: NDArray[Any],
+    query_sizes: NDArray[Any],
     label: NDArray[Any],
     weight: NDArray[Any],
     collective: Collective,
 ) -> Groups:
-    """Return the groups of every worker, since the rows of one may lie with several."""
-    own, (first, _) = arrow_ids(given, "group"), collective.offset(len(label))
-    if misfits := [(a, b) for a, b in collective.allgather((len(own), len(label))) if a != b]:
-        hint = (
-            "it takes an id for each row, and so cannot follow the folds of a cross-validation"
-            if collective.size == 1
-            else "give each worker the ids of its own rows, or under Dask give the matrix a qid"
-        )
-        raise aliquot.InvalidValueError(
-            "group has {:,} rows, the training matrix {:,}; ".format(*misfits[0]) + hint
-        )
-    if own.null_count:
-        row = first + pc.index(own.is_null(), True).as_py()
+    """Return the groups of every worker, since the rows of one group may lie with several."""
+    ids = arrow_ids(given, "group")
+    first_row, _ = collective.offset(len(label))
+    _check_lengths(len(ids), len(label), collective)
+    if ids.null_count:
+        row = first_row + pc.index(ids.is_null(), True).as_py()
         raise aliquot.InvalidValueError(f"the group of row {row} is missing")
-    distinct = pa.concat_arrays(filter(len, collective.allgather(own.unique()))).unique()
-    owners = pc.index_in(own.cast(distinct.type), distinct).to_numpy()
-    inside = np.setdiff1d(np.flatnonzero(np.diff(owners)) + 1, np.cumsum(queries))
-    if len(queries) and len(inside):
-        raise aliquot.InvalidValueError(f"group changes inside a query, at row {first + inside[0]}")
-    greatest = np.max(collective.allgather(_greatest(label, owners, len(distinct))), axis=0)
-    total = collective.allreduce(np.bincount(owners, weight, len(distinct)).astype(np.float64))
-    return Groups(distinct.to_numpy(zero_copy_only=False), owners, greatest, total, collective)
+
+    ids_by_worker = collective.allgather(ids.unique())
+    distinct = pa.concat_arrays([each for each in ids_by_worker if len(each)]).unique()
+    group_of_row = pc.index_in(ids.cast(distinct.type), distinct).to_numpy()
+    if len(query_sizes):
+        _check_queries_are_whole(group_of_row, query_sizes, first_row)
+
+    own_labels = _greatest_labels(label, group_of_row, len(distinct))
+    own_weights = np.bincount(group_of_row, weight, len(distinct)).astype(np.float64)
+    return Groups(
+        ids=distinct.to_numpy(zero_copy_only=False),
+        group_of_row=group_of_row,
+        label=np.max(collective.allgather(own_labels), axis=0),
+        weight=collective.allreduce(own_weights),
+        workers=collective,
+    )
 
 
-def _greatest(label: NDArray[Any], owners: NDArray[Any], count: int) -> NDArray[Any]:
-    greatest = np.full((count, label.shape[1]), label.min(initial=0))
-    np.maximum.at(greatest, owners, label)
+def _check_lengths(own_ids: int, own_rows: int, collective: Collective) -> None:
+    """Raise an error on every worker if any of them does not have an id for each row."""
+    for n_ids, n_rows in collective.allgather((own_ids, own_rows)):
+        if n_ids == n_rows:
+            continue
+        if collective.size == 1:
+            hint = (
+                "it takes an id for each row, and so cannot follow the folds of a cross-validation"
+            )
+        else:
+            hint = "give each worker the ids of its own rows, or under Dask give the matrix a qid"
+        message = f"group has {n_ids:,} rows, the training matrix {n_rows:,}; {hint}"
+        raise aliquot.InvalidValueError(message)
+
+
+def _check_queries_are_whole(
+    group_of_row: NDArray[Any], query_sizes: NDArray[Any], first_row: int
+) -> None:
+    group_starts = np.flatnonzero(np.diff(group_of_row)) + 1
+    inside_queries = np.setdiff1d(group_starts, np.cumsum(query_sizes))
+    if len(inside_queries):
+        row = first_row + inside_queries[0]
+        raise aliquot.InvalidValueError(f"group changes inside a query, at row {row}")
+
+
+def _greatest_labels(
+    label: NDArray[Any], group_of_row: NDArray[Any], n_groups: int
+) -> NDArray[Any]:
+    greatest = np.full((n_groups, label.shape[1]), label.min(initial=0))
+    np.maximum.at(greatest, group_of_row, label)
     return greatest

@@ -10,10 +10,14 @@ from aliquot_xgboost._callback.gradients import GradientPair, by_row
 from aliquot_xgboost._host import Objective, TreeObjective
 
 
-def call(objective: Any, iteration: int, margin: Array, matrix: xgb.DMatrix) -> GradientPair:
+def call_objective(
+    objective: Any, iteration: int, margin: Array, matrix: xgb.DMatrix
+) -> GradientPair:
     """Call a custom objective of either kind that XGBoost takes."""
-    leading = (iteration,) if isinstance(objective, Objective) else ()
-    grad, hess = objective(*leading, margin, matrix)
+    if isinstance(objective, Objective):
+        grad, hess = objective(iteration, margin, matrix)
+    else:
+        grad, hess = objective(margin, matrix)
     return grad, hess
 
 
@@ -31,25 +35,33 @@ class ScaledObjective(TreeObjective):  # type: ignore[misc]
         *,
         on_gpu: bool = False,
     ) -> None:
-        self._objective, self._find, self._backend = objective, factors, backend
+        self._objective = objective
+        self._find_factors = factors
+        self._backend = backend
         self._on_gpu = on_gpu
 
     def __call__(self, *arguments: Any) -> GradientPair:
-        self._own = call(self._objective, arguments[0], *arguments[-2:])
-        self._factors = self._find(self._own)
-        return self._scale(self._own)
+        # Before 3.5, XGBoost passes the round first. From then on, no objective needs it.
+        *leading, margin, matrix = arguments
+        iteration = leading[0] if leading else 0
+        self._unscaled = call_objective(self._objective, iteration, margin, matrix)
+        self._factors = self._find_factors(self._unscaled)
+        return self._scale(self._unscaled)
 
     def split_grad(self, iteration: int, grad: Any, hess: Any) -> GradientPair | None:
+        """Return the objective's reduced gradients for splits, scaled like the full ones."""
         if not isinstance(self._objective, TreeObjective):
             return None
-        reduced = self._objective.split_grad(iteration, *self._own)
+        reduced = self._objective.split_grad(iteration, *self._unscaled)
         return None if reduced is None else self._scale(reduced)
 
     def _scale(self, gpair: GradientPair) -> GradientPair:
-        if (factors := self._factors) is None:
+        factors = self._factors
+        if factors is None:
             return gpair
         grad, hess = (by_row(self._backend.to_device(part), len(factors)) for part in gpair)
-        grad, hess = grad * factors[:, None], hess * factors[:, None]
+        grad = grad * factors[:, None]
+        hess = hess * factors[:, None]
         if self._on_gpu:
             return grad, hess
         return self._backend.to_host(grad), self._backend.to_host(hess)

@@ -1,7 +1,7 @@
 """The callback that samples the rows of each round."""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot._trees import RowSampling
-from aliquot.backends import Array, Backend
+from aliquot.backends import Backend
 from aliquot.rows import SamplerLike, as_sampler
 from aliquot_xgboost import _host
-from aliquot_xgboost._callback.draws import DrawnRows, MatrixSampler, SamplerOptions, check_request
+from aliquot_xgboost._callback.draws import SamplerOptions, check_request
 from aliquot_xgboost._callback.feed import FedBooster, Feed, RoundRequest
-from aliquot_xgboost._callback.gradients import GradientPair
 from aliquot_xgboost._callback.history import History
-from aliquot_xgboost._callback.objective import ScaledObjective
+from aliquot_xgboost._callback.run import BoosterRun
 from aliquot_xgboost._data.attributes import check_pickle_version
 
 Rate = float | Mapping[Any, float] | None
@@ -64,10 +63,15 @@ class Subsample(xgb.callback.TrainingCallback):
         super().__init__()
         self._sampler = as_sampler(sampler, registry)
         check_request(self._sampler, 1.0 if callable(rate) else rate, seed, rate_optional=False)
-        self._rate, self._seed, self._group, self._reweight = rate, seed, group, reweight
-        self._device = device if registry is None or device == "auto" else registry.backend(device)
-        self._runs: WeakKeyDictionary[xgb.Booster, _BoosterRun] = WeakKeyDictionary()
-        self._histories: dict[int, History] = {}
+        self._rate = rate
+        self._seed = seed
+        self._group = group
+        self._reweight = reweight
+        self._device = device
+        if registry is not None and device != "auto":  # the registry is not kept, so ask it now
+            self._device = registry.backend(device)
+        self._runs: WeakKeyDictionary[xgb.Booster, BoosterRun] = WeakKeyDictionary()
+        self._histories: dict[int, History] = {}  # by fold
 
     def used(self, round: int = -1, fold: int = 0) -> NDArray[np.int64]:
         """Return the rows that a round of the latest training used; by default its last round.
@@ -82,12 +86,13 @@ class Subsample(xgb.callback.TrainingCallback):
         return np.flatnonzero(~self._flags(round, fold))
 
     def _flags(self, round: int, fold: int) -> NDArray[np.bool_]:
-        if fold not in self._histories:
-            cause = f"there is no fold {fold}" if self._histories else "nothing has been trained"
-            hint = (
-                "" if self._histories else "; in distributed training the record is on the workers"
+        if not self._histories:
+            raise aliquot.InvalidValueError(
+                "nothing has been trained with this callback; in distributed training the record "
+                "is on the workers"
             )
-            raise aliquot.InvalidValueError(f"{cause} with this callback{hint}")
+        if fold not in self._histories:
+            raise aliquot.InvalidValueError(f"there is no fold {fold} with this callback")
         return self._histories[fold].flags(round)
 
     def before_training(self, model: Any) -> Any:
@@ -112,12 +117,14 @@ class Subsample(xgb.callback.TrainingCallback):
     def _update(
         self, fold: int, booster: xgb.Booster, matrix: xgb.DMatrix, iteration: int, objective: Any
     ) -> None:
+        """Have XGBoost grow one round on a sample."""
         run = self._run(fold, booster, lambda: matrix, objective)
         step = booster.num_boosted_rounds()
         with run.backend.active():
             run.update(booster, matrix, iteration, objective, step, self._rate_of(step))
 
     def _draw(self, fold: int, request: RoundRequest) -> RowSampling:
+        """Choose the rows of one round for aliquot's grower."""
         run = self._run(fold, request.booster, request.targets, request.objective)
         factors = run.draw_factors(request.step, self._rate_of(request.step), request.gradients)
         if factors is None:
@@ -126,14 +133,14 @@ class Subsample(xgb.callback.TrainingCallback):
 
     def _run(
         self, fold: int, booster: xgb.Booster, matrix: Callable[[], xgb.DMatrix], objective: Any
-    ) -> "_BoosterRun":
+    ) -> BoosterRun:
+        """Return the state of a booster's training, which its first round sets up."""
         if booster not in self._runs:
             settings = _host.Settings.of(booster)
-            sampling = SamplerOptions(
-                self._sampler, self._seed, self._group, self._backend(settings)
-            )
+            backend = self._backend(settings)
+            sampling = SamplerOptions(self._sampler, self._seed, self._group, backend)
             sampling.check(settings, objective is not None)
-            run = _BoosterRun(sampling, settings, matrix(), self._reweight, objective)
+            run = BoosterRun(sampling, settings, matrix(), self._reweight, objective)
             self._runs[booster] = run
             self._histories[fold] = run.history
         return self._runs[booster]
@@ -145,7 +152,8 @@ class Subsample(xgb.callback.TrainingCallback):
         registry = aliquot.Registry.default()
         if self._device != "auto":
             return registry.backend(self._device)
-        with suppress(aliquot.AliquotError):  # XGBoost needs no CuPy, and the rows are the same
+        # XGBoost can train on a GPU without CuPy, which we cannot. The CPU draws the same rows.
+        with suppress(aliquot.AliquotError):
             return registry.backend(settings.device)
         return registry.backend("cpu")
 
@@ -169,7 +177,8 @@ class Subsample(xgb.callback.TrainingCallback):
         self._histories = {}
 
     def __repr__(self) -> str:
-        name = getattr(getattr(self._sampler, "function", type(self._sampler)), "__name__", "?")
+        function_or_class = getattr(self._sampler, "function", type(self._sampler))
+        name = getattr(function_or_class, "__name__", "?")
         return f"Subsample({name}, rate={self._rate}, seed={self._seed}, reweight={self._reweight})"
 
 
@@ -179,101 +188,3 @@ def _named_if_cpu(device: str | Backend) -> str | Backend:
         return device
     is_usual_cpu = type(device) is type(aliquot.Registry.default().backend("cpu"))
     return "cpu" if is_usual_cpu else device
-
-
-class _BoosterRun:
-    """One booster's training."""
-
-    def __init__(
-        self,
-        sampling: SamplerOptions,
-        settings: _host.Settings,
-        matrix: xgb.DMatrix,
-        reweight: bool,
-        objective: Any,
-    ) -> None:
-        self._sampling, self._settings, self._reweight = sampling, settings, reweight
-        self.backend = sampling.backend
-        self._draws = MatrixSampler(sampling, settings, matrix)
-        self.history = History(matrix.num_row(), sampling.backend)
-        self._own_weight = matrix.get_weight()
-        self._started = False
-        if settings.ranks and objective is None:
-            self._draws.require_queries()
-            if not reweight:
-                raise aliquot.InvalidValueError(
-                    f"reweight=False does not work with {settings.objective}, which scales the "
-                    "weights of queries by their sum"
-                )
-
-    def update(
-        self,
-        booster: xgb.Booster,
-        matrix: xgb.DMatrix,
-        iteration: int,
-        objective: Any,
-        step: int,
-        rate: Rate,
-    ) -> None:
-        first, self._started = not self._started, True
-
-        def factors(gpair: GradientPair | None) -> Array | None:
-            wanted = gpair if self._sampling.reads_gradients else None
-            drawn = self._draws.draw(step, rate, wanted)
-            # A worker's ranking objective divides by its first round's weight ever after.
-            if first and self._settings.ranks and drawn is not None and not len(drawn.rows):
-                drawn = None
-            return self._row_factors(step, drawn)
-
-        if objective is not None:
-            objective = ScaledObjective(
-                objective, factors, self.backend, on_gpu=self._settings.on_gpu
-            )
-            booster.update(matrix, iteration, objective)
-            return
-        start = _host.started_from(booster, self._settings, matrix)
-        with start if first else nullcontext():
-            gpair = None
-            if self._sampling.reads_gradients:
-                _host.ready_to_predict(booster, matrix)
-                margin = booster.predict(matrix, output_margin=True, validate_features=False)
-                gpair = self._draws.gradients(margin)
-            if (scale := factors(gpair)) is None:
-                booster.update(matrix, iteration)
-            else:
-                self._update_weighted(booster, matrix, iteration, scale)
-
-    def draw_factors(
-        self, step: int, rate: Rate, gradients: Callable[[], GradientPair]
-    ) -> Array | None:
-        """Return a factor for each row, for aliquot's grower, or `None` to use all the rows."""
-        gpair = gradients() if self._sampling.reads_gradients else None
-        with self.backend.active():
-            return self._row_factors(step, self._draws.draw(step, rate, gpair))
-
-    def _row_factors(self, step: int, drawn: DrawnRows | None) -> Array | None:
-        """Record a draw, and return a factor for every row, which is 0 for those left out."""
-        if drawn is None:
-            self.history.add(step, None)
-            return None
-        factors = self.backend.xp.zeros(self._draws.n_rows, np.float32)
-        factors[drawn.rows] = drawn.factors if self._reweight else 1
-        self.history.add(step, factors > 0)
-        return factors
-
-    def _update_weighted(
-        self, booster: xgb.Booster, matrix: xgb.DMatrix, iteration: int, factors: Array
-    ) -> None:
-        draws, queries = self._draws, self._draws.queries
-        weight = factors if draws.weight is None else factors * draws.weight
-        if self._settings.ranks or not self._settings.on_gpu:
-            weight = self.backend.to_host(weight)
-        if self._settings.ranks:
-            weight = _host.query_weights(weight, queries, self._own_weight)
-        # XGBoost takes a weight for each row only if each is a query of its own.
-        regroup = len(queries) and not self._settings.ranks
-        try:
-            matrix.set_info(weight=weight, group=np.ones(draws.n_rows, "u4") if regroup else None)
-            booster.update(matrix, iteration)
-        finally:
-            matrix.set_info(weight=self._own_weight, group=queries if regroup else None)

@@ -1,4 +1,8 @@
-"""Text and dictionary columns as categories, matched by value whatever their codes were."""
+"""Text and dictionary columns as categories.
+
+A column's categories are its distinct values, sorted, and a value's code is its position among
+them. New data is matched by value, whatever codes its own dictionary has.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +18,10 @@ from aliquot._columns import is_blank
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._lazy import pa, pc
 
-_MOST = 2**24  # XGBoost holds a code in a float32
-_FEWEST_IDS = 1000
+_MAX_CATEGORIES = 2**24  # XGBoost holds a code in a float32
+# A column looks like an id if its categories outnumber both this count and this part of its rows.
+_MIN_IDS = 1000
+_MIN_ID_FRACTION = 0.9
 
 _TRUE_WORDS = "true", "yes", "t", "y"
 _FALSE_WORDS = "false", "no", "f", "n"  # each is the opposite of the true word in the same place
@@ -39,7 +45,7 @@ def without_views(column: pa.Array) -> pa.Array:
 
 
 def _comparable(values: pa.Array, name: str) -> pa.Array:
-    """Return values in the one type of their kind that all batches are compared in."""
+    """Return integers as they are, and other values as text, so that batches can be compared."""
     try:
         return values if pa.types.is_integer(values.type) else values.cast(pa.string())
     except pa.ArrowException as error:
@@ -50,82 +56,105 @@ def _comparable(values: pa.Array, name: str) -> pa.Array:
 def find_categories(
     source: aliquot.sources.Source, known: Mapping[str, pa.Array], memory_limit: int
 ) -> dict[str, pa.Array]:
-    """Return the categories of each column that has them. Those not `known` take a pass."""
+    """Return the categories of each categorical column. Those not `known` take one pass."""
     names = [field.name for field in source.schema or () if is_categorical(field.type)]
-    sets = {name: _CategorySet(name) for name in names if name not in known}
+    categories = dict(known)
+    unknown = [name for name in names if name not in known]
+    if unknown:
+        collectors, n_rows = _collect_values(source, unknown, memory_limit)
+        for collector in collectors:
+            categories[collector.name] = collector.categories()
+        for name in unknown:
+            _warn_if_like_id(name, len(categories[name]), n_rows)
+    return {name: categories[name] for name in names}
+
+
+def _collect_values(
+    source: aliquot.sources.Source, names: list[str], memory_limit: int
+) -> tuple[list[_ValueCollector], int]:
+    """Return the values of each of these columns, and the number of rows, over all the workers."""
+    collectors = [_ValueCollector(name) for name in names]
     n_rows = 0
-    for batch in source.narrow(list(sets)).read(memory_limit) if sets else ():
+    for batch in source.narrow(names).read(memory_limit):
         n_rows += batch.shape[0]
-        for category_set, column in zip(sets.values(), batch.columns, strict=True):
-            category_set.add(column)
+        for collector, column in zip(collectors, batch.columns, strict=True):
+            collector.add(column)
     workers = Collective.current()
-    if sets and workers.size > 1:
-        n_rows = workers.offset(n_rows)[1]
-        everyones = workers.allgather([each.parts for each in sets.values()])
-        for category_set, *parts in zip(sets.values(), *everyones, strict=True):
-            category_set.parts = [part for own in parts for part in own]
-    found = {name: category_set.categories() for name, category_set in sets.items()}
-    for name, categories in found.items():
-        if len(categories) > max(0.9 * n_rows, _FEWEST_IDS):
-            message = (
-                f"column {name!r} has {len(categories):,} distinct values in {n_rows:,} rows, and "
-                "looks like an id, from which a model learns nothing; leave it out with columns="
-            )
-            warnings.warn(message, aliquot.AliquotWarning, stacklevel=4)
-    return {name: known[name] if name in known else found[name] for name in names}
+    _, n_all_rows = workers.offset(n_rows)
+    parts_by_worker = workers.allgather([collector.parts for collector in collectors])
+    for column, collector in enumerate(collectors):
+        collector.parts = [part for parts in parts_by_worker for part in parts[column]]
+    return collectors, n_all_rows
 
 
-class _CategorySet:
-    """Collects the values of one column, batch by batch."""
+def _warn_if_like_id(name: str, n_categories: int, n_rows: int) -> None:
+    if n_categories > max(_MIN_ID_FRACTION * n_rows, _MIN_IDS):
+        message = (
+            f"column {name!r} has {n_categories:,} distinct values in {n_rows:,} rows, and "
+            "looks like an id, from which a model learns nothing; leave it out with columns="
+        )
+        warnings.warn(message, aliquot.AliquotWarning, stacklevel=5)
+
+
+class _ValueCollector:
+    """Collects the distinct values of one column, batch by batch."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
         self.parts: list[pa.Array] = []
+        """Each part is free of repeats, but a value may be in several parts."""
 
     def add(self, column: pa.Array) -> None:
-        # A dictionary counts whole: XGBoost would refuse a frame that declares a category more.
+        # A dictionary counts whole, even its unused values. Otherwise XGBoost would refuse to
+        # predict from the same frame, for declaring a category that the model lacks.
         values = column.dictionary if pa.types.is_dictionary(column.type) else column
-        if len(values := _comparable(values, self._name).unique().drop_null()):
-            self.parts.append(values)
-        if sum(map(len, self.parts[1:])) > sum(map(len, self.parts[:1])):
-            self.parts = [self._distinct()]
-
-    def _distinct(self) -> pa.Array:
-        try:
-            tables = [pa.table({"values": part}) for part in self.parts]
-            values = pa.concat_tables(tables, promote_options="permissive")["values"].unique()
-        except pa.ArrowException as error:
-            message = f"column {self._name!r} has categories of different types: {error}"
-            raise aliquot.InvalidTypeError(message) from error
-        return self._limited(values)
-
-    def _limited(self, values: pa.Array) -> pa.Array:
-        if len(values) > _MOST:
-            raise aliquot.InvalidValueError(f"column {self._name!r} has over {_MOST:,} categories")
-        return values
+        distinct = _comparable(values, self.name).unique().drop_null()
+        if len(distinct):
+            self.parts.append(distinct)
+        # Merging only when the later parts outgrow the first keeps the total work linear.
+        if self.parts and sum(map(len, self.parts[1:])) > len(self.parts[0]):
+            self.parts = [self._merged()]
 
     def categories(self) -> pa.Array:
         """Return the values, sorted, so that the order of the rows leaves no trace."""
-        if not self.parts:
+        if not self.parts:  # the column has only missing values
             return pa.array(["(none)"])
-        return (self._distinct() if len(self.parts) > 1 else self._limited(self.parts[0])).sort()
+        return self._merged().sort()
+
+    def _merged(self) -> pa.Array:
+        values = self.parts[0] if len(self.parts) == 1 else self._union()
+        if len(values) > _MAX_CATEGORIES:
+            message = f"column {self.name!r} has over {_MAX_CATEGORIES:,} categories"
+            raise aliquot.InvalidValueError(message)
+        return values
+
+    def _union(self) -> pa.Array:
+        try:  # as tables, integers of different widths can be joined
+            tables = [pa.table({"values": part}) for part in self.parts]
+            return pa.concat_tables(tables, promote_options="permissive")["values"].unique()
+        except pa.ArrowException as error:
+            message = f"column {self.name!r} has categories of different types: {error}"
+            raise aliquot.InvalidTypeError(message) from error
 
 
 def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
-    """Return each value's place among `categories`, as float32; NaN if it is null or has none."""
-    coded = pa.types.is_dictionary(column.type)
+    """Return each value's code as float32, or NaN if it is null or not among `categories`."""
+    has_dictionary = pa.types.is_dictionary(column.type)
+    values = column.dictionary if has_dictionary else column
     try:
-        values = _comparable(column.dictionary if coded else column, name).cast(categories.type)
+        values = _comparable(values, name).cast(categories.type)
     except pa.ArrowException as error:
         message = f"column {name!r} does not hold categories of the type {categories.type}"
         raise aliquot.InvalidTypeError(message) from error
-    places = pc.index_in(values, categories).to_numpy(zero_copy_only=False).astype(np.float32)
-    if not coded:
-        return np.asarray(places)
+    codes = pc.index_in(values, categories).to_numpy(zero_copy_only=False).astype(np.float32)
+    if not has_dictionary:
+        return np.asarray(codes)
+    # The codes are those of the dictionary's entries. Null rows look up one more entry, a NaN.
     indices = column.indices
     if indices.null_count:
-        indices = indices.cast(pa.int32()).fill_null(len(places))
-    return np.asarray(np.append(places, np.float32(np.nan)).take(indices.to_numpy(), mode="clip"))
+        indices = indices.cast(pa.int32()).fill_null(len(codes))
+    lookup = np.append(codes, np.float32(np.nan))
+    return np.asarray(lookup.take(indices.to_numpy(), mode="clip"))
 
 
 def codes_in_any_spelling(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:

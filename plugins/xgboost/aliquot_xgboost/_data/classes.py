@@ -15,11 +15,27 @@ from aliquot_xgboost._lazy import pa, pc
 Classes = tuple[Any, ...]
 """The labels, sorted. A label's place is the number of its class."""
 
+_MAX_LISTED = 6
 _BLANKS = "", "nan", "<NA>"  # what NumPy and pandas write when they make text of a missing value
 
 
 def encode_classes(labels: pa.Array, known: Classes | None) -> tuple[NDArray[Any], Classes]:
     """Return each label's number, and the classes, which are the `known` ones if there are any."""
+    _refuse_missing(labels, known)
+    encoded = labels.dictionary_encode()
+    distinct = encoded.dictionary.to_pylist()
+    classes = known or _classes_of_all_workers(distinct)
+    number_of = {label: number for number, label in enumerate(classes)}
+    for label in distinct:
+        if label not in number_of:
+            raise aliquot.InvalidValueError(
+                f"the label {label!r} is not among the classes of training: {listed(classes)}"
+            )
+    numbers = np.array([number_of[label] for label in distinct], int)
+    return numbers[encoded.indices.to_numpy()], classes
+
+
+def _refuse_missing(labels: pa.Array, known: Classes | None) -> None:
     is_missing = labels.is_null()
     if pa.types.is_string(labels.type):
         blanks = [text for text in _BLANKS if text not in (known or ())]
@@ -27,19 +43,18 @@ def encode_classes(labels: pa.Array, known: Classes | None) -> tuple[NDArray[Any
     if is_missing.true_count:
         row = pc.index(is_missing, True)
         raise aliquot.InvalidValueError(f"the label of row {row} is missing")
-    found = labels.dictionary_encode()
-    distinct = found.dictionary.to_pylist()
-    classes = known or tuple(sorted(set().union(*Collective.current().allgather(distinct))))
-    numbers = {label: number for number, label in enumerate(classes)}
-    if unseen := [label for label in distinct if label not in numbers]:
-        raise aliquot.InvalidValueError(
-            f"the label {unseen[0]!r} is not among the classes of training: {listed(classes)}"
-        )
-    return np.array([numbers[label] for label in distinct], int)[found.indices.to_numpy()], classes
+
+
+def _classes_of_all_workers(own_labels: list[Any]) -> Classes:
+    by_worker = Collective.current().allgather(own_labels)
+    return tuple(sorted(set().union(*by_worker)))
 
 
 def refuse_weighted_majority(numbers: Any, classes: Classes, scale_pos_weight: Any) -> None:
-    """The positive class is the one that sorts second, which of "fraud" and "ok" is not meant."""
+    """Refuse a `scale_pos_weight` that would favour the commoner of two labels.
+
+    The positive class is the one that sorts second. Of "fraud" and "ok", that is not the one meant.
+    """
     if len(classes) != 2 or float(scale_pos_weight or 1) <= 1:
         return
     counts = Collective.current().allreduce(np.bincount(numbers.astype(int), minlength=2))
@@ -51,4 +66,8 @@ def refuse_weighted_majority(numbers: Any, classes: Classes, scale_pos_weight: A
 
 
 def listed(classes: Sequence[Any]) -> str:
-    return ", ".join(map(repr, classes[:6])) + ", ..." * (len(classes) > 6)
+    """Return the first few classes, for an error message."""
+    shown = [repr(label) for label in classes[:_MAX_LISTED]]
+    if len(classes) > _MAX_LISTED:
+        shown.append("...")
+    return ", ".join(shown)

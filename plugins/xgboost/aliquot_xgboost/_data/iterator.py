@@ -14,17 +14,22 @@ from aliquot_xgboost._data.features import Features
 
 
 class _Iterator(xgb.DataIter):
+    """Gives XGBoost the converted batches of a source, pass after pass."""
+
     def __init__(
         self, source: Source, features: Features, limit: int | str | None, cache: str | None
     ) -> None:
         super().__init__(cache_prefix=cache)
-        self._source, self._features, self._limit = source, features, limit
+        self._source = source
+        self._features = features
+        self._limit = limit
         self._batches: Iterator[Batch] | None = None
-        self._at = 0
+        self._n_batches = 0
         self.interrupt: BaseException | None = None
 
     def reset(self) -> None:
-        self._batches, self._at = None, 0
+        self._batches = None
+        self._n_batches = 0
 
     def next(self, input_data: Callable[..., None]) -> bool:
         try:
@@ -39,11 +44,11 @@ class _Iterator(xgb.DataIter):
             self._features.unseen.clear()
         batch = next(self._batches, None)
         if batch is None:
-            if self._at == 0:
+            if self._n_batches == 0:
                 raise aliquot.InvalidValueError("the data has no rows")
             return False
-        self._at += 1
-        input_data(data=self._features.convert(batch), **self._features.options())
+        self._n_batches += 1
+        input_data(data=self._features.convert(batch), **self._features.matrix_keywords())
         return True
 
 
@@ -54,7 +59,10 @@ def build_matrix(
     external_memory: bool,
     **options: Any,
 ) -> xgb.DMatrix:
-    """Bin the source on `ref`'s cuts, in memory, or in a folder that goes with the matrix."""
+    """Return the source as a `QuantileDMatrix`, to which `options` are passed.
+
+    With `external_memory`, its pages are in a temporary folder that is removed with the matrix.
+    """
     with ExitStack() as stack:
         cache = str(stack.enter_context(temporary_folder()) / "pages") if external_memory else None
         iterator = _Iterator(source, features, memory_limit, cache)

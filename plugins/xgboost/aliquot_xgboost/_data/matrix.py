@@ -8,8 +8,10 @@ import xgboost as xgb
 import aliquot
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
-from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
+from aliquot_xgboost import _host
 from aliquot_xgboost._data.classes import listed
+from aliquot_xgboost._data.inputs import Inputs, ReadOptions
+from aliquot_xgboost._data.opening import open_table
 
 
 def matrix(
@@ -57,29 +59,37 @@ def matrix(
     """
     max_bin = check_options(max_bin, ref, cuts)
     read_options = ReadOptions(
-        missing, external_memory, memory_limit, nthread, device, registry, eps, sketcher
+        missing=missing,
+        external_memory=external_memory,
+        memory_limit=memory_limit,
+        nthread=nthread,
+        device=device,
+        registry=registry,
+        eps=eps,
+        sketcher=sketcher,
     )
-    given = {"label": label, "weight": weight, "qid": qid, "base_margin": base_margin}
-    inputs = Inputs(data, given, columns, filter, cuts)
-    binning = Binning.of(inputs, read_options, max_bin, ref=ref)
-    if classes := binning.targets.classes:
+    targets = {"label": label, "weight": weight, "qid": qid, "base_margin": base_margin}
+    inputs = Inputs(data, targets, columns, filter, cuts)
+    table = open_table(inputs, read_options, max_bin, ref=ref)
+    classes = table.targets.classes
+    if classes:
         raise aliquot.InvalidTypeError(
             f"the label holds text ({listed(classes)}), not numbers; a matrix cannot keep classes, "
             "and train can"
         )
-    return binning.build()
+    return table.build()
 
 
 def check_options(max_bin: Any, ref: Any, cuts: Any) -> int:
-    """Return `max_bin`."""
+    """Check that `max_bin`, `ref` and `cuts` go together, and return the `max_bin` to use."""
     if not isinstance(ref, xgb.QuantileDMatrix | xgb.ExtMemQuantileDMatrix | None):
         raise aliquot.InvalidTypeError(f"ref must be a QuantileDMatrix, not {type(ref).__name__}")
     if ref is not None and cuts is not None:
         raise aliquot.InvalidValueError("ref brings its own cuts; give ref or cuts, not both")
-    usual = (ref and ref.max_bin) or 256
+    default = _host.DEFAULT_MAX_BIN if ref is None else _host.max_bin_of(ref)
     if max_bin is None:
-        return usual
-    bins = aliquot.hosts.check_integer("max_bin", max_bin, 2)
-    if ref is not None and bins != usual:
-        raise aliquot.InvalidValueError(f"max_bin is {max_bin}, but that of ref is {usual}")
-    return bins
+        return default
+    asked = aliquot.hosts.check_integer("max_bin", max_bin, 2)
+    if ref is not None and asked != default:
+        raise aliquot.InvalidValueError(f"max_bin is {max_bin}, but that of ref is {default}")
+    return asked

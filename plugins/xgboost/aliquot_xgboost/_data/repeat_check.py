@@ -1,8 +1,7 @@
-"""Holding a source to its word that every pass gives the same rows."""
+"""Checking that every pass over a source gives the same rows."""
 
 from __future__ import annotations
 
-import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +11,9 @@ import numpy as np
 import aliquot
 from aliquot.sources import Batch, Source
 from aliquot_xgboost._lazy import pa
+
+_CHECKED_ROWS = 8
+_CHECKED_COLUMNS = 16
 
 
 class RepeatChecked(Source):
@@ -23,8 +25,11 @@ class RepeatChecked(Source):
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.names, self.schema, self.n_rows = source.names, source.schema, source.n_rows
+        self.names = source.names
+        self.schema = source.schema
+        self.n_rows = source.n_rows
         self._fingerprints: dict[tuple[int, int], object] = {}
+        """The first pass's fingerprints, by the batch size asked for and the batch's number."""
 
     @property
     def row_bytes(self) -> float:
@@ -36,27 +41,32 @@ class RepeatChecked(Source):
         return RepeatChecked(self._source.narrow(columns, filter))
 
     def batches(self, rows: int) -> Iterator[Batch]:
-        batches = (batch for batch in self._source.batches(rows) if batch.shape[0])
-        for number, batch in enumerate(itertools.chain(batches, [None])):
-            if (
-                self._fingerprints.setdefault((rows, number), fingerprint := _fingerprint(batch))
-                != fingerprint
-            ):
-                raise aliquot.InvalidValueError(
-                    "the source gave other rows when it was read again; it must give the same "
-                    "batches in the same order each time"
-                )
-            if batch is not None:
+        number = 0
+        for batch in self._source.batches(rows):
+            if batch.shape[0]:
+                self._check(rows, number, _fingerprint(batch))
                 yield batch
+                number += 1
+        self._check(rows, number, "the end")  # so that a shorter or longer pass differs too
+
+    def _check(self, rows: int, number: int, fingerprint: object) -> None:
+        expected = self._fingerprints.setdefault((rows, number), fingerprint)
+        if fingerprint != expected:
+            raise aliquot.InvalidValueError(
+                "the source gave other rows when it was read again; it must give the same "
+                "batches in the same order each time"
+            )
 
 
 def _fingerprint(batch: Batch) -> object:
-    """Return a cheap fingerprint of a batch: its shape, and a few of its rows."""
-    if batch is None:
-        return None
-    rows = np.linspace(0, batch.shape[0] - 1, 8).astype(int)
+    """Return a cheap fingerprint of a batch: its shape, and a checksum of a few of its rows."""
+    rows = np.linspace(0, batch.shape[0] - 1, _CHECKED_ROWS).astype(int)
     if isinstance(batch, pa.RecordBatch):
-        cells = [column[int(row)] for column in batch.columns[:16] for row in rows]
-        return batch.shape, zlib.crc32(repr(cells).encode())
-    picked = batch[rows]
-    return batch.shape, zlib.crc32((picked.data if hasattr(batch, "nnz") else picked).tobytes())
+        columns = batch.columns[:_CHECKED_COLUMNS]
+        cells = [column[int(row)] for column in columns for row in rows]
+        contents = repr(cells).encode()
+    elif hasattr(batch, "nnz"):
+        contents = batch[rows].data.tobytes()
+    else:
+        contents = batch[rows].tobytes()
+    return batch.shape, zlib.crc32(contents)

@@ -1,4 +1,4 @@
-"""The plugin's own sources: an array's rows, and some of another source's."""
+"""The plugin's own sources: the rows of an array, and some rows of another source."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from aliquot_xgboost._lazy import pa, sparse
 
 
 class ArrayRows(Source):
-    """An array of floats. Asking the plugins to open it would import them all, and pyarrow."""
+    """An array of floats as a source. `open_source` would import every plugin, and pyarrow."""
 
     def __init__(self, array: NDArray[Any]) -> None:
         self._array = array
@@ -31,7 +31,10 @@ class ArrayRows(Source):
 
 
 class TakenRows(Source):
-    """The rows of these numbers, in this order. Each pass reads the whole source."""
+    """The rows of `whole` that have these numbers, in this order. Each pass reads all of `whole`.
+
+    If the numbers do not ascend, the rows are gathered in memory first.
+    """
 
     def __init__(self, whole: Source, numbers: NDArray[np.int64]) -> None:
         self._whole = whole
@@ -48,10 +51,10 @@ class TakenRows(Source):
         if (np.diff(self._numbers) >= 0).all():
             yield from self._in_source_order(self._numbers, rows)
             return
-        distinct, places = np.unique(self._numbers, return_inverse=True)
+        distinct, positions = np.unique(self._numbers, return_inverse=True)
         held = _joined(list(self._in_source_order(distinct, rows)))
-        for start in range(0, len(places), rows):
-            yield _pick(held, places[start : start + rows])
+        for start in range(0, len(positions), rows):
+            yield _pick(held, positions[start : start + rows])
 
     def _in_source_order(self, numbers: NDArray[np.int64], rows: int) -> Iterator[Batch]:
         start = 0

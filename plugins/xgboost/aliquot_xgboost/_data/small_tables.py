@@ -10,14 +10,14 @@ from aliquot._trees import Survey
 from aliquot_xgboost import _host
 from aliquot_xgboost._lazy import sparse
 
-_MAX_VALUES = 1 << 15  # XGBoost sketches so many in about five milliseconds
+_MAX_VALUES = 1 << 15  # XGBoost sketches this many values in about five milliseconds
 
 
 @_host.apart_from_workers
 def cuts_if_small(
     survey: Survey, is_categorical: NDArray[np.bool_], max_bin: int
 ) -> dict[int, NDArray[Any]]:
-    """Return the inner cuts of each numeric column, or none if the table is not small."""
+    """Return XGBoost's inner cuts for each numeric column, or none if the table is not small."""
     lengths = np.diff(survey.sample_starts)
     n_rows = int(lengths.max())
     is_small = survey.has_all_rows and n_rows * len(lengths) <= _MAX_VALUES
@@ -32,7 +32,10 @@ def cuts_if_small(
 
 
 def _a_row_for_each_value(values: NDArray[np.float32], lengths: NDArray[np.int64]) -> Any:
-    """The columns of a sparse table have weights of their own, and XGBoost weights whole rows."""
+    """Return a sparse table's sample as a matrix in which each value is alone in its row.
+
+    Each of those values has a weight of its own, and XGBoost takes weights only for whole rows.
+    """
     columns = np.repeat(np.arange(len(lengths)), lengths)
     row_starts = np.arange(len(values) + 1)
     return sparse.csr_matrix((values, columns, row_starts), (len(values), len(lengths)))

@@ -11,14 +11,15 @@ from aliquot_xgboost._data.targets import Targets
 from aliquot_xgboost._host import Settings
 
 SPARSE_DENSITY = 0.25
-"""A sparse matrix that stores a greater part of its values is binned as a dense one."""
+"""A sparse matrix that stores this fraction of its cells, or more, is binned as a dense one."""
 
 
 class Table(Protocol):
     """A training set or an evaluation set."""
 
     @property
-    def targets(self) -> Targets: ...
+    def targets(self) -> Targets:
+        """The labels, weights, queries and base margins."""
 
     @property
     def placeholder(self) -> xgb.DMatrix:
@@ -33,7 +34,8 @@ class Table(Protocol):
         """The place of a training set's rows among those of all the workers."""
 
     @property
-    def feature_weights(self) -> NDArray[np.float32] | None: ...
+    def feature_weights(self) -> NDArray[np.float32] | None:
+        """The weights by which columns are sampled, if there are any."""
 
     @property
     def cuts(self) -> Cuts:

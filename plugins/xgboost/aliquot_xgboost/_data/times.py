@@ -1,4 +1,8 @@
-"""Refusing times that are too close together for XGBoost's float32."""
+"""Refusing timestamps that are too close together for XGBoost.
+
+A timestamp becomes seconds since 1970, which XGBoost holds as float32. At today's dates, that
+rounds to about two minutes.
+"""
 
 import numpy as np
 
@@ -7,7 +11,7 @@ from aliquot.sources import Source
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._lazy import pa
 
-_MOST_LOST = 0.1  # the share of a column's bins that may merge, as those of one burst of rows do
+_MAX_MERGED = 0.1  # the fraction of a column's bins that may merge, as in one burst of rows
 
 
 def check_precision(source: Source, max_bin: int, memory_limit: int) -> None:
@@ -16,13 +20,11 @@ def check_precision(source: Source, max_bin: int, memory_limit: int) -> None:
     if not names:
         return
     own = aliquot.sketch(source.narrow(names), memory_limit=memory_limit, device="cpu")
-    sketch, *others = Collective.current().allgather(own)
-    for other in others:
-        sketch.merge(other)
-    for name, least, cuts in zip(names, sketch.minimum, sketch.cuts(max_bin), strict=True):
-        edges = np.unique(np.append(least, cuts))
+    sketch = Collective.current().merge_sketches(own)
+    for name, minimum, cuts in zip(names, sketch.minimum, sketch.cuts(max_bin), strict=True):
+        edges = np.unique(np.append(minimum, cuts))
         rounded = np.unique(edges.astype(np.float32))
-        if len(rounded) < (1 - _MOST_LOST) * len(edges):
+        if len(rounded) < (1 - _MAX_MERGED) * len(edges):
             step = np.spacing(np.abs(rounded).max())
             raise aliquot.InvalidValueError(
                 f"column {name!r} has times too close together for XGBoost, which tells them "

@@ -22,12 +22,13 @@ from aliquot_xgboost._host.boosters import (
 from aliquot_xgboost._host.estimators import (
     called_like,
     fit_through,
-    is_estimators,
     matrices_of_fit,
     plain_matrices_of_fit,
+    was_saved_by_estimator,
     without_qid,
 )
 from aliquot_xgboost._host.matrices import (
+    DEFAULT_MAX_BIN,
     FORBIDDEN_IN_NAMES,
     InfoWatch,
     StoredValues,
@@ -38,6 +39,7 @@ from aliquot_xgboost._host.matrices import (
     is_binned,
     is_paged,
     last_cuts,
+    max_bin_of,
     may_be_garbled,
     one_row_like,
     query_weights,
@@ -64,6 +66,7 @@ from aliquot_xgboost._host.workers import apart_from_workers, shard_of
 
 __all__ = [
     "BOUNDS_STEPS",
+    "DEFAULT_MAX_BIN",
     "FORBIDDEN_IN_NAMES",
     "GARBLES_NAMES",
     "GROWS_AS_TESTED",
@@ -92,10 +95,10 @@ __all__ = [
     "inner_cuts",
     "intercept_update",
     "is_binned",
-    "is_estimators",
     "is_paged",
     "last_cuts",
     "matrices_of_fit",
+    "max_bin_of",
     "may_be_garbled",
     "numbers_in",
     "on_one_thread",
@@ -114,5 +117,6 @@ __all__ = [
     "stored_values",
     "targets_of",
     "training_margins",
+    "was_saved_by_estimator",
     "without_qid",
 ]

@@ -1,4 +1,4 @@
-"""Having a booster predict, start and update in ways that have no call of their own."""
+"""Making a booster predict, start and update in ways that XGBoost has no call for."""
 
 from __future__ import annotations
 
@@ -14,36 +14,44 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot_xgboost._host.matrices import (
-    is_binned,
-)
+from aliquot_xgboost._host.matrices import is_binned
 from aliquot_xgboost._host.settings import Settings
-from aliquot_xgboost._host.versions import (
-    VERSION,
-)
+from aliquot_xgboost._host.versions import VERSION
 from aliquot_xgboost._lazy import sparse
 
 # These are the functions that `enable` replaces, as they were.
 stock_train = inspect.unwrap(xgb.training.train)
 stock_cv = inspect.unwrap(xgb.training.cv)
-_SHADOWED = ("update", "__getstate__")
+
+_SHADOWED = ("update", "__getstate__")  # the methods that `intercept_update` shadows
 
 
 def as_predictable(batch: Any) -> Any:
-    """Return a batch that `inplace_predict` takes, which sparse matrices are and arrays are not."""
+    """Return a batch for `inplace_predict`, which takes SciPy's `csr_matrix` but no `csr_array`."""
     return sparse.csr_matrix(batch) if sparse.issparse(batch) else batch
 
 
 def predict_rows(
-    booster: xgb.Booster, settings: Settings, rows: Any, base: Any, *, margin: bool, rounds: Any
+    booster: xgb.Booster,
+    settings: Settings,
+    rows: Any,
+    base_margin: Any,
+    *,
+    output_margin: bool,
+    rounds: tuple[int, int],
 ) -> Any:
     """Predict from numbers alone, which for a categorical column are the model's own codes."""
-    options = {"iteration_range": rounds, "validate_features": False}
     if settings.tree_method == "gblinear":  # it cannot predict in place
-        return booster.predict(xgb.DMatrix(rows, base_margin=base), output_margin=margin, **options)
-    kind = "margin" if margin else "value"
+        matrix = xgb.DMatrix(rows, base_margin=base_margin)
+        return booster.predict(
+            matrix, output_margin=output_margin, iteration_range=rounds, validate_features=False
+        )
     return booster.inplace_predict(
-        as_predictable(rows), predict_type=kind, base_margin=base, **options
+        as_predictable(rows),
+        predict_type="margin" if output_margin else "value",
+        base_margin=base_margin,
+        iteration_range=rounds,
+        validate_features=False,
     )
 
 
@@ -85,46 +93,55 @@ def release_update(booster: xgb.Booster) -> None:
 
 
 def grow_stump(settings: Settings, matrix: xgb.DMatrix) -> str:
-    """Update a scratch booster once, and return the intercept that it found."""
-    threads = 1 if getattr(matrix, "nthread", None) == 1 else settings.threads
-    seed = {"seed": (settings.seed + 2**63) % 2**64 - 2**63}
-    params: dict[str, Any] = {"objective": settings.objective, **settings.objective_options}
-    params |= {"num_class": settings.classes, "nthread": threads}
-    params |= {"device": settings.device, "validate_parameters": False, **seed}
+    """Update a scratch booster once, and return the intercept that XGBoost found for it."""
+    signed_seed = (settings.seed + 2**63) % 2**64 - 2**63
+    params: dict[str, Any] = {
+        "objective": settings.objective,
+        **settings.objective_options,
+        "num_class": settings.num_class,
+        "nthread": 1 if getattr(matrix, "nthread", None) == 1 else settings.threads,
+        "device": settings.device,
+        "validate_parameters": False,
+        "seed": signed_seed,
+    }
     if settings.tree_method == "gblinear":
-        params |= {"booster": "gblinear"}
+        params["booster"] = "gblinear"
     else:
-        params |= {"tree_method": settings.tree_method, "max_bin": settings.max_bin}
-        params |= {"max_depth": 1}
+        params |= {"tree_method": settings.tree_method, "max_bin": settings.max_bin, "max_depth": 1}
     scratch = xgb.Booster(params, [matrix])
     scratch.update(matrix, 0)
-    if VERSION < (3, 3):  # boosters share a generator, which a new one seeds again
-        xgb.Booster(seed | {"num_feature": 1}).save_config()
-    return str(json.loads(scratch.save_config())["learner"]["learner_model_param"]["base_score"])
+    if VERSION < (3, 3):  # boosters share a random generator, which a new booster seeds again
+        xgb.Booster({"seed": signed_seed, "num_feature": 1}).save_config()
+    learner = json.loads(scratch.save_config())["learner"]
+    return str(learner["learner_model_param"]["base_score"])
 
 
 @contextmanager
 def started_from(booster: xgb.Booster, settings: Settings, whole: xgb.DMatrix) -> Iterator[None]:
-    """Let the first update inside find the intercept and the cuts that all the rows give.
+    """Let the first update in the block use the intercept and the cuts that all the rows give.
 
     XGBoost settles both in its first update, from the weights of the moment. So a scratch booster
     grows a stump first. A plain `DMatrix` keeps the cuts, and the intercept is copied over.
     """
-    fits = settings.fits_intercept and not booster.num_boosted_rounds()
-    intercept = grow_stump(settings, whole) if fits or not is_binned(whole) else None
-    if fits:
-        booster.set_param("base_score", intercept)
-        booster.save_config()  # applies it
+    needs_intercept = settings.fits_intercept and not booster.num_boosted_rounds()
+    if needs_intercept:
+        booster.set_param("base_score", grow_stump(settings, whole))
+        booster.save_config()  # this makes XGBoost apply the parameter
+    elif not is_binned(whole):
+        grow_stump(settings, whole)
     try:
         yield
     finally:
-        if fits:
+        if needs_intercept:  # setting `base_score` has switched this off
             booster.set_param("boost_from_average", "1")
 
 
 @contextmanager
 def on_one_thread(booster: xgb.Booster, threads: int) -> Iterator[None]:
-    """Keep a booster of so many threads to one. Idle OpenMP threads would spin against ours."""
+    """Keep a booster to one thread in the block, and then give it `threads` again.
+
+    Idle OpenMP threads would spin against ours.
+    """
     booster.set_param({"nthread": 1, "n_jobs": 1})
     try:
         yield
@@ -149,7 +166,11 @@ def training_margins(booster: xgb.Booster, matrix: xgb.DMatrix) -> NDArray[np.fl
 
 def boost_nothing(booster: xgb.Booster, matrix: xgb.DMatrix) -> None:
     """Add a round of trees that predict 0. The model then has the matrix's categories."""
-    booster.update(matrix, 0, lambda margin, _: (np.zeros_like(margin), np.ones_like(margin)))
+
+    def zero_gradients(margin: NDArray[Any], _: xgb.DMatrix) -> tuple[Any, Any]:
+        return np.zeros_like(margin), np.ones_like(margin)
+
+    booster.update(matrix, 0, zero_gradients)
 
 
 def sketch_when_asked(matrix: xgb.DMatrix, max_bin: int) -> None:

@@ -52,7 +52,7 @@ def called_like(stock: Callable[..., Any]) -> Callable[[Callable[..., Any]], Cal
     return lambda method: by_keyword(functools.wraps(stock)(method))
 
 
-def is_estimators(booster: xgb.Booster) -> bool:
+def was_saved_by_estimator(booster: xgb.Booster) -> bool:
     """Return whether a loaded model was saved by one of scikit-learn's estimators."""
     return booster.attr("scikit_learn") is not None
 

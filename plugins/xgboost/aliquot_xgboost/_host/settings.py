@@ -1,4 +1,4 @@
-"""A booster's configuration."""
+"""Reading a booster's configuration."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from typing import Any
 
 import xgboost as xgb
 
-from aliquot_xgboost._host.versions import (
-    HAS_FULL_VECTOR_LEAVES,
-    SMOOTHS_QUANTILES,
-)
+from aliquot_xgboost._host.versions import HAS_FULL_VECTOR_LEAVES, SMOOTHS_QUANTILES
 
-_LEFT_OUT = ("_constraints", "eval_metric", "verbosity")  # of a booster that has no matrix yet
+# A booster that has no matrix yet is not given the parameters whose names end like this.
+_LEFT_OUT = ("_constraints", "eval_metric", "verbosity")
 
 
 def numbers_in(option: str) -> list[float]:
@@ -28,16 +26,17 @@ class Settings:
 
     objective: str
     objective_options: dict[str, str]
-    classes: str
+    num_class: str
     seed: int
     threads: int
     device: str
     tree_method: str
-    """`"gblinear"` for that booster."""
+    """XGBoost's tree method, or `"gblinear"` for the linear booster."""
     max_bin: int
     tree_options: dict[str, str]
     subsample: float
     drops_trees: bool
+    """Whether the booster is DART."""
     base_score: str
     fits_intercept: bool
     metrics: list[dict[str, Any]]
@@ -46,13 +45,15 @@ class Settings:
     @classmethod
     def of(cls, booster: xgb.Booster) -> Settings:
         learner = json.loads(booster.save_config())["learner"]
-        context, model = learner["generic_param"], learner["learner_model_param"]
-        objective, trees = _flat(learner["objective"]), _flat(learner["gradient_booster"])
+        context = learner["generic_param"]
+        model = learner["learner_model_param"]
+        objective = _flat(learner["objective"])
+        trees = _flat(learner["gradient_booster"])
         drops = (float(trees.get(name, 0)) for name in ("rate_drop", "one_drop"))
         return cls(
             objective=objective.pop("name"),
             objective_options=objective,
-            classes=model["num_class"],
+            num_class=model["num_class"],
             seed=int(context["seed"]) % 2**64,
             threads=int(context["nthread"]),
             device=context["device"],
@@ -74,21 +75,23 @@ class Settings:
         """
         pairs = params.items() if isinstance(params, Mapping) else params
         kept = [(name, value) for name, value in pairs if not name.endswith(_LEFT_OUT)]
-        with xgb.config_context(verbosity=0):  # it is for training to warn, once
-            some_columns = [] if model else [("num_feature", 1)]
-            return cls.of(xgb.Booster([*kept, *some_columns], model_file=model))
+        if not model:  # XGBoost refuses to configure a booster that has no columns
+            kept.append(("num_feature", 1))
+        with xgb.config_context(verbosity=0):  # training itself gives any warnings, once
+            return cls.of(xgb.Booster(kept, model_file=model))
 
     @property
     def objective_key(self) -> str:
         """All that the gradients and the intercept depend on, beside the targets."""
-        return repr((self.objective, self.objective_options, self.classes))
+        return repr((self.objective, self.objective_options, self.num_class))
 
     @property
     def unsaved_metric_params(self) -> dict[str, str]:
-        """What a metric that was asked for by name would lose by `load_config`."""
-        return next(
-            (each["aft_loss_param"] for each in self.metrics if "aft_loss_param" in each), {}
-        )
+        """The parameters that a metric which was asked for by name would lose in `load_config`."""
+        for metric in self.metrics:
+            if "aft_loss_param" in metric:
+                return dict(metric["aft_loss_param"])
+        return {}
 
     @property
     def has_vector_leaves(self) -> bool:
@@ -96,14 +99,14 @@ class Settings:
 
     @property
     def has_older_vector_leaves(self) -> bool:
+        """Whether leaves are vectors, under the narrower rules of XGBoost before 3.4."""
         return self.has_vector_leaves and not HAS_FULL_VECTOR_LEAVES
 
     @property
     def refits_leaves(self) -> bool:
         """Whether leaves are quantiles of their residuals, even under a custom objective."""
-        return (
-            self.objective in ("reg:absoluteerror", "reg:quantileerror") and not SMOOTHS_QUANTILES
-        )
+        is_quantile_loss = self.objective in ("reg:absoluteerror", "reg:quantileerror")
+        return is_quantile_loss and not SMOOTHS_QUANTILES
 
     @property
     def ranks(self) -> bool:
@@ -119,7 +122,9 @@ class Settings:
 
 
 def _flat(config: dict[str, Any]) -> dict[str, str]:
-    found = {name: value for name, value in config.items() if isinstance(value, str)}
-    for part in config.values():
-        found = (_flat(part) if isinstance(part, dict) else {}) | found
-    return found
+    """Return the text values of a nested configuration. Of two with one name, the outer wins."""
+    values = {name: value for name, value in config.items() if isinstance(value, str)}
+    for section in config.values():
+        if isinstance(section, dict):
+            values = _flat(section) | values
+    return values

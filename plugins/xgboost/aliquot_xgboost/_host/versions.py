@@ -27,7 +27,7 @@ LIMITED_GAIN_HAS_ALPHA = VERSION >= (3, 4)
 HAS_FULL_VECTOR_LEAVES = VERSION >= (3, 4)
 """Whether trees with vector leaves take categories, and limit their weights as other trees do.
 
-Before, `min_child_weight` forbids no split, and only gives a light output a weight of 0.
+Before 3.4, `min_child_weight` forbids no split, and only gives a light output a weight of 0.
 """
 
 REREADS_BASE_MARGINS = VERSION >= (3, 5)
@@ -46,6 +46,7 @@ GROWS_AS_TESTED = VERSION <= (3, 5)
 Objective: Any
 TreeObjective: Any
 if VERSION < (3, 5):
-    Objective, TreeObjective = xgb.objective.Objective, xgb.objective.TreeObjective
+    Objective = xgb.objective.Objective
+    TreeObjective = xgb.objective.TreeObjective
 else:
     Objective = TreeObjective = type("NoSuchObjective", (), {})

@@ -1,4 +1,4 @@
-"""Several workers: their allreduce, and the calls that wait for all of them."""
+"""Distributed training: XGBoost's allreduce, and the calls that wait for all the workers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from aliquot._trees import Shard
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-_INT64, _FLOAT64 = 7, 2  # the codes of the C interface
+
+# These are the codes of the types in XGBoost's C interface.
+_INT64 = 7
+_FLOAT64 = 2
 
 
 def apart_from_workers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -36,13 +39,15 @@ def apart_from_workers(function: Callable[Arguments, Result]) -> Callable[Argume
 
 
 class _Shard(Shard):
+    """A shard that raises XGBoost's own error if an allreduce has failed in a kernel."""
+
     def check(self) -> None:
         core: Any = xgb.core
-        core._check_call(-self.has_failed)
+        core._check_call(-1 if self.has_failed else 0)
 
 
 def shard_of(n_rows: int) -> Shard:
-    """Return this worker's rows among those of all, whose kernels call XGBoost's allreduce."""
+    """Return this worker's place among all the rows, with XGBoost's allreduce for the kernels."""
     core: Any = xgb.core
     shard = _Shard(
         n_rows=n_rows,

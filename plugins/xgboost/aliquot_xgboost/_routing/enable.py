@@ -1,7 +1,7 @@
 """Routing XGBoost's own calls through aliquot.
 
-This runs inside the import of XGBoost, which another module of this plugin may have begun. So it
-imports none of those, and names its routes by text.
+`patch` runs inside the import of XGBoost, which another module of this plugin may have begun. So
+this module imports no other that needs XGBoost, and names its routes as text.
 """
 
 from contextlib import AbstractContextManager
@@ -31,6 +31,7 @@ def disable() -> None:
 
 
 def patch(xgboost: Any, patches: Patches) -> None:
+    """Route `xgb.train`, `xgb.cv`, the estimators' `fit` and Dask's workers through aliquot."""
     for name in "train", "cv":
         route = f"aliquot_xgboost._routing.native:{name}"
         patches.route(*inner_place(xgboost, name), f"xgb.{name}", route)
@@ -50,7 +51,11 @@ def _patch_dask(patches: Patches, dask: Any) -> None:
 
 
 def train_on_worker(*arguments: Any, **keywords: Any) -> Any:
-    """Dask sends this function with the job, so workers on other machines need no `enable`."""
+    """Run `xgb.train` on a Dask worker, with aliquot enabled.
+
+    Dask sends this function with the job, so workers on other machines need no `enable` of their
+    own.
+    """
     import xgboost
 
     with enable():

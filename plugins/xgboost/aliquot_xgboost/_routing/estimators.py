@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot_xgboost import _host
+from aliquot_xgboost._data.arrays import arrow_ids, is_one_column, to_numpy
 from aliquot_xgboost._data.attributes import check_pickle_version
 from aliquot_xgboost._data.classes import Classes, encode_classes, listed, refuse_weighted_majority
 from aliquot_xgboost._data.schema import Schema
-from aliquot_xgboost._data.targets import arrow_ids, is_one_column, on_host
 from aliquot_xgboost._routing.fit import fit_with_aliquot
 
 Stock = TypeVar("Stock", bound=xgb.XGBModel)
@@ -176,7 +176,7 @@ def _as_stock(model: xgb.XGBModel, stock: type[Stock]) -> Stock:
     attributes = dict(vars(model))
     attributes.pop("_classes", None)
     plain = object.__new__(stock)
-    vars(plain).update(copy.deepcopy(attributes))
+    plain.__dict__.update(copy.deepcopy(attributes))
     return plain
 
 
@@ -225,7 +225,7 @@ def _number_labels(y: Any, known: Classes | None) -> tuple[Any, Classes | None]:
     """Return the labels as XGBoost takes them, and the classes if they had to be numbered."""
     if hasattr(y, "__cuda_array_interface__"):
         return y, None
-    labels = on_host(y)
+    labels = to_numpy(y)
     if not is_one_column(labels):
         return y, None
     if labels.dtype.kind == "f" and _are_whole(labels):

@@ -1,4 +1,8 @@
-"""The stock estimators' `fit`, with its matrices and its `xgb.train` taken over."""
+"""The stock estimators' `fit`, with its matrices and its `xgb.train` taken over.
+
+The data is read in place if it can be, and otherwise through a plain `DMatrix`. If aliquot cannot
+grow the trees at all, XGBoost gets the very matrices and the call that its own `fit` would make.
+"""
 
 from __future__ import annotations
 
@@ -22,44 +26,64 @@ from aliquot_xgboost._boosting.matrix_calls import Call, plan_on_matrix
 from aliquot_xgboost._boosting.params import thread_limit
 from aliquot_xgboost._boosting.trainer import Plan
 from aliquot_xgboost._boosting.training import Training
-from aliquot_xgboost._data.binning import Binning, Inputs, ReadOptions
+from aliquot_xgboost._data.arrays import to_numpy
+from aliquot_xgboost._data.inputs import Inputs, ReadOptions
+from aliquot_xgboost._data.opening import open_table
 from aliquot_xgboost._data.prepared import read_for_evaluation
 from aliquot_xgboost._data.rows import ArrayRows
-from aliquot_xgboost._data.targets import on_host
 from aliquot_xgboost._routing.native import announce
 
-# The arguments that `fit` builds its training matrix from, and those for its evaluation sets.
-_FOR_EVALS = {
+FitData = dict[str, Any]
+"""All the arguments from which the stock `fit` would build its matrices, under XGBoost's names."""
+
+# For each argument about the training rows, the one that lists the same for the evaluation sets.
+_EVAL_ARGUMENTS = {
     "sample_weight": "sample_weight_eval_set",
     "base_margin": "base_margin_eval_set",
     "group": "eval_group",
     "qid": "eval_qid",
 }
+_TABLE_CLASSES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table"}
 
 
-class _Rows(NamedTuple):
+class _Dataset(NamedTuple):
+    """The arguments of `fit` for the training rows, or for one evaluation set."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    base_margin: Any = None
+    group: Any = None
+    """The number of rows in each query."""
+    qid: Any = None
+
+
+class _Readable(NamedTuple):
+    """A dataset in a form that aliquot reads in place."""
+
     inputs: Inputs
     one_row: xgb.DMatrix
-    """It has the names, types and categories that XGBoost would give the columns."""
+    """Its first row, with the names, types and categories that XGBoost gives the columns."""
 
 
 class _Declined(Exception):
-    """The call is left to XGBoost. The message goes on from "because"."""
+    """The call is left to XGBoost. The message is a reason, as in `support`."""
 
 
 class _NeedsMatrix(Exception):
-    """The data is in a form that only XGBoost can read, or judge."""
+    """The data is in a form that only XGBoost can read or check, so it goes into a `DMatrix`."""
 
 
 def fit(routed: hosts.Call) -> Any:
-    own = fit_with_aliquot(routed.stock, functools.partial(announce, routed), saves_report=False)
-    return own(*routed.arguments, **routed.keywords)
+    """Run a stock estimator's `fit` that `enable` has routed here."""
+    method = fit_with_aliquot(routed.stock, functools.partial(announce, routed), saves_report=False)
+    return method(*routed.arguments, **routed.keywords)
 
 
 def fit_with_aliquot(
     stock: Callable[..., Any], announce: Callable[[str | None], None], *, saves_report: bool
 ) -> Callable[..., Any]:
-    """Return the `fit` of a stock class, which settles the parameters as it always does."""
+    """Return a stock class's `fit` with aliquot growing the trees. All else in it is XGBoost's."""
     ranks = stock.__qualname__.startswith("XGBRanker")
 
     def train(params: Any, data: Any, num_boost_round: int, *, evals: Any, **rest: Any) -> Any:
@@ -84,11 +108,11 @@ def _decline_for(reason: str | None) -> None:
         raise _Declined(reason)
 
 
-def _training(call: Call, data: dict[str, Any], ranks: bool) -> Training:
+def _training(call: Call, data: FitData, ranks: bool) -> Training:
     settings = call.settings()
     if isinstance(settings, str):
         raise _Declined(settings)
-    if _is_read_in_place(data, call.model):
+    if _may_read_in_place(data, call.model):
         with suppress(_NeedsMatrix):
             return _training_in_place(call, settings, data, ranks)
     try:
@@ -102,87 +126,109 @@ def _training(call: Call, data: dict[str, Any], ranks: bool) -> Training:
     return Training(plan, call.arguments, thread_limit(settings))
 
 
-def _is_read_in_place(data: dict[str, Any], model: xgb.Booster | None) -> bool:
-    """Return whether the data can do without a `DMatrix`, which would copy it."""
-    # When `fit` goes on from a model, it puts that one's categories in place of the types.
-    has_types = data["feature_types"] and not (model is not None and _is_table(data["X"]))
-    is_shared = xgb.collective.get_world_size() > 1
-    return not has_types and data["feature_weights"] is None and not is_shared
+def _may_read_in_place(data: FitData, model: xgb.Booster | None) -> bool:
+    """Return whether the options can do without a `DMatrix`, which would copy the data."""
+    # When `fit` continues a model on a table, it passes the model's categories as the types.
+    has_users_types = data["feature_types"] and not (model is not None and _is_table(data["X"]))
+    is_distributed = xgb.collective.get_world_size() > 1
+    return not has_users_types and data["feature_weights"] is None and not is_distributed
 
 
 def _training_in_place(
-    call: Call, settings: _host.Settings, data: dict[str, Any], ranks: bool
+    call: Call, settings: _host.Settings, data: FitData, ranks: bool
 ) -> Training:
-    own = {"X": data["X"], "y": data["y"]} | {name: data[name] for name in _FOR_EVALS}
-    inputs, one_row = _rows_of(own, data, ranks)
-    # In a matrix, XGBoost puts the codes of the model that `fit` goes on from.
+    training_set = _Dataset(*(data[name] for name in _Dataset._fields))
+    inputs, one_row = _readable(training_set, data, ranks)
+    # Only in a matrix does XGBoost translate categories to the codes of a model that it continues.
     if support.reason_in_frame(one_row) or support.reason_in_model(call.model, one_row):
         raise _NeedsMatrix
 
-    options = ReadOptions(one_row.missing, False, None, settings.threads, "cpu", None)
-    table = replace(Binning.of(inputs, options, settings.max_bin, one_row), one_row=one_row)
+    options = ReadOptions(missing=one_row.missing, nthread=settings.threads)
+    table = open_table(inputs, options, settings.max_bin, model=one_row)
+    table = replace(table, one_row=one_row)
     if table.targets.classes:
         raise _NeedsMatrix
     evals = []
-    for number, given in enumerate(_eval_sets(data)):
+    for number, dataset in enumerate(_evaluation_sets(data)):
         name = f"validation_{number}"
-        if all(given[key] is own[key] for key in own):
+        if all(own is training for own, training in zip(dataset, training_set, strict=True)):
             evals.append(EvalSet(name, table))
             continue
-        rows = _rows_of(given, data, ranks)
-        _decline_for(support.reason_in_evaluation_set(rows.one_row, one_row, name))
-        evals.append(EvalSet(name, read_for_evaluation(rows.inputs, table, name)))
+        readable = _readable(dataset, data, ranks)
+        _decline_for(support.reason_in_evaluation_set(readable.one_row, one_row, name))
+        evals.append(EvalSet(name, read_for_evaluation(readable.inputs, table, name)))
 
     with limit_threads(thread_limit(settings)):
         _decline_for(support.reason_in_table(table, settings, call.options.objective))
         for each in evals:
-            each.table.binned(table)  # a value that is refused is then still XGBoost's to judge
+            each.table.binned(table)  # done now, a refused value can still be left to XGBoost
     host_matrices = functools.partial(_host.matrices_of_fit, data)
     plan = Plan(table, evals, call.options, host_matrices=host_matrices, announce=call.announce)
     return Training(plan, call.arguments, thread_limit(settings))
 
 
 def _is_table(x: Any) -> bool:
-    kinds = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table"}
-    imported = {name: kind for name, kind in kinds.items() if name in sys.modules}
-    return any(isinstance(x, getattr(sys.modules[name], kind)) for name, kind in imported.items())
+    """Return whether `x` is a table of a library that we know, without importing any of them."""
+    for library, class_name in _TABLE_CLASSES.items():
+        if library in sys.modules and isinstance(x, getattr(sys.modules[library], class_name)):
+            return True
+    return False
 
 
-def _eval_sets(data: dict[str, Any]) -> list[dict[str, Any]]:
+def _evaluation_sets(data: FitData) -> list[_Dataset]:
     try:
-        sets = [{"X": x, "y": y} | dict.fromkeys(_FOR_EVALS) for x, y in data["eval_set"] or ()]
-        for name, listed in _FOR_EVALS.items():
-            if data[listed] is not None:
-                for given, values in zip(sets, data[listed], strict=True):
-                    given[name] = values
+        sets = [{"X": x, "y": y} for x, y in data["eval_set"] or ()]
+        for name, list_name in _EVAL_ARGUMENTS.items():
+            if data[list_name] is not None:
+                for arguments, values in zip(sets, data[list_name], strict=True):
+                    arguments[name] = values
     except (TypeError, ValueError) as error:
         raise _Declined(support.refusal(error)) from error
-    return sets
+    return [_Dataset(**arguments) for arguments in sets]
 
 
-def _rows_of(given: dict[str, Any], data: dict[str, Any], ranks: bool) -> _Rows:
-    x = given["X"]
+def _readable(dataset: _Dataset, data: FitData, ranks: bool) -> _Readable:
+    """Return a dataset as aliquot reads it, or raise `_NeedsMatrix` or `_Declined`."""
+    if not _has_plain_features(dataset.X) or dataset.y is None:
+        raise _NeedsMatrix
+    try:  # these are XGBoost's and NumPy's own conversions, which refuse what `fit` would
+        x, qid = _host.without_qid(dataset.X, dataset.qid) if ranks else (dataset.X, None)
+        one_row = xgb.DMatrix(
+            x[:1], missing=data["missing"], enable_categorical=data["enable_categorical"], nthread=1
+        )
+        targets = _targets_of(dataset._replace(qid=qid))
+    except (TypeError, ValueError) as error:
+        raise _Declined(support.refusal(error)) from error
+    is_float_array = type(x) is np.ndarray and x.dtype in (np.float32, np.float64)
+    return _Readable(Inputs(ArrayRows(x) if is_float_array else x, targets), one_row)
+
+
+def _has_plain_features(x: Any) -> bool:
+    """Return whether aliquot reads these features just as XGBoost does."""
     # SciPy adds up two entries for one cell, and XGBoost does not.
     is_plain_csr = getattr(x, "format", None) == "csr" and x.has_canonical_format
     is_known = type(x) is np.ndarray or _is_table(x) or is_plain_csr
-    if not is_known or len(x.shape) != 2:
+    return is_known and len(x.shape) == 2 and 0 not in x.shape
+
+
+def _targets_of(dataset: _Dataset) -> dict[str, Any]:
+    """Return the targets by role. Queries that XGBoost must check raise `_NeedsMatrix`."""
+
+    def as_array(values: Any) -> Any:
+        return None if values is None else to_numpy(values)
+
+    targets = {
+        "label": as_array(dataset.y),
+        "weight": as_array(dataset.sample_weight),
+        "qid": as_array(dataset.qid),
+        "base_margin": as_array(dataset.base_margin),
+    }
+    if dataset.group is not None:
+        sizes = to_numpy(dataset.group)
+        targets["qid"] = np.arange(len(sizes)).repeat(sizes)
+    qid = targets["qid"]
+    is_sorted = qid is None or (qid[:-1] <= qid[1:]).all()
+    has_both = dataset.group is not None and dataset.qid is not None
+    if has_both or not is_sorted:
         raise _NeedsMatrix
-    if 0 in x.shape or given["y"] is None:
-        raise _NeedsMatrix
-    try:  # these are XGBoost's and NumPy's own conversions, which refuse what `fit` would
-        x, qid = _host.without_qid(x, given["qid"]) if ranks else (x, None)
-        options = {"missing": data["missing"], "enable_categorical": data["enable_categorical"]}
-        one_row = xgb.DMatrix(x[:1], nthread=1, **options)
-        named = {"label": given["y"], "weight": given["sample_weight"], "qid": qid}
-        named |= {"base_margin": given["base_margin"], "sizes": given["group"]}
-        targets = {role: None if v is None else on_host(v) for role, v in named.items()}
-        sizes = targets.pop("sizes")
-        if sizes is not None:
-            targets["qid"] = np.arange(len(sizes)).repeat(sizes)
-        is_sorted = targets["qid"] is None or (targets["qid"][:-1] <= targets["qid"][1:]).all()
-    except (TypeError, ValueError) as error:
-        raise _Declined(support.refusal(error)) from error
-    if (sizes is not None and qid is not None) or not is_sorted:
-        raise _NeedsMatrix
-    is_plain = type(x) is np.ndarray and x.dtype in (np.float32, np.float64)
-    return _Rows(Inputs(ArrayRows(x) if is_plain else x, targets), one_row)
+    return targets

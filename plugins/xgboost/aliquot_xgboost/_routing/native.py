@@ -1,4 +1,4 @@
-"""`xgb.train` and `xgb.cv`, whose rows are in a `DMatrix`."""
+"""The routes that `enable` gives `xgb.train` and `xgb.cv`, whose rows are in a `DMatrix`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +20,7 @@ def _run(routed: hosts.Call, run: Callable[[Call], Any]) -> Any:
     try:
         arguments = routed.named()
     except TypeError:
-        return routed.by_host()  # which refuses them in its own words
+        return routed.by_host()  # XGBoost refuses the arguments in its own words
     return run(Call.of(arguments, partial(announce, routed)))
 
 
