@@ -69,7 +69,8 @@ def shop(n=1500, seed=0, towns=TOWNS):
     """
     rng = np.random.default_rng(seed)
     town = rng.choice(towns, n)
-    price, age = rng.integers(1, 40, n) * 1.0, rng.integers(18, 70, n)
+    price = rng.integers(1, 40, n) * 1.0
+    age = rng.integers(18, 70, n)
     odds = price / 10 - age / 25 + 2 * np.isin(town, towns[2:4]) + rng.logistic(size=n)
     price[rng.random(n) < 0.1] = np.nan
     frame = pd.DataFrame({"town": pd.Categorical(town), "price": price, "age": age})

@@ -18,7 +18,8 @@ from boosting_data import shop, squared_error
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 2}
 X, Y = shop()
-NUMBERS, WEIGHT = X[["price", "age"]].to_numpy(), np.arange(len(Y)) % 3 + 1.0
+NUMBERS = X[["price", "age"]].to_numpy()
+WEIGHT = np.arange(len(Y)) % 3 + 1.0
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,8 @@ def test_the_table_is_that_of_xgboost(params, keywords):
 
 
 def test_queries_stay_whole_as_in_xgboost():
-    params, qid = PARAMS | {"objective": "rank:ndcg"}, np.arange(len(Y)) // 10
+    params = PARAMS | {"objective": "rank:ndcg"}
+    qid = np.arange(len(Y)) // 10
     theirs = xgb.cv(params, xgb.DMatrix(NUMBERS, Y, qid=qid), 3)
     pd.testing.assert_frame_equal(cv(params, NUMBERS, Y, 3, qid=qid), theirs, atol=1e-3)
     with pytest.raises(aliquot.InvalidValueError, match="all the rows of a query"):
@@ -54,7 +56,8 @@ def test_queries_stay_whole_as_in_xgboost():
 @given(st.integers(0, 99), st.integers(2, 4), st.sampled_from(["random", "stratified", "given"]))
 @pytest.mark.slow
 def test_a_group_is_tested_once_and_never_trained_on_meanwhile(seed, nfold, how):
-    ids, seen = np.random.default_rng(seed).integers(0, 30, 300), []
+    ids = np.random.default_rng(seed).integers(0, 30, 300)
+    seen = []
 
     def note(margin, matrix):
         seen.append({*matrix.get_weight()})
@@ -83,7 +86,8 @@ def test_bad_folds_are_named(keywords, message):
 
 
 def test_prepared_data_is_not_read_again_and_gives_the_same_models():
-    table, passes = pa.table(X.assign(y=np.array(["no", "yes"])[Y])), []
+    table = pa.table(X.assign(y=np.array(["no", "yes"])[Y]))
+    passes = []
 
     def batches():
         passes.append(None)
@@ -93,7 +97,8 @@ def test_prepared_data_is_not_read_again_and_gives_the_same_models():
     valid = prepare(batches, ref=ready)
 
     def run(depth, data=ready, label=None, other=valid):
-        params, log = PARAMS | {"max_depth": depth, "subsample": 0.8}, {}
+        params = PARAMS | {"max_depth": depth, "subsample": 0.8}
+        log = {}
         booster = train(params, data, label, 4, evals=[(other, "valid")], evals_result=log)
         return booster.save_raw(), log, cv(params, data, label, 2).to_dict()
 

@@ -68,8 +68,10 @@ def test_sparse_text_gives_xgboosts_trees(params):
     ),
 )
 def test_a_sparse_matrix_gives_the_model_and_the_log_of_its_dense_form(n, n_words, form, params):
-    (x, y), (held, truth) = texts(n, n_words, length=5), texts(2500, n_words, seed=1, length=5)
-    y, truth = np.column_stack([y, y > 0]), np.column_stack([truth, truth > 0])
+    x, y = texts(n, n_words, length=5)
+    held, truth = texts(2500, n_words, seed=1, length=5)
+    y = np.column_stack([y, y > 0])
+    truth = np.column_stack([truth, truth > 0])
     logs = {}, {}
     options = {"num_boost_round": 3, "verbose_eval": False}
     data, evaluated = (
@@ -119,8 +121,10 @@ def test_stored_nan_named_missing_values_and_repeated_entries_are_read_as_xgboos
 
 @pytest.mark.slow
 def test_two_stages_lose_nothing_on_text():
-    (x, y), (held, truth) = texts(40_000), texts(40_000, seed=1)
-    ours, stock = train({}, x, y, 30), xgb.train({}, xgb.DMatrix(x, y), 30)
+    x, y = texts(40_000)
+    held, truth = texts(40_000, seed=1)
+    ours = train({}, x, y, 30)
+    stock = xgb.train({}, xgb.DMatrix(x, y), 30)
     errors = [np.std(each.predict(xgb.DMatrix(held)) - truth) for each in (ours, stock)]
     assert errors[0] < 1.005 * errors[1]
 
@@ -173,7 +177,8 @@ def test_one_hot_columns_give_xgboosts_trees(form):
 
 @pytest.mark.parametrize("build", [binned, aliquot_xgboost.matrix], ids=["XGBoost's", "ours"])
 def test_a_binned_matrix_keeps_its_cuts_and_scores_sets_that_refer_to_it(build):
-    (x, y), (held, truth) = mixed(), mixed(seed=1)
+    x, y = mixed()
+    held, truth = mixed(seed=1)
     held["a"] *= 50
     rows = build(x, y, max_bin=40)
     evals = [(rows, "train"), (build(held, truth, max_bin=40, ref=rows), "held")]
@@ -224,7 +229,8 @@ FORMS = {
 def test_fit_takes_over_every_form_of_data(form, options):
     _, x, info = problem(n=2000)
     x = np.abs(x * 3).round() * (x > -1)
-    data, label = FORMS[form](x), info["label"]
+    data = FORMS[form](x)
+    label = info["label"]
     stock = xgb.XGBClassifier(n_estimators=4, max_depth=3, **options)
     ours = xgb.XGBClassifier(**stock.get_params())
     stock.fit(data, label, eval_set=[(FORMS[form](x[:500]), label[:500])], verbose=False)

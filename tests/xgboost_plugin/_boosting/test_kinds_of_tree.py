@@ -162,7 +162,8 @@ def test_a_tree_of_twenty_thousand_leaves_is_xgboosts():
     x = rng.permutation(200 * 200)[:, None] // [1, 200] % 200
     params = {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 20_000, "lambda": 0}
     rows = binned(x, np.sin(x[:, 0] / 9) * x[:, 1] + rng.normal(size=len(x)))
-    ours, stock = grown(params, rows, 1), xgb.train(params, rows, 1)
+    ours = grown(params, rows, 1)
+    stock = xgb.train(params, rows, 1)
     assert ours.get_dump()[0].count("leaf") == stock.get_dump()[0].count("leaf") == 20_000
     # Splits of a few rows tie in float32, so a handful of leaves may differ.
     assert np.isclose(ours.predict(rows), stock.predict(rows), atol=1e-4).mean() > 0.995
@@ -171,10 +172,10 @@ def test_a_tree_of_twenty_thousand_leaves_is_xgboosts():
 def test_the_trees_of_a_forest_each_have_their_own_sample_of_all_the_gradients():
     params, x, info = problem("multi:softprob", 4000)
     params |= {"num_parallel_tree": 5, "subsample": 0.5, "eta": 1}
-    ours = train(
-        params, x, info["label"], 2, evals=[((x, info["label"]), "v")], evals_result=(log := {})
-    )
-    stock = xgb.train(params, rows := xgb.DMatrix(x, **info), 2)
+    log = {}
+    ours = train(params, x, info["label"], 2, evals=[((x, info["label"]), "v")], evals_result=log)
+    rows = xgb.DMatrix(x, **info)
+    stock = xgb.train(params, rows, 2)
     assert len({*ours.get_dump()}) == 30
     np.testing.assert_allclose(root_covers(ours), root_covers(stock), rtol=0.15)
     assert log["v"]["mlogloss"][-1] == pytest.approx(float(ours.eval(rows).split(":")[1]), rel=1e-5)
@@ -264,9 +265,11 @@ def test_vector_leaves_are_xgboosts(params):
 
 
 def test_vector_leaves_in_two_stages_lose_nothing_and_training_goes_on_from_them():
-    (x, y), (test_x, test_y) = waves(20_000, 30), waves(20_000, 30, seed=1)
+    x, y = waves(20_000, 30)
+    test_x, test_y = waves(20_000, 30, seed=1)
     # Whether a product with no effect of its own is found early is luck, for either side.
-    y, test_y = y + x[:, 3:5].sum(axis=1), test_y + test_x[:, 3:5].sum(axis=1)
+    y = y + x[:, 3:5].sum(axis=1)
+    test_y = test_y + test_x[:, 3:5].sum(axis=1)
     label = several_labels(x, y)
     ours = train(VECTORS, x, label, 20)
     resumed = train(VECTORS, x, label, 10, xgb_model=train(VECTORS, x, label, 10))
@@ -317,9 +320,7 @@ def test_an_effect_that_rises_and_falls_inside_coarse_bins_is_found(seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(12_000, 100))
     y = np.sin(25 * x[:, 0]) + 0.1 * rng.normal(size=len(x))
-    ours, stock = (
-        train({}, x[:6000], y[:6000], 30),
-        xgb.train({}, xgb.DMatrix(x[:6000], y[:6000]), 30),
-    )
+    ours = train({}, x[:6000], y[:6000], 30)
+    stock = xgb.train({}, xgb.DMatrix(x[:6000], y[:6000]), 30)
     errors = [np.std(each.inplace_predict(x[6000:]) - y[6000:]) for each in (ours, stock)]
     assert errors[0] < 1.06 * errors[1]

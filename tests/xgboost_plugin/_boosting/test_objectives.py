@@ -89,7 +89,8 @@ def test_position_bias_is_estimated_and_saved_as_xgboost_does(objective, top):
     params, x, info = queries(objective)
     params |= {"lambdarank_unbiased": True, "lambdarank_num_pair_per_sample": top}
     params["lambdarank_bias_norm"] = 0.5
-    ours = assert_grows_as_xgboost(params, rows := binned(x, **info))
+    rows = binned(x, **info)
+    ours = assert_grows_as_xgboost(params, rows)
     stock = xgb.train(params, rows, 3)
     for save in lambda model: model.save_raw("json"), lambda model: model.save_config():
         found, expected = (json.loads(save(each))["learner"]["objective"] for each in (ours, stock))

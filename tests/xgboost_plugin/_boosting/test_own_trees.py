@@ -34,7 +34,8 @@ def test_every_objective_gives_xgboosts_model(objective, extra):
             xgb.train(params, matrix(x, **info), 1).inplace_predict(x, predict_type="margin").shape
         )
         info[extra] = np.random.default_rng(0).random(shape)
-    stock = xgb.train(params, rows := matrix(x, **info), 4)
+    rows = matrix(x, **info)
+    stock = xgb.train(params, rows, 4)
     assert_same_model(grown(params, x, num_boost_round=4, **info), stock, rows)
 
 
@@ -63,7 +64,8 @@ def test_every_objective_gives_xgboosts_model(objective, extra):
 )
 def test_every_parameter_means_what_it_does_in_xgboost(params):
     # With no gamma, XGBoost before 3.4 makes splits whose gain is only a rounding error.
-    (x, y), params = mixed(), {"max_depth": 3, "gamma": 0.005} | params
+    x, y = mixed()
+    params = {"max_depth": 3, "gamma": 0.005} | params
     rows = matrix(x, y, params.get("max_bin"))
     assert_same_model(grown(params, x, y, 2), xgb.train(params, rows, 2), rows)
 
@@ -81,7 +83,8 @@ def test_every_parameter_means_what_it_does_in_xgboost(params):
 def test_the_options_of_ranking_do_too(params):
     usual, x, info = problem("rank:ndcg", 2000)
     info = {"label": np.digitize(x[:, 0] + info["label"], [0, 1, 2]), "qid": np.arange(2000) // 50}
-    stock = xgb.train(usual | params, rows := matrix(x, **info), 3)
+    rows = matrix(x, **info)
+    stock = xgb.train(usual | params, rows, 3)
     assert_same_model(grown(usual | params, x, num_boost_round=3, **info), stock, rows)
 
 
@@ -91,13 +94,15 @@ def test_scale_pos_weight_does_too(weight, shape):
     params, x, info = problem("binary:logistic", 2000)
     params = params | {"scale_pos_weight": 2.7}
     info = {"label": info["label"].reshape(shape), "weight": weight}
-    stock = xgb.train(params, rows := matrix(x, **info), 3)
+    rows = matrix(x, **info)
+    stock = xgb.train(params, rows, 3)
     assert_same_model(grown(params, x, num_boost_round=3, **info), stock, rows)
 
 
 def test_prepared_data_gives_each_objective_its_own_intercept():
     _, x, info = problem("binary:logistic", 2000)
-    ready, rows = prepare(x, **info, **SAME_CUTS), matrix(x, **info)
+    ready = prepare(x, **info, **SAME_CUTS)
+    rows = matrix(x, **info)
     logistic = {"objective": "binary:logistic"}
     others = {"scale_pos_weight": 9}, {"objective": "count:poisson"}, {"base_score": 0.9}
     for params in logistic, *(logistic | other for other in others), logistic:
@@ -111,14 +116,17 @@ def test_other_forms_of_data_and_loss_give_xgboosts_model(kind):
     info |= {"missing": 0.5} if kind == "missing" else {}
     info |= {"label": np.outer(info["label"], [1, -2]) ** [1, 2]} if kind == "targets" else {}
     obj = squared_error if kind == "objective" else None
-    stock = xgb.train(params, rows := matrix(x, **info), 4, obj=obj)
+    rows = matrix(x, **info)
+    stock = xgb.train(params, rows, 4, obj=obj)
     assert_same_model(grown(params, x, num_boost_round=4, obj=obj, **info), stock, rows)
 
 
 def clicks(n, seed):
-    rng, effects = np.random.default_rng(seed), np.random.default_rng(9).normal(0, 0.6, 2000)
+    rng = np.random.default_rng(seed)
+    effects = np.random.default_rng(9).normal(0, 0.6, 2000)
     frame = pd.DataFrame(rng.normal(size=(n, 3)).astype("f4"), columns=list("abc"))
-    site = rng.choice(2000, n, p=(zipf := 1 / np.arange(1, 2001)) / zipf.sum())
+    zipf = 1 / np.arange(1, 2001)
+    site = rng.choice(2000, n, p=zipf / zipf.sum())
     logit = -2 + frame.a + frame.b * frame.c / 2 + effects[site]
     frame["site"] = pd.Categorical.from_codes(site, [f"s{code:04}" for code in range(2000)])
     return frame, (logit + rng.logistic(size=n) > 0).to_numpy("f4")
@@ -127,7 +135,8 @@ def clicks(n, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("extra", [{}, {"subsample": 0.7}], ids=str)
 def test_no_accuracy_is_lost_on_a_table_of_clicks(extra):
-    (x, y), (test_x, test_y) = clicks(800_000, 0), clicks(200_000, 1)
+    x, y = clicks(800_000, 0)
+    test_x, test_y = clicks(200_000, 1)
     params = {"objective": "binary:logistic", "eta": 0.2} | extra
     ours = train(params, x, y, 30)
     stock = xgb.train(params, xgb.QuantileDMatrix(x, y, enable_categorical=True), 30)
@@ -147,9 +156,12 @@ def test_groups_are_never_parted_by_a_sample():
 
 
 def test_training_goes_on_from_a_model_of_xgboosts(tmp_path):
-    (x, y), params = mixed(), {"max_depth": 3}
-    first = xgb.train(params, rows := matrix(x, y), 2)
-    first.save_model(path := tmp_path / "model.ubj")
+    x, y = mixed()
+    params = {"max_depth": 3}
+    rows = matrix(x, y)
+    first = xgb.train(params, rows, 2)
+    path = tmp_path / "model.ubj"
+    first.save_model(path)
     for model in first, path:
         ours = grown(params, x, y, 2, xgb_model=model)
         assert_same_model(ours, xgb.train(params, rows, 4), rows)
@@ -159,7 +171,9 @@ def test_training_goes_on_from_a_model_of_xgboosts(tmp_path):
 
 @pytest.mark.parametrize("start", [0, 2])
 def test_metrics_are_those_of_the_model_for_every_form_of_evaluation_set(start):
-    (x, y), (held, truth), log = mixed(), mixed(seed=1), {}
+    x, y = mixed()
+    held, truth = mixed(seed=1)
+    log = {}
     shuffled = held.assign(more=held.more.cat.reorder_categories(held.more.cat.categories[::-1]))
     own = xgb.DMatrix(shuffled, truth, weight=np.arange(3000) % 3, enable_categorical=True)
     params = {"eval_metric": ["mae", "rmse"]}
@@ -167,12 +181,11 @@ def test_metrics_are_those_of_the_model_for_every_form_of_evaluation_set(start):
     def metric(predicted, given):
         return "columns", given.num_col() + np.mean(predicted)
 
-    evals, first = (
-        [((held, truth), "pair"), (own, "own")],
-        grown(params, x, y, 2) if start else None,
-    )
+    evals = [((held, truth), "pair"), (own, "own")]
+    first = grown(params, x, y, 2) if start else None
     options = {"evals_result": log, "custom_metric": metric, "xgb_model": first}
-    errors = (p := grown(params, x, y, 3, evals=evals, **options).inplace_predict(held)) - truth
+    p = grown(params, x, y, 3, evals=evals, **options).inplace_predict(held)
+    errors = p - truth
     assert log["pair"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
     weighted = np.average(abs(errors), weights=own.get_weight())
     assert log["own"]["mae"][-1] == pytest.approx(weighted, rel=1e-5)
@@ -209,7 +222,8 @@ def test_callbacks_set_the_rate_and_save_plain_models(as_pickle, tmp_path):
     rates = xgb.callback.LearningRateScheduler([0.9, 0.1, 0.5, 0.2, 0.3])
     saving = xgb.callback.TrainingCheckPoint(tmp_path, interval=2, as_pickle=as_pickle)
     ours = grown(params, x, info["label"], 5, callbacks=[rates, saving])
-    stock = xgb.train(params, rows := matrix(x, **info), 5, callbacks=[rates])
+    rows = matrix(x, **info)
+    stock = xgb.train(params, rows, 5, callbacks=[rates])
     assert_same_model(ours, stock, rows)
     (path,) = tmp_path.glob("*_2.*")
     assert b"aliquot" not in path.read_bytes()
@@ -222,12 +236,14 @@ def test_xgboost_takes_over_when_a_callback_asks_for_what_only_it_grows():
         if epoch == 2:
             model.set_param("updater", "grow_quantile_histmaker,prune")
 
-    (params, x, info), log = problem(), {}
+    params, x, info = problem()
+    log = {}
     options = {"callbacks": [Calling(call)], "evals": [((x, info["label"]), "v")]}
     exact = params | {"split_search": "exact"}
     with xgb.config_context(verbosity=0):
         ours = train(exact, x, info["label"], 9, evals_result=log, **options, **SAME_CUTS)
-        stock = xgb.train(params, rows := matrix(x, **info), 9, callbacks=[Calling(call)])
+        rows = matrix(x, **info)
+        stock = xgb.train(params, rows, 9, callbacks=[Calling(call)])
     assert_same_model(ours, stock, rows)
     assert "XGBoost" not in report(ours).reasons[2]
     assert "updater" in report(ours).reasons[-1]
@@ -265,7 +281,8 @@ def test_labels_that_xgboost_refuses_are_refused():
 
 
 def test_the_report_is_saved_with_the_model_and_prints_as_a_table(tmp_path):
-    shutil.copy(Path(__file__).with_name("report-v1.json"), path := tmp_path / "model.json")
+    path = tmp_path / "model.json"
+    shutil.copy(Path(__file__).with_name("report-v1.json"), path)
     found = report(xgb.Booster(model_file=path))
     assert found.shares == (1, 0.25, 0.5, 1)
     assert [line.split()[:2] for line in str(found).splitlines()] == [
@@ -275,7 +292,8 @@ def test_the_report_is_saved_with_the_model_and_prints_as_a_table(tmp_path):
         ["3", "100%"],
     ]
     params, x, info = problem()
-    (ours := grown(params, x, info["label"], 3)).save_model(path)
+    ours = grown(params, x, info["label"], 3)
+    ours.save_model(path)
     assert report(xgb.Booster(model_file=path)) == report(ours)
     assert report(xgb.train(params, matrix(x, **info), 1)) is None
     for text, message in ("[", "damaged"), ('{"version": 2}', "version 2"):

@@ -110,7 +110,9 @@ status()
 
 @pytest.mark.slow
 def test_a_table_of_six_times_the_limit_stays_within_it_and_sixty_bytes_a_row(tmp_path):
-    n_rows, n_columns, limit = 2_000_000, 100, 128 << 20
+    n_rows = 2_000_000
+    n_columns = 100
+    limit = 128 << 20
     rng = np.random.default_rng(0)
     part = pa.table(list(rng.random((n_columns, 50_000), "f4")), [*map(str, range(99)), "y"])
     pq.write_table(part[:9000], tmp_path / "small.parquet")

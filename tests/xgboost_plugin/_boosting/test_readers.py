@@ -83,7 +83,8 @@ def test_a_new_base_margin_counts_where_it_does_in_xgboost(is_training):
     params, x, info = problem("reg:squarederror", 1000)
     found = []
     for run in grown, xgb.train:
-        rows, held = binned(x, **info), xgb.DMatrix(x)
+        rows = binned(x, **info)
+        held = xgb.DMatrix(x)
         seen = []
 
         def call(model, epoch, changed=rows if is_training else held, held=held, seen=seen):

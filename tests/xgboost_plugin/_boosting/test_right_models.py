@@ -99,7 +99,8 @@ def assert_same_but_for_ties(ours, theirs, our_leaves, their_leaves, may_part_ea
     """Walk down two trees. Where they send rows different ways, their gains must be the same."""
 
     def rows_below(tree, leaves, node):
-        left, right = tree["left_children"][node], tree["right_children"][node]
+        left = tree["left_children"][node]
+        right = tree["right_children"][node]
         if left < 0:
             return leaves == node
         return rows_below(tree, leaves, left) | rows_below(tree, leaves, right)
@@ -114,7 +115,8 @@ def assert_same_but_for_ties(ours, theirs, our_leaves, their_leaves, may_part_ea
         assert ours["sum_hessian"][a] == pytest.approx(cover, rel=1e-4)
         rounding = 1e-5 * (1 + cover * theirs["base_weights"][b] ** 2)
         assert gain(ours, a) == pytest.approx(gain(theirs, b), rel=1e-3, abs=rounding)
-        our_left, their_left = ours["left_children"][a], theirs["left_children"][b]
+        our_left = ours["left_children"][a]
+        their_left = theirs["left_children"][b]
         if our_left < 0 and their_left < 0:
             value = theirs["split_conditions"][b]
             assert ours["split_conditions"][a] == pytest.approx(value, rel=1e-3, abs=1e-5)
@@ -146,7 +148,8 @@ def test_the_exact_search_grows_xgboosts_trees_and_logs_the_saved_models_metrics
     for trees in zip(trees_of(ours), trees_of(stock), *leaves, strict=True):
         assert_same_but_for_ties(*trees, may_part_early="max_leaves" in params)
 
-    log, evals = {}, [(rows, "rows"), (held, "held")]
+    log = {}
+    evals = [(rows, "rows"), (held, "held")]
     saved = reloaded(train(params, rows, 3, evals=evals, evals_result=log, verbose_eval=False))
     saved.set_param([("eval_metric", name) for name in params["eval_metric"]])
     for entry in saved.eval_set(evals).split()[1:]:
@@ -158,7 +161,8 @@ def test_the_exact_search_grows_xgboosts_trees_and_logs_the_saved_models_metrics
 @pytest.mark.parametrize("extreme", [LARGEST, -LARGEST, 5])
 def test_the_saved_model_parts_missing_values_from_all_others_at_xgboosts_threshold(extreme):
     x = np.random.default_rng(0).choice([np.nan, extreme, 1, 2], (900, 1)).astype("f4")
-    rows, log = xgb.DMatrix(x, np.isnan(x)), {}
+    rows = xgb.DMatrix(x, np.isnan(x))
+    log = {}
     params = {"objective": "binary:logistic"}
     beyond = xgb.DMatrix(np.array([[np.nan], [-1e30], [3], [9], [11], [1e30]]), np.ones(6))
     ours = reloaded(grown(params, rows, 9, evals=[(rows, "a"), (beyond, "b")], evals_result=log))
@@ -177,10 +181,13 @@ def counts(n, seed):
 @pytest.mark.slow
 def test_a_few_huge_hessians_do_not_hide_the_others():
     """Leaves overshoot here, so XGBoost's own loss runs from 0.48 to 0.63 with the table's seed."""
-    params, (test_x, test_y), losses = {"objective": "reg:squaredlogerror"}, counts(50_000, 99), []
+    params = {"objective": "reg:squaredlogerror"}
+    test_x, test_y = counts(50_000, 99)
+    losses = []
     for seed in range(4):
         x, y = counts(50_000, seed)
-        ours, stock = grown(params, x, y, 100), xgb.train(params, xgb.DMatrix(x, y), 100)
+        ours = grown(params, x, y, 100)
+        stock = xgb.train(params, xgb.DMatrix(x, y), 100)
         assert min(len(tree["left_children"]) for tree in trees_of(ours)) > 1
         predicted = [np.maximum(each.inplace_predict(test_x), 0) for each in (ours, stock)]
         losses.append([np.std(np.log1p(each) - np.log1p(test_y)) for each in predicted])
@@ -193,7 +200,9 @@ def test_a_few_huge_hessians_do_not_hide_the_others():
 @pytest.mark.parametrize("kind", ["one weight", "half the weights", "one label"])
 def test_ordinary_rows_are_fitted_beside_weights_and_labels_of_any_size(kind, size):
     _, x, info = problem("reg:squarederror", 20_000)
-    x, y, weight = x.round(1), info["label"], np.ones(20_000)
+    x = x.round(1)
+    y = info["label"]
+    weight = np.ones(20_000)
     is_odd = x[:, 4] > 0 if kind == "half the weights" else np.arange(20_000) == 0
     x[is_odd, 3] = 9
     (y if kind == "one label" else weight)[is_odd] *= size
@@ -230,11 +239,14 @@ def test_going_on_from_any_model_gives_xgboosts_result(kind, saved):
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame], ids=["array", "frame"])
 def test_missing_is_compared_in_float32(form):
     x = np.random.default_rng(0).choice([-999.9, -2000, 1, 2], (500, 1)).astype("f4")
-    wide, y, log = form(x.astype("f8")), np.where(x[:, 0] == np.float32(-999.9), 9, x[:, 0] > 0), {}
+    wide = form(x.astype("f8"))
+    y = np.where(x[:, 0] == np.float32(-999.9), 9, x[:, 0] > 0)
+    log = {}
     ours = grown(
         {"max_depth": 1}, wide, y, 5, missing=-999.9, evals=[((wide, y), "v")], evals_result=log
     )
-    stock = xgb.train({"max_depth": 1}, rows := xgb.DMatrix(wide, y, missing=-999.9), 5)
+    rows = xgb.DMatrix(wide, y, missing=-999.9)
+    stock = xgb.train({"max_depth": 1}, rows, 5)
     np.testing.assert_allclose(ours.predict(rows), stock.predict(rows), rtol=1e-5)
     np.testing.assert_array_equal(aliquot_xgboost.predict(ours, wide), ours.predict(rows))
     assert log["v"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean((ours.predict(rows) - y) ** 2)))
@@ -263,7 +275,8 @@ def test_a_source_may_refill_one_buffer_for_every_batch():
 @pytest.mark.parametrize("depth", [1000, 0])
 def test_a_tree_of_any_depth_is_grown_and_scored(depth):
     x = np.random.default_rng(0).normal(size=(20_000, 6))
-    y, log = np.sin(9 * x).sum(axis=1), {}
+    y = np.sin(9 * x).sum(axis=1)
+    log = {}
     params = {"max_depth": depth, "eta": 1, "lambda": 0}
     ours = grown(params, x, y, 1, evals=[((x + 0.01, y), "v")], evals_result=log)
     assert len(trees_of(ours)[0]["left_children"]) > 30_000
@@ -278,7 +291,8 @@ def test_thirty_thousand_categories_are_all_weighed():
     y = rng.normal(size=30_000)[codes] + rng.normal(size=200_000)
     rows = xgb.DMatrix(pd.DataFrame({"id": pd.Categorical(codes)}), y, enable_categorical=True)
     params = {"max_cat_to_onehot": 1, "max_cat_threshold": 30_000, "max_depth": 2}
-    ours, stock = grown(params, rows, 1), xgb.train(params, rows, 1)
+    ours = grown(params, rows, 1)
+    stock = xgb.train(params, rows, 1)
     assert np.std(ours.predict(rows) - y) == pytest.approx(np.std(stock.predict(rows) - y), 1e-4)
 
 
@@ -286,7 +300,8 @@ def test_thirty_thousand_categories_are_all_weighed():
 def test_only_the_categories_up_to_the_last_that_is_used_count_towards_one_hot(route):
     codes = np.random.default_rng(0).integers(0, 8, 500)
     frame = pd.DataFrame({"kind": pd.Categorical(codes, range(20))})
-    rows, params = xgb.DMatrix(frame, codes % 2, enable_categorical=True), {"max_cat_to_onehot": 10}
+    rows = xgb.DMatrix(frame, codes % 2, enable_categorical=True)
+    params = {"max_cat_to_onehot": 10}
     ours = grown(params, frame, codes % 2, 1) if route == "source" else grown(params, rows, 1)
     assert set(trees_of(ours)[0]["categories_sizes"]) == {1}
     np.testing.assert_allclose(ours.predict(rows), xgb.train(params, rows, 1).predict(rows), 1e-5)
@@ -300,7 +315,8 @@ def test_the_two_stage_search_finds_a_signal_in_one_row_of_thousands(where):
     x[:, 7] = rng.random(240_000) < 1 / 4000 if where == "flag" else x[:, 7]
     marked = {"tail": x[:, 7] > 3.3, "band": abs(x[:, 7] - 0.4) < 0.001, "flag": x[:, 7] > 0}[where]
     y = rng.logistic(size=240_000) + x[:, 0] / 2 + 8 * marked > 5
-    params, half = {"objective": "binary:logistic"}, slice(120_000)
+    params = {"objective": "binary:logistic"}
+    half = slice(120_000)
     ours = grown(params, x[half], y[half], 30)
     stock = xgb.train(params, xgb.QuantileDMatrix(x[half], y[half]), 30)
     unseen = x[120_000:][marked[120_000:]]
@@ -362,7 +378,8 @@ def test_the_first_round_starts_from_the_margin_of_the_intercept(objective, has_
     rng = np.random.default_rng(0)
     x = rng.integers(0, 50, (2000, 3))
     y = x[:, 0] > 47 if objective.startswith("binary") else 50 + rng.poisson(x[:, 0])
-    rows, params = xgb.DMatrix(x, y), {"objective": objective, "max_depth": 1}
+    rows = xgb.DMatrix(x, y)
+    params = {"objective": objective, "max_depth": 1}
     obj = (lambda margin, _: (margin - y, np.ones(len(y)))) if has_custom_objective else None
     expected = xgb.train(params, rows, 3, obj=obj).predict(rows, output_margin=True)
     found = reloaded(grown(params, rows, 3, obj=obj)).predict(rows, output_margin=True)

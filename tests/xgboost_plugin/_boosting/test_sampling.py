@@ -61,8 +61,11 @@ def test_under_enable_subsample_feeds_the_grower_the_rows_that_xgboost_would_get
 @pytest.mark.parametrize("sampler", [None, "uniform", "stratified", "balanced", "mvs", "goss"])
 def test_sorted_rows_do_as_well_as_shuffled_ones_and_nearly_as_all(sampler):
     params, x, info = problem(n=40_000)
-    params, label = params | {"scale_pos_weight": 1}, info["label"]
-    test, x, label = (x[20_000:], label[20_000:]), x[:20_000], label[:20_000]
+    params = params | {"scale_pos_weight": 1}
+    label = info["label"]
+    test = (x[20_000:], label[20_000:])
+    x = x[:20_000]
+    label = label[:20_000]
     stock = log_loss(xgb.train(params, xgb.DMatrix(x, label), 45), *test)
     for order in np.arange(20_000), np.lexsort([x[:, 0], label]):
         booster = train(params, x[order], label[order], 45, 0.25, sampler=sampler)
@@ -82,7 +85,8 @@ def test_every_objective_starts_from_the_intercept_of_all_rows(objective):
 
 def test_a_samplers_weights_and_the_users_both_count():
     label = 1.0 * (np.arange(20_000) % 50 == 0)
-    x, weight = np.zeros((20_000, 1)), np.where(label, 2, 1)
+    x = np.zeros((20_000, 1))
+    weight = np.where(label, 2, 1)
     options = {"sampler": "balanced", "weight": weight, "base_margin": np.zeros(20_000)}
     booster = train({"objective": "binary:logistic"}, x, label, 40, **options)
     assert float(booster.attr("aliquot_share")) < 0.15
@@ -104,13 +108,17 @@ def test_groups_stay_whole():
 @pytest.mark.parametrize("kind", ["array", "sparse", "parquet"])
 def test_a_memory_limit_changes_nothing(kind, sampler, tmp_path, monkeypatch):
     params, x, info = problem(n=3000)
-    data, label, options = x, info["label"], {"sampler": sampler}
+    data = x
+    label = info["label"]
+    options = {"sampler": sampler}
     if kind == "sparse":
         data = scipy.sparse.csr_array(np.maximum(x, 0))
     if kind == "parquet":
         table = pa.table({"a": x[:, 0], "b": np.where(x[:, 1] > 0, "up", "down"), "y": label})
-        pa.parquet.write_table(table, data := tmp_path / "rows.parquet", row_group_size=500)
-        label, options = "y", options | {"filter": pc.field("a") < 2}
+        data = tmp_path / "rows.parquet"
+        pa.parquet.write_table(table, data, row_group_size=500)
+        label = "y"
+        options = options | {"filter": pc.field("a") < 2}
     (tmp_path / "spill").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "spill"))
     roomy = train(params, data, label, 42, 0.3, **options)
@@ -126,7 +134,9 @@ def test_training_on_from_a_model_equals_an_unbroken_run(sampler, saved, tmp_pat
     data = params, x, info["label"]
     first = train(*data, 5, 0.25, sampler=sampler)
     if saved:
-        first.save_model(first := tmp_path / "model.json")
+        path = tmp_path / "model.json"
+        first.save_model(path)
+        first = path
     resumed = train(*data, 90, 0.25, sampler=sampler, xgb_model=first)
     assert resumed.get_dump() == train(*data, 95, 0.25, sampler=sampler).get_dump()
 
@@ -145,8 +155,10 @@ def test_a_model_keeps_its_columns_and_categories_when_trained_on():
 @pytest.mark.parametrize("rate", [0.3, 1])
 def test_evaluation_sets_of_any_form_agree_and_stop_training(rate):
     params, x, info = problem(n=1000)
-    frame, log = pd.DataFrame(x, columns=list("abcde")).assign(y=info["label"]), {}
-    held, features = frame[700:], frame[700:].drop(columns="y")
+    frame = pd.DataFrame(x, columns=list("abcde")).assign(y=info["label"])
+    log = {}
+    held = frame[700:]
+    features = frame[700:].drop(columns="y")
     evals = [(held, "source"), ((features, held.y), "pair"), (xgb.DMatrix(features, held.y), "dm")]
     options = {"evals": evals, "evals_result": log, "verbose_eval": False}
     booster = train(params, frame[:700], "y", 500, rate, early_stopping_rounds=5, **options)

@@ -43,7 +43,8 @@ def test_our_gradients_are_xgboosts(objective, targets):
     rng = np.random.default_rng(1)
     label = np.column_stack([rng.permutation(info["label"]) for _ in range(targets)])
     outputs = params.get("num_class", 2 if "ile" in objective or "normal" in objective else targets)
-    margin, weight = rng.uniform(0, 0.9, (12, outputs)), rng.uniform(0.5, 2, 12)
+    margin = rng.uniform(0, 0.9, (12, outputs))
+    weight = rng.uniform(0.5, 2, 12)
     if objective in ("reg:absoluteerror", "reg:quantileerror"):
         margin += label - margin.mean()  # so that the errors have both signs
     booster, grad, hess = their_gradients(params, margin, label=label, weight=weight)

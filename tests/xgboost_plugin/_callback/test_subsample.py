@@ -29,7 +29,8 @@ def fit(params, matrix, callback, rounds=4, **options):
 @pytest.mark.filterwarnings("ignore:.*dart:UserWarning")
 def test_a_rate_of_one_trains_the_stock_model_bit_for_bit(sampler, extra):
     params, x, info = problem()
-    params, weight = params | extra, np.linspace(0.5, 2, len(x))
+    params = params | extra
+    weight = np.linspace(0.5, 2, len(x))
     stock = xgb.train(params, xgb.DMatrix(x, weight=weight, **info), 5)
     callback = Subsample(sampler, 1.0, group=np.arange(600) // 7 if sampler == "group" else None)
     ours = fit(params, xgb.DMatrix(x, weight=weight, **info), callback, 5)
@@ -61,8 +62,10 @@ def intercept(booster):
 @pytest.mark.parametrize("reweight", [True, False])
 def test_a_round_is_the_round_that_the_used_rows_alone_would_give(kind, reweight):
     params, x, info = problem("reg:squarederror")
-    weight, margin = np.linspace(0.5, 2, 600), np.linspace(-1, 1, 600)
-    x, info = np.round(x), info | {"weight": weight, "base_margin": margin}
+    weight = np.linspace(0.5, 2, 600)
+    margin = np.linspace(-1, 1, 600)
+    x = np.round(x)
+    info = info | {"weight": weight, "base_margin": margin}
     if kind == "plain":
         whole = xgb.DMatrix(x, **info)
     else:
@@ -81,15 +84,18 @@ def test_a_round_is_the_round_that_the_used_rows_alone_would_give(kind, reweight
 
 def test_cuts_come_from_all_the_rows_after_a_resume_too():
     params, x, info = problem(n=3000)
-    stock = xgb.train(params, expected := xgb.DMatrix(x, **info), 1)
+    expected = xgb.DMatrix(x, **info)
+    stock = xgb.train(params, expected, 1)
     for model in None, stock:
-        fit(params, matrix := xgb.DMatrix(x, **info), Subsample(rate=0.05), xgb_model=model)
+        matrix = xgb.DMatrix(x, **info)
+        fit(params, matrix, Subsample(rate=0.05), xgb_model=model)
         np.testing.assert_array_equal(matrix.get_quantile_cut()[1], expected.get_quantile_cut()[1])
 
 
 def test_a_round_that_draws_nothing_uses_all_rows():
     params, x, info = problem("reg:squarederror", 10)
-    booster = fit(params, xgb.DMatrix(x, **info), callback := Subsample(rate=0.01), 20)
+    callback = Subsample(rate=0.01)
+    booster = fit(params, xgb.DMatrix(x, **info), callback, 20)
     sizes = np.array([len(callback.used(round)) for round in range(20)])
     assert set(sizes) == {1, 10}
     np.testing.assert_allclose(root_covers(booster), np.where(sizes == 10, 10, 100))
@@ -99,7 +105,8 @@ def test_balanced_keeps_all_rare_positives_and_stays_calibrated():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200_000, 2))
     label = rng.random(200_000) < 1 / (1 + np.exp(5.1 - x[:, 0]))
-    params, matrix = {"objective": "binary:logistic"}, xgb.DMatrix(x, label)
+    params = {"objective": "binary:logistic"}
+    matrix = xgb.DMatrix(x, label)
     for callback in Subsample("balanced"), Subsample("balanced", {0: 0.08}):
         booster = fit(params, matrix, callback, 30)
         assert not label[callback.left_out()].any()
@@ -119,7 +126,8 @@ def test_a_row_is_in_or_out_for_all_its_targets(sampler, objective):
 
 def test_a_custom_objective_is_scored_and_weighted_as_the_built_in_one_is():
     params, x, info = problem("reg:squarederror")
-    params, matrix = params | {"base_score": 0.5}, xgb.DMatrix(x, **info)
+    params = params | {"base_score": 0.5}
+    matrix = xgb.DMatrix(x, **info)
     ours, custom = (
         fit(params, matrix, Subsample("mvs", 0.3), obj=o) for o in (None, squared_error)
     )
@@ -138,7 +146,8 @@ def test_the_reduced_gradients_of_a_tree_objective_are_sampled_too():
     params["multi_strategy"] = "multi_output_tree"
     poisoned = np.where(np.arange(600)[:, None] % 2, 1e6, x[:, :2])
     callback = Subsample(lambda block: np.arange(len(block)) % 2 == 0)
-    booster = fit(params, matrix := xgb.DMatrix(x, poisoned), callback, 8, obj=Reduced())
+    matrix = xgb.DMatrix(x, poisoned)
+    booster = fit(params, matrix, callback, 8, obj=Reduced())
     assert np.corrcoef(booster.predict(matrix)[:, 0], x[:, 0])[0, 1] > 0.95
 
 
@@ -146,7 +155,8 @@ def test_the_reduced_gradients_of_a_tree_objective_are_sampled_too():
 @pytest.mark.parametrize("sampler", ["uniform", "group"])
 def test_a_query_is_in_or_out_whole(objective, sampler):
     params, x, info = problem("rank:pairwise")
-    matrix, callback = xgb.DMatrix(x, **info), Subsample(sampler, 0.3)
+    matrix = xgb.DMatrix(x, **info)
+    callback = Subsample(sampler, 0.3)
     fit(params | {"objective": objective}, matrix, callback)
     assert set(np.bincount(info["qid"][callback.used()])) == {0, 10}
     np.testing.assert_array_equal(matrix.get_group(), np.full(60, 10))
@@ -165,7 +175,8 @@ def test_rows_that_share_an_id_are_in_or_out_together(sampler):
 def test_the_rate_may_follow_the_round():
     params, x, info = problem()
     callback = Subsample("uniform", lambda round: 1 / (round + 1))
-    first = fit(params, matrix := xgb.DMatrix(x, **info), callback, 3)
+    matrix = xgb.DMatrix(x, **info)
+    first = fit(params, matrix, callback, 3)
     assert [len(callback.used(round)) for round in range(3)] == [600, 300, 200]
     fit(params, matrix, callback, 1, xgb_model=first)
     assert len(callback.used(3)) == 150
@@ -175,13 +186,15 @@ def test_the_rate_may_follow_the_round():
 
 def test_the_seed_is_the_boosters_and_threads_do_not_matter(monkeypatch):
     params, x, info = problem(n=50_000)
-    matrix, rows = xgb.DMatrix(x, **info), []
+    matrix = xgb.DMatrix(x, **info)
+    rows = []
     for threads, own, theirs in [(1, 7, 0), (2, None, 7), (7, 7, 1), (2, None, 8)]:
         monkeypatch.setenv("ALIQUOT_NUM_THREADS", str(threads))
+        call = Subsample("mvs", 0.2, own)
         fit(
             params | {"nthread": threads, "seed": theirs},
             matrix,
-            call := Subsample("mvs", 0.2, own),
+            call,
         )
         rows.append(call.used().tolist())
     assert rows[0] == rows[1] == rows[2] != rows[3]
@@ -200,7 +213,8 @@ pickle.dump(runs, sys.stdout.buffer)
 
 @pytest.mark.slow
 def test_a_run_resumed_in_a_new_process_equals_an_unbroken_one(tmp_path):
-    jobs, unbroken = [], []
+    jobs = []
+    unbroken = []
     for objective, sampler, extra in [
         ("binary:logistic", "mvs", {}),
         ("reg:quantileerror", "goss", {}),
@@ -221,7 +235,8 @@ def test_a_run_resumed_in_a_new_process_equals_an_unbroken_one(tmp_path):
 def test_metrics_see_the_users_weights_and_early_stopping_works():
     params, x, info = problem("reg:squarederror")
     weight = np.linspace(0.1, 3, 600, dtype=np.float32)
-    train, log = xgb.DMatrix(x, weight=weight, **info), {}
+    train = xgb.DMatrix(x, weight=weight, **info)
+    log = {}
     noise = xgb.DMatrix(x[::-1], **info)
     callbacks = [Subsample("mvs", 0.2), xgb.callback.EarlyStopping(rounds=3, save_best=True)]
     evals = {"evals": [(train, "train"), (noise, "noise")], "evals_result": log}
@@ -235,7 +250,8 @@ def test_metrics_see_the_users_weights_and_early_stopping_works():
 @pytest.mark.parametrize("where", ["sampler", "xgboost"])
 def test_an_error_arrives_as_it_is_and_leaves_no_trace(where):
     params, x, info = problem()
-    matrix, seen = xgb.DMatrix(x, weight=np.full(600, 2), **info), []
+    matrix = xgb.DMatrix(x, weight=np.full(600, 2), **info)
+    seen = []
 
     class Spy(xgb.callback.TrainingCallback):
         def before_iteration(self, model, epoch, evals_log):
@@ -257,7 +273,8 @@ def test_an_error_arrives_as_it_is_and_leaves_no_trace(where):
 
 
 def test_trainings_that_share_a_callback_keep_their_own_rows_and_weights():
-    (params, x, info), shared = problem(), Subsample("mvs", 0.3)
+    params, x, info = problem()
+    shared = Subsample("mvs", 0.3)
     inner = xgb.DMatrix(x[::-1], weight=np.full(600, 3), **info)
 
     class Interleaved(xgb.callback.TrainingCallback):
@@ -275,7 +292,8 @@ def test_a_function_may_ask_for_gradients():
 
     underrated.needs = ["grad"]
     params, x, info = problem()
-    fit(params, xgb.DMatrix(x, **info), callback := Subsample(underrated), 1)
+    callback = Subsample(underrated)
+    fit(params, xgb.DMatrix(x, **info), callback, 1)
     np.testing.assert_array_equal(callback.used(), np.flatnonzero(info["label"]))
 
 
@@ -313,9 +331,11 @@ def test_estimators_clone_pickle_and_search():
 @pytest.mark.filterwarnings("ignore:.*(dart|gblinear):UserWarning")
 def test_no_booster_learns_from_rows_that_are_left_out(extra):
     params, x, _ = problem("reg:squarederror")
-    label, params = np.where(np.arange(600) % 2, 1e4, x[:, 0]), params | extra | {"base_score": 0}
+    label = np.where(np.arange(600) % 2, 1e4, x[:, 0])
+    params = params | extra | {"base_score": 0}
     callback = Subsample(lambda block: block.label < 100)
-    booster = fit(params, matrix := xgb.DMatrix(x, label), callback, 15)
+    matrix = xgb.DMatrix(x, label)
+    booster = fit(params, matrix, callback, 15)
     assert np.abs(booster.predict(matrix) - x[:, 0]).mean() < 0.3
 
 
@@ -377,7 +397,8 @@ def test_bad_arguments_are_refused_at_once(arguments, message):
 )
 def test_sampling_on_a_gpu_gives_the_cpus_model(gpu, objective, sampler, options):
     params, x, info = problem(objective.replace("custom", "reg:squarederror"))
-    obj, found = squared_error if objective == "custom" else None, []
+    obj = squared_error if objective == "custom" else None
+    found = []
     for device in gpu, "cpu":
         callback = Subsample(sampler, 0.4, device=device, **options)
         booster = xgb.train(params, xgb.DMatrix(x, **info), 3, obj=obj, callbacks=[callback])

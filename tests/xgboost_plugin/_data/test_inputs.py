@@ -44,7 +44,8 @@ def test_any_frame_trains_a_model_that_predicts_from_it_as_the_stock_one_does(dt
 @pytest.mark.parametrize("first", [2**60, 2**63 + 5, 10**25])
 def test_long_query_ids_stay_apart(tmp_path, first):
     ids = [first + i // 5 for i in range(100)]
-    (path := tmp_path / "t.csv").write_text("q,x,y\n" + "".join(f"{q},1,0\n" for q in ids))
+    path = tmp_path / "t.csv"
+    path.write_text("q,x,y\n" + "".join(f"{q},1,0\n" for q in ids))
     batches = [pa.table({"q": [0.0], "x": [1], "y": [0]}), path]
     for built in matrix(path, "y", qid="q"), matrix(np.ones(100), np.ones(100), qid=ids):
         assert built.get_group().tolist() == [5] * 20
@@ -54,7 +55,8 @@ def test_long_query_ids_stay_apart(tmp_path, first):
 @pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame, sparse.csr_array])
 @pytest.mark.parametrize("value", [np.inf, -1e300])
 def test_an_infinite_value_is_the_same_error_with_a_ref(kind, value):
-    (bad := X.astype(float))[7, 2] = value
+    bad = X.astype(float)
+    bad[7, 2] = value
     errors = []
     for ref in None, matrix(kind(X), Y):
         with pytest.raises(aliquot.InvalidValueError, match="2' runs from") as caught:
@@ -66,7 +68,8 @@ def test_an_infinite_value_is_the_same_error_with_a_ref(kind, value):
 def test_a_column_of_ids_is_named_and_is_not_gone_through_for_each_row_group(tmp_path, monkeypatch):
     table = pa.table({"id": [f"u{i}" for i in range(5000)], "y": np.arange(5000) % 2})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=50)
-    work, codes_of = [], features.codes_of
+    work = []
+    codes_of = features.codes_of
     monkeypatch.setattr(features, "codes_of", lambda *a: work.append(len(a[1])) or codes_of(*a))
     with pytest.warns(aliquot.AliquotWarning, match="'id' has 5,000 .* looks like an id"):
         assert matrix(tmp_path / "t.parquet", "y").num_nonmissing() == 5000
@@ -87,8 +90,11 @@ def test_a_column_of_ids_is_named_and_is_not_gone_through_for_each_row_group(tmp
     ids=str,
 )
 def test_parameters_that_are_lists_work_as_in_xgboost(params, rows):
-    usual, (_, x, info) = {"objective": "binary:logistic"}, problem(n=rows)
-    ours, stock, whole = {}, {}, matrix(x, info["label"])
+    usual = {"objective": "binary:logistic"}
+    _, x, info = problem(n=rows)
+    ours = {}
+    stock = {}
+    whole = matrix(x, info["label"])
     train(usual | params, x, info["label"], 2, evals=[((x, info["label"]), "v")], evals_result=ours)
     xgb.train(usual | params, whole, 2, evals=[(whole, "v")], evals_result=stock)
     assert ours["v"] == {name: pytest.approx(v, rel=0.01) for name, v in stock["v"].items()}

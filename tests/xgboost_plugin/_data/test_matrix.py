@@ -84,9 +84,11 @@ def test_few_distinct_values_give_the_model_that_xgboost_trains():
 def test_every_source_trains_the_same_model(kind, tmp_path):
     data = {"pandas": TABLE.to_pandas(), "function": lambda: TABLE.to_batches(700)}.get(kind, TABLE)
     if kind == "parquet":
-        pq.write_table(TABLE, data := tmp_path / "t.parquet", row_group_size=900)
+        data = tmp_path / "t.parquet"
+        pq.write_table(TABLE, data, row_group_size=900)
     elif kind == "csv":
-        TABLE.to_pandas().to_csv(data := tmp_path / "t.csv", sep=";")
+        data = tmp_path / "t.csv"
+        TABLE.to_pandas().to_csv(data, sep=";")
     elif kind == "lance":
         data = pytest.importorskip("lance").write_dataset(TABLE, tmp_path, max_rows_per_file=900)
     keep = np.isin(X[:, 2], [1, 3])
@@ -94,7 +96,8 @@ def test_every_source_trains_the_same_model(kind, tmp_path):
         data, "y", filter=(pc.field("c") == 1) | (pc.field("c") == 3), columns=["b", "y", "a"]
     )
     assert built.feature_names == ["b", "a"]
-    expected = fit(plain := matrix(X[keep][:, [1, 0]], Y[keep])).predict(plain)
+    plain = matrix(X[keep][:, [1, 0]], Y[keep])
+    expected = fit(plain).predict(plain)
     np.testing.assert_array_equal(fit(built).predict(built), expected)
 
 
@@ -140,7 +143,8 @@ def test_an_evaluation_matrix_shares_the_cuts_and_the_columns_order():
     train = matrix(TABLE[:3000], "y", max_bin=64)
     valid = matrix(TABLE[3000:].select(["c", "b", "a", "y"]), "y", ref=train)
     np.testing.assert_equal(inner_cuts(valid), inner_cuts(train))
-    history, evals = {}, [(train, "train"), (valid, "valid")]
+    history = {}
+    evals = [(train, "train"), (valid, "valid")]
     booster = xgb.train(
         {"max_bin": 64}, train, 5, evals=evals, evals_result=history, verbose_eval=False
     )
@@ -167,9 +171,11 @@ def test_a_users_boundaries_replace_those_of_their_columns_alone():
 @pytest.mark.parametrize("external", [False, True])
 def test_categories_are_matched_by_value_everywhere(names, external, tmp_path):
     rng = np.random.default_rng(0)
-    picks, effect = np.sort(rng.integers(30, size=3000))[::-1], rng.normal(size=30)
+    picks = np.sort(rng.integers(30, size=3000))[::-1]
+    effect = rng.normal(size=30)
     frame = pd.DataFrame({"x": rng.random(3000), "city": np.array(names, object)[picks]})
-    frame.loc[::50, "city"], label = None, effect[picks] + frame["x"].to_numpy()
+    frame.loc[::50, "city"] = None
+    label = effect[picks] + frame["x"].to_numpy()
 
     def coded(part):  # a dictionary of its own, in a random order
         return part.assign(
@@ -181,7 +187,8 @@ def test_categories_are_matched_by_value_everywhere(names, external, tmp_path):
     parts = [coded(frame[start : start + 400]) for start in range(0, 3000, 400)]
     built = matrix(parts, label, external_memory=external)
     fit(built, 30).save_model(tmp_path / "model.json")
-    booster, whole = xgb.Booster(model_file=tmp_path / "model.json"), coded(frame)
+    booster = xgb.Booster(model_file=tmp_path / "model.json")
+    whole = coded(frame)
     kept = dict(booster.get_categories(export_to_arrow=True).to_arrow())
     assert kept["city"].to_pylist() == sorted(names)
 

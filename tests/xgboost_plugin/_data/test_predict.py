@@ -18,7 +18,8 @@ from boosting_data import shop
 from damage import opens_whole_or_not_at_all
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 3}
-(X, Y), (NEW, _) = shop(), shop(300, 1)
+(X, Y) = shop()
+(NEW, _) = shop(300, 1)
 NUMBERS = X[["price", "age"]].to_numpy()
 
 
@@ -41,7 +42,8 @@ def test_any_order_of_columns_and_any_batches_give_one_result(booster, order, ro
 
 @pytest.mark.parametrize("suffix", ["json", "ubj"])
 def test_a_saved_model_scores_files_in_their_order(booster, suffix, tmp_path):
-    booster.save_model(path := tmp_path / f"model.{suffix}")
+    path = tmp_path / f"model.{suffix}"
+    booster.save_model(path)
     for number, start in enumerate(range(0, 300, 100)):
         NEW[start : start + 100].astype({"town": str}).to_parquet(tmp_path / f"{number}.parquet")
     NEW.to_csv(tmp_path / "new.csv", index=False)
@@ -54,7 +56,8 @@ def test_a_saved_model_scores_files_in_their_order(booster, suffix, tmp_path):
 
 
 def test_an_unseen_category_is_missing_and_is_counted(booster):
-    towns, is_new = NEW.town.astype(object), NEW.index % 50 == 0
+    towns = NEW.town.astype(object)
+    is_new = NEW.index % 50 == 0
     with pytest.warns(aliquot.AliquotWarning, match=r"'town' \(6 rows"):
         found = predict(booster, NEW.assign(town=towns.mask(is_new, "Atlantis")))
     np.testing.assert_array_equal(
@@ -65,7 +68,8 @@ def test_an_unseen_category_is_missing_and_is_counted(booster):
 @pytest.mark.parametrize("names", [["NA", "EU"], ["01", "1"], ["1.10", "1.1"], ["2020-01-01", "x"]])
 def test_a_csv_file_is_read_as_the_models_categories(names, tmp_path):
     rows = X.assign(town=np.array(names)[Y], y=Y)
-    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    path = tmp_path / "rows.csv"
+    rows.to_csv(path, index=False)
     log = {}
     model = train(PARAMS, rows, "y", 3, evals=[(rows, "a"), (path, "b")], evals_result=log)
     np.testing.assert_array_equal(predict(model, path), predict(model, rows))
@@ -96,7 +100,8 @@ def test_columns_chosen_from_an_array_are_chosen_again():
 
 
 def test_text_labels_set_the_number_of_classes():
-    names, numbers = np.array(["a", "b", "c"]), Y + (X.age > 50).to_numpy()
+    names = np.array(["a", "b", "c"])
+    numbers = Y + (X.age > 50).to_numpy()
     params = {"objective": "multi:softmax"}
     ours = train(params, X.assign(y=pd.Categorical(names[numbers], names[::-1])), "y", 3)
     plain = train(params | {"num_class": 3}, X, numbers, 3)
@@ -141,7 +146,8 @@ def test_the_stored_schema_opens_whole_or_not_at_all():
 @pytest.mark.parametrize("format", ["parquet", "feather"])
 def test_a_folders_name_is_read_as_the_models_category(format, tmp_path):
     frame = pd.DataFrame({"zip": np.repeat(["00501", "01234", "20000"], 50), "x": np.ones(150)})
-    model, table = train({}, frame, np.arange(150) // 50, 3), pa.table(frame)
+    model = train({}, frame, np.arange(150) // 50, 3)
+    table = pa.table(frame)
     keys = {"partitioning": ["zip"], "partitioning_flavor": "hive"}
     pyarrow.dataset.write_dataset(table, tmp_path, format=format, **keys)
     np.testing.assert_array_equal(predict(model, tmp_path), predict(model, frame))
@@ -149,6 +155,7 @@ def test_a_folders_name_is_read_as_the_models_category(format, tmp_path):
 
 @pytest.mark.parametrize("content", [b"a,b", b"PAR1\xff", b"{}"])
 def test_a_file_that_is_no_model_is_named(content, tmp_path):
-    (path := tmp_path / "other.json").write_bytes(content)
+    path = tmp_path / "other.json"
+    path.write_bytes(content)
     with pytest.raises(aliquot.InvalidValueError, match=r"other\.json' is not a model"):
         predict(path, NEW)

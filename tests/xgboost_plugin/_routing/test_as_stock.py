@@ -62,7 +62,9 @@ def test_what_a_callback_changes_takes_effect(change):
     params = {"objective": "reg:pseudohubererror", "max_depth": 2, "eval_metric": "rmse"}
 
     def call():
-        rows, held, log = xgb.DMatrix(NUMBERS, Y), xgb.DMatrix(NUMBERS[::-1], Y), {}
+        rows = xgb.DMatrix(NUMBERS, Y)
+        held = xgb.DMatrix(NUMBERS[::-1], Y)
+        log = {}
         callbacks = [AfterThirdRound(CHANGES[change], rows, held)]
         evals = [(rows, "rows"), (held, "held")]
         return xgb.train(params, rows, 6, evals=evals, evals_result=log, callbacks=callbacks), log
@@ -120,7 +122,8 @@ def test_an_unseen_category_in_an_evaluation_set_is_treated_as_by_stock(call):
             model = xgb.XGBRegressor(enable_categorical=True)
             return model.fit(X, Y, eval_set=[(held, Y)]).evals_result()
         rows, other = (xgb.DMatrix(each, Y, enable_categorical=True) for each in (X, held))
-        xgb.train(PARAMS, rows, evals=[(other, "held")], evals_result=(found := {}))
+        found = {}
+        xgb.train(PARAMS, rows, evals=[(other, "held")], evals_result=found)
         return found
 
     def outcome():
@@ -158,7 +161,8 @@ def test_the_booster_and_the_matrix_answer_afterwards_as_with_stock(extra, score
 
 @pytest.mark.parametrize("route", ["xgb.cv", "ours", "ours by XGBoost"])
 def test_given_folds_keep_the_order_of_their_rows(route):
-    order, seen = np.random.default_rng(0).permutation(len(Y)), []
+    order = np.random.default_rng(0).permutation(len(Y))
+    seen = []
     label = np.arange(len(Y), dtype="f4")
 
     def note(predicted, rows):
@@ -246,7 +250,8 @@ threading.Thread(target=train).start()
 
 
 def test_train_takes_a_matrix_in_xgboosts_order_of_arguments():
-    rows, log = xgb.DMatrix(NUMBERS, Y), {}
+    rows = xgb.DMatrix(NUMBERS, Y)
+    log = {}
     ours = aliquot_xgboost.train(PARAMS, rows, 4, [(rows, "rows")], evals_result=log)
     assert report(ours).grower == "aliquot"
     assert len(log["rows"]["logloss"]) == 4
@@ -268,7 +273,9 @@ def test_evals_by_position_are_taken_over_with_xgboosts_warning():
 
 def test_a_matrix_is_read_once_and_its_past_leaves_no_trace_in_a_model(monkeypatch):
     x = np.random.default_rng(0).normal(size=(5000, 2))
-    rows, held, reads = xgb.DMatrix(x, x[:, 0]), xgb.DMatrix(x, x[:, 1]), []
+    rows = xgb.DMatrix(x, x[:, 0])
+    held = xgb.DMatrix(x, x[:, 1])
+    reads = []
     read = _host.stored_values
     monkeypatch.setattr(_host, "stored_values", lambda matrix: reads.append(None) or read(matrix))
     for depth in 2, 3, 4:

@@ -15,7 +15,8 @@ from boosting_data import grew, shop, squared_error
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 2}
 X, Y = shop()
-NUMBERS, WEIGHT = X[["price", "age"]].to_numpy(), np.arange(len(Y)) % 3 + 1.0
+NUMBERS = X[["price", "age"]].to_numpy()
+WEIGHT = np.arange(len(Y)) % 3 + 1.0
 
 
 def frame(**info):
@@ -63,7 +64,9 @@ def test_a_routed_train_gives_the_model_and_log_of_xgboost(case):
     params, make, keywords = TAKEN[case]
 
     def call():
-        evals, log = [(rows := make(), "train"), (make(), "other")], {}
+        rows = make()
+        evals = [(rows, "train"), (make(), "other")]
+        log = {}
         booster = xgb.train(params, rows, evals=evals, evals_result=log, **keywords)
         return booster, pd.DataFrame(log).stack().explode().astype(float)
 

@@ -24,9 +24,11 @@ from aliquot_xgboost import XGBClassifier, XGBRegressor, _host, enable, predict
 from boosting_data import NATIVE_TOWNS, grew, shop
 
 OPTIONS = {"n_estimators": 8, "max_depth": 2, "enable_categorical": True}
-(X, Y), (NEW_X, NEW_Y) = shop(), shop(600, 1)
+(X, Y) = shop()
+(NEW_X, NEW_Y) = shop(600, 1)
 NUMBERS, NEW_NUMBERS = (x[["price", "age"]].to_numpy() for x in (X, NEW_X))
-WEIGHT, QID = np.arange(len(Y)) % 3 + 1.0, np.arange(len(Y)) // 10
+WEIGHT = np.arange(len(Y)) % 3 + 1.0
+QID = np.arange(len(Y)) // 10
 
 
 def logistic(label, margin):
@@ -127,7 +129,8 @@ def test_what_the_stock_class_refuses_is_refused(name, options, x, y, keywords, 
 @pytest.mark.parametrize("towns", [NATIVE_TOWNS, ("a", "b", "c", "d", "éé", "éé-")])
 def test_categories_that_are_not_ascii_give_the_stock_model(towns, fit):
     x, y = shop(towns=towns)
-    stock, ours = xgb.XGBClassifier(**OPTIONS).fit(x, y), fit("XGBClassifier", OPTIONS, x, y)
+    stock = xgb.XGBClassifier(**OPTIONS).fit(x, y)
+    ours = fit("XGBClassifier", OPTIONS, x, y)
     np.testing.assert_allclose(ours.predict_proba(x), stock.predict_proba(x), atol=1e-4)
     assert grew(ours) or _host.GARBLES_NAMES
 
@@ -144,7 +147,8 @@ def test_a_missing_code_and_no_rounds_are_as_in_the_stock_class(options, fit):
 
 
 def test_labels_that_would_be_numbered_wrongly_are_refused():
-    numbered, text = XGBClassifier(**OPTIONS).fit(X, Y), np.array([*"abc"])[Y + (X.age > 50)]
+    numbered = XGBClassifier(**OPTIONS).fit(X, Y)
+    text = np.array([*"abc"])[Y + (X.age > 50)]
     named = XGBClassifier(**OPTIONS).fit(X, text)
     cases = [
         ("Invalid classes", {}, Y + 1, numbered),
@@ -182,7 +186,8 @@ def test_every_check_of_scikit_learn_that_the_stock_class_passes(name):
             results = check_estimator(getattr(library, name)(n_estimators=5), on_fail=None)
         return [result["check_name"] for result in results if result["status"] == "passed"]
 
-    assert (theirs := passed(xgb))
+    theirs = passed(xgb)
+    assert theirs
     assert (
         not pd.Series(theirs)
         .value_counts()
@@ -196,9 +201,12 @@ def test_every_check_of_scikit_learn_that_the_stock_class_passes(name):
 def test_any_labels_come_back_also_from_a_saved_model(names, tmp_path):
     labels = np.array(names)[Y + (X.age > 50) * (len(names) - 2)]
     model = XGBClassifier(**OPTIONS, missing=7).fit(X, labels, eval_set=[(X[:9], labels[:9])])
-    model.save_model(path := tmp_path / "model.json")
-    (loaded := XGBClassifier(enable_categorical=True)).load_model(path)
-    (stock := xgb.XGBClassifier(missing=7, enable_categorical=True)).load_model(path)
+    path = tmp_path / "model.json"
+    model.save_model(path)
+    loaded = XGBClassifier(enable_categorical=True)
+    loaded.load_model(path)
+    stock = xgb.XGBClassifier(missing=7, enable_categorical=True)
+    stock.load_model(path)
     assert list(loaded.classes_) == sorted(names)
     assert model.score(X, labels) > 0.65
     found = loaded.predict(X), loaded.classes_[stock.predict(X)], predict(path, X, labels=True)
@@ -210,7 +218,8 @@ def test_any_labels_come_back_also_from_a_saved_model(names, tmp_path):
 
 def test_the_file_of_an_estimator_that_stopped_early_scores_as_it_does(tmp_path):
     model = XGBClassifier(**OPTIONS, early_stopping_rounds=3)
-    model.fit(X, Y, eval_set=[(X, 1 - Y)], verbose=False).save_model(path := tmp_path / "m.ubj")
+    path = tmp_path / "m.ubj"
+    model.fit(X, Y, eval_set=[(X, 1 - Y)], verbose=False).save_model(path)
     booster = xgb.Booster(model_file=path)
     assert model.best_iteration + 1 < booster.num_boosted_rounds()
     np.testing.assert_array_equal(predict(path, X), model.predict_proba(X)[:, 1])
@@ -218,7 +227,8 @@ def test_the_file_of_an_estimator_that_stopped_early_scores_as_it_does(tmp_path)
 
 
 def test_weighting_the_commoner_text_label_is_an_error_that_names_it():
-    rare, params = np.arange(len(Y)) % 9 == 0, {"objective": "binary:logistic"}
+    rare = np.arange(len(Y)) % 9 == 0
+    params = {"objective": "binary:logistic"}
     for fit in (
         lambda y: XGBClassifier(**OPTIONS, scale_pos_weight=8).fit(X, y),
         lambda y: aliquot_xgboost.train(params | {"scale_pos_weight": 8}, X, y, 1),
@@ -267,7 +277,8 @@ def test_a_search_of_a_pipeline_in_two_processes():
     def who_grew(fitted, x, y):
         return aliquot_xgboost.report(fitted[-1]).grower == "aliquot"
 
-    grid, scoring = {"xgbclassifier__max_depth": [1, 3]}, {"right": "accuracy", "ours": who_grew}
+    grid = {"xgbclassifier__max_depth": [1, 3]}
+    scoring = {"right": "accuracy", "ours": who_grew}
     search = GridSearchCV(pipeline, grid, scoring=scoring, refit="right", cv=2, n_jobs=2).fit(x, y)
     assert search.best_params_ == {"xgbclassifier__max_depth": 3}
     assert list(search.cv_results_["mean_test_ours"]) == [1, 1]
