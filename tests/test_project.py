@@ -10,6 +10,7 @@ import pytest
 
 import aliquot._columns
 import aliquot._indexes
+import aliquot._plumbing
 import aliquot._routing
 import aliquot._trees
 
@@ -89,8 +90,9 @@ def test_plugins_use_only_public_names_of_the_core_and_what_it_exports_for_them(
                 used.add(ast.unparse(node))
     names = [name for name in used if re.fullmatch(r"aliquot\.[\w.]+", name)]
     assert "aliquot.hookimpl" in names
-    shared = aliquot._columns, aliquot._indexes, aliquot._routing, aliquot._trees
+    shared = aliquot._columns, aliquot._indexes, aliquot._plumbing, aliquot._routing, aliquot._trees
     exported = [f"{module.__name__}.{name}" for module in shared for name in module.__all__]
+    exported.append("aliquot._lazy.lazy_exports")  # it must load without NumPy
     assert not [name for name in names if "._" in name and name not in exported]
 
 

@@ -4,19 +4,25 @@ from aliquot.sources._meanings import (
     CATEGORIES,
     NUMBERS,
     Meaning,
+    as_in_training,
     check_kind,
     held_to,
     is_blank,
     meanings_of,
 )
+from aliquot.sources._numbers import as_ids, as_numbers, holds_numbers
 from aliquot.sources._order import in_known_order
 
 __all__ = [
     "CATEGORIES",
     "NUMBERS",
     "Meaning",
+    "as_ids",
+    "as_in_training",
+    "as_numbers",
     "check_kind",
     "held_to",
+    "holds_numbers",
     "in_known_order",
     "is_blank",
     "meanings_of",

@@ -16,12 +16,12 @@ import pytest
 
 import aliquot
 import aliquot.testing
-from vector_data import bits_of, clustered, indexed_ids, multivectors, search, table_of
+from aliquot._plumbing import Engine
+from vector_data import INDEX_TYPES, bits_of, clustered, indexed_ids, multivectors, search, table_of
 
 lance = pytest.importorskip("lance")
 
 import aliquot_lance  # noqa: E402
-from aliquot_lance import _host  # noqa: E402
 from aliquot_lance._build import ray as on_ray  # noqa: E402
 from aliquot_lance._segments.store import committed_segments  # noqa: E402
 
@@ -44,7 +44,7 @@ def folders(dataset):
     return {path.parent.name for path in Path(dataset.uri).glob("_indices/*/*")}
 
 
-@pytest.mark.parametrize("index_type", _host.INDEX_TYPES)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_workers_build_what_one_machine_does(dataset, index_type):
     dataset.delete("id % 7 = 0")
     version, found = dataset.version, []
@@ -137,7 +137,7 @@ def test_what_cannot_go_to_a_worker_is_refused(dataset):
 def test_a_task_asks_for_a_gpu_where_the_cluster_has_some(ray, monkeypatch):
     nodes = [{"CPU": 64.0}, {"CPU": 32.0, "GPU": 4.0}, {"CPU": 12.0, "GPU": 1.0}]
     monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": n} for n in nodes])
-    assert [aliquot.hosts.Engine("ray", gpus=gpus).workers for gpus in (True, False)] == [5, 8]
+    assert [Engine("ray", gpus=gpus).workers for gpus in (True, False)] == [5, 8]
 
 
 def test_the_command_line_joins_the_cluster(dataset):
@@ -203,7 +203,7 @@ def test_tasks_that_are_no_longer_wanted_stop_or_never_start(tmp_path):
         while not (tmp_path / "1").exists():
             time.sleep(0.01)
 
-    engine = aliquot.hosts.Engine("ray")
+    engine = Engine("ray")
     with contextlib.closing(engine.map(work, range(9))) as results:
         next(results)
     begun = sorted(tmp_path.iterdir())

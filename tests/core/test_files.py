@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aliquot
+from aliquot._plumbing import check_writable
 from aliquot.candidates import LearnedUnigram
 from damage import full_disk, opens_whole_or_not_at_all
 
@@ -88,7 +89,7 @@ def test_a_full_disk_is_named_and_leaves_the_old_file(tmp_path):
 @pytest.mark.skipif(not Path("/proc/self").is_dir(), reason="needs a folder that nobody can write")
 def test_a_read_only_folder_is_named_before_the_work():
     with pytest.raises(aliquot.StorageError, match="cannot write /proc/self/x"):
-        aliquot.hosts.check_writable("/proc/self/x")
+        check_writable("/proc/self/x")
 
 
 def test_a_temporary_directory_that_is_missing_or_full_is_named(tmp_path, monkeypatch):

@@ -9,7 +9,8 @@ import pyarrow as pa
 import aliquot
 from aliquot.backends import Stream
 from aliquot.rows._reservoir import ReservoirState
-from aliquot.sources import Batch, Source, as_ids, as_numbers
+from aliquot.sources import Batch, Source
+from aliquot.sources._numbers import as_ids, as_numbers
 
 _SAMPLER_FOR_ROLE = {"label": "stratified", "group": "group", "weight": "weighted"}
 

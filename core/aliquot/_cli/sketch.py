@@ -13,6 +13,8 @@ from aliquot._cli.sketch_report import as_table, describe
 from aliquot._files import atomic_write
 from aliquot.quantiles import QuantileSketch
 from aliquot.quantiles._format import MAGIC
+from aliquot.sources import Source, open_source
+from aliquot.sources._meanings import kind_of
 
 
 @click.command()
@@ -73,6 +75,7 @@ def sketch(
     eps = template.eps if eps is None else eps
     missing = template.missing if missing is None else missing
     merged = QuantileSketch(eps, missing=missing, device=device, registry=registry)
+    kinds: dict[str, str] = {}
     for file in files:
         part = saved.get(file) or aliquot.sketch(
             as_data(file),
@@ -86,6 +89,8 @@ def sketch(
             registry=registry,
         )
         try:
+            if file not in saved and len(files) > 1:
+                _check_kinds(open_source(as_data(file), registry=registry), part, kinds)
             merged.merge(part)
         except aliquot.InvalidValueError as error:
             raise aliquot.InvalidValueError(f"{file} does not fit: {error}") from error
@@ -95,6 +100,23 @@ def sketch(
             draft.write_bytes(merged.to_bytes())
     report = describe(merged, columns, quantiles)
     click.echo(json.dumps(report, allow_nan=False) if as_json else as_table(report))
+
+
+def _check_kinds(source: Source, part: QuantileSketch, kinds: dict[str, str]) -> None:
+    """Refuse a table whose columns hold other kinds of value than in the earlier tables.
+
+    `kinds` has what those held, and gains what this one adds.
+    """
+    if source.schema is None:
+        return
+    for name, count in zip(part.names or (), part.count, strict=True):
+        kind = kind_of(source.schema.field(name).type)
+        if not count:  # the type of a column without values is only a guess
+            continue
+        earlier_kind = kinds.setdefault(name.casefold(), kind)
+        if kind != earlier_kind:
+            message = f"column {name!r} holds {kind}, and {earlier_kind} in an earlier file"
+            raise aliquot.InvalidValueError(message)
 
 
 def _is_sketch(file: str) -> bool:

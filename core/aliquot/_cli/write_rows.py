@@ -15,6 +15,7 @@ import aliquot
 from aliquot.sources import Batch, Source
 from aliquot.sources._csv._numbers import DECIMAL_MARKS, read_numbers
 from aliquot.sources._csv._table import Csv
+from aliquot.sources._csv._times import first_offset
 from aliquot.sources._files import format_of
 from aliquot.sources._structs import Flattened
 
@@ -99,7 +100,10 @@ def _as_values(csv: Csv, name: str, cells: pa.ChunkedArray) -> Any:
             integers = cells.cast(pa.int64())
             is_lossless = integers.cast(pa.string()).equals(cells)  # 007 would lose its zeros
             return integers if is_lossless else cells
-        return csv.parse(pa.record_batch({name: cells.combine_chunks()}))[name]
+        text = cells.combine_chunks()
+        values = csv.parse(pa.record_batch({name: text}))[name]
+        offset = first_offset(text) if pa.types.is_timestamp(values.type) else None
+        return values.cast(pa.timestamp("us", offset)) if offset else values
     except (pa.ArrowInvalid, aliquot.AliquotError):
         return cells
 

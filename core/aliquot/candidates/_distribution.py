@@ -46,8 +46,3 @@ class Distribution:
     def add_weights(self, ids: Array, amounts: Array) -> None:
         """Add whole amounts to the weights of some ids, in place. The table must be a tree."""
         self.backend._add_weights(self._prepared, ids, amounts)
-
-    @property
-    def kernels(self) -> "Distribution":
-        """The name under which `LearnedUnigram.update` reaches `add_weights`."""
-        return self

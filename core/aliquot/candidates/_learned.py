@@ -126,7 +126,7 @@ class LearnedUnigram(CandidateSamplerBase):
         weights = _sum_tree.leaves(self._sums)
         weights_before = weights[ids]
         try:
-            self._distribution(self._backend).kernels.add_weights(ids, amounts)
+            self._distribution(self._backend).add_weights(ids, amounts)
             self._total_weight = total_weight
         except BaseException:  # such as Ctrl-C, which may leave the tree half updated
             weights[ids] = weights_before

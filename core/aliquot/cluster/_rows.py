@@ -14,7 +14,7 @@ from aliquot._scratch import temporary_folder
 from aliquot.backends import Array, Backend
 from aliquot.cluster._inputs import as_matrix, check_bits, check_vectors, unit_length
 from aliquot.rows._api import sample
-from aliquot.sources import as_bytes
+from aliquot.sources._source import as_bytes
 
 _NO_LIMIT = 2**62
 

@@ -14,8 +14,10 @@ from aliquot.backends import Array, Backend
 from aliquot.quantiles._inputs import check_weights, numeric_columns, with_weights
 from aliquot.quantiles._protocol import Sketcher
 from aliquot.quantiles._sketch import adopt_gpu_array
-from aliquot.sources import Batch, Source, as_bytes, as_numbers, open_source
+from aliquot.sources import Batch, Source, open_source
+from aliquot.sources._numbers import as_numbers
 from aliquot.sources._order import in_known_order
+from aliquot.sources._source import as_bytes
 
 _EPS = 0.002  # the default
 
@@ -47,7 +49,7 @@ def sketch(
     """Read any source once, and return the sketch of its columns: a `QuantileSketch` by default.
 
     Args:
-        data: An array, a table, a path, `sources.Files`, or batches; see `docs/sources.md`.
+        data: An array, a table, a path, `sources.Files`, or batches; see `docs/guides/sources.md`.
         columns: Names or positions. By default, every column of numbers other than `weight`.
         weight: A column's name, or an array with a weight for each row.
         eps: The most that a quantile's rank may be out by, as a fraction of the column's weight.

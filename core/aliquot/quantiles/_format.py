@@ -1,4 +1,4 @@
-"""The stored form of a sketch, which `docs/formats.md` describes."""
+"""The stored form of a sketch, which `docs/reference/formats.md` describes."""
 
 import json
 import struct

@@ -9,7 +9,8 @@ import numpy as np
 from aliquot._errors import AliquotWarning, InvalidTypeError, InvalidValueError
 from aliquot.backends import Array
 from aliquot.backends._base import on_device_of
-from aliquot.sources import Batch, Source, holds_numbers
+from aliquot.sources import Batch, Source
+from aliquot.sources._numbers import holds_numbers
 
 # Within these limits, sums of weights and their reciprocals stay finite.
 MIN_WEIGHT = 1e-280

@@ -8,7 +8,8 @@ import numpy as np
 
 from aliquot.backends import Array, Backend, Segments, Summary
 from aliquot.quantiles._levels import UNCOMPACTED, block_rows
-from aliquot.sources import Batch, as_numbers
+from aliquot.sources import Batch
+from aliquot.sources._numbers import as_numbers
 
 _GROWTH = 4  # a new dense buffer has room for this many times the rows that it must hold
 _PADDING = 16  # spare rows, without which the columns would fall on the same cache sets

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +20,9 @@ _UNNAMED_INDEX = "__index_level_"  # pandas stores an index that has no name und
 
 def open_dataset(paths: list[Path], root: Path, format: Any) -> Source:
     """Return a source with the columns of every file. pyarrow would take those of the first."""
-    hive = {"partitioning": "hive", "partition_base_dir": str(root)} if root.is_dir() else {}
+    hive = {}
+    if root.is_dir() and not _stores_its_keys(paths[0], root, format):
+        hive = {"partitioning": "hive", "partition_base_dir": str(root)}
     dataset = ds.dataset(list(map(str, paths)), format=format, **hive)
     if format == "parquet" and any(map(overflows_nanoseconds, dataset.get_fragments())):
         format = ds.ParquetFileFormat(ds.ParquetReadOptions(coerce_int96_timestamp_unit="us"))
@@ -63,6 +66,7 @@ class Dataset(Source):
                 filter = filter & self._filter
         narrowed = Dataset(self._dataset, columns, filter, self._to_encode)
         narrowed._disputed_files = self._disputed_files
+        narrowed.on_disk = self.on_disk
         return narrowed
 
     def split(self) -> Sequence[Source]:
@@ -128,6 +132,16 @@ class _HiveFolder(Dataset):
         folder = _HiveFolder(corrected, self._root, self._to_encode)
         folder._disputed_files = self._disputed_files
         return folder
+
+
+def _stores_its_keys(file: Path, root: Path, format: Any) -> bool:
+    """Return whether a file itself holds the columns of its Hive folders, as those of Polars do.
+
+    They then have their true types, which pyarrow's guess from the folders' names would clash with.
+    """
+    folders = file.relative_to(root).parent.parts
+    keys = {unquote(folder.partition("=")[0]) for folder in folders if "=" in folder}
+    return bool(keys) and keys <= set(ds.dataset(str(file), format=format).schema.names)
 
 
 def _categoricals_stored_plain(schemas: list[pa.Schema]) -> set[str]:

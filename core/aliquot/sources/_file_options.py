@@ -62,6 +62,11 @@ class Files:
             raise InvalidValueError(
                 f"date_format must be like '%d/%m/%Y', not {self.date_format!r}"
             )
+        if "%Z" in (self.date_format or ""):
+            raise InvalidValueError(
+                "date_format cannot read names of zones (%Z); write offsets such as -05:00, or "
+                "put the name itself in the format to read the times as they are written"
+            )
         check_integer("skip_rows", self.skip_rows or 0)
         check_integer("skip_footer", self.skip_footer or 0)
         try:

@@ -7,6 +7,7 @@ January, or `1,250` above a thousand, though the file for training did.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aliquot._errors import InvalidTypeError
@@ -43,7 +44,7 @@ def meanings_of(source: Source) -> dict[str, Meaning]:
     spellings = source._spellings()
     meanings = {}
     for field in source.schema:
-        kind = _kind_of(field.type)
+        kind = kind_of(field.type)
         spelling = spellings.get(field.name)
         if spelling is None:
             meanings[field.name] = Meaning(kind, _zone_of(field.type))
@@ -56,7 +57,7 @@ def held_to(source: Source, meanings: Mapping[str, Meaning]) -> Source:
     """Return a source that reads doubtful text as training did, and refuses a clash of time zones.
 
     The kinds are not compared here, since a column without values has only a guess of a type. Call
-    `check_kind` on each batch for that.
+    `as_in_training` on each batch for that.
     """
     spellings = {
         name: Spelling(meaning.delimiter, meaning.style, meaning.zone)
@@ -74,13 +75,39 @@ def held_to(source: Source, meanings: Mapping[str, Meaning]) -> Source:
     return source._with_each_part(held)
 
 
-def check_kind(name: str, column: Any, meaning: Meaning) -> None:
-    """Refuse an Arrow array that holds another kind of value than the column did in training."""
-    kind = _kind_of(column.type)
-    if kind != meaning.kind and not is_blank(column):
+def as_in_training(name: str, column: Any, meaning: Meaning) -> Any:
+    """Return an Arrow array as the kind of value that training had, or else raise an error."""
+    import pyarrow as pa
+
+    from aliquot.sources import _text_values
+
+    text = _text_values.text_of(column)
+    if text is None:
+        kind = kind_of(column.type)
+        if kind != meaning.kind and not is_blank(column):
+            check_kind(name, kind, meaning.kind)
+        return column
+    if text.null_count == len(text):
+        return pa.nulls(len(text))
+    with suppress(pa.ArrowInvalid):
+        if meaning.kind == NUMBERS:
+            return _text_values.numbers(text, meaning.style)
+        if meaning.kind == TIMESTAMPS:
+            return _text_values.timestamps(text, meaning.zone)
+        if meaning.kind == TIMES_OF_DAY:
+            return _text_values.times_of_day(text)
+    example = text.drop_null()[0].as_py()[:80]
+    raise InvalidTypeError(
+        f"column {name!r} holds text such as {example!r}, and held {meaning.kind} in training; "
+        "convert it, or for dates in a CSV file, give date_format="
+    )
+
+
+def check_kind(name: str, kind: str, trained_kind: str) -> None:
+    """Refuse a column that holds another kind of value than it did in training."""
+    if kind != trained_kind:
         raise InvalidTypeError(
-            f"column {name!r} holds {kind}, and held {meaning.kind} in training; convert it, or "
-            "for dates in a CSV file, give date_format="
+            f"column {name!r} holds {kind}, and held {trained_kind} in training; convert it"
         )
 
 
@@ -90,7 +117,7 @@ def is_blank(column: Any) -> bool:
     return not n_values
 
 
-def _kind_of(arrow_type: Any) -> str:
+def kind_of(arrow_type: Any) -> str:
     """Return the kind of time that an Arrow type holds, or `NUMBERS` for every other type."""
     from pyarrow import types
 

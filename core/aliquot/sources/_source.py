@@ -152,6 +152,15 @@ class _Narrowed(Source):
     def row_bytes(self) -> float:
         return self._whole.row_bytes
 
+    def with_categories(self, categories: Mapping[str, Any]) -> Source:
+        return _Narrowed(self._whole.with_categories(categories), self.names, self._filter)
+
+    def _spellings(self) -> Mapping[str, Spelling]:
+        return self._whole._spellings()
+
+    def _with_each_part(self, change: Callable[[Source], Source]) -> Source:
+        return _Narrowed(self._whole._with_each_part(change), self.names, self._filter)
+
     def split(self) -> list[Source]:
         return [_Narrowed(part, self.names, self._filter) for part in self._whole.split()]
 

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from aliquot._errors import InvalidTypeError
 from aliquot._plugins.registry import Registry
 from aliquot.backends import Backend
-from aliquot.sources import Batch, Source, holds_numbers, open_source
+from aliquot.sources import Batch, Source, open_source
+from aliquot.sources._numbers import holds_numbers
 from aliquot.testing._assertions import require
 
 Columns = dict[str, list[str]]

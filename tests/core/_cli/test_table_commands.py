@@ -177,3 +177,16 @@ def test_an_infinite_value_is_shown_in_the_table(capsys):
     Path("values.csv").write_text("x\n1.5\ninf\n2.5\n")
     assert main(["sketch", "values.csv"]) == 0
     assert {"1.5", "2.5", "inf"} <= set(capsys.readouterr().out.split())
+
+
+def test_dates_and_numbers_in_separate_files_are_not_sketched_together(capsys):
+    Path("dates.csv").write_text("day,n\n2024-01-31,1\n")
+    Path("serial.csv").write_text("day,n\n45322,1\n")
+    assert main(["sketch", "dates.csv", "serial.csv"]) != 0
+    assert "'day' holds numbers, and dates or timestamps in an earlier" in capsys.readouterr().err
+
+
+def test_a_sample_of_local_times_keeps_their_offset(capsys):
+    Path("times.csv").write_text("at,n\n2024-01-31 09:30:00-05:00,1\n")
+    run(capsys, "sample", "times.csv", "-n", "1", "-o", "out.parquet")
+    assert pq.read_table("out.parquet")["at"][0].as_py().isoformat() == "2024-01-31T09:30:00-05:00"

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import aliquot
 from aliquot.sources import Files, open_source
+from aliquot.sources._numbers import as_ids
 
 CLEAN = (
     "day,city,price,sold\n2024-01-31,Oslo,1.5,true\n2024-02-01,Köln,,false\n2024-02-13,,20,true\n"
@@ -242,7 +243,7 @@ def test_long_ids_that_come_late_keep_their_digits(tmp_path):
     path = tmp_path / "t.csv"
     path.write_text("id\n" + "\n".join(map(str, ids)))
     parts = [batch["id"] for batch in open_source(path).read("1MB")]
-    assert aliquot.sources.as_ids(parts, "id").tolist() == ids
+    assert as_ids(parts, "id").tolist() == ids
 
 
 def test_a_total_is_named_and_can_be_left_out(read, tmp_path):

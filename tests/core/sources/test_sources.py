@@ -15,6 +15,7 @@ from scipy import sparse
 
 import aliquot
 from aliquot.sources import Source, open_source
+from aliquot.sources._source import as_bytes
 from aliquot.testing import check_source
 
 ROWS = np.random.default_rng(0).integers(1, 5000, (3000, 3)).astype(float)
@@ -236,7 +237,7 @@ def test_a_failure_to_open_one_source_does_not_touch_the_next():
 
 
 def test_sizes_have_their_decimal_and_binary_units():
-    sizes = [aliquot.sources.as_bytes(f"2 {unit}B") for unit in ("k", "M", "G", "Ki", "Mi", "Gi")]
+    sizes = [as_bytes(f"2 {unit}B") for unit in ("k", "M", "G", "Ki", "Mi", "Gi")]
     assert sizes == [2000, 2 * 10**6, 2 * 10**9, 2048, 2 * 1024**2, 2 * 1024**3]
 
 

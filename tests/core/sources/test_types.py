@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import aliquot
 from aliquot import candidates, cluster
-from aliquot.sources import as_numbers
+from aliquot.sources._numbers import as_numbers
 
 TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 INTEGERS = [np.iinfo(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)]

@@ -1,6 +1,5 @@
 """The built-ins pass `aliquot.testing`, and each kind of broken plugin does not."""
 
-import inspect
 from dataclasses import replace
 
 import numpy as np
@@ -151,9 +150,11 @@ def spoilt(value):
     return value
 
 
-NO_KERNELS = {"active", "batch_bytes", "device_of", "memory", "to_device", "to_host"}
-PUBLIC = {name for name, _ in inspect.getmembers(Backend, inspect.isfunction) if name[0] != "_"}
-KERNELS = (PUBLIC - NO_KERNELS) | {"_shaped_codes", "_ranking_gradient"}
+KERNELS = """
+    random_words random_integers draw_rows draw_ids look_up sift_ids gradient_norms tally partition
+    nearest nearest_bits bit_counts matmul codes residuals cluster_sums squared_lengths transpose
+    summarize merge_summaries map _shaped_codes _ranking_gradient
+""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("name", sorted(KERNELS))

@@ -37,7 +37,7 @@ def test_the_example_plugs_faiss_into_an_index(write):
     dataset.checkout_latest()
     assert dataset.centroids(index_name="v_idx").to_pylist() == expected.centroids.tolist()
     assert dataset.to_table(nearest={"column": "v", "q": VECTORS[7], "k": 1})["id"][0].as_py() == 7
-    manual = Path(__file__).parents[3] / "docs" / "plugins.md"
+    manual = Path(__file__).parents[3] / "docs" / "reference" / "plugins.md"
     assert Path(faiss_clusterer.__file__).read_text() in manual.read_text()
 
 

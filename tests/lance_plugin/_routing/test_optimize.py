@@ -12,18 +12,16 @@ from lancedb.index import FTS, IvfPq
 import aliquot
 import aliquot_lance
 from test_failures import listening
-from vector_data import batch_recall, bits_of, clustered, indexed_ids, multivectors, table_of
+from vector_data import (
+    INDEX_TYPES,
+    batch_recall,
+    bits_of,
+    clustered,
+    indexed_ids,
+    multivectors,
+    table_of,
+)
 
-INDEX_TYPES = [
-    "IVF_PQ",
-    "IVF_FLAT",
-    "IVF_SQ",
-    "IVF_RQ",
-    "IVF_HNSW_PQ",
-    "IVF_HNSW_FLAT",
-    "IVF_HNSW_SQ",
-    "IVF_HNSW_RQ",
-]
 VECTORS = clustered(4000, dim=32)
 QUERIES = VECTORS[-300:]
 

@@ -12,6 +12,7 @@ import aliquot_lance
 from aliquot_lance._segments.read import read_spec
 from test_failures import files, listening
 from vector_data import (
+    INDEX_TYPES,
     batch_recall,
     bits_of,
     clustered,
@@ -22,16 +23,6 @@ from vector_data import (
     table_of,
 )
 
-INDEX_TYPES = [
-    "IVF_PQ",
-    "IVF_FLAT",
-    "IVF_SQ",
-    "IVF_RQ",
-    "IVF_HNSW_PQ",
-    "IVF_HNSW_FLAT",
-    "IVF_HNSW_SQ",
-    "IVF_HNSW_RQ",
-]
 VECTORS = clustered(2400, dim=32)
 TABLE = table_of(VECTORS)
 

@@ -113,6 +113,7 @@ def test_a_column_that_changed_its_kind_is_refused_by_every_route(dated_model, d
         lambda: predict(train(LOGISTIC, matrix(DATED, "late"), 1), changed),
         lambda: train(LOGISTIC, DATED, "late", 1, evals=[(changed, "new")]),
         lambda: train(LOGISTIC, changed, "late", 1, xgb_model=dated_model),
+        lambda: train(LOGISTIC, matrix(changed, "late"), 1, xgb_model=dated_model),
         lambda: matrix(changed, "late", ref=matrix(DATED, "late")),
         lambda: train(LOGISTIC, old, evals=[(prepare(changed, ref=old), "new")]),
     ):
@@ -228,6 +229,53 @@ def test_numbers_do_not_stand_for_codes_that_had_leading_zeros():
     model = train({}, {"zip": ["00501", "20000"] * 20}, [1, 9] * 20, 5)
     with pytest.raises(aliquot.InvalidTypeError, match=r"'zip' holds int64, and held text"):
         predict(model, {"zip": [501, 20000]})
+
+
+@pytest.mark.parametrize(("trained", "mangled"), [("00501", "501"), ("3.10", "3.1"), ("7", "7.0")])
+def test_a_code_that_a_spreadsheet_took_for_a_number_is_refused(trained, mangled):
+    model = model_of(trained, "20000")
+    with pytest.raises(aliquot.InvalidValueError, match=f"'{mangled}' where training had"):
+        predict(model, saved(f"answer,n\n20000,1\n{mangled},2\n"))
+    with pytest.warns(aliquot.AliquotWarning, match="count as missing"):
+        predict(model, saved("answer,n\n2000,1\n70,2\n"))
+
+
+def test_codes_in_place_of_names_are_refused():
+    model = model_of("Oslo", "Lima")
+    with pytest.raises(aliquot.InvalidTypeError, match="'answer' holds numbers, and held text"):
+        predict(model, saved("answer,n\n0,1\n1,2\n"))
+
+
+@pytest.mark.parametrize("text_type", [pa.string(), pa.string_view()])
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array(np.arange(360) / 4),
+        pa.array(IS_LATE),
+        pa.array(DAYS.date),
+        pa.array(DAYS.tz_localize("Asia/Tokyo")),
+        pa.array(np.arange(360, dtype="i4") * 60, pa.time32("s")),
+    ],
+)
+def test_values_that_turned_into_text_score_as_themselves(values, text_type):
+    model = train(LOGISTIC, {"x": values}, IS_LATE, 10)
+    text = values.cast(pa.string()).cast(text_type)
+    for column in text, pa.DictionaryArray.from_arrays(np.arange(360), text):
+        np.testing.assert_array_equal(predict(model, pa.table({"x": column})) > 0.5, IS_LATE)
+
+
+@pytest.mark.parametrize("text", ["1,250", "12 kg", "01/02/2024"])
+def test_text_that_leaves_doubt_is_refused(dated_model, text):
+    for model in dated_model, train({}, {"day": [1, 2]}, [1, 2], 1):
+        with pytest.raises(aliquot.InvalidTypeError, match=f"'day' holds text such as '{text}'"):
+            predict(model, {"day": [text]})
+
+
+def test_a_file_s_own_decimal_commas_outweigh_the_points_of_training():
+    rows = "".join(f"{people}.5;0.25;{int(people > 900)}\n" for people in range(0, 2000, 10))
+    model = train(LOGISTIC, saved("people;rate;big\n" + rows, "old.csv"), "big", 10)
+    with pytest.raises(aliquot.InvalidValueError, match=r"'people' .* decimal="):
+        predict(model, saved("people;rate;big\n1.234;0,25;\n"))
 
 
 @pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series])

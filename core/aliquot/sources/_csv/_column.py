@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from aliquot._errors import InvalidValueError
 from aliquot.sources._csv._numbers import read_numbers, read_plain_numbers
-from aliquot.sources._csv._times import is_format, read_times
+from aliquot.sources._csv._times import has_offset, has_zone, is_format, read_times
 
 # What stands for a missing number, boolean or time, in any letter case.
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"])
@@ -41,7 +41,7 @@ READERS: dict[str, Callable[[pa.Array, str], pa.Array]] = {
 """For each kind of value, the function that reads cells in a spelling, with null for the rest."""
 
 _ADVICE = {
-    "number": "write it without units, give decimal= (--decimal)",
+    "number": "empty it if it is missing, write it without units, give decimal= (--decimal)",
     "boolean": "write true or false",
     "time": "give date_format= (--date-format), such as '%d/%m/%Y'",
 }
@@ -57,6 +57,8 @@ class Column(NamedTuple):
     type: pa.DataType = pa.string()
     missing_text: pa.Array = _MISSING_TEXT
     """The cells that are missing values, if the column holds text."""
+    zone: str | None = None
+    """For times, what the first cells have: `"none"`, `"utc"`, or `"other"` for any offset."""
 
     @classmethod
     def of_categories(cls, categories: pa.Array) -> "Column":
@@ -73,12 +75,14 @@ class Column(NamedTuple):
         An error calls the column `label`. The file has `first_row` rows of data above the cells.
         """
         if self.kind == "text":
-            cells = pc.utf8_trim_whitespace(cells)
+            cells = pc.utf8_trim_whitespace(cells.fill_null(""))
             return pc.if_else(pc.is_in(cells, self.missing_text), None, cells)
         values = self._read_plain(cells)
         if values is None:
             cells = cleaned(cells)
             values = self._read_plain(cells)
+        if values is None or self.zone == "other":  # Arrow's own cast takes no time with a zone
+            self._refuse_mixed_zones(cells, label, first_row)
         if values is None:
             values = self._read_in_best_spelling(cells, label, first_row)
         return self._cast_if_lossless(values)
@@ -116,6 +120,21 @@ class Column(NamedTuple):
                 "(--skip-footer)"
             )
         return values
+
+    def _refuse_mixed_zones(self, cells: pa.Array, label: str, first_row: int) -> None:
+        """Refuse times without a zone beside local times, since they would be read as UTC."""
+        if self.zone == "other":
+            is_odd = pc.and_not(pc.match_substring(cells, ":"), has_zone(cells))
+        elif self.zone == "none":
+            is_odd = has_offset(cells)
+        else:
+            return
+        row = pc.index(is_odd, True).as_py()
+        if row >= 0:
+            raise InvalidValueError(
+                f"{label} has {cells[row].as_py()[:80]!r} in row {first_row + row + 1:,} of the "
+                "data, and so has times both with a zone and without; give all a zone, or none"
+            )
 
     def _cast_if_lossless(self, values: pa.Array) -> pa.Array:
         """Give values the column's type, unless they need a wider one, as long ids do."""

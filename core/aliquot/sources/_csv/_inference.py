@@ -5,14 +5,24 @@ the file's other columns; and the file that a model was trained on. The patterns
 syntax.
 """
 
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aliquot._errors import InvalidValueError
 from aliquot.sources._csv._column import IN_DOUBT, READERS, USUALLY_POINT, Column
 from aliquot.sources._csv._numbers import DECIMAL_MARKS, read_plain_numbers
-from aliquot.sources._csv._times import TIMESTAMP, are_written_as, is_format, read_times
+from aliquot.sources._csv._times import (
+    TIMESTAMP,
+    are_written_as,
+    has_offset,
+    has_zone,
+    is_format,
+    read_times,
+)
 from aliquot.sources._file_options import Files
 from aliquot.sources._source import Spelling
 
@@ -21,7 +31,7 @@ from aliquot.sources._source import Spelling
 _MAX_DISTINCT_STRAYS = 10
 _MAX_STRAY_FRACTION = 0.05
 
-# Percentages and two-digit years are values, but it takes the user to say which values.
+# These are values and not text, but it takes the user to say which values.
 _PERCENTAGE = r"^[-+]?[\d.,]+ ?%$"  # 4.5%
 _TWO_DIGIT_YEAR = (
     r"^(\d\d?/\d\d?/"  # 1/31/24
@@ -29,7 +39,18 @@ _TWO_DIGIT_YEAR = (
     r"|\d\d?[- ][[:alpha:]]{3}[- ])"  # 31-Jan-24
     r"\d\d( \d\d?:.*)?$"  # the year, and any time
 )
-_NEEDS_AN_OPTION = {"number": _PERCENTAGE, "time": _TWO_DIGIT_YEAR}
+_CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|[SND][EOK]K|kr\.?|zł|Kč|Ft|R\$|US\$|[₹₩₽₺])"
+_AMOUNT = r"-?\d[\d.,' ]*"
+_NAMED_CURRENCY = rf"^{_CURRENCY} ?{_AMOUNT}$|^{_AMOUNT} ?{_CURRENCY}$"  # CHF 4'733 or 4,733 kr
+_UNUSUAL_DATE = (
+    r"^\d\d?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\d{4}($|:)"  # 31JAN2024
+    r"|^\d{4}(\. \d\d?\. \d\d?\.|[年년] ?\d\d?[月월] ?\d\d?[日일])"  # 2024. 01. 31.
+    r"|^[\d/.-]{8,10}[ T]\d\d?:[\d:.]+( [AP]M)? [A-Z]{2,4}T$"  # 2024-01-31 09:30 EST
+)
+_NEEDS_AN_OPTION = {
+    "number": f"{_PERCENTAGE}|{_NAMED_CURRENCY}",
+    "time": f"{_TWO_DIGIT_YEAR}|{_UNUSUAL_DATE}",
+}
 
 # A point that cannot separate thousands, by the digits before it or by those after it.
 _DECIMAL_POINT = (
@@ -43,15 +64,13 @@ _THREE_DECIMALS_ENDING_IN_ZERO = r"\.\d\d0$"  # 69.540
 _IP_ADDRESS = r"^([12]?\d?\d\.){3}[12]?\d?\d$"  # 192.168.100.200, which is not in thousands
 
 _NUMERIC_DAY_AND_MONTH = r"^\d\d?[-/. ]+\d\d?[-/. ]+\d{4}"  # 01/02/2024, in either order
-_ANY_ZONE = r"(?i):\d\d(\.\d+)? ?([ap]m )?(Z|UTC|GMT|[+-][\d:]+)$"  # 9:30Z or 9:30+00:00
-_NONZERO_OFFSET = r":\d\d(\.\d+)? ?([apAP][mM] )?[+-][0:]*[1-9][\d:]*$"  # 9:30+01:00
 
 
 def infer_column(head: pa.Array, options: Files) -> Column:
     """Return the kind and the spellings that a column's own head suggests."""
     # This comes first, because a date such as 20240304 is a number too.
     if options.date_format and are_written_as(head, options.date_format):
-        return Column("time", (options.date_format,), TIMESTAMP)
+        return Column("time", (options.date_format,), TIMESTAMP, zone=_zone_of(head))
     with suppress(pa.ArrowInvalid):  # most columns hold plain numbers, which are quick to read
         return _infer_plain_numbers(head, options)
     if _fraction_matching(head, _IP_ADDRESS) == 1:
@@ -62,6 +81,23 @@ def infer_column(head: pa.Array, options: Files) -> Column:
         or _infer_as("time", head, ("dmy", "mdy"), options.date_format)
         or Column()
     )
+
+
+def refuse_files_that_disagree(
+    name: str, files: Iterable[tuple[Path, pa.Array]], options: Files
+) -> None:
+    """Refuse a column that has values in every file, and looks like text only across them."""
+    examples: dict[tuple[str, ...], str] = {}  # a cell and its file, by the spellings that fit
+    for path, head in files:
+        column = infer_column(head, options)
+        if column.kind == "text":
+            return
+        examples.setdefault(column.spellings, f"{head[0].as_py()[:80]!r} in {path}")
+    if len(examples) > 1:
+        raise InvalidValueError(
+            f"column {name!r} is written in several ways, such as {' and '.join(examples.values())}"
+            "; write it in one, or name it in text_columns= (--text-column)"
+        )
 
 
 def needs_more_cells(column: Column, head: pa.Array) -> bool:
@@ -85,7 +121,7 @@ def follow_other_columns(
         if spelling in DECIMAL_MARKS or _any_matches(heads[name], _NUMERIC_DAY_AND_MONTH)
     }
     comma_heads = [heads[name] for name, spelling in settled.items() if spelling == ","]
-    has_decimal_commas = any(_any_matches(head, ",") for head in comma_heads)
+    has_decimal_commas = shows_decimal_commas(columns, heads)
     has_thousands_points = any(
         _any_matches(head, _THOUSANDS_POINT_AND_COMMA) for head in comma_heads
     )
@@ -108,27 +144,36 @@ def follow_other_columns(
 
 
 def follow_earlier_file(
-    column: Column, head: pa.Array, delimiter: str, earlier: Spelling
+    column: Column, head: pa.Array, delimiter: str, earlier: Spelling, has_decimal_commas: bool
 ) -> Column:
-    """Give a column the spelling that it had in an earlier file, if its own head allows that."""
+    """Give a column the spelling that it had in an earlier file, if its own file allows that."""
     if earlier.style is None:
+        return column
+    if earlier.style == "." and (has_decimal_commas or points_look_like_thousands(head)):
         return column
     if delimiter != earlier.delimiter:
         # This file comes from another program, which may spell values in another way.
         may_conflict = earlier.style == "," and column.spellings == USUALLY_POINT
         return column.with_spellings(*IN_DOUBT) if may_conflict else column
     if is_format(earlier.style) and not read_times(head, earlier.style).null_count:
-        return Column("time", (earlier.style,), TIMESTAMP)
+        return Column("time", (earlier.style,), TIMESTAMP, zone=_zone_of(head))
     if earlier.style in column.spellings:
         return column.with_spellings(earlier.style)
     return column
 
 
-def spelling_of(column: Column, head: pa.Array, delimiter: str) -> Spelling:
+def shows_decimal_commas(columns: Mapping[str, Column], heads: Mapping[str, pa.Array]) -> bool:
+    """Return whether some column of a file has a comma that can only be a decimal mark."""
+    return any(
+        column.spellings == (",",) and _any_matches(heads[name], ",")
+        for name, column in columns.items()
+    )
+
+
+def spelling_of(column: Column, delimiter: str) -> Spelling:
     """Return how a column is written, as far as its head shows, for later files to follow."""
     style = column.spellings[0] if len(column.spellings) == 1 else None
-    zone = _zone_of(head) if column.kind == "time" and len(head) else None
-    return Spelling(delimiter, style, zone)
+    return Spelling(delimiter, style, column.zone)
 
 
 def points_look_like_thousands(cells: pa.Array) -> bool:
@@ -161,13 +206,14 @@ def _infer_as(
     strays = head.filter(best.is_null())
     if not (_are_few(strays, len(head)) or _mostly_needs_an_option(kind, head)):
         return None
+    zone = _zone_of(head) if kind == "time" else None
     if given_spelling:
-        return Column(kind, (given_spelling,), best.type)
+        return Column(kind, (given_spelling,), best.type, zone=zone)
 
     fitting = tuple(each for each, values in readings.items() if values.null_count == len(strays))
     if fitting == (",",) and _may_mix_decimal_marks(head):
         fitting = (".",)  # so the cells with commas are errors, and 1.234 is not read as 1234
-    return Column(kind, fitting, best.type)
+    return Column(kind, fitting, best.type, zone=zone)
 
 
 def _are_few(strays: pa.Array, n_cells: int) -> bool:
@@ -186,10 +232,12 @@ def _may_mix_decimal_marks(head: pa.Array) -> bool:
     return _any_matches(head, r"\.") and not _any_matches(head, _POINT_BEFORE_ANOTHER_MARK)
 
 
-def _zone_of(times: pa.Array) -> str:
-    if _any_matches(times, _NONZERO_OFFSET):
+def _zone_of(times: pa.Array) -> str | None:
+    if not len(times):
+        return None
+    if has_offset(times).true_count:
         return "other"
-    return "utc" if _any_matches(times, _ANY_ZONE) else "none"
+    return "utc" if has_zone(times).true_count else "none"
 
 
 def _any_matches(cells: pa.Array, pattern: str) -> bool:

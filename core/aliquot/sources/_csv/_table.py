@@ -11,12 +11,14 @@ import pyarrow as pa
 from aliquot._errors import InvalidValueError
 from aliquot.sources._csv._blocks import EMPTY_BLOCK, MAX_ROW_BYTES, read_blocks, refuse_total
 from aliquot.sources._csv._cells import refuse_quoted_rows, split_cells
-from aliquot.sources._csv._column import Column, cleaned
+from aliquot.sources._csv._column import IN_DOUBT, Column, cleaned
 from aliquot.sources._csv._inference import (
     follow_earlier_file,
     follow_other_columns,
     infer_column,
     needs_more_cells,
+    refuse_files_that_disagree,
+    shows_decimal_commas,
     spelling_of,
 )
 from aliquot.sources._csv._layout import Layout, find_layout
@@ -34,6 +36,7 @@ class TextBatch(NamedTuple):
     path: Path
     first_row: int
     """The number of rows of data that the file has above these."""
+    delimiter: str
 
 
 class Csv(Source):
@@ -63,7 +66,7 @@ class Csv(Source):
         with closing(self.text_batches(check=False)) as text_batches:
             while undecided and (batches := _next_batches(text_batches)):
                 for name in undecided:
-                    cells = pa.concat_arrays([batch[name] for batch in batches])
+                    cells = pa.concat_arrays([batch.cells[name] for batch in batches])
                     cells = cleaned(cells).drop_null()
                     if name in columns and not len(cells):
                         continue
@@ -71,6 +74,10 @@ class Csv(Source):
                     first_cells = heads[name] if name in columns else cells
                     heads[name] = pa.concat_arrays([first_cells[:_HEAD_CELLS], cells])
                     columns[name] = infer_column(heads[name], self._options)
+                    if columns[name].kind == "text" and len(batches) > 1:
+                        refuse_files_that_disagree(
+                            name, _heads_by_file(batches, name), self._options
+                        )
                 undecided = [
                     name for name in undecided if needs_more_cells(columns[name], heads[name])
                 ]
@@ -99,7 +106,7 @@ class Csv(Source):
 
     def _spellings(self) -> Mapping[str, Spelling]:
         return {
-            name: spelling_of(column, self._heads[name], self.layout.delimiter)
+            name: spelling_of(column, self.layout.delimiter)
             for name, column in self._columns.items()
             if column.kind in ("number", "time")
         }
@@ -107,6 +114,7 @@ class Csv(Source):
     def _with_spellings(self, earlier: Mapping[str, Spelling]) -> Source:
         own_names = {name.casefold(): name for name in self.names}
         own_names |= {name: name for name in self.names}
+        has_commas = shows_decimal_commas(self._columns, self._heads)
         changes = {}
         for earlier_name, spelling in earlier.items():
             name = own_names.get(earlier_name, own_names.get(earlier_name.casefold()))
@@ -114,11 +122,11 @@ class Csv(Source):
             if name is None or (held_times and self._options.date_format):
                 continue  # a date_format that the user gives now overrides the earlier one
             changes[name] = follow_earlier_file(
-                self._columns[name], self._heads[name], self.layout.delimiter, spelling
+                self._columns[name], self._heads[name], self.layout.delimiter, spelling, has_commas
             )
         return self._with_columns(changes)
 
-    def _with_columns(self, changes: dict[str, Column]) -> Source:
+    def _with_columns(self, changes: dict[str, Column]) -> "Csv":
         changed = copy.copy(self)
         changed._columns = self._columns | changes
         changed.schema = self._schema_of(changed._columns)
@@ -137,7 +145,18 @@ class Csv(Source):
 
     def batches(self, rows: int) -> Iterator[Batch]:
         for batch in self.text_batches(int(rows * self.row_bytes) // 2):
-            yield self.parse(batch.cells, batch.path, batch.first_row)
+            is_alike = batch.delimiter == self.layout.delimiter or self._options.decimal
+            reader = self if is_alike else self._doubting_decimal_marks()
+            yield reader.parse(batch.cells, batch.path, batch.first_row)
+
+    def _doubting_decimal_marks(self) -> "Csv":
+        """Return the reader for a file that has another delimiter, and so came from elsewhere."""
+        changes = {
+            name: column.with_spellings(*IN_DOUBT)
+            for name, column in self._columns.items()
+            if column.kind == "number"
+        }
+        return self._with_columns(changes)
 
     def parse(self, cells: pa.RecordBatch, path: Path | None = None, first_row: int = 0) -> Batch:
         """Return the values of a batch of text. `path` and `first_row` are for error messages."""
@@ -172,7 +191,7 @@ class Csv(Source):
             wanted = cells.select(positions).rename_columns(self.names)
             if check and first_row == 0:
                 self._refuse_second_header(wanted[:1], path, layout)
-            yield TextBatch(wanted, path, first_row)
+            yield TextBatch(wanted, path, first_row, layout.delimiter)
             first_row += len(cells)
             last_block = block
         if check and options.skip_footer is None:
@@ -214,13 +233,21 @@ class Csv(Source):
         raise InvalidValueError(f"{path} has the columns {layout.names}, not {self._all_names}")
 
 
-def _next_batches(text_batches: Iterator[TextBatch]) -> list[pa.RecordBatch]:
-    """Return the cells of the next batch, and of more if they are few, as in a small file."""
+def _next_batches(text_batches: Iterator[TextBatch]) -> list[TextBatch]:
+    """Return the next batch, and more if it is short, as that of a small file is."""
     batches = []
     n_bytes = 0
     for batch in text_batches:
-        batches.append(batch.cells)
+        batches.append(batch)
         n_bytes += batch.cells.nbytes
         if n_bytes >= MAX_ROW_BYTES:
             break
     return batches
+
+
+def _heads_by_file(batches: list[TextBatch], name: str) -> Iterator[tuple[Path, pa.Array]]:
+    """Yield each batch's file with its values in one column, unless it has none."""
+    for batch in batches:
+        head = cleaned(batch.cells[name]).drop_null()
+        if len(head):
+            yield batch.path, head

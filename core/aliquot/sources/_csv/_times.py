@@ -29,6 +29,28 @@ _CLOCK = (
 _ZONE = r"Z|UTC|GMT|(?P<zone_sign>[+-])(?P<zone_hours>0\d|1[0-4]):?(?P<zone_minutes>[0-5]\d)?"
 _BARE_HOUR = r"(\dt\d\d)$"  # the end of "2020-01-01t05"
 
+_WITH_ZONE = r"(?i):\d\d(\.\d+)? ?([ap]m )?(Z|UTC|GMT|[+-][\d:]+)$"  # 9:30Z or 9:30+00:00
+_WITH_OFFSET = r":\d\d(\.\d+)? ?([apAP][mM] )?[+-][0:]*[1-9][\d:]*$"  # 9:30+01:00
+
+
+def has_zone(cells: pa.Array) -> pa.Array:
+    """Return whether each time is written with a zone."""
+    return pc.match_substring_regex(cells, _WITH_ZONE)
+
+
+def has_offset(cells: pa.Array) -> pa.Array:
+    """Return whether each time is written with a zone other than UTC."""
+    return pc.match_substring_regex(cells, _WITH_OFFSET)
+
+
+def first_offset(cells: pa.Array) -> str | None:
+    """Return the first zone other than UTC among these times, in the form `"-05:00"`."""
+    local_times = cells.filter(has_offset(cells))
+    if not len(local_times):
+        return None
+    parts = pc.extract_regex(local_times[:1], f"(?:{_ZONE})$")[0].as_py()
+    return parts and f"{parts['zone_sign']}{parts['zone_hours']}:{parts['zone_minutes'] or '00'}"
+
 
 def is_format(spelling: str) -> bool:
     """Return whether a spelling is a `strptime` format, and not an order such as `"dmy"`."""

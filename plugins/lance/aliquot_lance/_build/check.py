@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot._indexes import FEWEST_QUERIES
+from aliquot._plumbing import as_bytes
 from aliquot.cluster import Clusterer
 from aliquot.hosts import check_choice, check_integer
 from aliquot_lance import _host
@@ -193,7 +194,7 @@ def check_memory_limit(given: Any, partitions: int, column: VectorColumn) -> int
     row_bytes = 4 * column.width + 40
     n_rows = _CENTROID_COPIES * partitions + _MIN_ROWS_IN_MEMORY
     least = _WORKING_BYTES + row_bytes * n_rows
-    limit = aliquot.sources.as_bytes(given)
+    limit = as_bytes(given)
     if limit < least:
         raise aliquot.InvalidValueError(
             f"memory_limit must be at least {least // 10**6 + 1:,}MB for {partitions:,} "

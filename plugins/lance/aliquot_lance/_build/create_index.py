@@ -5,7 +5,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from aliquot.hosts import temporary_folder
+from aliquot._plumbing import temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.cluster import cluster
 from aliquot_lance._build.codebook import train_codebook
@@ -19,7 +19,7 @@ from aliquot_lance._build.spec import check_graphs_fit, index_spec
 from aliquot_lance._build.sq_range import sq_bounds, wider_bounds
 from aliquot_lance._build.stages import Stages
 from aliquot_lance._build.stats import EncodeStats, check_balance
-from aliquot_lance._build.support import why_lance_links
+from aliquot_lance._build.support import why_lance_builds_graphs
 from aliquot_lance._segments.drafts import drafting
 
 
@@ -122,7 +122,7 @@ def build(
         centroids = cluster(sample, options, log)
         model = train_codebook(sample, centroids, options, log)
         spec = index_spec(request, model)
-        why_lance_writes = request.why_lance_writes or why_lance_links(workers.reader, spec)
+        why_lance_writes = request.why_lance_writes or why_lance_builds_graphs(workers.reader, spec)
         if spec.codes == "SQ" and not why_lance_writes:
             spec = replace(spec, bounds=sq_bounds(options, sample, workers.reader))
         job = SegmentJob(spec, request.for_lance if why_lance_writes else None)
@@ -136,7 +136,7 @@ def build(
             log.warn()  # This precedes the commit, since the user may have made warnings errors.
             with log.phase("write") as progress:
                 segments = write_segments(progress)
-            log.go_on()
+            log.raise_if_cancelled()
             drafts.commit(request.name, column.name, segments)
 
     if hasattr(request.handle, "checkout_latest"):

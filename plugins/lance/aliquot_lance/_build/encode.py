@@ -13,9 +13,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._plumbing import spilling
 from aliquot.backends import Array, Backend
 from aliquot.graphs import Hnsw
-from aliquot.hosts import spilling
 from aliquot_lance._build.memory import Budget
 from aliquot_lance._build.stats import EncodeStats
 from aliquot_lance._segments import by_lance, graph

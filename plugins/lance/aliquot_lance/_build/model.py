@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aliquot._indexes import Shaping
-from aliquot.hosts import atomic_write, stored_arrays
+from aliquot._plumbing import stored_arrays
+from aliquot.hosts import atomic_write
 
 _FORMAT = "aliquot_lance_model"
 _VERSION = 1

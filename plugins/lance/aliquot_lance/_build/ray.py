@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot.hosts import Engine, temporary_folder
+from aliquot._plumbing import Engine, temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.encode import Encoded, Progress, SegmentJob
 from aliquot_lance._build.request import IndexRequest

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._plumbing import printable
 from aliquot_lance._build.model import Model
 from aliquot_lance._build.stages import Stages
 
@@ -42,16 +43,16 @@ class BuildLog:
         def progress(done: float) -> None:
             phase.reach(done)
             self._report_stage(name, "progress", done)
-            self.go_on()
+            self.raise_if_cancelled()
 
         with self.registry.phase(name) as phase:
             self._report_stage(name, "start", 0)
-            self.go_on()
+            self.raise_if_cancelled()
             yield progress
         self._report_stage(name, "complete", 1)
         self.seconds[name] = phase.seconds
 
-    def go_on(self) -> None:
+    def raise_if_cancelled(self) -> None:
         """Raise `CancelledError` if the build has been cancelled."""
         if self.cancelled.is_set():
             raise CancelledError
@@ -107,7 +108,7 @@ class Report:
 
     def __repr__(self) -> str:
         facts = self.to_dict()
-        index = f"{aliquot.hosts.printable(self.name)}: {self.index_type}, {self.model.metric}"
+        index = f"{printable(self.name)}: {self.index_type}, {self.model.metric}"
         if facts["num_bits"]:
             index += f", {facts['num_sub_vectors']} sub-vectors of {facts['num_bits']} bits"
         left_out = describe_left_out(self.rows_left_out)

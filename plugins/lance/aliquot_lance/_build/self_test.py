@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 import aliquot
 from aliquot._indexes import cached
-from aliquot.hosts import temporary_folder
+from aliquot._plumbing import temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.encode import SegmentJob
 from aliquot_lance._segments import by_lance

@@ -62,7 +62,7 @@ def why_unreadable(column: VectorColumn, index: Any) -> str | None:
     return None
 
 
-def why_lance_links(reader: VectorReader, spec: IndexSpec) -> str | None:
+def why_lance_builds_graphs(reader: VectorReader, spec: IndexSpec) -> str | None:
     """Return why Lance must build the graphs of these rows, if it must.
 
     aliquot's builder works at 16 bits a value, which is too coarse for some data.
@@ -81,4 +81,4 @@ def why_lance_adds(reader: VectorReader, index: Any) -> str | None:
     reason = why_unreadable(reader.column, index)
     if reason:
         return reason
-    return why_lance_links(reader, read_spec(reader.column.dataset, index))
+    return why_lance_builds_graphs(reader, read_spec(reader.column.dataset, index))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-import aliquot
+from aliquot._plumbing import printable
 from aliquot_lance._build.report import describe_sizes
 
 Verdict = Literal["fine", "tune", "update", "retrain"]
@@ -114,7 +114,7 @@ class Evaluation:
             f"drift       {_describe_drift(self.drift)}",
             f"verdict     {verdict}",
         ]
-        return aliquot.hosts.printable("\n".join(lines))
+        return printable("\n".join(lines))
 
     def _table_lines(self) -> list[str]:
         """Return a line of headings, and a line for each search that was measured."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import aliquot
+from aliquot._plumbing import check_writable
 
 
 def figure_for(path: str | os.PathLike[str]) -> Any:
@@ -22,7 +23,7 @@ def figure_for(path: str | os.PathLike[str]) -> Any:
     folder = Path(path).parent
     if not folder.is_dir():
         raise aliquot.InvalidValueError(f"there is no folder {str(folder)!r}")
-    aliquot.hosts.check_writable(path)
+    check_writable(path)
     return Figure(figsize=(13, 4), layout="constrained")
 
 

@@ -21,7 +21,7 @@ from aliquot_lance._quality.verdict import MAX_SEGMENTS
 from aliquot_lance._segments.read import pq_codes, read_spec
 from aliquot_lance._segments.storage.pq import Pq
 from aliquot_lance._tables.column import VectorColumn
-from aliquot_lance._tables.index import is_exposed, partition_size
+from aliquot_lance._tables.index import lance_appends_wrong_codes, partition_size
 from aliquot_lance._tables.reader import VectorReader
 
 RESIZE_FACTOR = 4
@@ -107,7 +107,7 @@ def _why_retrain(reader: VectorReader, index: Any, samples: list[Array], ratio: 
     """Return the first reason to retrain. `ratio` compares the centroids with fresh ones."""
     column = reader.column
     is_readable = not why_unreadable(column, index)
-    if is_readable and is_exposed(index) and _has_wrong_codes(reader, index):
+    if is_readable and lance_appends_wrong_codes(index) and _has_wrong_codes(reader, index):
         return "optimize_indices has given rows wrong codes, as Lance does for PQ under dot"
     if ratio.distance > _MAX_DRIFT.distance:
         return f"some rows are {ratio.distance:.2f} times as far from their centroids as need be"

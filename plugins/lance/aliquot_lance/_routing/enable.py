@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Unpack
 
 import aliquot
+from aliquot._plumbing import as_bytes
 from aliquot._routing import Target, switch_off, switch_on
 from aliquot_lance._build.check import as_clusterer, check_queries
 from aliquot_lance._build.options import Defaults
@@ -57,7 +58,7 @@ def _check_defaults(defaults: Defaults) -> dict[str, Any]:
     as_clusterer(defaults.get("clusterer", "kmeans"), registry)
     memory_limit = defaults.get("memory_limit")
     if memory_limit is not None:
-        aliquot.sources.as_bytes(memory_limit)
+        as_bytes(memory_limit)
 
     checked: dict[str, Any] = {name: value for name, value in defaults.items() if value is not None}
     if "queries" in checked:

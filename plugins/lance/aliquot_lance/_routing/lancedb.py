@@ -29,7 +29,7 @@ from aliquot_lance._routing.jobs import LocalJob, on_thread
 from aliquot_lance._routing.optimize import Optimization
 from aliquot_lance._routing.steps import optimize_in_steps
 from aliquot_lance._tables.column import VectorColumn
-from aliquot_lance._tables.index import is_exposed, vector_indexes
+from aliquot_lance._tables.index import lance_appends_wrong_codes, vector_indexes
 
 # The type of index that each of LanceDB's config classes builds.
 _INDEX_TYPES = {
@@ -92,7 +92,7 @@ async def optimize(call: Call) -> Any:
     dataset = await table.to_lance()
     job = Optimization(call)
     done = await on_thread(lambda: job.run(dataset), job.cancelled)
-    if any(is_exposed(index) for _, index in vector_indexes(dataset)):
+    if any(lance_appends_wrong_codes(index) for _, index in vector_indexes(dataset)):
         stats = await on_thread(lambda: optimize_in_steps(dataset, done, call), job.cancelled)
     else:
         await table.checkout_latest()

@@ -17,7 +17,12 @@ from aliquot_lance._build.support import why_lance_adds
 from aliquot_lance._quality.retraining import RESIZE_FACTOR, partition_counts
 from aliquot_lance._routing.defaults import defaults_for
 from aliquot_lance._tables.column import VectorColumn, open_dataset
-from aliquot_lance._tables.index import coverage, is_exposed, is_trained, vector_indexes
+from aliquot_lance._tables.index import (
+    coverage,
+    is_trained,
+    lance_appends_wrong_codes,
+    vector_indexes,
+)
 from aliquot_lance._tables.reader import VectorReader
 from aliquot_lance._upkeep.retrain import request_to_retrain
 from aliquot_lance._upkeep.segments import Addition, plan_addition, write_addition
@@ -70,7 +75,7 @@ class Optimization:
         with reader.backend.active():
             reason = why_lance_adds(reader, index)
         if reason:
-            if not is_exposed(index):
+            if not lance_appends_wrong_codes(index):
                 return reason
             self._avoid_wrong_codes(column, index)
             return None

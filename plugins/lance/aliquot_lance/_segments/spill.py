@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aliquot.hosts import spilling
+from aliquot._plumbing import spilling
 
 _WRITE_BYTES = 4 << 20  # A run is gathered and written in pieces of about this size.
 _SORTING_BYTES = 20  # Each buffered row also needs its label, its position and room for the sort.

@@ -18,8 +18,8 @@ import pyarrow as pa
 from lance.file import LanceFileWriter
 from numpy.typing import NDArray
 
+from aliquot._plumbing import parallel_map, writing
 from aliquot.graphs import Hnsw, Level
-from aliquot.hosts import parallel_map, writing
 from aliquot_lance import _host
 from aliquot_lance._segments import graph, messages
 from aliquot_lance._segments.details import details_of, version_of

@@ -61,7 +61,7 @@ def metric_of(index: Any) -> str:
     return str(index.details["metric_type"]).lower()
 
 
-def is_exposed(index: Any) -> bool:
+def lance_appends_wrong_codes(index: Any) -> bool:
     """Return whether Lance would give wrong codes to the rows that it adds to this index."""
     return _host.appends_wrong_codes(index.index_type, metric_of(index))
 

@@ -4,7 +4,7 @@ import uuid
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from aliquot.hosts import temporary_folder
+from aliquot._plumbing import temporary_folder
 from aliquot_lance._build.encode import SegmentJob
 from aliquot_lance._build.report import BuildLog
 from aliquot_lance._quality.verdict import MAX_SEGMENTS
@@ -90,6 +90,6 @@ def write_addition(
         log.warn(1)  # This comes before the commit, since the user may have made warnings errors.
         with log.phase("write") as progress:
             segments = write(progress)
-        log.go_on()
+        log.raise_if_cancelled()
         drafts.commit(addition.spec.name, column.name, segments)
     return dict(stats.left_out)

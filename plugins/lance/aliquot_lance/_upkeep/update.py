@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import aliquot
+from aliquot._plumbing import printable
 from aliquot.backends import Backend
 from aliquot.hosts import check_integer
 from aliquot_lance import _host
@@ -13,7 +14,13 @@ from aliquot_lance._build.support import why_lance_adds
 from aliquot_lance._quality.retraining import why_retrain_after_update
 from aliquot_lance._quality.verdict import MAX_SEGMENTS
 from aliquot_lance._tables.column import VectorColumn, open_latest
-from aliquot_lance._tables.index import coverage, find_index, is_exposed, metric_of, require_trained
+from aliquot_lance._tables.index import (
+    coverage,
+    find_index,
+    lance_appends_wrong_codes,
+    metric_of,
+    require_trained,
+)
 from aliquot_lance._tables.reader import VectorReader
 from aliquot_lance._upkeep.segments import plan_addition, write_addition
 
@@ -56,7 +63,7 @@ class Update:
             lines.append(f"writer      Lance, because {self.why_lance_wrote}")
         if self.why_retrain:
             lines.append(f"retrain     {self.why_retrain}")
-        return aliquot.hosts.printable("\n".join(lines))
+        return printable("\n".join(lines))
 
 
 def update_index(
@@ -136,7 +143,7 @@ def reader_for(
 
 def _update_by_lance(column: VectorColumn, index: Any, log: BuildLog) -> None:
     """Have Lance's `optimize_indices` add the new rows, unless it would give them wrong codes."""
-    if is_exposed(index):
+    if lance_appends_wrong_codes(index):
         raise aliquot.InvalidValueError(
             f"only Lance can add to {index.name!r}, and it gives wrong codes to rows that it adds "
             "to a PQ index under dot; call retrain"

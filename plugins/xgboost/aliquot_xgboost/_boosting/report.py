@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import xgboost as xgb
 
 import aliquot
+from aliquot._plumbing import printable
 from aliquot_xgboost._data.attributes import dump_attribute, load_attribute
 
 _KEY = "aliquot_report"  # the attribute of a booster that holds the report
@@ -55,7 +56,7 @@ class Report:
             rows = _span(f"{min(percentages):.3g}%", f"{max(percentages):.3g}%")
             lines.append(f"{rounds:<12}{rows:<14}{reason}")
             start = stop
-        return aliquot.hosts.printable("\n".join(lines))
+        return printable("\n".join(lines))
 
 
 def _span(first: str, last: str) -> str:

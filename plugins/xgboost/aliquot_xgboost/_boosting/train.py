@@ -108,6 +108,8 @@ def train(
     request = Request(data, label, options, arguments, rate, sampler, seed, evals or ())
     if isinstance(data, xgb.DMatrix):
         schema = Schema.of(data)
+        if xgb_model is not None and schema.columns:
+            schema.check_kinds(Schema.of(xgb.Booster(model_file=xgb_model)))
         if schema != Schema():
             arguments["callbacks"] = [SaveSchema(schema), *(callbacks or ())]
         return train_on_matrix(call_on_matrix(request), saves_report=True)

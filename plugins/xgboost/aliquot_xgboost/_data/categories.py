@@ -170,8 +170,46 @@ def codes_in_any_spelling(column: pa.Array, categories: pa.Array, name: str) -> 
     unmatched = np.flatnonzero(np.isnan(codes))
     if len(unmatched) > column.null_count:
         texts = without_views(column).take(unmatched).cast(pa.string())
-        codes[unmatched] = _match_spellings(texts, categories).to_numpy(zero_copy_only=False)
+        matches = _match_spellings(texts, categories)
+        codes[unmatched] = matches.to_numpy(zero_copy_only=False)
+        unseen = texts.filter(matches.is_null()).drop_null().unique()
+        _refuse_mangled_codes(unseen, categories, name, is_all_unseen=bool(np.isnan(codes).all()))
     return codes
+
+
+def _refuse_mangled_codes(
+    unseen: pa.Array, categories: pa.Array, name: str, *, is_all_unseen: bool
+) -> None:
+    """Refuse unseen text that is more likely a known category which was turned into a number.
+
+    A spreadsheet saves `00501` as `501`, and an export may write codes in place of their names.
+    """
+    texts = _written_as_numbers(unseen)
+    if not len(texts):
+        return
+    known = _written_as_numbers(categories)
+    positions = pc.index_in(_shortest_form(texts), _shortest_form(known))
+    if positions.null_count < len(texts):
+        first = pc.index(positions.is_valid(), True).as_py()
+        raise aliquot.InvalidValueError(
+            f"column {name!r} has {texts[first].as_py()!r} where training had "
+            f"{known[positions[first].as_py()].as_py()!r}; write it as in training"
+        )
+    if is_all_unseen and len(texts) == len(unseen) and not len(known):
+        raise aliquot.InvalidTypeError(
+            f"column {name!r} holds numbers, and held text such as {categories[0].as_py()!r} in "
+            "training; write it as in training"
+        )
+
+
+def _written_as_numbers(texts: pa.Array) -> pa.Array:
+    return texts.filter(pc.match_substring_regex(texts, r"^[-+]?(\d+\.?\d*|\.\d+)$"))
+
+
+def _shortest_form(numbers: pa.Array) -> pa.Array:
+    """Return numbers that are written as text, without any zero or point that adds nothing."""
+    numbers = pc.replace_substring_regex(numbers, r"(\.\d*[1-9])0+$|\.0*$", r"\1")
+    return pc.replace_substring_regex(numbers, r"^\+?(-?)0*", r"\1")
 
 
 def _value_type(column: pa.Array) -> pa.DataType:
@@ -231,7 +269,7 @@ def _check_could_be_text(column: pa.Array, categories: pa.Array, name: str) -> N
         could_match = pc.is_in(column.cast(pa.string()), categories).true_count > 0
     else:
         # The number 7 cannot be matched if training had a category such as "007" or "7.0".
-        numeric = categories.filter(pc.match_substring_regex(categories, r"^[-+]?[\d.]+$"))
+        numeric = _written_as_numbers(categories)
         is_shortest_form = pc.match_substring_regex(numeric, r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$")
         could_match = len(numeric) > 0 and not is_shortest_form.false_count
     if not could_match:

@@ -9,8 +9,8 @@ import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
 
+from aliquot._plumbing import parallel_map
 from aliquot._trees import densify
-from aliquot.hosts import parallel_map
 from aliquot_xgboost import _host
 from aliquot_xgboost._lazy import sparse
 

@@ -14,9 +14,9 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot._columns import Meaning, check_kind
+from aliquot._columns import Meaning, as_in_training, as_numbers, holds_numbers
 from aliquot._trees import Values, densify
-from aliquot.sources import Batch, Source, as_numbers, holds_numbers
+from aliquot.sources import Batch, Source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.arrays import to_numpy
 from aliquot_xgboost._data.categories import (
@@ -191,7 +191,7 @@ class Features:
 
     def _numbers(self, name: str, column: pa.Array, meaning: Meaning | None) -> NDArray[np.float32]:
         if meaning is not None:
-            check_kind(name, column, meaning)
+            column = as_in_training(name, column, meaning)
         if column.null_count == len(column):  # its type is then only a guess
             return np.full(len(column), np.nan, np.float32)
         with np.errstate(over="ignore"):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import aliquot
+from aliquot._plumbing import as_bytes
 from aliquot.backends import Backend
 from aliquot.quantiles import Sketcher
-from aliquot.sources import as_bytes
 from aliquot_xgboost._data.classes import Classes
 from aliquot_xgboost._data.rows import ArrayRows
 

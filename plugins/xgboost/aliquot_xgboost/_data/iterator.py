@@ -8,7 +8,7 @@ from typing import Any
 import xgboost as xgb
 
 import aliquot
-from aliquot.hosts import spilling, temporary_folder
+from aliquot._plumbing import spilling, temporary_folder
 from aliquot.sources import Batch, Source
 from aliquot_xgboost._data.features import Features
 

@@ -13,8 +13,8 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot._columns import held_to, in_known_order
-from aliquot.sources import Batch, Source, as_numbers, open_source
+from aliquot._columns import as_numbers, held_to, in_known_order
+from aliquot.sources import Batch, Source, open_source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.arrays import checked_numbers, to_numpy
 from aliquot_xgboost._data.features import Features, choose_features, parts_of

@@ -6,7 +6,7 @@ from typing import Any
 
 import xgboost as xgb
 
-from aliquot._columns import Meaning
+from aliquot._columns import Meaning, check_kind
 from aliquot_xgboost._data.attributes import dump_attribute, load_attribute
 from aliquot_xgboost._data.classes import Classes
 
@@ -47,6 +47,12 @@ class Schema:
             return self
         kinds = {name: Meaning(meaning.kind) for name, meaning in self.columns.items()}
         return replace(self, columns=kinds)
+
+    def check_kinds(self, trained: "Schema") -> None:
+        """Refuse a column that holds another kind of value than it does in a model's schema."""
+        trained_columns = trained.columns or {}
+        for name, meaning in (self.columns or {}).items():
+            check_kind(name, meaning.kind, trained_columns.get(name, meaning).kind)
 
     def attach(self, matrix: xgb.DMatrix) -> None:
         """Leave the schema on a matrix, for the models and matrices that are made from it."""

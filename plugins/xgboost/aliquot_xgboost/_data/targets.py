@@ -14,8 +14,9 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._columns import as_ids, as_numbers, holds_numbers
 from aliquot._trees import Labels
-from aliquot.sources import Source, as_ids, as_numbers, holds_numbers
+from aliquot.sources import Source
 from aliquot_xgboost._data.arrays import arrow_ids, checked_numbers, is_one_column, to_numpy
 from aliquot_xgboost._data.categories import is_categorical
 from aliquot_xgboost._data.classes import Classes, encode_classes

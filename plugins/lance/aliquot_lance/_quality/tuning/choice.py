@@ -4,7 +4,7 @@ import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import aliquot
+from aliquot._plumbing import printable
 from aliquot_lance._quality.evaluation import format_keywords
 from aliquot_lance._quality.plot import draw_frontier
 
@@ -64,7 +64,7 @@ class Choice(Candidate):
         else:
             source = "of your own"
         lines.append(f"queries     {self.num_queries:,} {source}")
-        return aliquot.hosts.printable("\n".join(lines))
+        return printable("\n".join(lines))
 
     def _table_lines(self) -> list[str]:
         """Return a line of headings, and a line for each candidate. A star marks the choice."""

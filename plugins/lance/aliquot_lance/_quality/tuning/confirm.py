@@ -8,7 +8,7 @@ from typing import Any
 
 import lance
 
-from aliquot.hosts import temporary_folder
+from aliquot._plumbing import temporary_folder
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import create_index
 from aliquot_lance._quality.evaluation import OperatingPoint

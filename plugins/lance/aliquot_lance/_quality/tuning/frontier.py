@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import aliquot
-from aliquot.hosts import temporary_folder
+from aliquot._plumbing import temporary_folder
 from aliquot_lance._build.train import train
 from aliquot_lance._quality.tuning import cost
 from aliquot_lance._quality.tuning.candidates import (

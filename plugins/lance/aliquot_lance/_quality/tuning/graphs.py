@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._plumbing import spilling
 from aliquot_lance import _host
 from aliquot_lance._build.create_index import create_index
 from aliquot_lance._quality.exact_search import kth_distances
@@ -144,7 +145,7 @@ def _build_graph(
         centroid = rows[:1]
     else:
         centroid = rows.mean(axis=0, keepdims=True)
-    with aliquot.hosts.spilling():
+    with spilling():
         dataset = lance.write_dataset(pa.table({"v": _host.as_lists(rows)}), folder)
     options: Any = {"metric": reader.metric, "seed": seed, "device": "cpu", "registry": registry}
     create_index(dataset, "v", "IVF_HNSW_FLAT", ivf_centroids=centroid, **options)

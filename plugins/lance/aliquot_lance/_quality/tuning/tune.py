@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
+from aliquot._plumbing import as_bytes
 from aliquot.hosts import check_integer
 from aliquot_lance._build.check import check_metric
 from aliquot_lance._build.sample import why_unsearchable
@@ -71,7 +72,7 @@ def tune(
         metric=check_metric(metric or _indexed_metric(vectors), "IVF_FLAT", vectors),
         k=k,
         target_recall=target_recall,
-        max_bytes=None if max_bytes is None else aliquot.sources.as_bytes(max_bytes),
+        max_bytes=None if max_bytes is None else as_bytes(max_bytes),
         seed=seed,
     )
     quantizers = _quantizers_that_fit(goal)

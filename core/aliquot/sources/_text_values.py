@@ -1,0 +1,50 @@
+"""Reading numbers and times that have turned into text.
+
+Values do so on their way through a Hive folder's name, JSON, or a file that pandas reads. Only the
+forms that leave no doubt are read here. Each function raises `ArrowInvalid` for any other.
+"""
+
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aliquot.sources._csv._column import cleaned
+from aliquot.sources._csv._inference import points_look_like_thousands
+
+_TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
+_FALSE_AND_TRUE = pa.array(["false", "true", "no", "yes"])  # the true ones are at odd positions
+
+
+def text_of(column: pa.Array) -> pa.Array | None:
+    """Return a column's text with null for every missing value, or `None` if it is not text."""
+    is_text = getattr(column.type, "value_type", column.type) in _TEXT_TYPES
+    if not is_text:
+        return None
+    if pa.types.is_dictionary(column.type):  # pyarrow cannot decode a dictionary of string views
+        column = column.cast(pa.dictionary(column.type.index_type, pa.string()))
+    return cleaned(column.cast(pa.string()))
+
+
+def numbers(text: pa.Array, decimal_mark: str | None) -> pa.Array:
+    """Read plain numbers or truth values. `decimal_mark` is that of training, if it showed one."""
+    positions = pc.index_in(pc.ascii_lower(text), _FALSE_AND_TRUE)
+    if positions.null_count == text.null_count:
+        return pc.bit_wise_and(positions, 1)
+    if decimal_mark == "," or points_look_like_thousands(text):
+        raise pa.ArrowInvalid("a point may separate thousands")
+    return text.cast(pa.float64())
+
+
+def timestamps(text: pa.Array, zone: str | None) -> pa.Array:
+    """Read ISO 8601. Times have a zone if training's had one, and may lack it if that was UTC."""
+    if zone != "other":
+        with suppress(pa.ArrowInvalid):
+            return text.cast(pa.timestamp("us"))
+    return text.cast(pa.timestamp("us", None if zone == "none" else "UTC"))
+
+
+def times_of_day(text: pa.Array) -> pa.Array:
+    """Read times such as `09:30` or `09:30:15.5`."""
+    on_some_day = pc.binary_join_element_wise("1970-01-01 ", text, "")
+    return on_some_day.cast(pa.timestamp("ns")).cast(pa.time64("ns"))
