@@ -6,9 +6,9 @@ from aliquot.sources._meanings import (
     Meaning,
     as_in_training,
     check_kind,
-    held_to,
     is_blank,
     meanings_of,
+    read_as_trained,
 )
 from aliquot.sources._numbers import as_ids, as_numbers, holds_numbers
 from aliquot.sources._order import in_known_order
@@ -21,9 +21,9 @@ __all__ = [
     "as_in_training",
     "as_numbers",
     "check_kind",
-    "held_to",
     "holds_numbers",
     "in_known_order",
     "is_blank",
     "meanings_of",
+    "read_as_trained",
 ]

@@ -41,6 +41,7 @@ def ray():
             "ENABLE_UV_RUN_RUNTIME_ENV",
         ):
             patch.setenv(f"RAY_{switch}", "0")
+        patch.setenv("RAY_gcs_server_port_wait_time_s", "120")  # a busy machine starts it slowly
         patch.delenv("RAY_USE_TLS", raising=False)
         with warnings.catch_warnings(action="ignore"):
             ray = pytest.importorskip("ray")

@@ -176,6 +176,7 @@ def test_files_and_fragments_are_sketched_apart_and_merged(format, tmp_path, mon
 
 @pytest.mark.filterwarnings("ignore")
 def test_ray_train_grows_the_model_of_one_process_and_saves_it_every_round(ray, tmp_path):
+    import xgboost as xgb
     from ray.train import RunConfig, ScalingConfig
     from ray.train.xgboost import RayTrainReportCallback, XGBoostTrainer
 
@@ -183,7 +184,8 @@ def test_ray_train_grows_the_model_of_one_process_and_saves_it_every_round(ray, 
     import shared_training
 
     x, y = shared_training.table()
-    alone = aliquot_xgboost.train(shared_training.FIXED_INTERCEPT, x, y, shared_training.ROUNDS)
+    matrix = xgb.DMatrix(x, y, enable_categorical=True)
+    alone = aliquot_xgboost.train(shared_training.FIXED_INTERCEPT, matrix, shared_training.ROUNDS)
     result = XGBoostTrainer(
         shared_training.ray_train_loop,
         scaling_config=ScalingConfig(num_workers=2),

@@ -84,7 +84,7 @@ def test_no_program_is_an_error_and_help_is_given(python):
     assert "-m MODULE" in python(*RUN, "--help").stdout
 
 
-def test_a_program_without_a_host_imports_no_library_and_none_of_aliquot_if_unset(python):
+def test_a_program_without_a_host_imports_only_aliquot_and_its_loader_and_neither_if_unset(python):
     program = "import sys; print(*{name.partition('.')[0] for name in sys.modules})"
     unset = {*python("job.py", program=program).stdout.split()}
     assert "aliquot" not in unset
@@ -92,7 +92,8 @@ def test_a_program_without_a_host_imports_no_library_and_none_of_aliquot_if_unse
         python("job.py", program=program, ALIQUOT_ENABLE="1"),
         python(*RUN, "job.py", program=program),
     ):
-        assert {*enabled.stdout.split()} - unset - sys.stdlib_module_names == {"aliquot"}
+        imported = {*enabled.stdout.split()} - unset - sys.stdlib_module_names
+        assert imported == {"aliquot", "lazy_loader"}
 
 
 def test_a_misspelt_value_of_the_variable_is_reported(python):

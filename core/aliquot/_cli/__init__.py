@@ -68,7 +68,10 @@ def main(arguments: Sequence[str] | None = None, registry: Registry | None = Non
         except (AliquotError, OSError) as error:
             _say("error", error)
             return 1 if isinstance(error, OSError) else 2
-        except click.Abort:
+        except Exception as error:
+            # A library that is interrupted in a callback may raise an error of its own.
+            if not (received or isinstance(error, click.Abort)):
+                raise
             _say("error", "interrupted")
             cause = received[0] if received else signal.SIGINT
             return 128 + cause  # A shell gives this status to a process that a signal has ended.
@@ -82,7 +85,8 @@ def _signals_as_interrupts() -> Iterator[list[int]]:
 
     def interrupt(number: int, frame: object) -> None:
         received.append(number)
-        if len(received) == 1:  # A second signal must not cut the cleaning short.
+        # After the first signal, only Ctrl-C may cut the cleaning short.
+        if len(received) == 1 or number == signal.SIGINT:
             raise KeyboardInterrupt
 
     with ExitStack() as stack:
@@ -96,8 +100,9 @@ def _signals_to_catch() -> list[signal.Signals]:
     """Return the requests to end that have no handler yet. Only the main thread may set one."""
     if threading.current_thread() is not threading.main_thread():
         return []
-    requests = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
-    return [each for each in requests if signal.getsignal(each) == signal.SIG_DFL]
+    requests = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    defaults = signal.SIG_DFL, signal.default_int_handler
+    return [each for each in requests if signal.getsignal(each) in defaults]
 
 
 def _say(kind: str, message: object) -> None:

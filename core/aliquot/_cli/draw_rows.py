@@ -14,6 +14,8 @@ from aliquot.sources._numbers import as_ids, as_numbers
 
 _SAMPLER_FOR_ROLE = {"label": "stratified", "group": "group", "weight": "weighted"}
 
+_SPARE_PARTS = 64  # These keep a very small sample from being merged after every batch.
+
 
 class Request(NamedTuple):
     """The command's options that say what to draw. Either `size` or `rate` is given."""
@@ -116,7 +118,8 @@ def _draw_in_one_pass(source: Source, size: int, request: Request) -> tuple[pa.T
         parts.append(_take(batch, entered - start))
         row_numbers.append(entered)
         n_held += len(entered)
-        if n_held > 2 * size or len(parts) > size + 64:
+        # Even an empty part takes memory, so the number of parts is bounded too.
+        if n_held > 2 * size or len(parts) > size + _SPARE_PARTS:
             parts = [rows_in_reservoir()]
             row_numbers = [reservoir.rows]
             n_held = len(reservoir.rows)
@@ -124,7 +127,7 @@ def _draw_in_one_pass(source: Source, size: int, request: Request) -> tuple[pa.T
 
 
 def _no_rows(source: Source) -> list[pa.Table]:
-    """Return the first parts of a sample, which give it its columns even if it gets no rows."""
+    """Return an empty table in a list, so that even a sample of no rows has its columns."""
     return [] if source.schema is None else [source.schema.empty_table()]
 
 

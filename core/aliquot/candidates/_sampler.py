@@ -140,7 +140,8 @@ class CandidateSamplerBase(ABC):
                 formula, which differs for unique ids.
         """
         count = check_integer("num_sampled", num_sampled, 0, _MAX_SAMPLED)
-        if type(counts) is not str or counts not in _COUNT_FORMULAS:  # spares most calls the check
+        # A name that is spelt exactly skips `check_choice`, which is slow beside a small draw.
+        if type(counts) is not str or counts not in _COUNT_FORMULAS:
             counts = check_choice("counts", counts, _COUNT_FORMULAS)
         if step is not None:
             step = check_integer("step", step, 0, 2**64 - 1)

@@ -109,8 +109,8 @@ def _float_keys(xp: Any, column: Array, name: str, first_row: int) -> Array:
 def _datetime_keys(column: Array) -> Array:
     """Return keys that are equal for equal times, whatever their unit."""
     microseconds = column.astype("M8[us]")
-    attoseconds_over = (column - microseconds).astype("m8[as]").view(np.int64)
-    return microseconds.view(np.int64) + attoseconds_over * _MIXER
+    remainder_in_attoseconds = (column - microseconds).astype("m8[as]").view(np.int64)
+    return microseconds.view(np.int64) + remainder_in_attoseconds * _MIXER
 
 
 def _object_keys(backend: Backend, column: Array, name: str, first_row: int) -> Array:

@@ -6,8 +6,9 @@ holds another kind of thing. Nor does a file for scoring always show whether `01
 January, or `1,250` above a thousand, though the file for training did.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from aliquot._errors import InvalidTypeError
@@ -19,6 +20,11 @@ CATEGORIES = "categories"
 TIMESTAMPS = "dates or timestamps"
 DURATIONS = "durations"
 TIMES_OF_DAY = "times of day"
+
+_ADVICE = {
+    NUMBERS: ", since only true, false and numbers with an unmistakable decimal point are read",
+    TIMESTAMPS: ", write ISO 8601 with a zone as in training, or for a CSV file give date_format=",
+}
 
 _NAMES_OF_UTC = "UTC", "Etc/UTC", "+00:00", "Z", "GMT"
 
@@ -53,7 +59,7 @@ def meanings_of(source: Source) -> dict[str, Meaning]:
     return meanings
 
 
-def held_to(source: Source, meanings: Mapping[str, Meaning]) -> Source:
+def read_as_trained(source: Source, meanings: Mapping[str, Meaning]) -> Source:
     """Return a source that reads doubtful text as training did, and refuses a clash of time zones.
 
     The kinds are not compared here, since a column without values has only a guess of a type. Call
@@ -89,17 +95,20 @@ def as_in_training(name: str, column: Any, meaning: Meaning) -> Any:
         return column
     if text.null_count == len(text):
         return pa.nulls(len(text))
-    with suppress(pa.ArrowInvalid):
-        if meaning.kind == NUMBERS:
-            return _text_values.numbers(text, meaning.style)
-        if meaning.kind == TIMESTAMPS:
-            return _text_values.timestamps(text, meaning.zone)
-        if meaning.kind == TIMES_OF_DAY:
-            return _text_values.times_of_day(text)
-    example = text.drop_null()[0].as_py()[:80]
+    readers: dict[str, Callable[[Any], Any]] = {
+        NUMBERS: partial(_text_values.numbers, decimal_mark=meaning.style),
+        TIMESTAMPS: partial(_text_values.timestamps, zone=meaning.zone),
+        TIMES_OF_DAY: _text_values.times_of_day,
+    }
+    example = text.drop_null()[0].as_py()
+    read = readers.get(meaning.kind)
+    if read:
+        with suppress(pa.ArrowInvalid):
+            return read(text)
+        example = _text_values.first_unreadable(read, text)
     raise InvalidTypeError(
-        f"column {name!r} holds text such as {example!r}, and held {meaning.kind} in training; "
-        "convert it, or for dates in a CSV file, give date_format="
+        f"column {name!r} holds text such as {example[:80]!r}, and held {meaning.kind} in "
+        f"training; convert the column{_ADVICE.get(meaning.kind, '')}"
     )
 
 

@@ -4,6 +4,7 @@ Values do so on their way through a Hive folder's name, JSON, or a file that pan
 forms that leave no doubt are read here. Each function raises `ArrowInvalid` for any other.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from aliquot.sources._csv._column import cleaned
 from aliquot.sources._csv._inference import points_look_like_thousands
+from aliquot.sources._csv._times import has_offset
 
 _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 _FALSE_AND_TRUE = pa.array(["false", "true", "no", "yes"])  # the true ones are at odd positions
@@ -26,22 +28,44 @@ def text_of(column: pa.Array) -> pa.Array | None:
     return cleaned(column.cast(pa.string()))
 
 
+def first_unreadable(read: Callable[[pa.Array], pa.Array], text: pa.Array) -> str:
+    """Return the first value that `read` refuses, by bisection. It must refuse the whole column."""
+    n_good = 0
+    n_bad = len(text)
+    while n_bad - n_good > 1:
+        middle = (n_good + n_bad) // 2
+        try:
+            read(text[:middle])
+            n_good = middle
+        except pa.ArrowInvalid:
+            n_bad = middle
+    return str(text[n_good].as_py())
+
+
 def numbers(text: pa.Array, decimal_mark: str | None) -> pa.Array:
     """Read plain numbers or truth values. `decimal_mark` is that of training, if it showed one."""
     positions = pc.index_in(pc.ascii_lower(text), _FALSE_AND_TRUE)
     if positions.null_count == text.null_count:
         return pc.bit_wise_and(positions, 1)
-    if decimal_mark == "," or points_look_like_thousands(text):
+    has_points = pc.match_substring(text, ".").true_count
+    if has_points and (decimal_mark == "," or points_look_like_thousands(text)):
         raise pa.ArrowInvalid("a point may separate thousands")
     return text.cast(pa.float64())
 
 
 def timestamps(text: pa.Array, zone: str | None) -> pa.Array:
-    """Read ISO 8601. Times have a zone if training's had one, and may lack it if that was UTC."""
+    """Read ISO 8601, given the `zone` that `Meaning` recorded in training.
+
+    A time without a zone is read as UTC. So after local times (`"other"`) each time needs a zone,
+    and after times without one (`"none"`) it may have only UTC's.
+    """
+    text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")  # drops nanoseconds
     if zone != "other":
         with suppress(pa.ArrowInvalid):
             return text.cast(pa.timestamp("us"))
-    return text.cast(pa.timestamp("us", None if zone == "none" else "UTC"))
+    if zone == "none" and has_offset(text).true_count:
+        raise pa.ArrowInvalid("training had no time zone")
+    return text.cast(pa.timestamp("us", "UTC"))
 
 
 def times_of_day(text: pa.Array) -> pa.Array:

@@ -1,6 +1,8 @@
 import json
+import signal
 from pathlib import Path
 
+import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -190,3 +192,25 @@ def test_a_sample_of_local_times_keeps_their_offset(capsys):
     Path("times.csv").write_text("at,n\n2024-01-31 09:30:00-05:00,1\n")
     run(capsys, "sample", "times.csv", "-n", "1", "-o", "out.parquet")
     assert pq.read_table("out.parquet")["at"][0].as_py().isoformat() == "2024-01-31T09:30:00-05:00"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_that_a_library_turns_into_its_own_error_is_still_one(capsys, number):
+    @click.command()
+    def search():
+        try:
+            signal.raise_signal(number)
+        except KeyboardInterrupt:
+            raise pa.ArrowInvalid("External error: KeyboardInterrupt") from None
+
+    class Plugin:
+        @aliquot.hookimpl
+        def aliquot_commands(self):
+            return [search]
+
+    previous = signal.signal(number, signal.SIG_DFL)  # a background job may have it ignored
+    try:
+        assert main(["search"], aliquot.Registry(Plugin())) == 128 + number
+    finally:
+        signal.signal(number, previous)
+    assert capsys.readouterr().err == "aliquot: error: interrupted\n"

@@ -62,7 +62,7 @@ def read(tmp_path):
         CLEAN.replace("1.5", "$1.50").replace(",20,", ",$20,"),
         CLEAN.replace("-31", "-31T01:00:00+01:00")
         .replace("-02-01", "-02-01 00:00Z")
-        .replace("-13", "-13 00:00:00"),
+        .replace("-13", "-13 00:00:00 UTC"),
         "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     ],
 )

@@ -72,33 +72,22 @@ def test_a_sparse_matrix_gives_the_model_and_the_log_of_its_dense_form(n, n_word
     held, truth = texts(2500, n_words, seed=1, length=5)
     y = np.column_stack([y, y > 0])
     truth = np.column_stack([truth, truth > 0])
-    logs = {}, {}
-    options = {"num_boost_round": 3, "verbose_eval": False}
-    data, evaluated = (
-        ((form(x, y), None), form(held, truth))
-        if form is xgb.DMatrix
-        else ((form(x), y), (form(held), truth))
-    )
-    ours = train(
-        params | {"split_search": "exact"},
-        *data,
-        evals=[(evaluated, "v")],
-        evals_result=logs[0],
-        **options,
-    )
-    evals = [((as_dense(held), truth), "v")]
-    dense = train(
-        params | {"split_search": "exact"},
-        as_dense(x),
-        y,
-        evals=evals,
-        evals_result=logs[1],
-        **options,
-    )
+
+    def model_and_log(data, evaluated):
+        log = {}
+        options = {"evals": [(evaluated, "v")], "evals_result": log, "verbose_eval": False}
+        return train(params | {"split_search": "exact"}, *data, num_boost_round=3, **options), log
+
+    if form is xgb.DMatrix:  # It has XGBoost's last cut, where a source has the greatest float.
+        ours, log = model_and_log([form(x, y)], form(held, truth))
+        dense, dense_log = model_and_log([form(as_dense(x), y)], form(as_dense(held), truth))
+    else:
+        ours, log = model_and_log([form(x), y], (form(held), truth))
+        dense, dense_log = model_and_log([as_dense(x), y], (as_dense(held), truth))
     assert ours.save_raw() == dense.save_raw()
-    assert logs[0] == logs[1]
+    assert log == dense_log
     errors = ours.inplace_predict(sparse.csr_matrix(held)) - truth
-    assert logs[0]["v"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+    assert log["v"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
 
 
 def test_stored_nan_named_missing_values_and_repeated_entries_are_read_as_xgboost_predicts():

@@ -271,6 +271,28 @@ def test_text_that_leaves_doubt_is_refused(dated_model, text):
             predict(model, {"day": [text]})
 
 
+@pytest.mark.parametrize("odd", ["twelve", "1.250"])
+def test_the_error_quotes_the_value_that_cannot_be_read(odd):
+    model = train({}, {"price": [1, 2]}, [1, 2], 1)
+    with pytest.raises(aliquot.InvalidTypeError, match=f"text such as '{odd}'.* decimal point"):
+        predict(model, {"price": ["2", None, "950"] * 100 + [odd, "3"]})
+
+
+def test_text_may_give_utc_and_nanoseconds_but_no_other_zone_than_training_had(dated_model):
+    days = ["2024-01-05T00:00:00Z", "2024-12-05T00:00:00.123456789+00:00"]
+    assert (predict(dated_model, {"day": days}) > 0.5).tolist() == [False, True]
+    with pytest.raises(aliquot.InvalidTypeError, match=r"09:00'.* a zone as in training"):
+        predict(dated_model, {"day": [*days, "2024-01-05T00:00:00+09:00"]})
+
+
+def test_integer_categories_may_come_as_text():
+    model = train({}, pd.DataFrame({"shop": pd.Categorical([1, 2] * 20)}), [1, 9] * 20, 5)
+    expected = predict(model, {"shop": [1, 2]})
+    np.testing.assert_array_equal(predict(model, {"shop": [" 1", "2 "]}), expected)
+    with pytest.raises(aliquot.InvalidTypeError, match=r"'shop' .* 'web'"):
+        predict(model, {"shop": ["1", "web"]})
+
+
 def test_a_file_s_own_decimal_commas_outweigh_the_points_of_training():
     rows = "".join(f"{people}.5;0.25;{int(people > 900)}\n" for people in range(0, 2000, 10))
     model = train(LOGISTIC, saved("people;rate;big\n" + rows, "old.csv"), "big", 10)
@@ -302,6 +324,7 @@ def test_a_value_beyond_the_training_range_has_one_score_by_every_route(n_values
         np.testing.assert_allclose(model.predict(matrix(new, "y", ref=built)), scores, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*old encoding for string category")  # from XGBoost 3.5
 def test_the_stored_schema_of_version_2_holds_new_data_to_its_columns():
     path = Path(__file__).with_name("schema-v2.json")
     assert json.loads(xgb.Booster(model_file=path).attr("aliquot_schema"))["version"] == 2

@@ -14,11 +14,13 @@ To add one:
 
    The margin and the label are float32. To keep the loop vectorized, take constants and functions
    from `_trees.functions`, or write constants as `np.float32`. A plain `1.0` is a float64.
+   `np.sqrt` and `abs` are vectorized too.
 2. Add `"its:name": "pointwise.cosh_error"` to `OBJECTIVES`, in this package's `__init__`. The name
    must be one of XGBoost's, since XGBoost checks the labels, chooses the base score and predicts.
    The plugin and `aliquot compile` both read that table.
 3. Add it to `WITH_GRADIENTS` in `tests/xgboost_plugin/boosting_data.py`, whose `problem` makes its
-   labels. The tests then compare its trees with XGBoost's.
+   labels. To compare its trees with XGBoost's, run
+   `python3 run.py -e py311 -- tests/xgboost_plugin -k its:name`.
 
 If it has a parameter, add a field to `ObjectiveOptions`, and its reader to `_OPTIONS` in the
 plugin's `_boosting/params.py`. Copy it to a field of `Objective` in `Objective.configure`, and from

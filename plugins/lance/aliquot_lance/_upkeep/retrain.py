@@ -64,6 +64,7 @@ def request_to_retrain(
     """Return the request for an index like this one, except where the `options` say otherwise.
 
     `handle` is the user's own dataset or table, which the build moves to the new version.
+    `is_routed` says that `enable()` took the call over from the host.
     """
     hints = index.details.get("runtime_hints") or {}
     if QUERIES_HINT in hints and not options.keys() & _QUERY_OPTIONS:

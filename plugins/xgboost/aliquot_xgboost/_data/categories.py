@@ -144,7 +144,7 @@ def codes_of(column: pa.Array, categories: pa.Array, name: str) -> NDArray[Any]:
     try:
         values = _comparable(values, name).cast(categories.type)
     except pa.ArrowException as error:
-        message = f"column {name!r} does not hold categories of the type {categories.type}"
+        message = f"column {name!r} does not hold categories of the type {categories.type}: {error}"
         raise aliquot.InvalidTypeError(message) from error
     codes = pc.index_in(values, categories).to_numpy(zero_copy_only=False).astype(np.float32)
     if not has_dictionary:
@@ -163,6 +163,8 @@ def codes_in_any_spelling(column: pa.Array, categories: pa.Array, name: str) -> 
     Such a value gets a category's code only if no other category could be meant.
     """
     if not pa.types.is_string(categories.type):
+        if _is_text(_value_type(column)):
+            column = pc.utf8_trim_whitespace(without_views(column).cast(pa.string()))
         return codes_of(column, categories, name)
     if not _is_text(_value_type(column)) and not is_blank(column):
         _check_could_be_text(column, categories, name)

@@ -7,7 +7,7 @@ import numpy as np
 import xgboost as xgb
 
 import aliquot
-from aliquot._columns import CATEGORIES, Meaning, held_to, in_known_order, meanings_of
+from aliquot._columns import CATEGORIES, Meaning, in_known_order, meanings_of, read_as_trained
 from aliquot.sources import Source, open_source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.categories import find_categories
@@ -109,7 +109,7 @@ def _open_source(inputs: Inputs, template: _Template, registry: Any) -> Source:
     if by_position is not None:
         whole = in_known_order(whole, by_position)
     whole = whole.with_categories(template.categories)
-    return held_to(whole, template.meanings) if template.meanings else whole
+    return read_as_trained(whole, template.meanings) if template.meanings else whole
 
 
 def _argument_by_position(inputs: Inputs) -> str | None:

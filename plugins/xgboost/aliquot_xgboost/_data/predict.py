@@ -13,7 +13,7 @@ import xgboost as xgb
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot._columns import as_numbers, held_to, in_known_order
+from aliquot._columns import as_numbers, in_known_order, read_as_trained
 from aliquot.sources import Batch, Source, open_source
 from aliquot_xgboost import _host
 from aliquot_xgboost._data.arrays import checked_numbers, to_numpy
@@ -154,7 +154,7 @@ def _open_source(
     needs = [features.names, margin_names] if margin_names else [features.names]
     whole = open_source(data, needs=needs if filter is None else [], registry=registry)
     whole = in_known_order(whole, "the predictions").with_categories(features.categories)
-    return held_to(whole, features.meanings) if features.meanings else whole
+    return read_as_trained(whole, features.meanings) if features.meanings else whole
 
 
 def _choose_columns(

@@ -48,7 +48,10 @@ def quantizers_for(column: VectorColumn) -> list[Quantizer]:
 
 
 def _rq_row_bytes(dim: int, num_bits: int) -> int:
-    """RQ stores signs and three factors. Further bits come in blocks of 64, with two more."""
+    """Return the size of a row's RQ code: a bit for each value, and three float32 factors.
+
+    Further bits take two more factors, and pad the dimension to a multiple of 64.
+    """
     size = dim // 8 + 3 * _RQ_FACTOR_BYTES
     if num_bits > 1:
         bytes_per_bit = math.ceil(dim / 64) * 8
