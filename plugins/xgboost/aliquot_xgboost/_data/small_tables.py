@@ -26,7 +26,8 @@ def cuts_if_small(
         return {}
     is_dense = survey.sample.ndim == 2
     table = survey.sample.T if is_dense else _a_row_for_each_value(survey.sample, lengths)
-    matrix = xgb.QuantileDMatrix(table, weight=survey.weights, max_bin=max_bin, nthread=1)
+    # `fit` passes only keywords, and code that wraps this constructor may take nothing else.
+    matrix = xgb.QuantileDMatrix(data=table, weight=survey.weights, max_bin=max_bin, nthread=1)
     cuts = _host.inner_cuts(matrix)
     return {column: cuts[column] for column in np.flatnonzero(~is_categorical).tolist()}
 
