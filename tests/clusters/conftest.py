@@ -27,13 +27,20 @@ def children():
     return {child.pid for child in pytest.importorskip("psutil").Process().children(recursive=True)}
 
 
-@pytest.fixture(scope="module")
-def ray():
-    """Two workers. With a bootstrap file and no TPUs, Ray asks no cloud what it runs on."""
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as home:
+@pytest.fixture(scope="session")
+def ray_home():
+    """Ray keeps its access token here, and every later cluster of this process needs the same."""
+    with tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        yield home
+
+
+@pytest.fixture(scope="module")
+def ray(ray_home):
+    """Two workers. With a bootstrap file and no TPUs, Ray asks no cloud what it runs on."""
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", os.getenv("XDG_CACHE_HOME", str(Path.home() / ".cache")))
-        patch.setenv("HOME", home)
+        patch.setenv("HOME", ray_home)
         patch.setenv("PYTHONPATH", os.pathsep.join([*HELPERS, os.environ.get("PYTHONPATH", "")]))
         for switch in (
             "ENABLE_WINDOWS_OR_OSX_CLUSTER",
@@ -41,7 +48,6 @@ def ray():
             "ENABLE_UV_RUN_RUNTIME_ENV",
         ):
             patch.setenv(f"RAY_{switch}", "0")
-        patch.setenv("RAY_gcs_server_port_wait_time_s", "120")  # a busy machine starts it slowly
         patch.delenv("RAY_USE_TLS", raising=False)
         with warnings.catch_warnings(action="ignore"):
             ray = pytest.importorskip("ray")
@@ -53,7 +59,7 @@ def ray():
                 num_gpus=0,
                 resources={"TPU": 0},
                 object_store_memory=200 << 20,
-                _temp_dir=home,
+                _temp_dir=ray_home,
             )
         try:
             patch.setenv("RAY_ADDRESS", cluster.address_info["gcs_address"])
