@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from aliquot.backends import Array, Backend, IdTable, Stream
 
-MOST_WEIGHTS = 2**30
+MAX_WEIGHTED_IDS = 2**30
 """The largest range of a sampler that holds a weight for each id."""
 
 

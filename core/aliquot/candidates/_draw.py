@@ -99,7 +99,7 @@ class Draw:
             )
 
     def run(
-        self, seed: int, step: int, true: Array | None, as_tensorflow: bool
+        self, seed: int, step: int, true: Array | None, tensorflow_counts: bool
     ) -> tuple[Array, Array, Array | None]:
         """Return the ids and their counts, with a row for each set, and the counts of `true`."""
         if not len(self._own):
@@ -109,7 +109,7 @@ class Draw:
         wait_stream = Stream(seed, "candidates/waits", step)
         is_dense = self._unique and 3 * self._count >= self._distribution.table.size
         leaves_out = self._own.size or self._avoid is not None
-        if not (is_dense or as_tensorflow or leaves_out):
+        if not (is_dense or tensorflow_counts or leaves_out):
             tries = self._max_tries if self._unique else 0
             drawn = self._distribution.fused_draw(id_stream, wait_stream, self._count, tries, true)
             if drawn:
@@ -117,7 +117,7 @@ class Draw:
 
         ids = self._draw_by_arrival(id_stream) if is_dense else self._draw_by_rejection(id_stream)
         if self._unique:
-            expected, counts_of = self._unique_counts(ids, wait_stream, as_tensorflow)
+            expected, counts_of = self._unique_counts(ids, wait_stream, tensorflow_counts)
         else:
             expected, counts_of = self._counts_with_replacement(ids)
         if true is None:
@@ -186,11 +186,11 @@ class Draw:
         return expected, lambda probabilities: probabilities * scale
 
     def _unique_counts(
-        self, ids: Array, stream: Stream, as_tensorflow: bool
+        self, ids: Array, stream: Stream, tensorflow_counts: bool
     ) -> tuple[Array, _CountsOf]:
         probabilities = self._distribution.probability(ids)
         mass_left = self._mass_left(ids, probabilities)
-        if as_tensorflow:
+        if tensorflow_counts:
             counts_of = self._counts_by_tries(stream, mass_left)
         else:
             counts_of = self._counts_by_arrival(stream, mass_left)
@@ -286,7 +286,7 @@ class Everything(Draw):
             )
 
     def run(
-        self, seed: int, step: int, true: Array | None, as_tensorflow: bool
+        self, seed: int, step: int, true: Array | None, tensorflow_counts: bool
     ) -> tuple[Array, Array, Array | None]:
         xp = self._xp
         size = self._distribution.support

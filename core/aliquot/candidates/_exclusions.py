@@ -43,7 +43,7 @@ class Exclusions(NamedTuple):
     def padded_groups(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
         """Yield the numbers of a group of rows, and their ids as a matrix that is padded with -1.
 
-        The lengths in a group are within a power of two, so one long row pads no short ones.
+        Rows are grouped by length, so that short lists are not padded to the longest.
         """
         lengths = np.diff(self.edges)
         _, length_bits = np.frexp(np.maximum(lengths, _SHORT_LIST))
@@ -105,8 +105,8 @@ class RaggedDraw:
     A row's ids do not depend on which group it is in.
 
     Args:
-        make_draw: Takes the last three arguments of `Draw`: the ids that all rows avoid, the ids
-            that each row leaves out, and the rows' numbers.
+        make_draw: Returns a `Draw`, given the ids that are excluded for all rows, those that are
+            excluded for each row, and the rows' numbers.
         true_ids: `(rows, num_true)` more ids that each row leaves out, or `None`.
         count: The number of ids to draw for each row.
     """
@@ -130,16 +130,19 @@ class RaggedDraw:
             self._groups.append(_Group(rows, make_draw(None, excluded, rows)))
 
     def run(
-        self, seed: int, step: int, true_ids: Array | None, as_tensorflow: bool
+        self, seed: int, step: int, true_ids: Array | None, tensorflow_counts: bool
     ) -> tuple[Array, Array, Array | None]:
-        """Return each row's ids, their expected counts, and the expected counts of `true_ids`."""
+        """Return each row's ids, their expected counts, and the expected counts of `true_ids`.
+
+        With `tensorflow_counts`, the counts follow TensorFlow's formula.
+        """
         ids = self._xp.empty(self._shape, np.int64)
         expected = self._xp.empty(self._shape)
         true_expected = None if true_ids is None else self._xp.empty(true_ids.shape)
         for rows, draw in self._groups:
             group_true_ids = None if true_ids is None else true_ids[rows]
             group_ids, group_expected, group_true_expected = draw.run(
-                seed, step, group_true_ids, as_tensorflow
+                seed, step, group_true_ids, tensorflow_counts
             )
             ids[rows] = group_ids
             expected[rows] = group_expected

@@ -14,7 +14,7 @@ from aliquot._plugins.registry import Registry
 from aliquot.backends import Backend, IdTable
 from aliquot.candidates import _sum_tree
 from aliquot.candidates._alias import alias_entries
-from aliquot.candidates._distribution import MOST_WEIGHTS, Distribution
+from aliquot.candidates._distribution import MAX_WEIGHTED_IDS, Distribution
 from aliquot.candidates._sampler import CandidateSamplerBase
 from aliquot.candidates._series import relative_powers
 from aliquot.sources import Files
@@ -56,7 +56,7 @@ class FixedUnigram(CandidateSamplerBase):
     ) -> None:
         if not (isinstance(distortion, Real) and math.isfinite(distortion)):
             raise InvalidValueError(f"distortion must be a finite number, not {distortion!r}")
-        n_reserved = check_integer("num_reserved_ids", num_reserved_ids, 0, MOST_WEIGHTS)
+        n_reserved = check_integer("num_reserved_ids", num_reserved_ids, 0, MAX_WEIGHTED_IDS)
         num_shards = check_integer("num_shards", num_shards, 1)
         shard = check_integer("shard", shard, 0, num_shards - 1)
         super().__init__(0, seed, device, registry)  # the range is known once the weights are read
@@ -130,7 +130,7 @@ def _checked_weights(weights: NDArray[Any]) -> NDArray[np.float64]:
             f"weights must be a list of numbers, not {weights.dtype} of shape {weights.shape}; "
             "for a file, call FixedUnigram.from_file"
         )
-    check_integer("the number of weights", len(weights), 1, MOST_WEIGHTS)
+    check_integer("the number of weights", len(weights), 1, MAX_WEIGHTED_IDS)
     invalid = np.flatnonzero(~((weights >= 0) & np.isfinite(weights)))
     if len(invalid):
         raise InvalidValueError(
@@ -144,7 +144,7 @@ def _weights_of_shard(
 ) -> NDArray[np.float64]:
     """Return the weight of each of a shard's ids, where `n_reserved` ids of weight 0 come first."""
     n_ids = len(range(shard, n_reserved + len(weights), num_shards))
-    check_integer("the number of ids, with those that are reserved,", n_ids, 0, MOST_WEIGHTS)
+    check_integer("the number of ids, with those that are reserved,", n_ids, 0, MAX_WEIGHTED_IDS)
     first = (shard - n_reserved) % num_shards
     unreserved = weights[first::num_shards]
     if not unreserved.any():

@@ -13,7 +13,7 @@ from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend, IdTable
 from aliquot.candidates import _sum_tree
 from aliquot.candidates._arrays import ArrayLibrary
-from aliquot.candidates._distribution import MOST_WEIGHTS, Distribution
+from aliquot.candidates._distribution import MAX_WEIGHTED_IDS, Distribution
 from aliquot.candidates._sampler import CandidateSamplerBase
 
 _FORMAT = "aliquot_learned_unigram"
@@ -46,7 +46,7 @@ class LearnedUnigram(CandidateSamplerBase):
         device: str | Backend = "auto",
         registry: Registry | None = None,
     ) -> None:
-        range_max = check_integer("range_max", range_max, 1, MOST_WEIGHTS)
+        range_max = check_integer("range_max", range_max, 1, MAX_WEIGHTED_IDS)
         super().__init__(range_max, seed, device, registry)
 
     def _open(self, device: str | Backend, registry: Registry | None) -> None:

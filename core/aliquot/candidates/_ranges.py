@@ -6,7 +6,7 @@ from aliquot._errors import check_integer
 from aliquot._plugins.registry import Registry
 from aliquot.backends import Array, Backend, IdTable
 from aliquot.candidates import _sum_tree
-from aliquot.candidates._distribution import MOST_WEIGHTS, Distribution
+from aliquot.candidates._distribution import MAX_WEIGHTED_IDS, Distribution
 from aliquot.candidates._draw import Everything
 from aliquot.candidates._sampler import CandidateSamplerBase
 from aliquot.candidates._series import log_ratio
@@ -47,7 +47,7 @@ class All(_RangeSampler):
 
     __module__ = "aliquot.candidates"
 
-    _MAX_RANGE = MOST_WEIGHTS
+    _MAX_RANGE = MAX_WEIGHTED_IDS
     _DRAW_CLASS = Everything
 
     def _distribution_on(self, backend: Backend) -> Distribution:

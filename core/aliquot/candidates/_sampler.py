@@ -168,8 +168,8 @@ class CandidateSamplerBase(ABC):
                 with self._lock:
                     step = self._step
                     self._step = (step + 1) % 2**64
-            as_tensorflow = counts == "tensorflow"
-            ids, expected, true_expected = draw.run(self._seed, step, true_ids, as_tensorflow)
+            tensorflow_counts = counts == "tensorflow"
+            ids, expected, true_expected = draw.run(self._seed, step, true_ids, tensorflow_counts)
             arrays = [ids, expected] if per_row else [ids[0], expected[0]]
             if true_ids is not None:
                 arrays += [true_ids, true_expected]

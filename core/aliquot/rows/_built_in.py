@@ -5,10 +5,11 @@ To add a sampler to aliquot itself, read `RowSampler` first. Then:
 1. Subclass `BuiltInSampler` in a new file of this folder, and set `__module__ = "aliquot.rows"` in
    the class body. If it has options, make it a frozen dataclass. `_plans.py` has the common steps.
 2. Export it from `__init__.py`, and give it a name in `aliquot/_plugins/builtins.py`.
-3. Add it to the table in `docs/guides/sampling.md`, to `CASES` in `tests/core/test_pickles.py`, and
-   to the lists in `tests/core/rows`: beside `"chunked"` in `test_rows.py` and `test_samplers.py`,
-   or if it reads a column, to `COLUMNS_READ` in the latter.
-4. Run `python3 run.py -e py311 -- tests/core/rows tests/core/test_pickles.py`.
+3. Add it to the table in `docs/guides/sampling.md`, and to `CASES` in `tests/core/test_pickles.py`.
+4. In `tests/core/rows/test_samplers.py`, add its name to `COLUMNS_READ` if it reads a column, or
+   else to `WITHOUT_COLUMNS`. Either list has its contract checked.
+5. Run `python3 run.py -e quick -- tests/core -m "" -k "sampler or pickle"`.
+6. When it is released, add it to `ROW_SAMPLERS` in `tests/release/promises.py`, to pin its draws.
 
 What a released sampler draws for a seed never changes, so neither may the name of its stream.
 """

@@ -23,6 +23,7 @@ COLUMNS_READ = {
     "goss": ["grad", "hess"],
 }
 NAMES = list(COLUMNS_READ)
+WITHOUT_COLUMNS = ["uniform", "bernoulli", "chunked", "reservoir"]
 
 
 def columns(n, seed=0):
@@ -41,8 +42,7 @@ def read_by(name, table):
 
 
 def test_the_built_in_samplers_are_those_that_these_tests_list():
-    listed = [*NAMES, "uniform", "bernoulli", "chunked", "reservoir"]
-    assert sorted(aliquot_row_samplers()) == sorted(listed)
+    assert sorted(aliquot_row_samplers()) == sorted(NAMES + WITHOUT_COLUMNS)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -9,11 +9,11 @@ import aliquot
 from aliquot import candidates, testing
 from aliquot.backends import Backend
 from aliquot.rows import Bernoulli, RowSampler, Sample
-from test_samplers import NAMES
+from test_samplers import NAMES, WITHOUT_COLUMNS
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted({*NAMES, "uniform", "bernoulli", "chunked", "reservoir"}))
+@pytest.mark.parametrize("name", NAMES + WITHOUT_COLUMNS)
 def test_every_row_sampler_keeps_the_contract(name):
     testing.check_row_sampler(name)
 

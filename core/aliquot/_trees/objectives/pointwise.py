@@ -20,7 +20,7 @@ To add one:
    The plugin and `aliquot compile` both read that table.
 3. Add it to `WITH_GRADIENTS` in `tests/xgboost_plugin/boosting_data.py`, whose `problem` makes its
    labels. To compare its trees with XGBoost's, run
-   `python3 run.py -e py311 -- tests/xgboost_plugin -k its:name`.
+   `python3 run.py -e quick -- tests/xgboost_plugin -m "" -k its:name`.
 
 If it has a parameter, add a field to `ObjectiveOptions`, and its reader to `_OPTIONS` in the
 plugin's `_boosting/params.py`. Copy it to a field of `Objective` in `Objective.configure`, and from

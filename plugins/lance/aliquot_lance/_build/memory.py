@@ -13,8 +13,8 @@ UNLIMITED = 2**62
 
 _MOST_HELD = 1 << 30  # The bytes of encoded rows that are held, even without a limit.
 _PIECE = 4 << 20  # The bytes of rows that a thread takes at once, unless the limit is tight.
-# The limit has room for this many pieces for each thread. Then the pieces that wait, and their
-# copies, take a quarter of it.
+# A piece is at most limit / (32 * threads). That keeps the queued pieces and their copies within a
+# quarter of the limit.
 _PIECES_PER_THREAD = 32
 _PARTITION_SHARE = 0.8  # The share of the limit for a whole partition and Lance's buffers.
 _LANCE_BUFFER_BYTES = 24 << 20
@@ -55,6 +55,7 @@ class Budget:
             return
         enough_megabytes = math.ceil((needed + _LANCE_BUFFER_BYTES) / _PARTITION_SHARE / 10**6)
         rows_that_fit = max(self._for_partition // row_bytes, 1)
+        # Partitions are uneven, so the advice is for twice as many as would just fit.
         enough_partitions = math.ceil(2 * n_parts * rows / rows_that_fit)
         raise aliquot.InvalidValueError(
             f"{what} of {rows:,} rows does not fit in memory_limit, which has room for "
