@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 import aliquot
 from aliquot._jit import cpu_limits
+from aliquot._jit import threads as pools
 from aliquot._trees import Encoder, Shard, find_cuts, layout, survey_dense
 
 
@@ -133,3 +135,19 @@ def test_a_child_can_lay_out_histograms_though_another_thread_was_at_the_fork(mo
     status = child.exitcode
     child.kill()
     assert status == 0
+
+
+def test_a_loop_that_the_pool_was_too_busy_for_keeps_no_array_alive(monkeypatch):
+    monkeypatch.setenv("ALIQUOT_NUM_THREADS", "2")
+    may_end = threading.Event()
+    for _ in range(2):
+        pools.pool(2).submit(may_end.wait)
+    try:
+        values = np.zeros(8)
+        reference = weakref.ref(values)
+        pools.parallel_for(lambda low, high, values=values: values[low:high].fill(1), 8, cycles=1e9)
+        assert values.all()
+        del values
+        assert reference() is None
+    finally:
+        may_end.set()

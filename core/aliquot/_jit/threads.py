@@ -20,6 +20,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TypeVar
 
 from aliquot._errors import InvalidValueError
@@ -103,19 +104,24 @@ def parallel_for(
         return
     n_ranges = min(size, n_threads * shares, int(cycles // _MIN_RANGE_CYCLES))
     edges = [size * i // n_ranges for i in range(n_ranges + 1)]
-    unclaimed = iter(range(n_ranges))  # all the threads take from this one iterator
+    # All the threads take from this one queue, and reach `task` only through it. A cancelled
+    # worker lingers in the pool, and must not keep the task's arrays in memory.
+    unclaimed = deque(functools.partial(task, low, high) for low, high in pairwise(edges))
 
     def run_ranges() -> None:
-        for i in unclaimed:
-            task(edges[i], edges[i + 1])
+        while True:
+            try:
+                run_range = unclaimed.popleft()
+            except IndexError:
+                return
+            run_range()
 
     n_workers = min(n_threads, n_ranges) - 1
     workers = [pool(n_threads).submit(run_ranges) for _ in range(n_workers)]
     try:
         run_ranges()
     finally:
-        for _ in unclaimed:  # after an error or an interrupt, leave the workers nothing to start
-            pass
+        unclaimed.clear()  # after an error or an interrupt, leave the workers nothing to start
     for worker in workers:
         has_started = not worker.cancel()
         if has_started:
