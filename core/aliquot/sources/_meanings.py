@@ -83,16 +83,20 @@ def read_as_trained(source: Source, meanings: Mapping[str, Meaning]) -> Source:
 
 def as_in_training(name: str, column: Any, meaning: Meaning) -> Any:
     """Return an Arrow array as the kind of value that training had, or else raise an error."""
+    if holds_text(column.type):
+        return _values_of_text(name, column, meaning)
+    kind = kind_of(column.type)
+    if kind != meaning.kind and not is_blank(column):
+        check_kind(name, kind, meaning.kind)
+    return column
+
+
+def _values_of_text(name: str, column: Any, meaning: Meaning) -> Any:
     import pyarrow as pa
 
-    from aliquot.sources import _text_values
+    from aliquot.sources import _text_values  # it loads the CSV readers, which few tables need
 
     text = _text_values.text_of(column)
-    if text is None:
-        kind = kind_of(column.type)
-        if kind != meaning.kind and not is_blank(column):
-            check_kind(name, kind, meaning.kind)
-        return column
     if text.null_count == len(text):
         return pa.nulls(len(text))
     readers: dict[str, Callable[[Any], Any]] = {
@@ -124,6 +128,16 @@ def is_blank(column: Any) -> bool:
     """Return whether an Arrow array has no values, in which case its type is only a guess."""
     n_values = column.is_null(nan_is_null=True).false_count
     return not n_values
+
+
+def holds_text(arrow_type: Any) -> bool:
+    """Return whether an Arrow type is text of any layout, or a dictionary of text."""
+    from pyarrow import types
+
+    if types.is_dictionary(arrow_type):
+        arrow_type = arrow_type.value_type
+    tests = types.is_string, types.is_large_string, types.is_string_view
+    return any(is_type(arrow_type) for is_type in tests)
 
 
 def kind_of(arrow_type: Any) -> str:

@@ -14,15 +14,11 @@ from aliquot.sources._csv._column import cleaned
 from aliquot.sources._csv._inference import points_look_like_thousands
 from aliquot.sources._csv._times import has_offset
 
-_TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 _FALSE_AND_TRUE = pa.array(["false", "true", "no", "yes"])  # the true ones are at odd positions
 
 
-def text_of(column: pa.Array) -> pa.Array | None:
-    """Return a column's text with null for every missing value, or `None` if it is not text."""
-    is_text = getattr(column.type, "value_type", column.type) in _TEXT_TYPES
-    if not is_text:
-        return None
+def text_of(column: pa.Array) -> pa.Array:
+    """Return a column of text as plain strings, with null for every missing value."""
     if pa.types.is_dictionary(column.type):  # pyarrow cannot decode a dictionary of string views
         column = column.cast(pa.dictionary(column.type.index_type, pa.string()))
     return cleaned(column.cast(pa.string()))

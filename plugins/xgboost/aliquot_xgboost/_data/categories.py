@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import aliquot
-from aliquot._columns import is_blank
+from aliquot._columns import holds_text, is_blank
 from aliquot_xgboost._data.collective import Collective
 from aliquot_xgboost._lazy import pa, pc
 
@@ -28,11 +28,7 @@ _FALSE_WORDS = "false", "no", "f", "n"  # each is the opposite of the true word 
 
 
 def is_categorical(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_dictionary(kind) or _is_text(kind))
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return kind.id in (pa.string().id, pa.large_string().id, pa.string_view().id)
+    return bool(pa.types.is_dictionary(kind) or holds_text(kind))
 
 
 def without_views(column: pa.Array) -> pa.Array:
@@ -163,10 +159,10 @@ def codes_in_any_spelling(column: pa.Array, categories: pa.Array, name: str) -> 
     Such a value gets a category's code only if no other category could be meant.
     """
     if not pa.types.is_string(categories.type):
-        if _is_text(_value_type(column)):
+        if holds_text(column.type):
             column = pc.utf8_trim_whitespace(without_views(column).cast(pa.string()))
         return codes_of(column, categories, name)
-    if not _is_text(_value_type(column)) and not is_blank(column):
+    if not holds_text(column.type) and not is_blank(column):
         _check_could_be_text(column, categories, name)
     codes = codes_of(column, categories, name)
     unmatched = np.flatnonzero(np.isnan(codes))
